@@ -1,0 +1,1 @@
+"""Tailrace keeps machine-learning models learning on Kafka."""
