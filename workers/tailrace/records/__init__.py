@@ -1,0 +1,1 @@
+"""Records in and out: decoding and checks into columns, and the JSON that Tailrace publishes."""

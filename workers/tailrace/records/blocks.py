@@ -1,0 +1,65 @@
+"""Runs of one partition's records, decoded and checked, as columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints
+
+NO_TIME = -(2**62)
+"""The time of a record that must not move the clock: it is applied as soon as its turn comes."""
+
+
+class Reject(NamedTuple):
+    reason: str
+    value: str
+    """The start of the record's value."""
+
+
+@dataclass(slots=True)
+class Block:
+    """Each column has an entry for each record. Those of a refused record mean nothing."""
+
+    offsets: Ints
+    times_ms: Ints
+    keys: list[bytes | None]
+    ids: list[str | None]
+    """None for a record that takes no part in the join: a reject, or a feature tombstone."""
+    rejects: list[Reject | None]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, span: slice) -> Self:
+        return replace(self, **{column.name: getattr(self, column.name)[span] for column in fields(self)})
+
+    @classmethod
+    def joined(cls, blocks: Sequence[Self]) -> Self:
+        if len(blocks) == 1:
+            return blocks[0]
+        columns: dict[str, Any] = {}
+        for column in fields(cls):
+            parts = [getattr(block, column.name) for block in blocks]
+            if isinstance(parts[0], list):
+                columns[column.name] = []
+                for part in parts:
+                    columns[column.name] += part
+            else:
+                columns[column.name] = np.concatenate(parts)
+        return cls(**columns)
+
+
+@dataclass(slots=True)
+class FeatureBlock(Block):
+    numbers: Floats
+    """[record, field], NaN where missing."""
+    categories: list[Sequence[str | None]]
+    """[record][field], None where missing."""
+
+
+@dataclass(slots=True)
+class LabelBlock(Block):
+    labels: list[Any]
+    """A boolean, a class or a number, as fits the task. None is a tombstone."""

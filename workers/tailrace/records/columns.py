@@ -1,0 +1,70 @@
+"""Checks a run of records one field at a time, so that a clean column costs no Python for each value."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints
+from tailrace.records.blocks import NO_TIME
+from tailrace.records.times import as_time_ms
+from tailrace.topology.model import TimeUnit
+from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, as_label, as_number, as_text
+
+Value = TypeVar("Value")
+
+
+class Columns:
+    """Converts the columns of one run, and keeps the first fault of each record."""
+
+    def __init__(self) -> None:
+        self.faults: dict[int, str] = {}
+
+    def numbers(self, names: Sequence[str], columns: Sequence[list[Any]], length: int) -> Floats:
+        matrix = np.empty((len(names), length))
+        for j, values in enumerate(columns):
+            try:
+                matrix[j] = array("d", values)
+            except (TypeError, OverflowError):
+                matrix[j] = np.nan
+        for j in np.flatnonzero(~(np.abs(matrix) <= LARGEST_NUMBER).all(axis=1)):
+            matrix[j] = self._each(names[j], columns[j], as_number, None)
+        return np.ascontiguousarray(matrix.T)
+
+    def texts(self, name: str, values: list[Any], longest: int = LONGEST_TEXT) -> list[str | None]:
+        try:
+            "".join(values).encode()
+            if all(values) and max(map(len, values), default=0) <= longest:
+                return values
+        except (TypeError, UnicodeEncodeError):
+            pass
+        return self._each(name, values, partial(as_text, longest=longest), None)
+
+    def times_ms(self, name: str, values: list[Any], unit: TimeUnit) -> Ints:
+        return np.array(self._each(name, values, partial(as_time_ms, unit=unit), NO_TIME), dtype=np.int64)
+
+    def labels(self, name: str, values: list[Any], task: str, spellings: dict[str, Any]) -> list[Any]:
+        convert = partial(as_label, task=task, spellings=spellings)
+        if task == "regression":
+            return self._each(name, values, convert, None)
+        try:
+            # Classes repeat, so convert each spelling once. As keys, true and 1 would be one.
+            if len(set(map(type, values))) == 1:
+                return list(map({value: convert(value) for value in set(values)}.__getitem__, values))
+        except (TypeError, ValueError):
+            pass
+        return self._each(name, values, convert, None)
+
+    def _each(
+        self, name: str, values: list[Any], convert: Callable[[Any], Value], refused: Value
+    ) -> list[Value]:
+        converted = []
+        for i, value in enumerate(values):
+            try:
+                converted.append(convert(value))
+            except ValueError as fault:
+                converted.append(refused)
+                self.faults.setdefault(i, f"field {name!r} {fault}")
+        return converted

@@ -1,0 +1,33 @@
+"""Spans of time as people write them. Inside Tailrace every span is in milliseconds."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, WithJsonSchema
+
+UNIT_MS = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+LONGEST_MS = 100 * 365 * UNIT_MS["d"]
+_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d|w) ?"
+
+
+def parse_duration_ms(text: object) -> int:
+    """Read a span such as `36h`.
+
+    >>> parse_duration_ms("1h30m")
+    5400000
+    """
+    if not isinstance(text, str) or not re.fullmatch(f"({_PART})+", text):
+        raise ValueError(
+            f"{text!r} is not a span of time. Give a number and a unit, as in 90s, 15m, 36h or 7d"
+        )
+    span_ms = round(sum(float(amount) * UNIT_MS[unit] for amount, unit in re.findall(_PART, text)))
+    if not 0 < span_ms <= LONGEST_MS:
+        raise ValueError(f"{text!r} is out of range. A span lies between 1ms and 100 years")
+    return span_ms
+
+
+DurationMs = Annotated[
+    int,
+    BeforeValidator(parse_duration_ms),
+    WithJsonSchema({"type": "string", "pattern": f"^({_PART})+$"}),
+]

@@ -1,0 +1,94 @@
+"""Reads a topology file. Every mistake is reported with the file, the key and the way to fix it."""
+
+import difflib
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from tailrace.errors import ConfigError
+from tailrace.topology.model import Step, Topology
+
+LARGEST_FILE_BYTES = 1_000_000
+
+
+def load_topology(path: Path) -> Topology:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    if len(content) > LARGEST_FILE_BYTES:
+        raise ConfigError(f"{path}: is over 1 MB, which is too large for a topology.")
+    try:
+        document = YAML(typ="safe", pure=True).load(content)
+    except MarkedYAMLError as error:
+        # The parser's own message quotes the line, which may hold a password.
+        problem = "a key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
+        raise ConfigError(f"{path}: line {error.problem_mark.line + 1}: not valid YAML: {problem}.") from None
+    except (YAMLError, ValueError, RecursionError):
+        raise ConfigError(f"{path}: is not YAML text in UTF-8.") from None
+    return parse_topology(document, str(path))
+
+
+def parse_topology(document: object, source: str = "topology") -> Topology:
+    if not isinstance(document, dict):
+        raise ConfigError(f"{source}: expected the keys name, task, features and labels.")
+    try:
+        return Topology.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing: say the cause first.
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        explained: dict[str, str] = {}
+        for fault in faults:
+            key = _key_of(fault, document)
+            explained.setdefault(key, f"{source}: {key + ': ' if key else ''}{_explain(fault)}.")
+        raise ConfigError("\n".join(explained.values())) from None
+
+
+def _key_of(fault: ErrorDetails, document: Any) -> str:
+    """The path as the user wrote it, without the parts that name a type or a pipeline of one step."""
+    parts = []
+    for part in fault["loc"]:
+        if (isinstance(document, dict) and part in document) or (
+            isinstance(document, list) and isinstance(part, int)
+        ):
+            parts.append(part)
+            document = document[part]
+    return ".".join(map(str, [*parts, fault["loc"][-1]] if fault["type"] == "missing" else parts))
+
+
+def _explain(fault: ErrorDetails) -> str:
+    match fault["type"]:
+        case "extra_forbidden":
+            valid = _keys_at(fault["loc"][:-1])
+            (nearest,) = difflib.get_close_matches(str(fault["loc"][-1]).lower(), valid, n=1, cutoff=0)
+            return f"unknown key. Did you mean {nearest!r}? The keys here are: {', '.join(valid)}"
+        case "missing":
+            return "is required"
+        case "value_error":
+            return str(fault["ctx"]["error"])
+        case "model_type" | "dict_type":
+            return "should hold keys with values"
+        case "literal_error":
+            return f"should be {fault['ctx']['expected']}, not {fault['input']!r}"
+        case _:
+            return fault["msg"].removeprefix("Input ")
+
+
+def _keys_at(location: tuple[int | str, ...]) -> list[str]:
+    section: type[BaseModel] = Topology
+    for part in location:
+        if section is not Step and (field := section.model_fields.get(str(part))):
+            section = _section_in(field.annotation) or section
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def _section_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

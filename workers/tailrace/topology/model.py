@@ -1,0 +1,214 @@
+"""The keys of a topology file. The docstrings become the descriptions in its JSON Schema."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tailrace.topology.durations import DurationMs
+from tailrace.topology.values import Class, as_label, spelling
+
+MOST_FIELDS = 2_000
+
+Task = Literal["binary", "multiclass", "regression"]
+Scalar = bool | int | float | str
+TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+FieldPath = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
+MemberName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+TimeUnit = Literal["auto", "s", "ms", "us", "ns"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, validate_default=True
+    )
+
+
+class Features(Section):
+    """The topic of rows to predict."""
+
+    topic: TopicName
+    fields: dict[FieldPath, Literal["number", "category"]] = Field(min_length=1, max_length=MOST_FIELDS)
+    """The model's inputs. A dotted path reaches into nested values; other fields are ignored."""
+    id_field: FieldPath | None = None
+    """The field that labels are joined on. Default: the record's key."""
+    time_field: FieldPath | None = None
+    """When the row became known. Default: the record's Kafka timestamp."""
+    time_unit: TimeUnit = "auto"
+    """The unit of a time that is given as a number. `auto` goes by its size."""
+    max_categories: int = Field(1_000, ge=1, le=1_000_000)
+    """Values remembered for each category field. Later ones count as missing."""
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, kind in self.fields.items() if kind == "number"]
+
+    @property
+    def categories(self) -> list[str]:
+        return [name for name, kind in self.fields.items() if kind == "category"]
+
+
+class Labels(Section):
+    """The topic of outcomes, and how they are joined to rows."""
+
+    topic: TopicName
+    wait_ms: DurationMs = Field(alias="wait")
+    """How long a row waits for its label. Slower labels are counted and not learned."""
+    field: FieldPath = "label"
+    """Where the label is. A bare JSON scalar is a label too."""
+    time_field: FieldPath | None = None
+    """When the label became known. Default: the record's Kafka timestamp."""
+    time_unit: TimeUnit = "auto"
+    """The unit of a time that is given as a number. `auto` goes by its size."""
+    map: dict[Scalar, Scalar] | None = None
+    """Other spellings of labels, such as {late: true, on_time: false}."""
+    default: Scalar | None = None
+    """The label of a row whose wait ends with none. With it, every row is learned at its deadline."""
+    match: Literal["first", "all"] = "first"
+    """With `all`, one label settles every waiting row of its id."""
+    silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
+    """How many labels may be due, with none arriving, before the topic counts as silent."""
+    max_waiting: int = Field(1_000_000, ge=1)
+    """Rows that may wait in each partition, and labels that may be parked there."""
+    max_remembered: int = Field(100_000, ge=2)
+    """Settled ids remembered in each partition, to recognise late and second labels."""
+    max_classes: int = Field(100, ge=2, le=1_000)
+    """Classes in each partition of a multiclass task. A label of a further class is rejected."""
+
+    @property
+    def spellings(self) -> dict[str, Scalar]:
+        return {spelling(written): meant for written, meant in (self.map or {}).items()}
+
+
+class Use(Section):
+    """Something chosen by name, with its settings."""
+
+    use: str = Field(min_length=1)
+    """A short name from `tailrace models`, or an import path."""
+    settings: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = Field({}, alias="with")
+    """Arguments for its constructor. They may hold `use` entries of their own."""
+
+
+class Step(Use):
+    """A model, or one step of a pipeline."""
+
+    categories: Literal["one_hot", "raw"] = "one_hot"
+    """How categories reach an imported model: as `FIELD_VALUE: 1`, or as text."""
+
+
+def _from_name(given: object) -> object:
+    return {"use": given} if isinstance(given, str) else given
+
+
+def _as_pipeline(member: object) -> object:
+    return [_from_name(step) for step in (member if isinstance(member, list) else [member])]
+
+
+Pipeline = Annotated[
+    list[Step],
+    Field(min_length=1),
+    BeforeValidator(_as_pipeline, json_schema_input_type=Step | str | list[Step | str]),
+]
+
+
+class Drift(Use):
+    """The detector that watches the served loss."""
+
+    use: str = "adwin"
+    """adwin, page_hinkley, cusum, ddm, eddm, the import path of a River detector, or `off`."""
+    action: Literal["alert", "reset"] = "alert"
+    """With `reset`, the members also start afresh."""
+
+
+class Outputs(Section):
+    """A name renames a topic; false turns it off."""
+
+    predictions: Literal[True] | TopicName = True
+    votes: Annotated[bool, Field(strict=True)] | TopicName = True
+    examples: Annotated[bool, Field(strict=True)] | TopicName = True
+    alerts: Literal[True] | TopicName = True
+    rejects: Literal[True] | TopicName = True
+
+
+class Metrics(Section):
+    window: int = Field(1_000, ge=1, le=100_000)
+    """Labelled rows in each partition's recent figures."""
+
+
+class State(Section):
+    transaction_timeout_ms: DurationMs = Field("10s", alias="transaction_timeout", ge=1_000)  # type: ignore[assignment]
+    """After this, the broker aborts a dead worker's open transaction, and its partitions can go on."""
+    snapshot_every: int | None = Field(None, ge=1)
+    """Records between snapshots. Default: as often as keeps both their cost and a restore small."""
+
+
+class Audit(Section):
+    horizon_ms: DurationMs = Field("24h", alias="horizon")  # type: ignore[assignment]
+    """How much of the journal is kept, beyond what a restore needs."""
+
+
+class Topology(Section):
+    """What a Tailrace worker reads, joins, learns and publishes."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
+    """The consumer group, and the prefix of the topics that it owns."""
+    task: Task
+    seed: int = Field(1, ge=0, lt=2**32)
+    """Given to every model that takes a seed and names none."""
+    features: Features
+    labels: Labels
+    models: dict[MemberName, Pipeline] | None = Field(None, min_length=1)
+    """The members of the vote. A list is a pipeline. Default: the portfolio."""
+    ensemble: Annotated[Use, BeforeValidator(_from_name, json_schema_input_type=Use | str)] | None = None
+    """How the members' votes become the prediction."""
+    drift: Annotated[Drift, BeforeValidator(_from_name, json_schema_input_type=Drift | str)] = Drift()
+    outputs: Outputs = Outputs()
+    metrics: Metrics = Metrics()
+    state: State = State()
+    audit: Audit = Audit()
+    kafka: dict[str, Scalar] = Field({}, repr=False)
+    """librdkafka's own keys. ${NAME} is read from the environment."""
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        labels = self.labels
+        written = {f"labels.map.{key}": meant for key, meant in (labels.map or {}).items()}
+        for key, value in written.items():
+            _require_label(key, value, self.task, {})
+        if labels.default is not None:
+            _require_label("labels.default", labels.default, self.task, labels.spellings)
+        if labels.field in self.features.fields:
+            raise ValueError(f"features.fields: {labels.field!r} is the label, so it cannot be an input")
+        return self
+
+    @model_validator(mode="after")
+    def _check_topics(self) -> Self:
+        topics = [self.features.topic, self.labels.topic, self.journal_topic, *self.output_topics.values()]
+        for topic in topics:
+            if topics.count(topic) > 1:
+                raise ValueError(f"the topic {topic!r} is used twice. Each input and output needs its own")
+        return self
+
+    @property
+    def default_label(self) -> Class | float | None:
+        default = self.labels.default
+        return None if default is None else as_label(default, self.task, self.labels.spellings)
+
+    @property
+    def journal_topic(self) -> str:
+        return f"{self.name}.journal"
+
+    @property
+    def output_topics(self) -> dict[str, str]:
+        """The topic of each output that is on."""
+        return {
+            output: f"{self.name}.{output}" if setting is True else setting
+            for output, setting in self.outputs
+            if setting
+        }
+
+
+def _require_label(key: str, value: object, task: Task, spellings: dict[str, Scalar]) -> None:
+    try:
+        as_label(value, task, spellings)
+    except ValueError as fault:
+        raise ValueError(f"{key}: {value!r} {fault}") from None

@@ -1,0 +1,95 @@
+"""What counts as a number, a category or a class, whether it comes from a record or from a topology.
+
+Each function raises `ValueError` with words that can follow a field's name.
+"""
+
+import re
+from collections.abc import Mapping
+
+LARGEST_NUMBER = 1e18
+LONGEST_TEXT = 256
+MISSING_TEXT = frozenset({"", "na", "n/a", "null", "none"})
+
+Class = bool | int | str
+
+_JSON_TYPES = {dict: "an object", list: "an array"}
+_WHOLE_NUMBER = re.compile(r"(-?[1-9][0-9]{0,17}|0)(\.0*)?")
+_TRUTH = {"true": True, "false": False}
+
+
+def as_number(value: object) -> float | None:
+    """Return None for a missing value.
+
+    >>> as_number("1.5"), as_number("n/a")
+    (1.5, None)
+    """
+    if value is None or (isinstance(value, str) and value.strip().lower() in MISSING_TEXT):
+        return None
+    if not isinstance(value, int | float | str):
+        raise ValueError(f"is {_JSON_TYPES.get(type(value), type(value).__name__)}, not a number")
+    try:
+        number = float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("is text that is not a number") from None
+    if not abs(number) <= LARGEST_NUMBER:
+        raise ValueError(f"is not a finite number of at most {LARGEST_NUMBER:g} in size")
+    return float(number)
+
+
+def as_text(value: object, longest: int = LONGEST_TEXT) -> str | None:
+    """Spell a category or an id, so that 7, 7.0 and "7" are one value. Return None if it is missing."""
+    if value is None or value == "":
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        if not abs(value) <= 2**53:
+            raise ValueError("is not a finite number that keeps its digits. Send it as text")
+        return str(int(value)) if value.is_integer() else repr(value)
+    if not isinstance(value, int | str):
+        raise ValueError(f"is {_JSON_TYPES.get(type(value), type(value).__name__)}, not text or a number")
+    text = str(value)
+    if len(text) > longest:
+        raise ValueError(f"is longer than {longest} characters")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("is not valid Unicode") from None
+    return text
+
+
+def as_class(value: object) -> Class | None:
+    """Give a class one typed form, however it was spelled. Return None if it is missing.
+
+    >>> as_class("2"), as_class(2.0), as_class("True"), as_class("007")
+    (2, 2, True, '007')
+    """
+    text = (as_text(value) or "").strip()
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return int(whole[1])
+    return _TRUTH.get(text.lower(), text or None)
+
+
+def class_name(value: Class) -> str:
+    """Spell a class as the key of a JSON object."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def spelling(value: object) -> str:
+    """The form in which a label is looked up in `labels.map`: letter case does not count."""
+    typed = as_class(value)
+    return "" if typed is None else class_name(typed).casefold()
+
+
+def as_label(value: object, task: str, spellings: Mapping[str, object]) -> Class | float:
+    """Return a boolean for a binary task, a class for a multiclass one, and a number for regression."""
+    if spellings:
+        value = spellings.get(spelling(value), value)
+    label = as_number(value) if task == "regression" else as_class(value)
+    if label is None:
+        raise ValueError("is missing")
+    if task != "binary":
+        return label
+    if label not in (0, 1):
+        raise ValueError("is not true, false, 1 or 0. List other spellings in labels.map")
+    return bool(label)
