@@ -1,0 +1,5 @@
+"""Ways to turn the members' votes into one prediction."""
+
+from tailrace.learners.ensembles.weighted import Weighted
+
+__all__ = ["Weighted"]
