@@ -1,0 +1,38 @@
+"""Fixtures for every test: real Kafka on request, and signing keys that are not the user's."""
+
+import os
+
+import pytest
+
+from tests.broker import BrokerError
+from tests.shared_broker import SharedBroker
+
+BROKER = pytest.StashKey[SharedBroker]()
+TEST_STATE_KEY = "a-key-for-tests-only-0123456789abcdef0123456789abcdef"
+
+
+def pytest_configure(config):
+    # Set here and not in a fixture, so that it also covers the package's doctests.
+    os.environ["TAILRACE_STATE_KEYS"] = TEST_STATE_KEY
+
+    if hasattr(config, "workerinput"):
+        config.stash[BROKER] = SharedBroker(*config.workerinput["broker"])
+    else:
+        config.stash[BROKER] = SharedBroker.for_this_process()
+        config.add_cleanup(config.stash[BROKER].stop)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    broker = node.config.stash[BROKER]
+    node.workerinput["broker"] = (str(broker.folder), broker.owner_pid)
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    """The bootstrap address of Apache Kafka. All tests share it, so each needs names of its own."""
+    try:
+        return os.environ.get("TAILRACE_TEST_BROKERS") or pytestconfig.stash[BROKER].address()
+    except BrokerError as error:
+        # Never a skip: a green run has to mean that the promises about Kafka were tested.
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
