@@ -1,0 +1,30 @@
+"""The `tailrace` command. Each subcommand has a module, and imports what is heavy only when it runs."""
+
+import sys
+
+import typer
+
+from tailrace.cli.run import run
+from tailrace.errors import TailraceError
+from tailrace.repeatable import fix_hash_seed
+
+app = typer.Typer(
+    help="Keeps machine-learning models learning on Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(run)
+
+
+@app.callback()
+def _group() -> None:
+    """Keeps machine-learning models learning on Kafka."""
+
+
+def main() -> None:
+    fix_hash_seed()
+    try:
+        app(prog_name="tailrace")
+    except TailraceError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""Kafka: settings, topics, the batch transport, transactions, and reading the journal back."""

@@ -1,7 +1,7 @@
 """Runs of one partition's records, decoded and checked, as columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,8 @@ from tailrace.compiled import Floats, Ints
 
 NO_TIME = -(2**62)
 """The time of a record that must not move the clock: it is applied as soon as its turn comes."""
+
+_NO_INTS = np.empty(0, dtype=np.int64)
 
 
 class Reject(NamedTuple):
@@ -33,7 +35,17 @@ class Block:
         return len(self.ids)
 
     def __getitem__(self, span: slice) -> Self:
-        return replace(self, **{column.name: getattr(self, column.name)[span] for column in fields(self)})
+        return type(self)(*[getattr(self, column)[span] for column in self.__match_args__])
+
+    def accepted(self) -> Self:
+        """Only the records that take part in the join."""
+        if None not in self.ids:
+            return self
+        kept = [i for i, row_id in enumerate(self.ids) if row_id is not None]
+        columns: list[Any] = [getattr(self, column) for column in self.__match_args__]
+        for n, values in enumerate(columns):
+            columns[n] = [values[i] for i in kept] if isinstance(values, list) else values[kept]
+        return type(self)(*columns)
 
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self:
@@ -58,8 +70,16 @@ class FeatureBlock(Block):
     categories: list[Sequence[str | None]]
     """[record][field], None where missing."""
 
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(_NO_INTS, _NO_INTS, [], [], [], np.empty((0, 0)), [])
+
 
 @dataclass(slots=True)
 class LabelBlock(Block):
     labels: list[Any]
     """A boolean, a class or a number, as fits the task. None is a tombstone."""
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(_NO_INTS, _NO_INTS, [], [], [], [])

@@ -1,0 +1,26 @@
+"""Arguments that several commands take."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from tailrace.topology import Topology
+
+TopologyPath = Annotated[
+    Path, typer.Argument(metavar="TOPOLOGY", help="A topology file.", show_default=False)
+]
+Brokers = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Kafka's address. Default: the topology's bootstrap.servers."),
+]
+
+
+def open_topology(path: Path) -> "Topology":
+    """Load a topology, and let it import models from its own folder and from the working one."""
+    from tailrace.topology import load_topology
+
+    sys.path += [str(path.resolve().parent), str(Path.cwd())]
+    return load_topology(path)

@@ -1,0 +1,141 @@
+"""Watches the served loss, and reports each change for the worse once.
+
+A River detector raises the suspicion, on a loss scaled to lie between 0 and 1 whatever the labels'
+unit. The raw losses must then confirm it: that gives the direction and the figures, and stops both
+a detector's false alarms and those that the scaling itself could cause.
+"""
+
+import pickle
+from typing import Any, NamedTuple
+
+import numpy as np
+from river import base
+
+from tailrace.engine.models import construct, locate
+from tailrace.errors import ConfigError
+from tailrace.topology.model import Drift
+
+DETECTORS = {
+    "adwin": "river.drift.ADWIN",
+    "page_hinkley": "river.drift.PageHinkley",
+    "cusum": "river.drift.PageHinkley",
+    "ddm": "river.drift.binary.DDM",
+    "eddm": "river.drift.binary.EDDM",
+}
+# River's delta of 0.005 lets noise between 0 and 1 add up to an alarm in about 20,000 points.
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "page_hinkley": {"mode": "up", "delta": 0.02},
+    "cusum": {"mode": "up", "delta": 0.02, "alpha": 1.0},
+}
+
+BLOCK = 16
+MOST_BLOCKS = 512
+BLOCKS_TO_CONFIRM = 32
+STANDARD_ERRORS = 4.0
+SCALE_MEMORY = 2_000
+
+_COUNTERS = ("_scale", "_count", "_total", "_squares", "_blocks_to_confirm")
+
+
+class Change(NamedTuple):
+    position: int
+    loss_before: float
+    loss_after: float
+    rows_after: int
+
+
+class DriftWatch:
+    """`bounded` losses already lie between 0 and 1, and reach 0.25 only when the wrong class was served."""
+
+    def __init__(self, settings: Drift, bounded: bool) -> None:
+        self._factory = locate("drift", settings.use, DETECTORS)
+        self._settings = _SETTINGS.get(settings.use, {}) | settings.settings
+        self._name = f"drift: {settings.use}"
+        self._bounded = bounded
+        self.restart()
+        if not isinstance(self._detector, base.DriftDetector | base.BinaryDriftDetector):
+            raise ConfigError(f"{self._name} is not one of River's drift detectors.")
+
+    def restart(self) -> None:
+        self._detector = construct(self._name, self._factory, **self._settings)
+        self._scale = self._total = self._squares = 0.0
+        self._count = self._blocks_to_confirm = 0
+        self._marks = [(0, 0.0, 0.0)]
+        """The count, sum and sum of squares so far, at the end of each block."""
+
+    def update(self, losses: list[float]) -> list[Change]:
+        changes, start = [], 0
+        while start < len(losses):
+            block = losses[start : start + BLOCK - self._count % BLOCK]
+            start += len(block)
+            self._watch(block)
+            if self._count % BLOCK == 0 and (worse := self._end_block()):
+                changes.append(Change(start - 1, *worse))
+                self.restart()
+        return changes
+
+    def _watch(self, losses: list[float]) -> None:
+        detector, total, squares = self._detector, self._total, self._squares
+        signals: list[Any] = losses if self._bounded else self._scaled(losses)
+        if isinstance(detector, base.BinaryDriftDetector):
+            wrong_from = 0.25 if self._bounded else 2 / 3
+            signals = [signal >= wrong_from for signal in signals]
+        for signal in signals:
+            detector.update(signal)
+            if detector.drift_detected:
+                self._blocks_to_confirm = BLOCKS_TO_CONFIRM
+        for loss in losses:
+            total += loss
+            squares += loss * loss
+        self._count, self._total, self._squares = self._count + len(losses), total, squares
+
+    def _scaled(self, errors: list[float]) -> list[float]:
+        """An error of the usual size becomes a half. One outlier barely moves what is usual."""
+        scale, scaled = self._scale, []
+        for seen, error in enumerate(errors, self._count + 1):
+            scale += ((min(error, 10 * scale) if scale else error) - scale) / min(seen, SCALE_MEMORY)
+            scaled.append(error / (error + scale) if error else 0.0)
+        self._scale = scale
+        return scaled
+
+    def _end_block(self) -> tuple[float, float, int] | None:
+        self._marks.append((self._count, self._total, self._squares))
+        if len(self._marks) > MOST_BLOCKS:
+            del self._marks[1 : MOST_BLOCKS // 2 : 2]
+        if not self._blocks_to_confirm:
+            return None
+        self._blocks_to_confirm -= 1
+        # Testing at the first block and then at each fourth costs little delay, and much less CPU.
+        if self._blocks_to_confirm % 4 != 3:
+            return None
+        while len(self._marks) > 2:
+            split, strength, before, after = _clearest_split(np.array(self._marks))
+            if strength < STANDARD_ERRORS:
+                break
+            if after > before:
+                return before, after, self._count - self._marks[split][0]
+            del self._marks[:split]  # An improvement is the new normal.
+        return None
+
+    def state(self) -> dict[str, Any]:
+        counters = {name: getattr(self, name) for name in _COUNTERS}
+        return {"pickle": pickle.dumps(self._detector), "marks": self._marks, "counters": counters}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._detector = pickle.loads(state["pickle"])
+        self._marks = [tuple(mark) for mark in state["marks"]]
+        for name in _COUNTERS:
+            setattr(self, name, state["counters"][name])
+
+
+def _clearest_split(marks: Any) -> tuple[int, float, float, float]:
+    """Return the mark at which the mean differs most, by how many standard errors, and the two means."""
+    sides = np.stack([marks[1:-1] - marks[0], marks[-1] - marks[1:-1]])
+    counts, means = sides[..., 0], sides[..., 1] / sides[..., 0]
+    variances = np.maximum(sides[..., 2] / counts - means**2, 0)
+    # Pooling alone would trust one outlier; each side's own variance alone, a short lucky run.
+    pooled = (variances * counts).sum(axis=0) / counts.prod(axis=0)
+    noise = np.sqrt(np.maximum(pooled, (variances / counts).sum(axis=0)))
+    strengths = np.abs(means[1] - means[0]) / (noise + 1e-6 * means.max(axis=0) + 1e-300)
+    best = int(strengths.argmax())
+    return best + 1, float(strengths[best]), float(means[0, best]), float(means[1, best])

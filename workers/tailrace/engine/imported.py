@@ -1,0 +1,147 @@
+"""Plays a tape on any model that speaks River's interface, one row at a time."""
+
+import math
+import pickle
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tailrace.compiled import Floats, Singles
+from tailrace.engine.vocabulary import Vocabulary
+from tailrace.learners.tape import Tape
+from tailrace.topology import Topology
+from tailrace.topology.values import Class
+
+_DEEPEST_PICKLE = 200_000
+_PICKLE_STACK_BYTES = 200 * 2**20
+
+
+class ImportedPlayer:
+    """Gives the model what a plain River loop would: a fresh dict of the fields that are present."""
+
+    voices = ("",)
+    note_width = 0
+
+    def __init__(
+        self,
+        model: Any,
+        topology: Topology,
+        vocabularies: Mapping[str, Vocabulary],
+        classes: Sequence[Class],
+        one_hot: bool,
+    ) -> None:
+        self.model = model
+        self.errors: dict[int, str] = {}
+        """What the model raised in the last tape, by step."""
+        self._task = topology.task
+        self._vocabularies = vocabularies
+        self._classes = classes
+        self._one_hot = one_hot
+        self._numbers = topology.features.numbers
+        self._fields = [
+            (name, kind == "number", (self._numbers if kind == "number" else list(vocabularies)).index(name))
+            for name, kind in topology.features.fields.items()
+        ]
+
+    def widen(self, width: int) -> None:
+        """A River model finds its classes by itself."""
+
+    def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
+        self.errors = {}
+        width, learn_one = votes.shape[2], self.model.learn_one
+        predict = {"binary": self._binary, "multiclass": self._multiclass, "regression": self._number}[
+            self._task
+        ]
+        classes = None if self._task == "regression" else self._classes
+        answers: list[float] = []
+        for step, (x, label) in enumerate(zip(self._inputs(tape), tape.labels.tolist(), strict=True)):
+            try:
+                if label != label:
+                    answers += predict(x, width) or [math.nan] * width
+                else:
+                    learn_one(x, label if classes is None else classes[int(label)])
+            except Exception as error:
+                self.errors[step] = f"{type(error).__name__}: {error}"[:300]
+                if label != label:
+                    answers += [math.inf] * width
+        votes[tape.rows[np.isnan(tape.labels)], first] = np.array(answers).reshape(-1, width)
+
+    def _inputs(self, tape: Tape) -> list[dict[str, Any]]:
+        numbers = tape.numbers[tape.rows]
+        if not self._vocabularies and not np.isnan(numbers).any():
+            names = self._numbers
+            return [dict(zip(names, row)) for row in numbers.tolist()]  # noqa: B905 (a keyword is slow)
+        return list(map(self._input, numbers.tolist(), tape.categories[tape.rows].tolist()))
+
+    def _input(self, numbers: list[float], codes: list[int]) -> dict[str, Any]:
+        x: dict[str, Any] = {}
+        for name, is_number, j in self._fields:
+            if is_number:
+                if numbers[j] == numbers[j]:
+                    x[name] = numbers[j]
+            elif codes[j] >= 0:
+                word = self._vocabularies[name].words[codes[j]]
+                if self._one_hot:
+                    x[f"{name}_{word}"] = 1
+                else:
+                    x[name] = word
+        return x
+
+    def _number(self, x: dict[str, Any], width: int) -> list[float] | None:
+        answer = self.model.predict_one(x)
+        return None if answer is None else [_finite(answer)]
+
+    def _binary(self, x: dict[str, Any], width: int) -> list[float] | None:
+        chances = self._chances(x)
+        return _as_distribution([float(chances.get(False, 0)), float(chances.get(True, 0))])
+
+    def _multiclass(self, x: dict[str, Any], width: int) -> list[float] | None:
+        chances = self._chances(x)
+        return _as_distribution([float(chances.get(known, 0)) for known in self._classes[:width]])
+
+    def _chances(self, x: dict[str, Any]) -> Mapping[Class, float]:
+        if predict_proba_one := getattr(self.model, "predict_proba_one", None):
+            try:
+                return predict_proba_one(x) or {}
+            except (NotImplementedError, AttributeError):
+                # River's way to say that a classifier, or a pipeline's last step, has no probabilities.
+                pass
+        return {self.model.predict_one(x): 1.0}
+
+    def state(self) -> dict[str, Any]:
+        with _room_for_deep_objects() as thread:
+            return {"pickle": thread.submit(pickle.dumps, self.model, protocol=5).result()}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.model = pickle.loads(state["pickle"])
+
+
+def _finite(answer: Any) -> float:
+    """On a tape NaN means no opinion. From a model it means failure."""
+    number = float(answer)
+    return number if number == number else math.inf
+
+
+def _as_distribution(chances: list[float]) -> list[float] | None:
+    total = sum(chances)
+    if abs(total - 1) < 1e-9:
+        return chances
+    return None if total == 0 else [_finite(chance / total) for chance in chances]
+
+
+@contextmanager
+def _room_for_deep_objects() -> Iterator[ThreadPoolExecutor]:
+    """River's regression trees keep a linked node for each value of a rising feature."""
+    limit, stack = sys.getrecursionlimit(), threading.stack_size(_PICKLE_STACK_BYTES)
+    sys.setrecursionlimit(_DEEPEST_PICKLE)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            yield thread
+    finally:
+        sys.setrecursionlimit(limit)
+        threading.stack_size(stack)

@@ -1,0 +1,269 @@
+"""One partition's whole state, and the one way to change it: `apply`.
+
+The join turns events into steps, and the members play them as tapes. A tape ends wherever the
+members may change: at every 256th step, and before a new class. Those points do not depend on how
+the events were batched, so neither do the outputs.
+"""
+
+import sys
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.drift import Change, DriftWatch
+from tailrace.engine.events import TICK, Events
+from tailrace.engine.join import Join, Plan
+from tailrace.engine.members import Members
+from tailrace.engine.rows import Rows
+from tailrace.engine.table import Table
+from tailrace.engine.vocabulary import Classes
+from tailrace.evaluation.scoreboard import Scoreboard
+from tailrace.evaluation.scores import losses
+from tailrace.learners.tape import Tape
+from tailrace.records.blocks import FeatureBlock
+from tailrace.records.outputs import Alert, Answers, Examples, Outputs, Predictions
+from tailrace.topology import Topology
+from tailrace.topology.values import Class
+
+STEPS_PER_DECISION = 256
+
+_SCALARS = ("model_version", "_cold", "_reset_due", "_watch_from_version")
+
+
+class Applied(NamedTuple):
+    events: Events
+    """The events that were applied. They are fewer than those given if `most_defaults` was reached."""
+    outputs: Outputs
+
+
+class Steps(NamedTuple):
+    """A plan as arrays."""
+
+    first: int
+    places: Ints
+    labels: Floats
+    times_ms: Ints
+    predicted: Ints
+    """This and the next are the numbers of the steps that predict, and of those that learn."""
+    learned: Ints
+
+
+class Partition:
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._with_examples = "examples" in topology.output_topics
+        self._table = Table()
+        self._table.shape("versions", np.int64)
+        self._multiclass = None
+        self.classes: Sequence[Class] = (False, True) if topology.task == "binary" else ()
+        if topology.task == "multiclass":
+            self._multiclass = Classes(topology.labels.max_classes, topology.default_label)
+            self.classes = self._multiclass.learned
+
+        self.join = Join(topology)
+        self.rows = Rows(topology.features, self._table)
+        self.members = Members(topology, self._table, self.rows.vocabularies, self.classes)
+        self.scores = Scoreboard(topology.task, self.members.voices, topology.metrics.window)
+        bounded = topology.task != "regression"
+        self._drift = None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded)
+
+        self.model_version = self._watch_from_version = 1
+        self._cold, self._reset_due = True, False
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Records by outcome. Each record that was applied is in exactly one count."""
+        join = self.join
+        return join.tally.counts | {
+            "waiting": len(join.waiting.deadlines_ms),
+            "parked": len(join.parked.labels),
+        }
+
+    def compile(self) -> None:
+        """Play nothing, so that compiled code is ready before the first record."""
+        places, labels, table = np.empty(0, np.int64), np.empty(0), self._table
+        tape = Tape(places, labels, table["numbers"], table["categories"])
+        self.members.vote(tape, 0, 0, places)
+        self.members.combine(tape)
+        losses(labels, places, table["served"], False)
+        self.apply(Events.signal(TICK), most_defaults=0)
+
+    def apply(
+        self, events: Events, most_defaults: int = sys.maxsize, served_before: Answers | None = None
+    ) -> Applied:
+        """In a replay, `served_before` stands in for the answers, so that scores are of what was served."""
+        if self._multiclass:
+            events = self._multiclass.admit(events)
+        first_step = self.join.steps_taken
+        plan = self.join.run(events, most_defaults)
+        if plan.stopped_at is not None:
+            events = events.stopped_at(plan.stopped_at)
+
+        table, block = self._table, events.features.accepted()
+        classes_before = len(self.classes)
+        steps, new_classes = self._lay_out(plan, first_step, block)
+        predicted, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        alerts = plan.alerts + self._store(steps, block)
+        cold = np.zeros(len(predicted), dtype=np.bool_)
+        alerts += self._play(steps, new_classes, cold, served_before)
+        self.scores.update(steps.labels[steps.learned], table["served"][learned], table["votes"][learned])
+
+        predictions = Predictions(
+            block.ids,
+            block.keys,
+            block.times_ms,
+            Answers(table["votes"][predicted], table["served"][predicted]),
+            table["weights"][predicted],
+            table["versions"][predicted],
+            cold,
+            classes_before + np.searchsorted(new_classes, steps.predicted),
+        )
+        examples = self._examples(plan, learned) if self._with_examples else None
+        alerts.sort(key=lambda alert: (alert.step, alert.kind))
+        self.join.waiting.free += learned.tolist() + plan.dropped
+        outputs = Outputs(
+            self.classes, self.members.voices, predictions, examples, alerts, events.features, events.labels
+        )
+        return Applied(events, outputs)
+
+    def _lay_out(self, plan: Plan, first_step: int, block: FeatureBlock) -> tuple[Steps, list[int]]:
+        """Return the steps, and the numbers of those that learn a class for the first time."""
+        signed = np.array(plan.steps, dtype=np.int64)
+        learning = signed < 0
+        predicted, learned = np.flatnonzero(~learning), np.flatnonzero(learning)
+        codes, firsts = self._multiclass.encode(plan.labels) if self._multiclass else (plan.labels, [])
+        labels, times_ms = np.full(len(signed), np.nan), np.empty(len(signed), dtype=np.int64)
+        labels[learned] = codes
+        times_ms[learned], times_ms[predicted] = plan.clocks_ms, block.times_ms
+        steps = Steps(first_step, np.where(learning, ~signed, signed), labels, times_ms, predicted, learned)
+        return steps, [int(learned[i]) for i in firsts]
+
+    def _store(self, steps: Steps, block: FeatureBlock) -> list[Alert]:
+        self._table.reserve(len(self.join.waiting.ids))
+        alerts = []
+        for i, name in self.rows.store(steps.places[steps.predicted], block) if len(block) else ():
+            most = self._topology.features.max_categories
+            message = f"Field {name} has over {most} values (max_categories). New ones count as missing."
+            step = steps.first + int(steps.predicted[i]) + 1
+            alerts.append(Alert(step, "categories_capped", int(block.times_ms[i]), message, {"field": name}))
+        return alerts
+
+    def _play(
+        self, steps: Steps, new_classes: list[int], cold: Any, served_before: Answers | None
+    ) -> list[Alert]:
+        table, members, alerts, length = self._table, self.members, [], len(steps.places)
+        decisions = range(-steps.first % STEPS_PER_DECISION, length, STEPS_PER_DECISION)
+        cuts = sorted({0, *decisions, *new_classes, length})
+        lessons_before = np.searchsorted(steps.learned, cuts).tolist()
+        for (start, end), (first_lesson, end_lesson) in zip(
+            pairwise(cuts), pairwise(lessons_before), strict=True
+        ):
+            if start in new_classes:
+                members.widen(int(steps.labels[start]) + 1)
+            lessons = steps.learned[first_lesson:end_lesson]
+            rows = slice(start - first_lesson, end - end_lesson)
+            places = steps.places[steps.predicted[rows]]
+            table["versions"][places] = self.model_version
+            if self._cold:
+                cold[rows] = steps.predicted[rows] < (lessons[0] if len(lessons) else end)
+                self._cold = not len(lessons)
+
+            tape = Tape(
+                steps.places[start:end], steps.labels[start:end], table["numbers"], table["categories"]
+            )
+            alerts += members.vote(tape, len(lessons), steps.first + start, steps.times_ms[start:end])
+            if served_before:
+                members.overwrite("votes", places, served_before.votes[rows])
+            members.combine(tape)
+            if served_before:
+                members.overwrite("served", places, served_before.served[rows])
+
+            if self._drift and len(lessons):
+                alerts += self._watch(self._drift, steps, lessons)
+            if (steps.first + end) % STEPS_PER_DECISION == 0:
+                alerts += self._decide(steps.first + end, int(steps.times_ms[end - 1]))
+        return alerts
+
+    def _watch(self, drift: DriftWatch, steps: Steps, lessons: Ints) -> list[Alert]:
+        if self._watch_from_version > 1:
+            # What the models said before a reset is no evidence on the new ones.
+            lessons = lessons[self._table["versions"][steps.places[lessons]] >= self._watch_from_version]
+        regression = self._topology.task == "regression"
+        served_losses = losses(
+            steps.labels[lessons], steps.places[lessons], self._table["served"], regression
+        )
+        changes = drift.update(served_losses.tolist())
+        self._reset_due |= bool(changes) and self._topology.drift.action == "reset"
+        return [self._drift_alert(change, steps, int(lessons[change.position])) for change in changes]
+
+    def _drift_alert(self, change: Change, steps: Steps, step: int) -> Alert:
+        settings = self._topology.drift
+        loss = "mean absolute error" if self._topology.task == "regression" else "Brier score"
+        message = (
+            f"The {loss} rose from {change.loss_before:.3g} to {change.loss_after:.3g} "
+            f"over the last {change.rows_after} labelled rows."
+        )
+        figures = {
+            "detector": settings.use,
+            "action": settings.action,
+            "loss_before": change.loss_before,
+            "loss_after": change.loss_after,
+            "rows": change.rows_after,
+        }
+        return Alert(steps.first + step + 1, "drift", int(steps.times_ms[step]), message, figures)
+
+    def _decide(self, step: int, time_ms: int) -> list[Alert]:
+        any_reset, alerts = self.members.reset_failing(step, time_ms)
+        self.model_version += any_reset or self._reset_due
+        if self._drift and self._reset_due:
+            self.members.reset_all()
+            self._drift.restart()
+            self._cold, self._reset_due, self._watch_from_version = True, False, self.model_version
+            figures = {"model_version": self.model_version}
+            alerts.append(
+                Alert(step, "model_reset", time_ms, "All members start afresh after a drift.", figures)
+            )
+        return alerts
+
+    def _examples(self, plan: Plan, learned: Ints) -> Examples:
+        table, places = self._table, learned.tolist()
+        return Examples(
+            list(map(self.join.waiting.ids.__getitem__, places)),
+            table["keys"][learned].tolist(),
+            table["times_ms"][learned],
+            plan.label_times_ms,
+            self.rows.features(learned),
+            plan.labels,
+            table["served"][learned],
+            list(map(plan.defaulted.__contains__, places)),
+        )
+
+    def state(self) -> dict[str, Any]:
+        """Everything that `load` needs. It shares memory with the partition: serialise it at once."""
+        return {
+            "scalars": {name: getattr(self, name) for name in _SCALARS},
+            "join": self.join.state(),
+            "classes": self._multiclass and self._multiclass.state(),
+            "vocabularies": self.rows.state(),
+            "members": self.members.state(),
+            "table": self._table.state(np.fromiter(self.join.waiting.deadlines_ms, dtype=np.int64)),
+            "scores": self.scores.state(),
+            "drift": self._drift and self._drift.state(),
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take up a state, on a partition that has applied nothing."""
+        for name in _SCALARS:
+            setattr(self, name, state["scalars"][name])
+        self.join.load(state["join"])
+        if self._multiclass:
+            self._multiclass.load(state["classes"])
+        self.rows.load(state["vocabularies"])
+        self.members.load(state["members"])
+        self._table.load(state["table"])
+        self.scores.load(state["scores"])
+        if self._drift:
+            self._drift.load(state["drift"])

@@ -1,0 +1,86 @@
+"""The baseline's vote, and the check that keeps a broken member's answer out of the prediction.
+
+The baseline answers with the class frequencies, or the mean, of the labels learned so far.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints, kernel
+from tailrace.learners.tape import Layout, Tape
+from tailrace.topology.values import LARGEST_NUMBER
+
+ABSURD = 100.0
+"""A number is absurd when it lies this many times the labels' scale outside their range."""
+
+_COUNT, _LOWEST, _HIGHEST = range(3)
+
+
+class Screen:
+    def __init__(self, layout: Layout) -> None:
+        self._regression = layout.task == "regression"
+        self._seen = np.array([0.0, np.inf, -np.inf])
+        self._totals = np.zeros(layout.first_width)
+
+    def widen(self, width: int) -> None:
+        self._totals = np.pad(self._totals, (0, width - len(self._totals)))
+
+    def play(self, tape: Tape, votes: Floats) -> NDArray[np.bool_] | None:
+        """Add the baseline's votes and strike out bad ones. Return those as [step, voice], if any."""
+        failed = np.zeros((len(tape.rows), votes.shape[1] - 1), dtype=np.bool_)
+        any_failed = _screen(
+            tape.rows, tape.labels, votes, self._seen, self._totals, self._regression, failed
+        )
+        return failed if any_failed else None
+
+    def state(self) -> dict[str, Any]:
+        return {"seen": self._seen, "totals": self._totals}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._seen, self._totals = state["seen"], state["totals"]
+
+
+@kernel
+def _screen(
+    rows: Ints,
+    labels: Floats,
+    votes: Floats,
+    seen: Floats,
+    totals: Floats,
+    regression: bool,
+    failed: NDArray[np.bool_],
+) -> bool:
+    baseline, width = votes.shape[1] - 1, votes.shape[2]
+    any_failed = False
+    for step in range(len(rows)):
+        row, label = rows[step], labels[step]
+        if not np.isnan(label):
+            seen[_COUNT] += 1
+            seen[_LOWEST], seen[_HIGHEST] = min(seen[_LOWEST], label), max(seen[_HIGHEST], label)
+            totals[0 if regression else int(label)] += label if regression else 1.0
+            continue
+
+        count = seen[_COUNT]
+        no_class_yet = not regression and width == 1 and count == 0
+        for k in range(width):
+            votes[row, baseline, k] = totals[k] / count if count else (0.5 if width == 2 else 0.0)
+
+        low, high = 0.0, 1.0 + 1e-6
+        if regression and count == 0:
+            low, high = -LARGEST_NUMBER, LARGEST_NUMBER
+        elif regression:
+            margin = ABSURD * max(abs(seen[_LOWEST]), abs(seen[_HIGHEST]), 1.0)
+            low, high = seen[_LOWEST] - margin, seen[_HIGHEST] + margin
+        for voice in range(baseline):
+            sane, silent = 0, 0
+            for k in range(width):
+                sane += low <= votes[row, voice, k] <= high
+                silent += np.isnan(votes[row, voice, k])
+            if sane < width or no_class_yet:
+                for k in range(width):
+                    votes[row, voice, k] = np.nan
+                if silent < width and not no_class_yet:
+                    failed[step, voice] = any_failed = True
+    return any_failed

@@ -1,0 +1,105 @@
+"""Running scores of several predictors on one stream, in fixed memory. Partitions' scores add up."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints, kernel
+
+SMALLEST_PROBABILITY = 1e-15
+RANK_BINS = 2_048
+"""For ROC AUC. They are even in asinh(logit(p)), so they stay fine both near a half and near 0 and 1."""
+
+_RANK_SPAN = math.asinh(-math.log(SMALLEST_PROBABILITY))
+_ROWS, _CORRECT, _LOG_LOSS, _TRUE_POSITIVES, _CALLED_POSITIVE, _ABSOLUTE, _SQUARED = range(7)
+
+
+class Scores:
+    def __init__(self, task: str, names: Sequence[str]) -> None:
+        self.task, self.names = task, list(names)
+        self._sums = np.zeros((len(names), 7))
+        self._ranks = np.zeros((len(names), 2, RANK_BINS if task == "binary" else 0), dtype=np.int64)
+
+    def update(self, labels: Floats, answers: Floats) -> None:
+        """`answers` is [row, predictor, class or number]. A predictor is not scored where it has NaN."""
+        _accumulate(labels, answers, self.task == "regression", self._sums, self._ranks)
+
+    def __iadd__(self, other: Self) -> Self:
+        self._sums += other._sums
+        self._ranks += other._ranks
+        return self
+
+    def rows(self, name: str) -> int:
+        return int(self._sums[self.names.index(name), _ROWS])
+
+    def metrics(self, name: str) -> dict[str, float | None]:
+        """A measure that is not defined yet is None."""
+        sums = self._sums[self.names.index(name)].tolist()
+        rows = sums[_ROWS]
+        if self.task == "regression":
+            squared = _ratio(sums[_SQUARED], rows)
+            return {"mae": _ratio(sums[_ABSOLUTE], rows), "rmse": squared and math.sqrt(squared)}
+        metrics = {"accuracy": _ratio(sums[_CORRECT], rows), "log_loss": _ratio(sums[_LOG_LOSS], rows)}
+        if self.task == "binary":
+            negatives, positives = self._ranks[self.names.index(name)].astype(np.float64)
+            ordered_pairs = float(positives @ (negatives.cumsum() - negatives / 2))
+            n_positive, hits = float(positives.sum()), sums[_TRUE_POSITIVES]
+            metrics |= {
+                "roc_auc": _ratio(ordered_pairs, n_positive * float(negatives.sum())),
+                "precision": _ratio(hits, sums[_CALLED_POSITIVE]),
+                "recall": _ratio(hits, n_positive),
+                "f1": _ratio(2 * hits, sums[_CALLED_POSITIVE] + n_positive),
+            }
+        return metrics
+
+    def state(self) -> dict[str, Any]:
+        return {"sums": self._sums, "ranks": self._ranks}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._sums, self._ranks = state["sums"], state["ranks"]
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+@kernel
+def _accumulate(labels: Floats, answers: Floats, regression: bool, sums: Floats, ranks: Ints) -> None:
+    for row in range(len(labels)):
+        for who in range(answers.shape[1]):
+            if np.isnan(answers[row, who, 0]):
+                continue
+            sums[who, _ROWS] += 1
+            if regression:
+                error = abs(answers[row, who, 0] - labels[row])
+                sums[who, _ABSOLUTE] += error
+                sums[who, _SQUARED] += error * error
+                continue
+            truth, called = int(labels[row]), 0
+            for k in range(1, answers.shape[2]):
+                if answers[row, who, k] > answers[row, who, called]:
+                    called = k
+            sums[who, _CORRECT] += called == truth and answers[row, who, called] > 0
+            sums[who, _LOG_LOSS] -= math.log(max(answers[row, who, truth], SMALLEST_PROBABILITY))
+            if ranks.shape[2]:
+                sums[who, _CALLED_POSITIVE] += called
+                sums[who, _TRUE_POSITIVES] += called * truth
+                p = min(max(answers[row, who, 1], SMALLEST_PROBABILITY), 1 - SMALLEST_PROBABILITY)
+                rank = (math.asinh(math.log(p / (1 - p))) / _RANK_SPAN + 1) / 2
+                ranks[who, truth, min(max(int(rank * RANK_BINS), 0), RANK_BINS - 1)] += 1
+
+
+@kernel
+def losses(labels: Floats, rows: Ints, answers: Floats, regression: bool) -> Floats:
+    """The absolute error of `answers[rows]`, or for classes half the Brier score, which is at most 1."""
+    result = np.empty(len(labels))
+    for i in range(len(labels)):
+        if regression:
+            result[i] = abs(answers[rows[i], 0] - labels[i])
+            continue
+        result[i] = 0.0
+        for k in range(answers.shape[1]):
+            result[i] += (answers[rows[i], k] - (k == labels[i])) ** 2 / 2
+    return result

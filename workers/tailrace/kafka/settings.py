@@ -1,0 +1,115 @@
+"""librdkafka's settings for each client: our defaults, then the user's, then what exactly-once needs."""
+
+import ipaddress
+import logging
+import os
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaException
+
+from tailrace.errors import ConfigError
+from tailrace.topology import Topology
+
+Client = TypeVar("Client")
+
+_COMMON = {"client.id": "tailrace", "allow.auto.create.topics": False, "log_level": 3}
+_CONSUMER = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 1_000,
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    # A partition that is added to an input must be noticed before many keys have moved.
+    "topic.metadata.refresh.interval.ms": 5_000,
+}
+_PRODUCER = {
+    "compression.type": "lz4",
+    # A commit flushes at once, so lingering costs no latency.
+    "linger.ms": 100,
+    # A transaction that follows another closely is told to retry. The default would add 100 ms.
+    "retry.backoff.ms": 2,
+    "queue.buffering.max.messages": 1_000_000,
+}
+_EXACTLY_ONCE = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "error",
+    "enable.partition.eof": True,
+    "group.protocol": "classic",
+    # Keeps partition n of both inputs on one worker.
+    "partition.assignment.strategy": "range",
+}
+_RESERVED = {
+    *_EXACTLY_ONCE,
+    *("group.id", "group.remote.assignor", "auto.commit.enable", "auto.commit.interval.ms"),
+    *("transactional.id", "transaction.timeout.ms", "enable.idempotence", "acks", "request.required.acks"),
+}
+
+
+class KafkaSettings:
+    def __init__(self, topology: Topology, brokers: str | None = None) -> None:
+        self._topology = topology
+        given = topology.kafka | ({"bootstrap.servers": brokers} if brokers else {})
+        for key in given.keys() & _RESERVED:
+            hint = " Use state.transaction_timeout." if key == "transaction.timeout.ms" else ""
+            raise ConfigError(f"kafka.{key}: cannot be set, since exactly-once depends on it.{hint}")
+        self._user = {key: _from_environment(key, value) for key, value in given.items()}
+        self.brokers = str(self._user.get("bootstrap.servers", "")).strip()
+        if not self.brokers:
+            raise ConfigError(
+                "Kafka's address is not known. Give --brokers, or bootstrap.servers under kafka."
+            )
+
+    @property
+    def is_loopback(self) -> bool:
+        return all(map(_is_loopback, self.brokers.split(",")))
+
+    def admin(self) -> dict[str, Any]:
+        return _COMMON | self._user
+
+    def group_member(self) -> dict[str, Any]:
+        return _COMMON | _CONSUMER | self._user | _EXACTLY_ONCE | {"group.id": self._topology.name}
+
+    def reader(self, *, uncommitted: bool = False) -> dict[str, Any]:
+        """For a consumer that is assigned its partitions by hand. It never joins the group."""
+        settings = self.group_member() | {"fetch.wait.max.ms": 10}
+        settings.pop("group.instance.id", None)
+        return settings | ({"isolation.level": "read_uncommitted"} if uncommitted else {})
+
+    def producer(self) -> dict[str, Any]:
+        return _COMMON | _PRODUCER | self._user | {"enable.idempotence": True}
+
+    def transactional_producer(self) -> dict[str, Any]:
+        # The group's generation fences a zombie, so the id needs only to be unique.
+        return self.producer() | {
+            "transactional.id": f"{self._topology.name}-{uuid.uuid4()}",
+            "transaction.timeout.ms": self._topology.state.transaction_timeout_ms,
+        }
+
+
+def connect(client: Callable[..., Client], settings: dict[str, Any]) -> Client:
+    """Make a client whose own log goes to Python's."""
+    try:
+        return client(settings, logger=logging.getLogger("tailrace.librdkafka"))
+    except KafkaException as error:
+        raise ConfigError(f"kafka: {error.args[0].str()}.") from None
+
+
+def _from_environment(key: str, value: object) -> object:
+    def look_up(name: re.Match[str]) -> str:
+        if name[1] not in os.environ:
+            raise ConfigError(f"kafka.{key}: the environment variable {name[1]} is not set.")
+        return os.environ[name[1]]
+
+    return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
+
+
+def _is_loopback(broker: str) -> bool:
+    host = re.sub(r"^\w+://|:\d+$", "", broker.strip()).strip("[]")
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,65 @@
+"""What one run of a partition's events gives, as columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints
+from tailrace.records.blocks import Block
+from tailrace.topology.values import Class
+
+
+class Alert(NamedTuple):
+    step: int
+    """How many steps the partition had taken. It orders alerts, however the events were batched."""
+    kind: str
+    time_ms: int
+    message: str
+    figures: dict[str, Any]
+
+
+class Answers(NamedTuple):
+    votes: Floats
+    """[row, voice, class or number]. The last voice is the baseline. NaN is an abstention."""
+    served: Floats
+    """[row, class or number]."""
+
+
+@dataclass(slots=True)
+class Predictions:
+    ids: list[Any]
+    keys: list[bytes | None]
+    times_ms: Ints
+    answers: Answers
+    weights: Floats
+    versions: Ints
+    cold: NDArray[np.bool_]
+    known_classes: Ints
+    """For a multiclass task: how many classes had been learned when the row was predicted."""
+
+
+@dataclass(slots=True)
+class Examples:
+    ids: list[str]
+    keys: list[bytes | None]
+    times_ms: Ints
+    label_times_ms: list[int]
+    features: list[dict[str, Any]]
+    labels: list[Any]
+    served: Floats
+    defaulted: list[bool]
+
+
+@dataclass(slots=True)
+class Outputs:
+    classes: Sequence[Class]
+    voices: Sequence[str]
+    predictions: Predictions
+    examples: Examples | None
+    alerts: list[Alert]
+    features: Block
+    """This and the next are the records that were applied, with their rejects."""
+    labels: Block
