@@ -1,0 +1,66 @@
+# Needs make and Python 3.11 or later. Each target sets up what it uses in .venv.
+
+PORT ?= 9092
+# Kafka tests mostly wait, so more processes than cores pay off.
+JOBS ?= 4
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
+	--custom-compile-command "make lock"
+
+.PHONY: help demo test lint kafka schemas lock runtime dev
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+demo: runtime ## Watch a worker learn from real flights; needs no Kafka
+	@$(BIN)/tailrace demo
+
+test: dev ## Run all tests on real Kafka; ARGS="-k name" picks some
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+lint: dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kafka: dev ## Run Apache Kafka on 127.0.0.1:9092 until Ctrl-C; PORT=19092 moves it
+	@exec $(BIN)/python -m tests.broker --port $(PORT)
+
+schemas: runtime ## Regenerate the JSON Schemas
+	$(BIN)/python -m tailrace.cli.schemas schemas
+
+# Development is locked first and constrains the rest, so users run the versions that were tested.
+lock: | $(BIN)/pip ## Update the locks from pyproject.toml; ARGS=--upgrade takes newer versions
+	$(PIP) install --quiet uv
+	$(LOCK) $(ARGS) pyproject.toml --all-extras --output-file requirements/dev.txt
+	$(LOCK) pyproject.toml --constraints requirements/dev.txt --no-annotate \
+		--output-file requirements/runtime.txt
+
+runtime: $(VENV)/runtime.installed ## Only set up .venv, to run Tailrace
+dev: $(VENV)/dev.installed ## Only set up .venv, with the development tools too
+
+# Bytecode is compiled now, on all cores, or the first start would pay for it. A few packages
+# ship files that are not meant to compile, so a failure there is ignored, as pip ignores it.
+$(VENV)/%.installed: requirements/%.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing $< into $(VENV). The first time takes about a minute."
+	@$(PIP) install --quiet --no-compile --no-deps --require-hashes --requirement $<
+	@$(PIP) install --quiet --no-deps --editable .
+	@$(PIP) check >/dev/null || { $(PIP) check; \
+		echo "If pyproject.toml has changed, run: make lock. Otherwise delete $(VENV)."; exit 1; } >&2
+	@$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib workers >/dev/null 2>&1 || true
+	@touch $(VENV)/runtime.installed $@
+
+$(BIN)/pip:
+	@for python in $(or $(PYTHON),python3 python3.13 python3.12 python3.11 python); do \
+		if $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+			$$python -m venv $(VENV) && exit 0; \
+			echo "$$python could not create $(VENV). On Debian or Ubuntu, install python3-venv." >&2; \
+			exit 1; \
+		fi; \
+	done; \
+	echo "Tailrace needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python" >&2; \
+	exit 1
