@@ -1,0 +1,117 @@
+"""The benchmark's own use of Kafka: it loads input, watches progress and reads output."""
+
+import contextlib
+import time
+import uuid
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from benchmarks.kafka.errors import BenchmarkError
+from benchmarks.kafka.job import LABEL_DELAY_ROWS, PARTITIONS
+
+TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Inputs:
+    features: str
+    labels: str
+    rows: int
+
+
+def unique_name(prefix):
+    return f"{prefix}-{uuid.uuid4().hex[:8]}"
+
+
+class Cluster:
+    def __init__(self, brokers, data):
+        self.brokers = brokers
+        self.data = data
+        self._client = {"bootstrap.servers": brokers, "log_level": 2}
+        self._admin = AdminClient(self._client)
+        self._backlogs = {}
+
+    def create_topics(self, topics):
+        for created in self._admin.create_topics([NewTopic(topic, PARTITIONS) for topic in topics]).values():
+            created.result()
+
+    def delete_topics_of(self, name):
+        if topics := [topic for topic in self._admin.list_topics(timeout=TIMEOUT_S).topics if name in topic]:
+            for deleted in self._admin.delete_topics(topics).values():
+                deleted.result()
+
+    def producer(self, settings):
+        # Java's partitioner, which is also Tailrace's and Quix's.
+        return Producer(self._client | {"partitioner": "murmur2", "enable.idempotence": True} | settings)
+
+    def reader(self, topic, settings=None):
+        consumer = Consumer(
+            self._client
+            | {
+                "group.id": "benchmark-reader",
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "fetch.wait.max.ms": 10,
+                "fetch.queue.backoff.ms": 10,
+            }
+            | (settings or {})
+        )
+        consumer.assign([TopicPartition(topic, partition, 0) for partition in range(PARTITIONS)])
+        return consumer
+
+    def empty_inputs(self, rows):
+        name = unique_name("input")
+        inputs = Inputs(f"{name}.features", f"{name}.labels", rows)
+        self.create_topics([inputs.features, inputs.labels])
+        return inputs
+
+    def backlog(self, rows):
+        """Return input topics that hold this many rows and their labels. Runs share them."""
+        if rows not in self._backlogs:
+            self._backlogs[rows] = self._load(self.empty_inputs(rows))
+        return self._backlogs[rows]
+
+    def _load(self, inputs):
+        data, producer = self.data, self.producer({"linger.ms": 100, "batch.num.messages": 1000})
+        # Rows take the even milliseconds and labels the odd ones, so time gives one order.
+        label_delay_ms = 2 * LABEL_DELAY_ROWS + 1
+        start_ms = int(time.time() * 1000) - 2 * inputs.rows - label_delay_ms
+        for row in range(inputs.rows):
+            key, time_ms = data.key(row), start_ms + 2 * row
+            producer.produce(inputs.features, data.features_value(row), key, timestamp=time_ms)
+            producer.produce(inputs.labels, data.label_value(row), key, timestamp=time_ms + label_delay_ms)
+            if len(producer) > 80_000:
+                producer.flush(TIMEOUT_S)
+        if producer.flush(TIMEOUT_S):
+            raise BenchmarkError("The broker did not take all of the input.")
+        return inputs
+
+    @contextlib.contextmanager
+    def progress_of(self, group, inputs):
+        """Yield a function that counts the features and labels that the group has committed."""
+        # It never subscribes, so it is no member. Reading committed would wait out each open transaction.
+        settings = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        partitions = [
+            TopicPartition(topic, partition)
+            for topic in (inputs.features, inputs.labels)
+            for partition in range(PARTITIONS)
+        ]
+        with contextlib.closing(Consumer(self._client | settings)) as watcher:
+            yield lambda: sum(max(at.offset, 0) for at in watcher.committed(partitions, TIMEOUT_S))
+
+    def read_all(self, topic):
+        """Yield every committed record of a topic."""
+        consumer, unfinished = self.reader(topic, {"enable.partition.eof": True}), set(range(PARTITIONS))
+        try:
+            while unfinished:
+                for message in consumer.consume(10_000, 0.05):
+                    if not (error := message.error()):
+                        yield message
+                    elif error.code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+                    else:
+                        raise KafkaException(error)
+        finally:
+            consumer.close()

@@ -1,0 +1,62 @@
+"""What all the peers share, so that they differ only in how they use Kafka.
+
+The peers run as scripts in environments of their own, and cannot import the rest of the benchmark.
+"""
+
+import gc
+import json
+import sys
+from types import SimpleNamespace
+
+
+def read_settings():
+    return SimpleNamespace(**json.loads(sys.argv[1]))
+
+
+def announce_ready():
+    """Say, in Tailrace's words, that imports and set-up are over."""
+    # Otherwise every full collection would walk all the objects that the imports made.
+    gc.collect()
+    gc.freeze()
+    print("Joining group", file=sys.stderr, flush=True)
+
+
+def prediction_record(key, probability):
+    return {"id": key.decode(), "prediction": probability > 0.5, "probability": probability}
+
+
+class RiverLearner:
+    """One partition's model, with the running score and drift detector that Tailrace also keeps."""
+
+    def __init__(self, kind):
+        from river import drift, forest, linear_model, metrics, preprocessing
+
+        if kind == "forest":
+            self.model = forest.ARFClassifier(n_models=10, seed=1)
+        else:
+            self.model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+        self.accuracy = metrics.Accuracy()
+        self.detector = drift.ADWIN()
+
+    def predict(self, x):
+        return self.model.predict_proba_one(x).get(True, 0.0)
+
+    def learn(self, x, y, probability):
+        y_pred = probability > 0.5
+        self.accuracy.update(y, y_pred)
+        self.detector.update(int(y != y_pred))
+        self.model.learn_one(x, y)
+
+
+class NoLearner:
+    def predict(self, x):
+        return 0.5
+
+    def learn(self, x, y, probability):
+        pass
+
+
+def learners(settings):
+    return [
+        RiverLearner(settings.model) if settings.model else NoLearner() for _ in range(settings.partitions)
+    ]
