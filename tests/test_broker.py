@@ -76,7 +76,8 @@ def start_pytest(tmp_path):
     for run in runs:
         if run.poll() is None:
             run.kill()
-        run.communicate()
+        run.wait()
+        run.stdout.close()
 
 
 def wait_for(condition, timeout_s=150):
