@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from tailrace.cli.backtest import backtest
+from tailrace.cli.feed import feed
+from tailrace.cli.models import models
 from tailrace.cli.run import run
 from tailrace.errors import TailraceError
 from tailrace.repeatable import fix_hash_seed
@@ -15,6 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run)
+app.command()(feed)
+app.command()(backtest)
+app.command()(models)
 
 
 @app.callback()

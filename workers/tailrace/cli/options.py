@@ -16,6 +16,11 @@ Brokers = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", help="Kafka's address. Default: the topology's bootstrap.servers."),
 ]
+Delay = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, help="Row i's label arrives just before row i+N, whatever its time."),
+]
+MOST_PARTITIONS = 1_024
 
 
 def open_topology(path: Path) -> "Topology":

@@ -36,18 +36,18 @@ class Decoder:
 
     def features(self, raw: RawRecords, now_ms: int) -> FeatureBlock:
         settings, columns = self._topology.features, Columns()
-        documents, tombstones = _parse(raw.values, columns, bare_field=None)
+        documents, tombstones = parse_values(raw.values, columns, bare_field=None)
         if settings.id_field:
-            ids = columns.texts(settings.id_field, _field(documents, settings.id_field), LONGEST_ID)
+            ids = columns.texts(settings.id_field, field_values(documents, settings.id_field), LONGEST_ID)
             no_id = f"field {settings.id_field!r} is missing, so the row has no id"
         else:
             ids, no_id = _key_texts(raw.keys), "the record has no key, so it has no id. See features.id_field"
         _check_ids(raw.keys, ids, no_id, columns)
         times_ms = _times_ms(raw, documents, settings, now_ms, columns)
         numbers = columns.numbers(
-            self._numbers, [_field(documents, name) for name in self._numbers], len(ids)
+            self._numbers, [field_values(documents, name) for name in self._numbers], len(ids)
         )
-        texts = [columns.texts(name, _field(documents, name)) for name in self._categories]
+        texts = [columns.texts(name, field_values(documents, name)) for name in self._categories]
         categories: list[Sequence[str | None]] = list(zip(*texts, strict=True)) if texts else [()] * len(ids)
         for i in tombstones:
             ids[i], times_ms[i] = None, NO_TIME
@@ -57,17 +57,17 @@ class Decoder:
 
     def labels(self, raw: RawRecords, now_ms: int) -> LabelBlock:
         settings, columns = self._topology.labels, Columns()
-        documents, tombstones = _parse(raw.values, columns, bare_field=settings.field)
+        documents, tombstones = parse_values(raw.values, columns, bare_field=settings.field)
         ids = _key_texts(raw.keys)
         if id_field := self._topology.features.id_field:
             # A tombstone or a bare scalar has only its key to name its row.
-            named = columns.texts(id_field, _field(documents, id_field), LONGEST_ID)
+            named = columns.texts(id_field, field_values(documents, id_field), LONGEST_ID)
             ids = [in_value or in_key for in_value, in_key in zip(named, ids, strict=True)]
         no_id = f"the record has no key{f' and no field {id_field!r}' if id_field else ''}, so it has no id"
         _check_ids(raw.keys, ids, no_id, columns)
         unnamed = set(columns.faults)
         times_ms = _times_ms(raw, documents, settings, now_ms, columns)
-        values = _field(documents, settings.field)
+        values = field_values(documents, settings.field)
         labels = columns.labels(settings.field, values, self._topology.task, self._spellings)
         for i in set(tombstones) - unnamed:
             labels[i] = None
@@ -76,7 +76,7 @@ class Decoder:
         return LabelBlock(raw.offsets, times_ms, raw.keys, ids, rejects, labels)
 
 
-def _parse(
+def parse_values(
     values: list[bytes | None], columns: Columns, bare_field: str | None
 ) -> tuple[list[dict[str, Any]], list[int]]:
     """Return an object for each value, empty if there is none, and where the tombstones are."""
@@ -114,7 +114,7 @@ def _parse_one(i: int, value: bytes | None, columns: Columns) -> object:
             return {}
 
 
-def _field(documents: list[dict[str, Any]], path: str) -> list[Any]:
+def field_values(documents: list[dict[str, Any]], path: str) -> list[Any]:
     """One field of every document. A key that has the dots in it wins over nested values."""
     values = list(map(dict.get, documents, repeat(path)))
     if "." not in path or None not in values:
@@ -147,7 +147,7 @@ def _times_ms(
 ) -> Ints:
     stamped_ms = np.where(raw.timestamps_ms < 0, now_ms, raw.timestamps_ms)
     if side.time_field:
-        times_ms = columns.times_ms(side.time_field, _field(documents, side.time_field), side.time_unit)
+        times_ms = columns.times_ms(side.time_field, field_values(documents, side.time_field), side.time_unit)
         ahead = times_ms > stamped_ms + FURTHEST_AHEAD_MS
         fault = f"field {side.time_field!r} lies more than an hour in the future"
     else:

@@ -1,0 +1,54 @@
+"""`tailrace feed`: a file onto the input topics."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, TopologyPath, open_topology
+from tailrace.cli.progress import note, row_progress
+from tailrace.errors import ConfigError
+
+
+def feed(
+    path: TopologyPath,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Rows and labels: CSV, TSV, JSON Lines or Parquet.")
+    ],
+    brokers: Brokers = None,
+    delay: Delay = None,
+    partitions: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=MOST_PARTITIONS, help="For topics that it creates. Default: 4."),
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="ROWS_PER_S", help="Default: as fast as Kafka takes them.")
+    ] = None,
+) -> None:
+    """Publish a file as features and delayed labels. Missing input topics are created."""
+    if rate is not None and not 0 < rate < float("inf"):
+        raise ConfigError("--rate must be a number of rows a second above 0.")
+    topology = open_topology(path)
+
+    from tailrace.kafka.feed import prepare_topics, publish
+    from tailrace.kafka.settings import KafkaSettings
+    from tailrace.records.files.datafile import open_data_file
+    from tailrace.records.files.messages import check_topology
+
+    check_topology(topology)
+    settings = KafkaSettings(topology, brokers)
+    with ExitStack() as stack:
+        with row_progress("Reading") as on_read:
+            data = stack.enter_context(open_data_file(file, topology, delay, on_read))
+        if not data.was_in_order:
+            note(f"{file} is not in time order. Its rows are sent by their times.")
+        partitions = prepare_topics(topology, settings, partitions)
+        with row_progress("Sending", data.rows) as on_sent:
+            fed = publish(data, settings, rows_per_s=rate, on_progress=lambda so_far: on_sent(so_far.rows))
+    typer.echo(
+        f"Sent {fed.rows:,} rows to {topology.features.topic} and {fed.labels:,} labels to "
+        f"{topology.labels.topic} (partitions: {partitions})."
+    )
+    if fed.bad:
+        note(f"A worker will reject {fed.bad:,} of these records. `tailrace backtest` shows why.")

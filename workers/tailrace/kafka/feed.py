@@ -1,0 +1,157 @@
+"""Publishes a file as features and delayed labels, so that a worker sees what a backtest sees."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from tailrace.errors import ClusterError
+from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.topics import Topics
+from tailrace.records.files.datafile import DataFile
+from tailrace.records.files.messages import check_publishable, messages
+from tailrace.topology import Topology
+
+DEFAULT_PARTITIONS = 4
+REPORT_EVERY_S = 0.1
+LONGEST_LAG_MS = 250
+
+_DEFAULTS = {"linger.ms": 5, "message.timeout.ms": 60_000, "queue.buffering.max.messages": 100_000}
+# `backtest --partitions` splits rows as this partitioner does.
+_FIXED = {"partitioner": "murmur2", "delivery.report.only.error": True}
+
+
+@dataclass(slots=True)
+class Fed:
+    """What has been sent so far."""
+
+    rows: int = 0
+    labels: int = 0
+    bad: int = 0
+    """Of these, the records that a worker will refuse."""
+
+
+def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int | None = None) -> int:
+    """Create the input topics that are missing, and return their number of partitions."""
+    topics, inputs = Topics(topology, settings), (topology.features.topic, topology.labels.topic)
+    existing = topics.partition_counts(*inputs)
+    for topic, count in existing.items():
+        if partitions not in (None, count):
+            raise ClusterError(
+                f"{topic} exists with {count} partitions, and --partitions asks for {partitions}. "
+                "Leave the option out, or name other topics."
+            )
+    for topic in inputs:
+        if topic not in existing:
+            topics.create(topic, partitions or next(iter(existing.values()), DEFAULT_PARTITIONS))
+    return topics.input_partitions()
+
+
+def publish(
+    data: DataFile,
+    settings: KafkaSettings,
+    *,
+    rows_per_s: float | None = None,
+    on_progress: Callable[[Fed], None] | None = None,
+    stop: threading.Event | None = None,
+) -> Fed:
+    """Send the file to topics that exist, and return once every record sent is delivered.
+
+    It makes no admin call. Setting `stop`, from any thread, ends it after the record in hand.
+    """
+    check_publishable(data)
+    topology, stop = data.layout.topology, stop or threading.Event()
+    sender, fed, pace = _Sender(topology, settings), Fed(), _Pace(data.rows, rows_per_s, stop)
+    # A time field may be years old, and Kafka would delete a record that was stamped with it.
+    stamped = topology.features.time_field is None
+    report_at = 0.0
+    try:
+        for is_label, key, value, is_bad in messages(data):
+            if not is_label:
+                pace.wait_for_row(fed.rows)
+            if stop.is_set():
+                break
+            timestamp_ms = pace.row_ms + is_label
+            topic = topology.labels.topic if is_label else topology.features.topic
+            sender.send(topic, key, value(timestamp_ms) if callable(value) else value, stamped * timestamp_ms)
+            fed.labels += is_label
+            fed.rows += not is_label
+            fed.bad += is_bad
+            if (now := time.monotonic()) >= report_at:
+                report_at = now + REPORT_EVERY_S
+                sender.check()
+                if on_progress:
+                    on_progress(fed)
+        sender.finish()
+    finally:
+        sender.close()
+    if on_progress:
+        on_progress(fed)
+    return fed
+
+
+class _Pace:
+    """Gives each row its moment. A label's is 1 ms after the last row's, so a merge never finds it early."""
+
+    def __init__(self, rows: int, rows_per_s: float | None, stop: threading.Event) -> None:
+        self._rows_per_s, self._stop = rows_per_s, stop
+        self._began = time.monotonic()
+        self._first_ms = self.row_ms = time.time_ns() // 1_000_000 - (1 if rows_per_s else rows)
+
+    def wait_for_row(self, n: int) -> None:
+        if self._rows_per_s is None:
+            self.row_ms = self._first_ms + n
+            return
+        due_s, elapsed_s = n / self._rows_per_s, time.monotonic() - self._began
+        if due_s > elapsed_s:
+            self._stop.wait(min(due_s - elapsed_s, threading.TIMEOUT_MAX))
+        # Where Kafka cannot keep up with the rate, the stamps still keep up with the clock.
+        self.row_ms = self._first_ms + round(max(due_s * 1000, elapsed_s * 1000 - LONGEST_LAG_MS))
+
+
+class _Sender:
+    def __init__(self, topology: Topology, settings: KafkaSettings) -> None:
+        defaults = {key: value for key, value in _DEFAULTS.items() if key not in topology.kafka}
+        self._failure: ClusterError | None = None
+        callback = {"on_delivery": self._note_delivery}
+        self._producer = connect(Producer, settings.producer() | defaults | _FIXED | callback)
+
+    def send(self, topic: str, key: bytes | None, value: bytes, timestamp_ms: int) -> None:
+        """A timestamp of 0 means now."""
+        while True:
+            try:
+                return self._producer.produce(topic, value, key, timestamp=timestamp_ms)
+            except BufferError:
+                self.check(wait_s=0.01)
+            except KafkaException as error:
+                raise _undelivered(topic, key, error.args[0]) from None
+
+    def check(self, wait_s: float = 0) -> None:
+        try:
+            self._producer.poll(wait_s)
+        except KafkaException as error:
+            raise ClusterError(f"Kafka stopped the feed: {error.args[0].str()}.") from None
+        if self._failure:
+            raise self._failure
+
+    def finish(self) -> None:
+        while len(self._producer):
+            self.check(wait_s=0.01)
+        self.check()
+
+    def close(self) -> None:
+        """After a failure, what is still queued would arrive with a gap before it."""
+        self._producer.purge()
+
+    def _note_delivery(self, error: KafkaError | None, message: Message) -> None:
+        if error and not self._failure:
+            self._failure = _undelivered(message.topic(), message.key(), error)
+
+
+def _undelivered(topic: str | None, key: bytes | None, error: KafkaError) -> ClusterError:
+    row_id = (key or b"")[:80].decode(errors="replace")
+    return ClusterError(
+        f"The record with id {row_id!r} did not reach {topic}: {error.str()}. Only part of the file was sent."
+    )

@@ -1,0 +1,61 @@
+"""A span of a file as the engine's blocks. A record's offset is its line in the file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.compiled import Ints
+from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
+from tailrace.records.decode import REJECTED_VALUE_BYTES
+from tailrace.records.files.cells import as_list
+from tailrace.records.files.checks import input_column
+from tailrace.topology import Topology
+from tailrace.topology.values import as_class
+
+
+def keys_of(table: pa.Table) -> list[bytes | None]:
+    keys: list[bytes | None] = table["id"].cast(pa.binary()).to_numpy().tolist()
+    return keys
+
+
+def refused_records(table: pa.Table) -> dict[int, tuple[str | None, bytes]]:
+    """By position, the reason and the value of each record that takes no part in the join."""
+    if table["refused"].null_count == len(table):
+        return {}
+    places = pc.indices_nonzero(table["refused"].is_valid())
+    reasons, values = (table[name].take(places).to_pylist() for name in ("reason", "refused"))
+    return dict(zip(places.to_pylist(), zip(reasons, values, strict=True), strict=True))
+
+
+def label_values(table: pa.Table, task: str) -> list[Any]:
+    labels = as_list(table["label"])
+    if task != "multiclass":
+        return labels
+    return list(map({name: as_class(name) for name in set(labels)}.__getitem__, labels))
+
+
+def feature_block(table: pa.Table, topology: Topology) -> FeatureBlock:
+    features = topology.features
+    numbers = np.empty((len(table), len(features.numbers)))
+    for j, name in enumerate(features.numbers):
+        numbers[:, j] = table[input_column(name)].to_numpy()
+    texts = [as_list(table[input_column(name)]) for name in features.categories]
+    categories: list[Sequence[str | None]] = list(zip(*texts, strict=True)) if texts else [()] * len(table)
+    return FeatureBlock(*_records(table), numbers, categories)
+
+
+def label_block(table: pa.Table, topology: Topology) -> LabelBlock:
+    return LabelBlock(*_records(table), label_values(table, topology.task))
+
+
+def _records(table: pa.Table) -> tuple[Ints, Ints, list[bytes | None], list[str | None], list[Reject | None]]:
+    times_ms, ids = table["rank"].to_numpy().copy(), as_list(table["id"])
+    rejects: list[Reject | None] = [None] * len(table)
+    for i, (reason, value) in refused_records(table).items():
+        ids[i], times_ms[i] = None, NO_TIME
+        if reason:
+            rejects[i] = Reject(reason, value[:REJECTED_VALUE_BYTES].decode("utf-8", "backslashreplace"))
+    return table["line"].to_numpy(), times_ms, keys_of(table), ids, rejects

@@ -1,0 +1,103 @@
+"""What every format is read into: runs of rows, as the columns that a topology names."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from tailrace.compiled import Ints
+from tailrace.errors import DataError
+
+ROWS_PER_CHUNK = 8_192
+MOST_NAMES_SHOWN = 20
+
+Column: TypeAlias = pa.Array | list[Any]
+"""A list where the values are not all of one plain type."""
+
+
+class Wanted(NamedTuple):
+    """A column that the file must have."""
+
+    name: str
+    key: str
+    """The key of the topology that names it."""
+    advice: str = ""
+
+
+class Unread(NamedTuple):
+    """A line that holds no row. It is published as it is."""
+
+    reason: str | None
+    """None for a JSON null, which is a tombstone."""
+    text: bytes
+
+
+@dataclass(slots=True)
+class Cells:
+    lines: Ints
+    """Where each row starts, from 1. In Parquet, its number."""
+    columns: dict[str, Column]
+    unread: dict[int, Unread] = field(default_factory=dict)
+    delimiter: str | None = None
+    """Set where the cells are text as a person or a spreadsheet wrote it."""
+
+
+def as_list(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    values: list[Any] = (
+        column.to_numpy(zero_copy_only=False).tolist() if is_text(column) else column.to_pylist()
+    )
+    return values
+
+
+def is_text(column: Column) -> bool:
+    return not isinstance(column, list) and pa.types.is_string(column.type)
+
+
+def loosely(name: str) -> str:
+    """The form in which headers are compared.
+
+    >>> loosely(" Label  Time ") == loosely("label_time")
+    True
+    """
+    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+
+
+def find_columns(path: Path, header: Sequence[str], wanted: Sequence[Wanted]) -> dict[str, int]:
+    """Return each column's position. An exact name wins over one that differs in case or spaces."""
+    positions, loose_header = {}, list(map(loosely, header))
+    names = {column.name for column in wanted}
+    for column in wanted:
+        found = [n for n, name in enumerate(header) if name == column.name]
+        if not found:
+            loose = loosely(column.name)
+            found = [n for n, name in enumerate(loose_header) if name == loose and header[n] not in names]
+        if not found:
+            raise missing_column(path, column, header, wanted)
+        if len(found) > 1:
+            raise DataError(
+                f"{path}: columns {found[0] + 1} and {found[1] + 1} are both called {column.name!r}. "
+                "Rename one."
+            )
+        positions[column.name] = found[0]
+    return positions
+
+
+def missing_column(path: Path, column: Wanted, names: Iterable[str], wanted: Sequence[Wanted]) -> DataError:
+    present = [name[:80] for name in names if name]
+    taken = {loosely(other.name) for other in wanted if other.name != column.name}
+    spare = {loosely(name): name for name in present if loosely(name) not in taken}
+    nearest = difflib.get_close_matches(loosely(column.name), spare, n=1, cutoff=0)
+    hint = f" The nearest is {spare[nearest[0]]!r}." if nearest else ""
+    shown = ", ".join(map(repr, present[:MOST_NAMES_SHOWN])) + (
+        ", …" if len(present) > MOST_NAMES_SHOWN else ""
+    )
+    return DataError(
+        f"{path}: has no column {column.name!r}, which {column.key} names.{hint}{column.advice} "
+        f"Its columns are: {shown or 'none'}."
+    )

@@ -1,0 +1,186 @@
+"""Splits a file's rows into checked features and labels, with the verdict that Kafka's records would get.
+
+Both come out as tables with these columns:
+
+- `rank`: the time that it is sorted by. Without a usable time of its own, that of the row above.
+- `line` and `id`.
+- `refused`: the record to publish, for one that takes no part in the join, and the `reason`.
+
+Features add a column for each input. Labels add `label`, which is null where none came, and `written`.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.compiled import Ints
+from tailrace.records.blocks import NO_TIME
+from tailrace.records.columns import Columns
+from tailrace.records.decode import FURTHEST_AHEAD_MS, LONGEST_ID
+from tailrace.records.files.cells import Cells, Column, as_list, is_text
+from tailrace.records.files.layout import Layout
+from tailrace.records.files.times import TimeSpelling
+from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT, class_name, spelling
+
+_LABEL_TYPES = {"binary": pa.bool_(), "multiclass": pa.string(), "regression": pa.float64()}
+
+
+def input_column(name: str) -> str:
+    """The name of an input in a table, which no field of the user's can share with our own columns."""
+    return f"x.{name}"
+
+
+def iso_times(times_ms: Ints) -> list[str]:
+    texts: list[str] = np.datetime_as_string(times_ms.astype("datetime64[ms]"), timezone="UTC").tolist()
+    return texts
+
+
+class Checker:
+    """Give it a file's runs in order: it numbers their rows."""
+
+    def __init__(self, layout: Layout, times: TimeSpelling, now_ms: int) -> None:
+        self._features, self._labels = layout.topology.features, layout.topology.labels
+        self._task, self._label_time_field = layout.topology.task, layout.label_time_field
+        self._times, self._now_ms = times, now_ms
+        self._rows = 0
+        self._last_rank: int | None = None
+
+    def check(self, cells: Cells) -> tuple[pa.Table, pa.Table]:
+        """Return two tables, each with an entry for every row."""
+        numbers = self._rows + np.arange(len(cells.lines))
+        self._rows += len(numbers)
+        checks = Columns()
+        ids = self._ids(cells, numbers, checks)
+        id_faults = dict(checks.faults)
+        time_field = self._features.time_field
+        times_ms = self._times_ms(time_field, cells, checks) if time_field else numbers
+        shared = {"rank": self._ranks(times_ms), "line": cells.lines, "id": ids}
+        rows = shared | self._inputs(cells, times_ms, checks)
+        return pa.table(rows), pa.table(shared | self._outcomes(cells, shared["rank"], id_faults))
+
+    def _ids(self, cells: Cells, numbers: Ints, checks: Columns) -> pa.Array:
+        name = self._features.id_field
+        if not name:
+            return pa.array(numbers).cast(pa.string())
+        ids = _texts(name, cells.columns[name], checks, LONGEST_ID)
+        for i in pc.indices_nonzero(ids.is_null()).to_pylist():
+            checks.faults.setdefault(i, f"field {name!r} is missing, so the row has no id")
+        for i in pc.indices_nonzero(pc.greater(pc.binary_length(ids), LONGEST_ID)).to_pylist():
+            checks.faults.setdefault(i, f"the key is longer than {LONGEST_ID} bytes")
+        return ids
+
+    def _times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
+        times_ms = self._times.times_ms(name, cells, checks)
+        for i in np.flatnonzero(times_ms > self._now_ms + FURTHEST_AHEAD_MS).tolist():
+            checks.faults.setdefault(i, f"field {name!r} lies more than an hour in the future")
+        return times_ms
+
+    def _usable(self, times_ms: Ints) -> Any:
+        return (times_ms != NO_TIME) & (times_ms <= self._now_ms + FURTHEST_AHEAD_MS)
+
+    def _ranks(self, times_ms: Ints) -> Ints:
+        usable = self._usable(times_ms)
+        if self._last_rank is None and usable.any():
+            self._last_rank = int(times_ms[usable.argmax()])
+        above = np.maximum.accumulate(np.where(usable, np.arange(len(usable)), -1))
+        ranks = np.where(above < 0, self._last_rank or 0, times_ms[above])
+        if usable.any():
+            self._last_rank = int(ranks[-1])
+        return ranks
+
+    def _inputs(self, cells: Cells, times_ms: Ints, checks: Columns) -> dict[str, pa.Array]:
+        features = self._features
+        inputs = {name: _numbers(name, cells.columns[name], checks) for name in features.numbers}
+        inputs |= {name: _texts(name, cells.columns[name], checks) for name in features.categories}
+        names = [*features.fields, *filter(None, [features.id_field])]
+        records = _records(cells, checks.faults, names, features.time_field, times_ms)
+        reasons: dict[int, str | None] = {**checks.faults}
+        for i, unread in cells.unread.items():
+            reasons[i], records[i] = unread
+        columns = {input_column(name): column for name, column in inputs.items()}
+        return columns | _refusals(len(cells.lines), reasons, records)
+
+    def _outcomes(self, cells: Cells, row_ranks: Ints, id_faults: dict[int, str]) -> dict[str, Any]:
+        settings, checks, length = self._labels, Columns(), len(cells.lines)
+        checks.faults |= id_faults
+        ranks = times_ms = row_ranks
+        if self._label_time_field:
+            times_ms = self._times_ms(self._label_time_field, cells, checks)
+            ranks = np.where(self._usable(times_ms), times_ms, row_ranks)
+
+        values = as_list(cells.columns[settings.field])
+        came, own = self._labels_that_came(values), Columns()
+        values = values if len(came) == length else [values[i] for i in came]
+        labels = own.labels(settings.field, values, self._task, settings.spellings)
+        faults = {came[n]: fault for n, fault in own.faults.items()}
+        faults |= {i: checks.faults[i] for i in checks.faults.keys() & came} if checks.faults else {}
+
+        if self._task == "multiclass":
+            labels = [None if label is None else class_name(label) for label in labels]
+        places = np.full(length, -1)
+        places[came] = np.arange(len(came))
+        spread = pa.array(places, mask=places < 0)
+        columns = {"rank": ranks, "label": pa.array(labels, _LABEL_TYPES[self._task]).take(spread)}
+        if settings.map:
+            # The worker applies the map, so it must get what was written and not what that means.
+            columns["written"] = pa.array(Columns().texts(settings.field, values), pa.string()).take(spread)
+        names = [settings.field, *filter(None, [self._features.id_field])]
+        records = _records(cells, faults, names, settings.time_field, times_ms)
+        return columns | _refusals(length, {**faults}, records)
+
+    def _labels_that_came(self, values: list[Any]) -> list[int]:
+        """NA is no label, unless it can be a class or `labels.map` lists it."""
+        words = {""} if self._task == "multiclass" else MISSING_TEXT
+        mapped = self._labels.spellings
+        texts = {value for value in values if isinstance(value, str)}
+        blank = {text for text in texts if text.strip().lower() in words and spelling(text) not in mapped}
+        return [i for i, v in enumerate(values) if v is not None and not (isinstance(v, str) and v in blank)]
+
+
+def _numbers(name: str, column: Column, checks: Columns) -> pa.Array:
+    if not isinstance(column, list):
+        try:
+            numbers = column.cast(pa.float64(), safe=False)
+            if pc.all(pc.less_equal(pc.abs(numbers), LARGEST_NUMBER), min_count=0).as_py():
+                return numbers
+        except pa.ArrowInvalid:
+            pass
+    return pa.array(checks.numbers([name], [as_list(column)], len(column))[:, 0], from_pandas=True)
+
+
+def _texts(name: str, column: Column, checks: Columns, longest: int = LONGEST_TEXT) -> pa.Array:
+    if is_text(column) and (pc.max(pc.binary_length(column)).as_py() or 0) <= longest:
+        return column
+    return pa.array(checks.texts(name, as_list(column), longest), pa.string())
+
+
+def _records(
+    cells: Cells, faults: dict[int, str], names: list[str], time_field: str | None, times_ms: Ints
+) -> dict[int, bytes]:
+    """Bad rows as they were written, but for a time that we could read and the worker might not."""
+    if not faults:
+        return {}
+    columns = {name: as_list(cells.columns[name]) for name in names}
+    if time_field and time_field not in names:
+        written = as_list(cells.columns.get(time_field, [None] * len(times_ms)))
+        read = iso_times(np.where(times_ms == NO_TIME, 0, times_ms))
+        columns[time_field] = [
+            w if t == NO_TIME else r for w, r, t in zip(written, read, times_ms, strict=True)
+        ]
+    # Python's own encoder can write NaN, and text that is not valid Unicode.
+    return {
+        i: json.dumps({name: values[i] for name, values in columns.items()}, default=str).encode()
+        for i in faults
+    }
+
+
+def _refusals(length: int, reasons: dict[int, str | None], records: dict[int, bytes]) -> dict[str, pa.Array]:
+    if not records:
+        return {"reason": pa.nulls(length, pa.string()), "refused": pa.nulls(length, pa.binary())}
+    return {
+        "reason": pa.array(map(reasons.get, range(length)), pa.string()),
+        "refused": pa.array(map(records.get, range(length)), pa.binary()),
+    }

@@ -1,0 +1,91 @@
+"""A file, read and checked. Whatever would stop it is raised before the first event is given out."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from tailrace.errors import DataError
+from tailrace.records.files.cells import Cells
+from tailrace.records.files.checks import Checker
+from tailrace.records.files.formats import place_word, read_cells
+from tailrace.records.files.layout import Layout
+from tailrace.records.files.numbers import NumberSpelling
+from tailrace.records.files.order import Cursor, Span, by_position, by_time
+from tailrace.records.files.spool import Shelf, SortedTables
+from tailrace.records.files.times import TimeSpelling
+from tailrace.topology import Topology
+
+
+@dataclass
+class DataFile:
+    path: Path
+    layout: Layout
+    features: SortedTables
+    labels: SortedTables
+    rows: int = 0
+    was_in_order: bool = True
+
+    def spans(self, *, for_merge: bool = False) -> Iterator[Span]:
+        """Every row and label, in the order in which they arrive. Rows of one time keep the file's order."""
+        rows, labels = Cursor(self.features), Cursor(self.labels)
+        if self.layout.label_time_field:
+            return by_time(rows, labels)
+        return by_position(rows, labels, self.layout.delay, for_merge)
+
+
+@contextmanager
+def open_data_file(
+    path: Path, topology: Topology, delay: int | None = None, on_read: Callable[[int], None] | None = None
+) -> Iterator[DataFile]:
+    """`on_read` is told how many rows have been read so far."""
+    layout = Layout(topology, delay)
+    with closing(SortedTables()) as features, closing(SortedTables()) as labels:
+        data = DataFile(path, layout, features, labels)
+        _load(data, on_read)
+        yield data
+
+
+def _load(data: DataFile, on_read: Callable[[int], None] | None) -> None:
+    topology = data.layout.topology
+    numeric_label = [topology.labels.field] if topology.task == "regression" else []
+    numbers = NumberSpelling(data.path, topology.features.numbers + numeric_label)
+    times = TimeSpelling(data.path, data.layout.time_units)
+    with ExitStack() as stack:
+        runs: Shelf[Cells] = stack.enter_context(closing(Shelf()))
+        for cells in read_cells(data.path, data.layout.wanted):
+            numbers.survey(cells)
+            times.survey(cells)
+            runs.append(cells)
+            data.rows += len(cells.lines)
+            if on_read:
+                on_read(data.rows)
+        if not data.rows:
+            raise DataError(f"{data.path}: has no rows.")
+
+        checker = Checker(data.layout, times, now_ms=time.time_ns() // 1_000_000)
+        usable, last_rank = 0, None
+        for n in range(len(runs)):
+            numbers.respell(cells := runs[n])
+            features, labels = checker.check(cells)
+            data.features.add(features)
+            data.labels.add(labels)
+            usable += features["refused"].null_count
+            ranks = features["rank"].to_numpy()
+            data.was_in_order &= bool((ranks[1:] >= ranks[:-1]).all() and (n == 0 or ranks[0] >= last_rank))
+            last_rank = ranks[-1]
+    if not usable:
+        raise _nothing_usable(data)
+
+
+def _nothing_usable(data: DataFile) -> DataError:
+    problem = f"{data.path}: none of its {data.rows:,} rows can be used."
+    for table in data.features:
+        for reject in table.filter(pc.is_valid(table["reason"]))[:1].to_pylist():
+            value = reject["refused"][:200].decode(errors="backslashreplace")
+            where = f"{place_word(data.path)} {reject['line']}"
+            return DataError(f"{problem} On {where}, {reject['reason']}: {value!r}")
+    return DataError(problem)

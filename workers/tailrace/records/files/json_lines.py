@@ -1,0 +1,56 @@
+"""JSON Lines. Each line is parsed, and its fields are found, by the code that does so for Kafka."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tailrace.errors import DataError
+from tailrace.records.columns import Columns
+from tailrace.records.decode import field_values, parse_values
+from tailrace.records.files.cells import Cells, Column, Unread, Wanted, missing_column
+
+BYTES_PER_CHUNK = 2**20
+OBJECTS_SAMPLED = 100
+DEEPEST_NAME = 8
+
+
+def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
+    names_seen: dict[str, None] = {}
+    first_line = 1
+    while chunk := file.readlines(BYTES_PER_CHUNK):
+        texts = [line.removeprefix(BOM_UTF8).strip() for line in chunk]
+        lines = first_line + np.flatnonzero(list(map(bool, texts)))
+        first_line += len(chunk)
+        if not (texts := list(filter(None, texts))):
+            continue
+        checks = Columns()
+        documents, tombstones = parse_values([*texts], checks, bare_field=None)
+        columns: dict[str, Column] = {}
+        for name, *_ in wanted:
+            columns[name] = values = field_values(documents, name)
+            if values.count(None) < len(values):
+                names_seen[name] = None
+        if any(column.name not in names_seen for column in wanted) and len(names_seen) < 10_000:
+            for document in documents[:OBJECTS_SAMPLED]:
+                names_seen |= dict.fromkeys(_paths(document))
+        reasons: dict[int, str | None] = {**dict.fromkeys(tombstones), **checks.faults}
+        yield Cells(lines, columns, {i: Unread(reason, texts[i]) for i, reason in reasons.items()})
+
+    if not names_seen:
+        raise DataError(
+            f"{path}: no line holds a JSON object with fields. Write one object a line, in UTF-8."
+        )
+    for column in wanted:
+        if column.name not in names_seen:
+            raise missing_column(path, column, names_seen, wanted)
+
+
+def _paths(document: dict[str, Any], depth: int = 1) -> Iterator[str]:
+    for key, value in document.items():
+        if isinstance(value, dict) and depth < DEEPEST_NAME:
+            yield from (f"{key}.{inner}" for inner in _paths(value, depth + 1))
+        else:
+            yield key

@@ -1,0 +1,53 @@
+"""Which columns a topology needs from a file, and what decides when a label arrives."""
+
+from dataclasses import dataclass
+
+from tailrace.errors import ConfigError
+from tailrace.records.files.cells import Wanted
+from tailrace.topology import Topology
+from tailrace.topology.model import TimeUnit
+
+
+@dataclass(frozen=True)
+class Layout:
+    topology: Topology
+    delay: int | None = None
+    """Row i's label arrives just before row i + delay, whatever times the file gives."""
+
+    def __post_init__(self) -> None:
+        features, label_time = self.topology.features, self.topology.labels.time_field
+        if self.delay is not None and self.delay < 1:
+            raise ConfigError("--delay must be at least 1: a label cannot come before its own row.")
+        if self.label_time_field and not features.time_field:
+            raise ConfigError(
+                f"labels.time_field is {label_time!r}, but rows in a file have no time to compare it with. "
+                "Set features.time_field, or give --delay."
+            )
+        if self.label_time_field in features.fields:
+            raise ConfigError(
+                f"features.fields: in a file, {label_time!r} is the label's time, so it cannot be an input."
+            )
+
+    @property
+    def label_time_field(self) -> str | None:
+        """Both topics may call their time by one name. A file has that column once, and it is the row's."""
+        name = self.topology.labels.time_field
+        return None if self.delay or name == self.topology.features.time_field else name
+
+    @property
+    def time_units(self) -> dict[str, TimeUnit]:
+        features, labels = self.topology.features, self.topology.labels
+        named = ((features.time_field, features.time_unit), (self.label_time_field, labels.time_unit))
+        return {name: unit for name, unit in named if name}
+
+    @property
+    def wanted(self) -> list[Wanted]:
+        features = self.topology.features
+        named = [
+            *((name, "features.fields", "") for name in features.fields),
+            (features.id_field, "features.id_field", ""),
+            (features.time_field, "features.time_field", ""),
+            (self.topology.labels.field, "labels.field", ""),
+            (self.label_time_field, "labels.time_field", " With --delay it is not needed."),
+        ]
+        return [Wanted(name, key, advice) for name, key, advice in named if name]

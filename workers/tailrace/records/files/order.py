@@ -1,0 +1,78 @@
+"""Puts a file's labels among its rows: by their own times, or a fixed number of rows behind."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailrace.compiled import Ints
+
+
+class Span(NamedTuple):
+    """Consecutive events. In both tables, `rank` is now the event's time."""
+
+    is_label: NDArray[np.bool_]
+    rows: pa.Table
+    labels: pa.Table
+
+
+class Cursor:
+    """Reads a sequence of tables, of which there is at least one, by the row."""
+
+    def __init__(self, tables: Iterable[pa.Table]) -> None:
+        self._tables = iter(tables)
+        self.head = next(self._tables)
+        """The next rows. It is empty only at the end."""
+
+    def take(self, count: int) -> pa.Table:
+        parts = [self.head[:0]]
+        while count and len(self.head):
+            parts.append(self.head[:count])
+            self.head, count = self.head[count:], count - len(parts[-1])
+            if not len(self.head):
+                self.head = next(self._tables, self.head)
+        return pa.concat_tables(parts)
+
+
+def by_time(rows: Cursor, labels: Cursor) -> Iterator[Span]:
+    """Merge two sorted sides, labels first on a tie."""
+    while len(rows.head) or len(labels.head):
+        row_ms, label_ms = rows.head["rank"].to_numpy(), labels.head["rank"].to_numpy()
+        n_rows = int(np.searchsorted(row_ms, label_ms[-1], "left")) if len(label_ms) else len(row_ms)
+        n_labels = int(np.searchsorted(label_ms, row_ms[-1], "right")) if len(row_ms) else len(label_ms)
+        rows_before = np.searchsorted(row_ms[:n_rows], label_ms[:n_labels], "left")
+        yield _span(rows.take(n_rows), labels.take(n_labels), label_ms[:n_labels], rows_before)
+
+
+def by_position(rows: Cursor, labels: Cursor, delay: int | None, for_merge: bool) -> Iterator[Span]:
+    """Put row i's label just before row i + delay, or with no delay right after its own row.
+
+    `for_merge` is for a reader that knows only the times. It must never find a label early.
+    """
+    rows_without_label, last_ms = delay or 1, 0
+    while len(run := rows.take(len(rows.head))):
+        next_ms = run["rank"].to_numpy()
+        previous_ms, last_ms = np.append(last_ms, next_ms[:-1]), int(next_ms[-1])
+        if delay is None:
+            times_ms = np.minimum(previous_ms + 1, next_ms)
+        elif for_merge and delay > 1:
+            times_ms = np.maximum(previous_ms + 1, next_ms)
+        else:
+            # On a tie the label is parked until its own row, which with a delay of 1 is just as good.
+            times_ms = next_ms
+        first = min(rows_without_label, len(run))
+        rows_without_label -= first
+        yield _span(run, labels.take(len(run) - first), times_ms[first:], np.arange(first, len(run)))
+    while count := len(labels.head):
+        yield _span(run, labels.take(count), np.full(count, last_ms + 1), np.zeros(count, dtype=np.int64))
+
+
+def _span(rows: pa.Table, labels: pa.Table, times_ms: Ints, rows_before: Ints) -> Span:
+    came = pc.or_(labels["label"].is_valid(), labels["refused"].is_valid())
+    labels = labels.set_column(labels.column_names.index("rank"), "rank", pa.array(times_ms)).filter(came)
+    is_label = np.zeros(len(rows) + len(labels), dtype=np.bool_)
+    is_label[rows_before[came.to_numpy().astype(np.bool_)] + np.arange(len(labels))] = True
+    return Span(is_label, rows, labels)

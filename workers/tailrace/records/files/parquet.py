@@ -1,0 +1,54 @@
+"""Parquet. Only the columns that the topology names are read; a dotted path reaches into structs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tailrace.errors import DataError
+from tailrace.records.files.cells import ROWS_PER_CHUNK, Cells, Column, Wanted, find_columns
+
+READ_BUFFER_BYTES = 2**16
+
+
+def read_parquet(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
+    try:
+        parquet = pq.ParquetFile(file, buffer_size=READ_BUFFER_BYTES, pre_buffer=False)
+        leaves = list(_leaves(parquet.schema_arrow))
+        positions = find_columns(path, [".".join(leaf) for leaf in leaves], wanted)
+        outermost = sorted({leaves[n][0] for n in positions.values()})
+        first_row = 1
+        for batch in parquet.iter_batches(ROWS_PER_CHUNK, columns=outermost, use_threads=False):
+            if len(batch):
+                columns = {name: _as_column(batch, leaves[n]) for name, n in positions.items()}
+                yield Cells(first_row + np.arange(len(batch)), columns)
+            first_row += len(batch)
+    except pa.ArrowException as error:
+        raise DataError(f"{path}: cannot be read as Parquet: {error}") from None
+
+
+def _leaves(fields: Iterable[pa.Field]) -> Iterator[tuple[str, ...]]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from ((field.name, *inner) for inner in _leaves(field.type))
+        else:
+            yield (field.name,)
+
+
+def _as_column(batch: pa.RecordBatch, leaf: tuple[str, ...]) -> Column:
+    """Give each value the type that it would have in JSON."""
+    column = batch.column(leaf[0])
+    for name in leaf[1:]:
+        column = pc.struct_field(column, [name])
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():
+        return column
+    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        return [v if v is None or isinstance(v, list | dict) else str(v) for v in column.to_pylist()]
+    column = column.cast(pa.string())
+    return pc.if_else(pc.equal(column, ""), None, column)

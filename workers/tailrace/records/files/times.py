@@ -1,0 +1,166 @@
+"""A file's time columns. The unit of a count, and the order of day and month, are decided once."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.compiled import Ints
+from tailrace.errors import DataError
+from tailrace.records.blocks import NO_TIME
+from tailrace.records.columns import Columns
+from tailrace.records.files.cells import Cells, Column, as_list, is_text
+from tailrace.records.files.dates import ORDERS, as_iso, readings, split_clock
+from tailrace.records.files.formats import place_word
+from tailrace.records.times import unit_by_size
+from tailrace.topology.model import TimeUnit
+
+_COUNT = re.compile(r"\d{1,20}([.,]\d+)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_EPOCH_UNITS = ("s", "ms", "us", "ns")
+_SMALLEST_EPOCH_COUNT = 1e8
+_SPREADSHEET_DAYS = (25_569, 73_050)
+"""From 1970 to 2100, as a spreadsheet counts them."""
+_USE_ISO = "Write the dates as 2024-05-17, with the year first"
+
+
+class Seen(NamedTuple):
+    line: int
+    column: str
+    value: Any
+
+
+class TimeSpelling:
+    """Shown every run of a file, it can then give the times of any of them."""
+
+    def __init__(self, path: Path, units: Mapping[str, TimeUnit]) -> None:
+        self._path, self._units = path, units
+        self._sizes: dict[str, Counter[str]] = {name: Counter() for name in units}
+        self._first_of_size: dict[tuple[str, str], Seen] = {}
+        self._against: dict[str, Seen] = {}
+        """For an order of day and month, the first date that rules it out."""
+        self._undecided: dict[tuple[str, str], Seen] = {}
+        """For two orders, the first date on which they differ."""
+
+    def survey(self, cells: Cells) -> None:
+        for name in self._units:
+            if _plain_iso_ms(cells.columns[name]) is not None:
+                continue
+            dates_seen = set()
+            for line, value in zip(cells.lines.tolist(), as_list(cells.columns[name]), strict=True):
+                if size := _size_of(value):
+                    if size not in self._sizes[name]:
+                        self._first_of_size[name, size] = Seen(line, name, value)
+                    self._sizes[name][size] += 1
+                elif isinstance(value, str) and not _ISO_DATE.match(value):
+                    written, _ = split_clock(value)
+                    if written not in dates_seen:
+                        dates_seen.add(written)
+                        self._note_date(written, Seen(line, name, value))
+
+    def _note_date(self, written: str, seen: Seen) -> None:
+        days = readings(written)
+        for order in ORDERS if days else ():
+            if order not in days:
+                self._against.setdefault(order, seen)
+                continue
+            for other, day in days.items():
+                if day != days[order]:
+                    self._undecided.setdefault((order, other), seen)
+
+    def times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
+        """`NO_TIME` where there is none, with the fault noted in `checks`."""
+        column = cells.columns[name]
+        if (times_ms := _plain_iso_ms(column)) is not None:
+            for i in np.flatnonzero(times_ms == NO_TIME).tolist():
+                checks.faults.setdefault(i, f"field {name!r} is missing")
+            return times_ms
+        unit, order, values = self._unit_of(name), self._order(), as_list(column)
+        as_written = Columns()
+        times_ms = as_written.times_ms(name, values, unit)
+        unread = sorted(as_written.faults)
+        respelled = Columns()
+        times_ms[unread] = respelled.times_ms(name, [_respelled(values[i], order) for i in unread], unit)
+        for n, fault in respelled.faults.items():
+            checks.faults.setdefault(unread[n], fault)
+        return times_ms
+
+    def _unit_of(self, name: str) -> TimeUnit:
+        sizes = self._sizes[name]
+        if self._units[name] != "auto" or set(sizes) <= {"date"}:
+            return self._units[name]
+        if set(sizes) == {"days"}:
+            raise self._error(
+                self._first_of_size[name, "days"],
+                f"could be a spreadsheet's count of days. {_USE_ISO}, or set time_unit in the topology",
+            )
+        ((usual, _),) = sizes.most_common(1)
+        if usual not in _EPOCH_UNITS:
+            return "ms"
+        # A count in a finer unit lands in the future and is rejected. A coarser one would pass for 1970.
+        for coarser in _EPOCH_UNITS[: _EPOCH_UNITS.index(usual)]:
+            if coarser in sizes:
+                raise self._error(
+                    self._first_of_size[name, coarser],
+                    f"looks like a time in {coarser}, and most of the column is in {usual}. "
+                    "Use one unit, or set time_unit in the topology",
+                )
+        return cast(TimeUnit, usual)
+
+    def _order(self) -> str:
+        possible = [order for order in ORDERS if order not in self._against]
+        if not possible:
+            earlier, later = sorted((self._against["dmy"], self._against["mdy"]), key=lambda seen: seen.line)
+            raise self._error(
+                later,
+                f"and {earlier.value!r} on {place_word(self._path)} {earlier.line} "
+                f"put the day and the month in different orders. {_USE_ISO}",
+            )
+        for (one, other), seen in self._undecided.items():
+            if one in possible and other in possible:
+                raise self._error(
+                    seen,
+                    f"could have the {ORDERS[one]} or the {ORDERS[other]}, "
+                    f"and no other date in the file settles it. {_USE_ISO}",
+                )
+        return possible[0]
+
+    def _error(self, seen: Seen, problem: str) -> DataError:
+        place = f"{self._path}: {place_word(self._path)} {seen.line}"
+        return DataError(f"{place}: {seen.value!r} in column {seen.column!r} {problem}.")
+
+
+def _plain_iso_ms(column: Column) -> Ints | None:
+    """The times of a column that is all ISO 8601, with zones or without. This is the fast way."""
+    for zone in (None, "UTC") if is_text(column) else ():
+        try:
+            moments = pa.array(column).cast(pa.timestamp("us", zone))
+        except pa.ArrowInvalid:
+            continue
+        times_ms: Ints = moments.cast(pa.int64()).fill_null(0).to_numpy() // 1000
+        times_ms[moments.is_null().to_numpy(zero_copy_only=False)] = NO_TIME
+        return times_ms
+    return None
+
+
+def _size_of(value: object) -> str | None:
+    """What a number in a time column looks like: a unit since the epoch, or something smaller."""
+    if isinstance(value, str) and _COUNT.fullmatch(value):
+        if len(value) == 8 and value.isdigit() and value.startswith(("19", "20")):
+            return "date"
+        value = float(value.replace(",", "."))
+    if not isinstance(value, int | float):
+        return None
+    if value >= _SMALLEST_EPOCH_COUNT:
+        return unit_by_size(value)
+    return "days" if _SPREADSHEET_DAYS[0] <= value <= _SPREADSHEET_DAYS[1] else "small"
+
+
+def _respelled(value: object, order: str) -> object:
+    if not isinstance(value, str):
+        return value
+    return value.replace(",", ".") if _COUNT.fullmatch(value) else as_iso(value, order) or value
