@@ -15,9 +15,10 @@ def read_settings():
 
 def announce_ready():
     """Say, in Tailrace's words, that imports and set-up are over."""
-    # Otherwise every full collection would walk all the objects that the imports made.
+    # Tailrace tunes the garbage collector in this way, so the peers get the same.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(200_000)
     print("Joining group", file=sys.stderr, flush=True)
 
 
