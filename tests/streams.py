@@ -22,12 +22,13 @@ BAYES = {"use": "river.naive_bayes.GaussianNB"}
 
 
 def topology_document(name="t", task="binary", features=None, labels=None, **rest):
-    """Two number fields and one River model, unless told otherwise. `models=None` is the default portfolio."""
+    """Two number fields and one River model, unless told otherwise. `models=None` is the portfolio."""
     model = {"binary": LOGISTIC, "multiclass": BAYES, "regression": LINEAR}[task]
     return {
         "name": name,
         "task": task,
-        "features": {"topic": f"{name}.features", "fields": {"a": "number", "b": "number"}} | (features or {}),
+        "features": {"topic": f"{name}.features", "fields": {"a": "number", "b": "number"}}
+        | (features or {}),
         "labels": {"topic": f"{name}.labels", "wait": "1s"} | (labels or {}),
         "models": {"model": model},
     } | rest
@@ -46,7 +47,9 @@ class Record(NamedTuple):
 
 def _record(is_label, key, time_ms, value):
     key = key if key is None or isinstance(key, bytes) else str(key).encode()
-    return Record(is_label, key, time_ms, value if value is None or isinstance(value, bytes) else orjson.dumps(value))
+    return Record(
+        is_label, key, time_ms, value if value is None or isinstance(value, bytes) else orjson.dumps(value)
+    )
 
 
 def row(key, time_ms, value=...):
@@ -64,7 +67,14 @@ def examples(count, task="binary", seed=0):
     for _ in range(count):
         x = {"a": rng.gauss(0, 1), "b": rng.gauss(5, 2)}
         signal = x["a"] + (x["b"] - 5) / 2 + rng.gauss(0, 0.2)
-        yield x, {"binary": signal > 0, "multiclass": "abc"[(signal > -0.6) + (signal > 0.6)], "regression": signal}[task]
+        yield (
+            x,
+            {
+                "binary": signal > 0,
+                "multiclass": "abc"[(signal > -0.6) + (signal > 0.6)],
+                "regression": signal,
+            }[task],
+        )
 
 
 def stream(pairs, delay=1):
@@ -106,7 +116,9 @@ class Driver:
     def send(self, *records, backlog=True):
         """Each topic gets its records in the order given, and is then drained."""
         merge, decoder = Merge(), Decoder(self.topology)
-        for side, (queue, decode) in enumerate([(merge.features, decoder.features), (merge.labels, decoder.labels)]):
+        for side, (queue, decode) in enumerate(
+            [(merge.features, decoder.features), (merge.labels, decoder.labels)]
+        ):
             own = [record for record in records if record.is_label == side]
             queue.push(decode(raw(own, self._offsets[side]), NOW_MS))
             queue.drained = True
@@ -124,3 +136,12 @@ class Driver:
         for topic, encoded in Encoder(self.topology, 0).all(applied.outputs).items():
             self.published[topic] += map(orjson.loads, encoded.values)
         return applied.events
+
+
+def finish(steps):
+    """Run a generator to its end, and return its result."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        return done.value

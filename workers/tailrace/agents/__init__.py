@@ -1,0 +1,35 @@
+"""The live driver of the engine: a Faust app on the batch transport.
+
+`TAILRACE_TOPOLOGY=T.yaml faust -A tailrace.agents worker` runs the same app as `tailrace run T.yaml`.
+"""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """Build `app` when Faust asks for it, so that importing starts nothing."""
+    if name != "app":
+        raise AttributeError(name)
+    return _app_from_environment()
+
+
+@functools.cache
+def _app_from_environment() -> Any:
+    from tailrace.errors import TailraceError
+    from tailrace.repeatable import fix_hash_seed
+
+    if "TAILRACE_TOPOLOGY" not in os.environ:
+        raise SystemExit("error: set TAILRACE_TOPOLOGY to the path of a topology file.")
+    fix_hash_seed()
+
+    from tailrace.agents.learning import build_app
+    from tailrace.agents.service import start_worker
+    from tailrace.topology import load_topology
+
+    try:
+        return build_app(start_worker(load_topology(Path(os.environ["TAILRACE_TOPOLOGY"]))))
+    except TailraceError as error:
+        raise SystemExit(f"error: {error}") from None

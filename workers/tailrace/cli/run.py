@@ -1,12 +1,26 @@
 """`tailrace run`: one worker."""
 
+import logging
+from typing import Annotated
+
+import typer
+
 from tailrace.cli.options import Brokers, TopologyPath, open_topology
 
+AcceptGap = Annotated[
+    bool,
+    typer.Option("--accept-gap", help="Go on although input records were deleted before they were read."),
+]
 
-def run(path: TopologyPath, brokers: Brokers = None) -> None:
+
+def run(path: TopologyPath, brokers: Brokers = None, accept_gap: AcceptGap = False) -> None:
     """Predict, join labels and learn, exactly once. Start more workers to share the partitions."""
     topology = open_topology(path)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("tailrace").setLevel(logging.INFO)
 
-    from tailrace.agents.service import serve
+    from tailrace.agents.learning import build_app
+    from tailrace.agents.service import serve, start_worker
 
-    serve(topology, brokers)
+    worker = start_worker(topology, brokers, accept_gap=accept_gap)
+    serve(lambda: build_app(worker))

@@ -105,8 +105,10 @@ class Members:
     def widen(self, width: int) -> None:
         if width > self.width:
             self.width = width
-            for part in (*(member.player for member in self.members), self._ensemble, self._screen):
-                part.widen(width)
+            for member in self.members:
+                member.player.widen(width)
+            self._ensemble.widen(width)
+            self._screen.widen(width)
             self._shape_columns()
             # A vote that abstained has no opinion on the new class either.
             votes = self._table["votes"]

@@ -37,6 +37,7 @@ class Applied(NamedTuple):
     events: Events
     """The events that were applied. They are fewer than those given if `most_defaults` was reached."""
     outputs: Outputs
+    steps: int
 
 
 class Steps(NamedTuple):
@@ -127,7 +128,7 @@ class Partition:
         outputs = Outputs(
             self.classes, self.members.voices, predictions, examples, alerts, events.features, events.labels
         )
-        return Applied(events, outputs)
+        return Applied(events, outputs, len(plan.steps))
 
     def _lay_out(self, plan: Plan, first_step: int, block: FeatureBlock) -> tuple[Steps, list[int]]:
         """Return the steps, and the numbers of those that learn a class for the first time."""

@@ -99,7 +99,7 @@ class Topics:
     def require_partitions(self, journalled: int, partitions: int) -> None:
         if journalled != partitions:
             raise ClusterError(
-                f"The inputs have {partitions} partitions and {self._topology.journal_topic} has {journalled}, "
+                f"The inputs have {partitions} partitions and the journal has {journalled}, "
                 "so keys have moved away from their waiting rows. Give the topology a new name: it then "
                 "starts from the earliest records."
             )

@@ -29,7 +29,7 @@ class Columns:
                 matrix[j] = array("d", values)
             except (TypeError, OverflowError):
                 matrix[j] = np.nan
-        for j in np.flatnonzero(~(np.abs(matrix) <= LARGEST_NUMBER).all(axis=1)):
+        for j in np.flatnonzero(~(np.abs(matrix) <= LARGEST_NUMBER).all(axis=1)).tolist():
             matrix[j] = self._each(names[j], columns[j], as_number, None)
         return np.ascontiguousarray(matrix.T)
 

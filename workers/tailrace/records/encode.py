@@ -7,7 +7,7 @@ import numpy as np
 from orjson import dumps
 
 from tailrace.compiled import Floats
-from tailrace.records.outputs import Examples, Outputs
+from tailrace.records.outputs import Alert, Examples, Outputs
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
@@ -31,7 +31,10 @@ class Encoder:
             encoded[topics["votes"]] = self.votes(outputs)
         if outputs.examples:
             encoded[topics["examples"]] = self.examples(outputs.examples, outputs.classes)
-        return encoded | {topics["alerts"]: self.alerts(outputs), topics["rejects"]: self.rejects(outputs)}
+        return encoded | {
+            topics["alerts"]: self.alerts(outputs.alerts),
+            topics["rejects"]: self.rejects(outputs),
+        }
 
     def predictions(self, outputs: Outputs) -> Encoded:
         made = outputs.predictions
@@ -101,12 +104,12 @@ class Encoder:
         ]
         return Encoded(examples.keys, values)
 
-    def alerts(self, outputs: Outputs) -> Encoded:
+    def alerts(self, alerts: list[Alert]) -> Encoded:
         values = [
             dumps(
                 {"kind": kind, "partition": self._partition, "time": time_ms, "message": message, **figures}
             )
-            for _, kind, time_ms, message, figures in outputs.alerts
+            for _, kind, time_ms, message, figures in alerts
         ]
         return Encoded([None] * len(values), values)
 

@@ -53,6 +53,7 @@ def parse_topology(document: object, source: str = "topology") -> Topology:
 def _key_of(fault: ErrorDetails, document: Any) -> str:
     """The path as the user wrote it, without the parts that name a type or a pipeline of one step."""
     parts = []
+    part: Any
     for part in fault["loc"]:
         if (isinstance(document, dict) and part in document) or (
             isinstance(document, list) and isinstance(part, int)
@@ -74,6 +75,10 @@ def _explain(fault: ErrorDetails) -> str:
             return str(fault["ctx"]["error"])
         case "model_type" | "dict_type":
             return "should hold keys with values"
+        case "string_pattern_mismatch":
+            return (
+                f"{fault['input']!r} will not do as a name. Keep it short, and use letters, digits, - and _"
+            )
         case "literal_error":
             return f"should be {fault['ctx']['expected']}, not {fault['input']!r}"
         case _:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tailrace.topology.durations import DurationMs
 from tailrace.topology.values import Class, as_label, spelling
@@ -35,7 +35,7 @@ class Features(Section):
     """When the row became known. Default: the record's Kafka timestamp."""
     time_unit: TimeUnit = "auto"
     """The unit of a time that is given as a number. `auto` goes by its size."""
-    max_categories: int = Field(1_000, ge=1, le=1_000_000)
+    max_categories: int = Field(default=1_000, ge=1, le=1_000_000)
     """Values remembered for each category field. Later ones count as missing."""
 
     @property
@@ -67,11 +67,11 @@ class Labels(Section):
     """With `all`, one label settles every waiting row of its id."""
     silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
     """How many labels may be due, with none arriving, before the topic counts as silent."""
-    max_waiting: int = Field(1_000_000, ge=1)
+    max_waiting: int = Field(default=1_000_000, ge=1)
     """Rows that may wait in each partition, and labels that may be parked there."""
-    max_remembered: int = Field(100_000, ge=2)
+    max_remembered: int = Field(default=100_000, ge=2)
     """Settled ids remembered in each partition, to recognise late and second labels."""
-    max_classes: int = Field(100, ge=2, le=1_000)
+    max_classes: int = Field(default=100, ge=2, le=1_000)
     """Classes in each partition of a multiclass task. A label of a further class is rejected."""
 
     @property
@@ -84,7 +84,9 @@ class Use(Section):
 
     use: str = Field(min_length=1)
     """A short name from `tailrace models`, or an import path."""
-    settings: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = Field({}, alias="with")
+    settings: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = Field(
+        default={}, alias="with"
+    )
     """Arguments for its constructor. They may hold `use` entries of their own."""
 
 
@@ -128,21 +130,27 @@ class Outputs(Section):
     alerts: Literal[True] | TopicName = True
     rejects: Literal[True] | TopicName = True
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _switch(cls, given: object) -> object:
+        """YAML 1.2 reads these words as text, and nobody means them as a topic's name."""
+        return {"on": True, "yes": True, "off": False, "no": False}.get(str(given).lower(), given)
+
 
 class Metrics(Section):
-    window: int = Field(1_000, ge=1, le=100_000)
+    window: int = Field(default=1_000, ge=1, le=100_000)
     """Labelled rows in each partition's recent figures."""
 
 
 class State(Section):
-    transaction_timeout_ms: DurationMs = Field("10s", alias="transaction_timeout", ge=1_000)  # type: ignore[assignment]
+    transaction_timeout_ms: DurationMs = Field(default="10s", alias="transaction_timeout", ge=1_000)  # type: ignore[assignment]
     """After this, the broker aborts a dead worker's open transaction, and its partitions can go on."""
-    snapshot_every: int | None = Field(None, ge=1)
+    snapshot_every: int | None = Field(default=None, ge=1)
     """Records between snapshots. Default: as often as keeps both their cost and a restore small."""
 
 
 class Audit(Section):
-    horizon_ms: DurationMs = Field("24h", alias="horizon")  # type: ignore[assignment]
+    horizon_ms: DurationMs = Field(default="24h", alias="horizon")  # type: ignore[assignment]
     """How much of the journal is kept, beyond what a restore needs."""
 
 
@@ -152,11 +160,11 @@ class Topology(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
     """The consumer group, and the prefix of the topics that it owns."""
     task: Task
-    seed: int = Field(1, ge=0, lt=2**32)
+    seed: int = Field(default=1, ge=0, lt=2**32)
     """Given to every model that takes a seed and names none."""
     features: Features
     labels: Labels
-    models: dict[MemberName, Pipeline] | None = Field(None, min_length=1)
+    models: dict[MemberName, Pipeline] | None = Field(default=None, min_length=1)
     """The members of the vote. A list is a pipeline. Default: the portfolio."""
     ensemble: Annotated[Use, BeforeValidator(_from_name, json_schema_input_type=Use | str)] | None = None
     """How the members' votes become the prediction."""
@@ -165,7 +173,7 @@ class Topology(Section):
     metrics: Metrics = Metrics()
     state: State = State()
     audit: Audit = Audit()
-    kafka: dict[str, Scalar] = Field({}, repr=False)
+    kafka: dict[str, Scalar] = Field(default={}, repr=False)
     """librdkafka's own keys. ${NAME} is read from the environment."""
 
     @model_validator(mode="after")

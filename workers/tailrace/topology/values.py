@@ -12,7 +12,7 @@ MISSING_TEXT = frozenset({"", "na", "n/a", "null", "none"})
 
 Class = bool | int | str
 
-_JSON_TYPES = {dict: "an object", list: "an array"}
+_JSON_TYPES: dict[type, str] = {dict: "an object", list: "an array"}
 _WHOLE_NUMBER = re.compile(r"(-?[1-9][0-9]{0,17}|0)(\.0*)?")
 _TRUTH = {"true": True, "false": False}
 

@@ -1,0 +1,58 @@
+"""Starts a worker, and runs its app until a signal or a failure."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable
+
+from tailrace.agents.learning import App
+from tailrace.agents.worker import Worker
+from tailrace.engine.warmup import warm_up
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.state.keys import state_keys
+from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
+
+
+def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: bool = False) -> Worker:
+    """Check all that can be checked, and compile, before the group has to wait for us."""
+    settings = KafkaSettings(topology, brokers)
+    keys = state_keys(loopback=settings.is_loopback)
+    topics = Topics(topology, settings)
+    topics.input_partitions()
+    warm_up(topology, on_compile=log.info, must_snapshot=True)
+    return Worker(topology, settings, topics, keys, accept_gap)
+
+
+def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: False) -> None:
+    """Return after SIGTERM or SIGINT, with the last batch committed and the group left."""
+    # Faust logs a crash with its traceback. We raise it, so that a user's mistake is one message.
+    for name in ("faust", "mode", "tailrace.kafka.transport"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    # A batch allocates many short-lived containers and no cycles, so frequent collections find nothing.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(200_000)
+    asyncio.run(_serve(make_app, stop_when))
+
+
+async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> None:
+    signalled, app = asyncio.Event(), make_app()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    log.info("Joining group %s", app.conf.name)
+    app.finalize()
+    starting = asyncio.ensure_future(app.start())
+    try:
+        while not (signalled.is_set() or app.crashed or stop_when()):
+            if starting.done():
+                starting.result()
+            await asyncio.sleep(0.1)
+    finally:
+        await app.stop()
+        starting.cancel()
+    if app.crash_reason:
+        raise app.crash_reason

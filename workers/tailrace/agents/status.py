@@ -1,0 +1,45 @@
+"""How a worker's partitions are doing, taken together."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tailrace.agents.worker import Worker
+from tailrace.evaluation.scoreboard import BASELINE, SERVED, pooled
+from tailrace.evaluation.scores import Scores
+
+_HEADLINE = {"binary": "roc_auc", "multiclass": "accuracy", "regression": "mae"}
+
+
+@dataclass(frozen=True)
+class Status:
+    predictions: int
+    counts: Counter[str]
+    lag: int
+    total: Scores
+    recent: Scores
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.counts.items() if count)
+        line = f"{self.predictions:,} predictions, lag {self.lag:,}" + (f" ({counts})" if counts else "")
+        metric = _HEADLINE[self.recent.task]
+        served, baseline = (self.recent.metrics(name)[metric] for name in (SERVED, BASELINE))
+        if served is None or baseline is None:
+            return line
+        return f"{line}. Recent {metric} {served:.4g}, baseline {baseline:.4g}"
+
+
+def status_of(worker: Worker) -> Status | None:
+    """None while the worker serves no partition. Call it on the worker's thread."""
+    partitions = [live.state.partition for live in worker.partitions]
+    if not partitions or not worker.group.assignment:
+        return None
+    counts: Counter[str] = Counter()
+    for partition in partitions:
+        counts.update(partition.counts)
+    return Status(
+        sum(partition.join.rows for partition in partitions),
+        counts,
+        sum(side.lag for live in worker.partitions for side in live.inputs),
+        pooled(partition.scores.total for partition in partitions),
+        pooled(partition.scores.recent for partition in partitions),
+    )

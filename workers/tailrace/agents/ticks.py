@@ -1,0 +1,65 @@
+"""Ends waits on quiet topics, where no record comes to show that their time is over.
+
+A tick says that a topic has been read up to a time. It names the clock of a little while ago, and
+only for a topic that has had no record since: a producer that is a moment behind loses nothing.
+"""
+
+from collections import deque
+
+from tailrace.engine.events import FEATURES_READ, LABELS_READ, TICK, Events
+from tailrace.engine.join import Join
+from tailrace.records.blocks import NO_TIME
+from tailrace.topology import Topology
+
+GRACE_S = 2.0
+GRACE_WITH_TIME_FIELD_S = 10.0
+"""Producers that catch up after a stall race each other, with times far apart."""
+LOOK_EVERY_S = 0.5
+SAVE_CLOCK_EVERY_S = 60.0
+
+
+class Ticker:
+    def __init__(self, topology: Topology, join: Join, now_s: float) -> None:
+        self._join = join
+        self._time_passes = not (topology.features.time_field or topology.labels.time_field)
+        self._grace_s = GRACE_S if self._time_passes else GRACE_WITH_TIME_FIELD_S
+        self._clocks = deque([(now_s, join.clock_ms)])
+        """When records were applied, and the clock that they left."""
+        self._records = join.rows + join.labels
+        self._next_look_s, self._next_save_s = now_s, now_s + SAVE_CLOCK_EVERY_S
+
+    def is_time_to_look(self, now_s: float) -> bool:
+        if now_s < self._next_look_s:
+            return False
+        self._next_look_s = now_s + LOOK_EVERY_S
+        return True
+
+    def propose(self, now_s: float, features_quiet_s: float, labels_quiet_s: float) -> Events | None:
+        """A tick that would change something. Its topics must still be confirmed as read to their end."""
+        join, clocks, then_s = self._join, self._clocks, now_s - self._grace_s
+        if self._records != join.rows + join.labels:
+            self._records = join.rows + join.labels
+            clocks.append((now_s, join.clock_ms))
+        while len(clocks) > 1 and clocks[1][0] <= then_s:
+            clocks.popleft()
+        at_s, time_ms = clocks[0]
+        if at_s > then_s or time_ms == NO_TIME:
+            return None
+
+        features_quiet, labels_quiet = features_quiet_s >= self._grace_s, labels_quiet_s >= self._grace_s
+        if self._time_passes and features_quiet and labels_quiet and len(clocks) == 1:
+            time_ms += int(1000 * (then_s - at_s))
+
+        # Time that has passed is saved now and then, so that restarts cannot keep a row waiting for ever.
+        save = now_s >= self._next_save_s
+        read = 0
+        if labels_quiet and time_ms > join.labels_read_ms:
+            may_be_silent = join.rows >= join.silence.check_from_row and join.labels_read_ms < clocks[0][1]
+            if time_ms > join.next_row_deadline_ms or may_be_silent or (save and join.waiting.deadlines_ms):
+                read |= LABELS_READ
+        if features_quiet and (time_ms > join.next_label_deadline_ms):
+            read |= FEATURES_READ
+        if not read:
+            return None
+        self._next_save_s = now_s + SAVE_CLOCK_EVERY_S
+        return Events.signal(TICK, read, time_ms)

@@ -1,0 +1,158 @@
+"""What a worker does with each batch: restore what it was assigned, apply, and commit once.
+
+Nothing uncommitted outlives a batch, so a rebalance has nothing to flush. When a commit fails, memory
+may be ahead of the journal: it is dropped, and restored.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Generator
+
+from confluent_kafka import KafkaException
+
+from tailrace.agents.live import LivePartition
+from tailrace.errors import ClusterError
+from tailrace.kafka.failures import raise_if_permanent
+from tailrace.kafka.group import IDLE_WAIT_S, MOST_RECORDS, Batch, Group
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.restore import Restorer
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics, Unreachable
+from tailrace.kafka.transactions import Transactions
+from tailrace.state.journal import Journalled
+from tailrace.state.snapshots import Origin
+from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
+
+COMMIT_EVERY_S = 0.1
+RETRY_AFTER_S = 0.2
+REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
+
+
+class Worker:
+    def __init__(
+        self, topology: Topology, settings: KafkaSettings, topics: Topics, keys: list[bytes], accept_gap: bool
+    ) -> None:
+        self.topology, self._topics = topology, topics
+        self._partition_count = topics.prepare()
+        owned = [topology.journal_topic, *topology.output_topics.values()]
+        self._transactions = Transactions(settings, owned, topology.state.transaction_timeout_ms / 1000)
+        try:
+            self._transactions.ready()
+        except KafkaException as failure:
+            raise ClusterError(f"Kafka does not start transactions: {failure.args[0].str()}.") from None
+        self.group, self._logs = Group(settings), Logs(settings)
+        self._restorer = Restorer(topology, keys, self.group, self._logs, accept_gap)
+
+        self.partitions: deque[LivePartition] = deque()
+        self._kept: dict[int, Journalled] = {}
+        self._restoring: Generator[None] | None = None
+        self._rebalances = 0
+
+    def handle(self, batch: Batch) -> None:
+        self.group.wait_s, self.group.appetite = IDLE_WAIT_S, MOST_RECORDS
+        try:
+            if self.group.rebalances != self._rebalances or batch.lost_position:
+                self._rebalances = self.group.rebalances
+                self._start_restoring(keep_memory=True)
+            if self._restoring:
+                self._go_on_restoring(self._restoring)
+            else:
+                self._learn(batch)
+        except (KafkaException, Unreachable) as failure:
+            if isinstance(failure, KafkaException):
+                raise_if_permanent(failure.args[0])
+            reason = failure.args[0].str() if isinstance(failure, KafkaException) else failure
+            log.warning("Kafka: %s. Restoring from the journal.", reason)
+            self._start_restoring(keep_memory=False)
+            time.sleep(RETRY_AFTER_S)
+        except BaseException:
+            self.partitions.clear()  # Its memory must not reach a last snapshot.
+            raise
+
+    def _learn(self, batch: Batch) -> None:
+        for live in self.partitions:
+            live.take(batch, self.group)
+        until, idle = time.monotonic() + COMMIT_EVERY_S, 0
+        while idle < len(self.partitions) and time.monotonic() < until:
+            idle = 0 if self.partitions[0].advance() else idle + 1
+            self.partitions.rotate(-1)
+        self._commit()
+        for live in self.partitions:
+            if live.snapshots.is_due:
+                live.snapshot()
+                break
+        if idle < len(self.partitions):
+            # Poll only to stay in the group, until what was read has been applied.
+            self.group.wait_s, self.group.appetite = 0, 1
+        elif any(live.snapshots.is_writing for live in self.partitions):
+            self.group.wait_s = 0
+
+    def _commit(self) -> None:
+        snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
+        if writes := [part for live in self.partitions if (part := live.writes())]:
+            self._transactions.commit(writes, self.group.metadata)
+        for live in snapshotting:
+            if not live.snapshots.is_writing:
+                self._trim(live)
+
+    def _trim(self, live: LivePartition) -> None:
+        if offset := live.state.trim_offset(time.time_ns() // 1_000_000):
+            try:
+                self._topics.trim_journal(live.number, offset)
+            except ClusterError as error:
+                log.warning("%s The journal grows until the next try.", error)
+
+    def _start_restoring(self, *, keep_memory: bool) -> None:
+        # A snapshot that is half written is given up, and so are the marks that counted on it.
+        self._kept |= {live.number: live.state for live in self.partitions if not live.snapshots.is_writing}
+        if not keep_memory:
+            self._kept.clear()
+        self.partitions.clear()
+        self._restoring = self._restore(sorted({source.partition for source in self.group.assignment}))
+
+    def _go_on_restoring(self, restoring: Generator[None]) -> None:
+        self.group.wait_s, until = 0, time.monotonic() + COMMIT_EVERY_S
+        for _ in restoring:
+            if time.monotonic() >= until:
+                return
+        self._restoring = None
+
+    def _restore(self, numbers: list[int]) -> Generator[None]:
+        began = time.monotonic()
+        self.group.read_from({})
+        self._topics.require_partitions(self._partition_count, self._topics.input_partitions())
+        origin = Origin.of(self.topology, self._topics.input_ids())
+        self._kept = {number: state for number, state in self._kept.items() if number in numbers}
+        restored = {}
+        for number in numbers:
+            restored[number] = yield from self._restorer.restore(number, origin, self._kept.get(number))
+            self._kept[number] = restored[number].state
+        self._kept.clear()
+        self.partitions.extend(LivePartition(self.topology, n, restored[n], self._logs) for n in numbers)
+        self.group.read_from({side.source: side.offset for live in self.partitions for side in live.inputs})
+        log.info("Serving partitions %s, restored in %.1f s", numbers, time.monotonic() - began)
+
+    def leave(self) -> None:
+        """Save the next owner a long replay, and leave the group so that it takes over at once."""
+        try:
+            if self.group.rebalances == self._rebalances:
+                self._write_last_snapshots()
+        except KafkaException as failure:
+            log.warning("No last snapshot: %s", failure.args[0].str())
+        finally:
+            self.group.leave()
+            self._logs.close()
+        log.info("Left the group")
+
+    def _write_last_snapshots(self) -> None:
+        for live in self.partitions:
+            if (
+                not live.snapshots.is_writing
+                and live.state.seconds_since_snapshot >= REPLAY_WORTH_A_LAST_SNAPSHOT_S
+            ):
+                live.snapshot()
+        while any(live.snapshots.is_writing for live in self.partitions):
+            self._commit()

@@ -1,0 +1,39 @@
+"""Builds a topology's models once before any record, to compile them and to find what is wrong with them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import event
+
+from tailrace.engine.partition import Partition
+from tailrace.errors import ConfigError
+from tailrace.topology import Topology
+
+FIRST_RUN = "Compiling for this machine. It can take half a minute, and later runs use the result."
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, tell: Callable[[str], object]) -> None:
+        self._tell: Callable[[str], object] | None = tell
+
+    def on_start(self, event: Any) -> None:
+        tell, self._tell = self._tell, None
+        if tell:
+            tell(FIRST_RUN)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+def warm_up(topology: Topology, on_compile: Callable[[str], object], *, must_snapshot: bool = False) -> None:
+    """`on_compile` gets a message if the compiled code is not in the cache."""
+    with event.install_listener("numba:compile", _FirstCompilation(on_compile)):
+        partition = Partition(topology)
+        partition.compile()
+    for member in partition.members.members if must_snapshot else ():
+        try:
+            member.player.load(member.player.state())
+        except Exception as error:
+            raise ConfigError(
+                f"models.{member.name}: cannot be pickled, so it cannot be saved: {error}."
+            ) from error

@@ -1,0 +1,35 @@
+"""librdkafka's mock broker, inside this process, for the demo.
+
+It accepts transactions and does not honour them, so it shows nothing about exactly-once. It has no
+admin calls, gives each topic four partitions, and keeps only a partition's newest 5 MiB.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from confluent_kafka import Producer
+
+from tailrace.kafka.topics import Topics
+
+
+@contextmanager
+def embedded_broker(*topics: str) -> Iterator[str]:
+    """Yield its address, on 127.0.0.1. Close every client before leaving the block."""
+    host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    try:
+        for topic in topics:
+            host.list_topics(topic, timeout=5)  # Asking for a topic makes it.
+        (broker,) = host.list_topics(timeout=5).brokers.values()
+        yield f"{broker.host}:{broker.port}"
+    finally:
+        host.close()
+
+
+class EmbeddedTopics(Topics):
+    """Topics that `embedded_broker` has made."""
+
+    def _check_journal_settings(self) -> None:
+        """It has no settings."""
+
+    def input_ids(self) -> list[str]:
+        return []

@@ -1,0 +1,136 @@
+"""This worker's membership of the consumer group. One thread uses it, rebalance callbacks included."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from tailrace.kafka.failures import raise_if_permanent
+from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.records.decode import RawRecords
+
+log = logging.getLogger(__name__)
+
+MOST_RECORDS = 20_000
+IDLE_WAIT_S = 0.1
+
+
+class Source(NamedTuple):
+    topic: str
+    partition: int
+
+
+@dataclass(slots=True)
+class Batch:
+    """What one poll gave."""
+
+    records: dict[Source, RawRecords] = field(default_factory=dict)
+    ends: dict[Source, int] = field(default_factory=dict)
+    """Offsets at which there was nothing more to read."""
+    emptied: bool = True
+    """Whether nothing else had been fetched by then."""
+    lost_position: bool = False
+    """An offset that we were reading from is no longer in its topic."""
+
+
+class Group:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.assignment: frozenset[Source] = frozenset()
+        self.rebalances = 0
+        self.metadata: Any = None
+        """The generation in which the assignment was made. Sent with offsets, it fences a zombie."""
+        self.appetite = MOST_RECORDS
+        self.wait_s = IDLE_WAIT_S
+        self._consumer = connect(Consumer, settings.group_member())
+
+    def subscribe(self, topics: Iterable[str]) -> None:
+        self._consumer.subscribe(sorted(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
+
+    def _on_assign(self, consumer: Consumer, assignment: list[TopicPartition]) -> None:
+        consumer.assign([])  # Fetch nothing until the journal has said where from.
+        self.metadata = consumer.consumer_group_metadata()
+        self.assignment = frozenset(Source(part.topic, part.partition) for part in assignment)
+        self.rebalances += 1
+
+    def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
+        self.assignment = frozenset()
+        self.rebalances += 1
+
+    def poll(self) -> Batch:
+        # consume(n, t) sits out all of t unless n records come, so wait for one and take the rest.
+        rebalances, first = self.rebalances, self._consumer.poll(self.wait_s)
+        messages = [] if first is None else [first, *self._consumer.consume(self.appetite, 0)]
+        batch = Batch(emptied=len(messages) <= self.appetite)
+        if self.rebalances != rebalances:
+            return batch
+
+        errors = list(map(Message.error, messages))
+        if any(errors):
+            for message, error in zip(messages, errors, strict=True):
+                if error is not None:
+                    self._note(batch, message, error)
+            messages = [message for message, error in zip(messages, errors, strict=True) if error is None]
+
+        by_source: dict[Any, list[Message]] = defaultdict(list)
+        start = 0
+        sources = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
+        for source, run in groupby(sources):
+            end = start + len(list(run))
+            by_source[source] += messages[start:end]
+            start = end
+        batch.records = {Source(*source): raw_records(run) for source, run in by_source.items()}
+        return batch
+
+    def _note(self, batch: Batch, message: Any, error: KafkaError) -> None:
+        if error.code() == KafkaError._PARTITION_EOF:
+            batch.ends[Source(message.topic(), message.partition())] = message.offset()
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            batch.lost_position = True
+        else:
+            raise_if_permanent(error, consumer=True)
+            log.warning("Kafka: %s", error.str())
+
+    def stable_offsets(self, sources: list[Source], timeout_s: float) -> list[TopicPartition] | None:
+        """The group's offsets, or None while a transaction that would move them is still open."""
+        try:
+            offsets = self._consumer.committed([TopicPartition(*source) for source in sources], timeout_s)
+        except KafkaException as failure:
+            if failure.args[0].code() in (KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT):
+                return None
+            raise
+        for offset in offsets:
+            if offset.error is not None:
+                raise_if_permanent(offset.error)
+                return None
+        return offsets
+
+    def read_from(self, offsets: dict[Source, int]) -> None:
+        # Never seek: a look-up of an offset that is still in flight would silently override it.
+        starts = [TopicPartition(*source, offset) for source, offset in offsets.items()]
+        self._consumer.assign(starts)
+        self._consumer.resume(starts)  # A pause outlives its assignment.
+
+    def set_paused(self, source: Source, paused: bool) -> None:
+        (self._consumer.pause if paused else self._consumer.resume)([TopicPartition(*source)])
+
+    def last_seen_end(self, source: Source) -> int:
+        """The partition's end as of the latest fetch, or a negative number before the first."""
+        return self._consumer.get_watermark_offsets(TopicPartition(*source), cached=True)[1]
+
+    def leave(self) -> None:
+        self._consumer.close()
+
+
+def raw_records(messages: list[Message]) -> RawRecords:
+    return RawRecords(
+        np.fromiter(map(Message.offset, messages), np.int64, len(messages)),
+        np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages)),
+        list(map(Message.key, messages)),
+        list(map(Message.value, messages)),
+    )

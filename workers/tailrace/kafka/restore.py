@@ -1,0 +1,141 @@
+"""Brings a partition's state back from the journal, and checks that its inputs can go on from there.
+
+The journal's offsets are the truth; the group's only fence and cross-check. Every step is a generator
+that yields often, so that the worker keeps polling however long a restore takes.
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from confluent_kafka import TopicPartition
+
+from tailrace.errors import ClusterError, StateError
+from tailrace.kafka.group import Group, Source
+from tailrace.kafka.logs import Logs
+from tailrace.state.framing import START_AGAIN, Entry, Framing
+from tailrace.state.journal import Journalled, last_snapshot_onwards
+from tailrace.state.segments import Offsets
+from tailrace.state.snapshots import Origin
+from tailrace.topology import Topology
+
+FIRST_WINDOW = 64
+
+
+class Restored(NamedTuple):
+    state: Journalled
+    start: Offsets
+    """Where to read from: the journal's offsets, unless a gap was accepted."""
+    ends: Offsets
+    labels_lost: bool
+
+
+@dataclass(frozen=True)
+class Restorer:
+    topology: Topology
+    keys: list[bytes]
+    group: Group
+    logs: Logs
+    accept_gap: bool
+
+    def restore(
+        self, number: int, origin: Origin, kept: Journalled | None
+    ) -> Generator[None, None, Restored]:
+        """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
+        inputs = [Source(self.topology.features.topic, number), Source(self.topology.labels.topic, number)]
+        while True:
+            committed = yield from self._wait_for_last_owner(inputs)
+            if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:
+                state: Journalled | None = kept
+                break
+            state = yield from self._from_journal(number, origin)
+            if _agree(committed, state):
+                break
+            # If the offsets moved while we read, the partition has another owner and we will be told.
+            if _summary(committed) == _summary((yield from self._wait_for_last_owner(inputs))):
+                raise self._disagreement(number, committed, state)
+
+        firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.logs.bounds, inputs), strict=True))
+        if state is None:
+            state = Journalled(self.topology, self._framing(number), origin, firsts)
+            return Restored(state, firsts, ends, labels_lost=firsts.labels > 0)
+        for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=True):
+            self._require_in_topic(source, offset, first, end)
+        start = Offsets(*map(max, state.offsets, firsts))
+        return Restored(state, start, ends, labels_lost=start.labels > state.offsets.labels)
+
+    def _wait_for_last_owner(self, inputs: list[Source]) -> Generator[None, None, list[TopicPartition]]:
+        """A frozen owner that has sent its offsets can still commit, with journal records that have
+        not left its memory. Until the offsets are stable, the journal's end therefore means nothing."""
+        while (committed := self.group.stable_offsets(inputs, timeout_s=0.5)) is None:
+            yield
+        return committed
+
+    def _from_journal(self, number: int, origin: Origin) -> Generator[None, None, Journalled | None]:
+        """Read back from the end, in growing windows, only as far as the last whole snapshot."""
+        journal, framing = Source(self.topology.journal_topic, number), self._framing(number)
+        first, end = self.logs.bounds(journal)
+        records: list[bytes] = []
+        entries: list[Entry] = []
+        window = FIRST_WINDOW
+        while end > first and not _reaches_snapshot(entries):
+            start = max(first, end - window)
+            records[:0] = yield from self.logs.values(journal, start, end)
+            entries, end, window = framing.entries(records), start, window * 2
+        if not records and first == 0:
+            return None
+        return (yield from Journalled.restore(self.topology, framing, origin, entries))
+
+    def _framing(self, number: int) -> Framing:
+        return Framing(self.keys, self.topology.journal_topic, number)
+
+    def _disagreement(
+        self, number: int, committed: list[TopicPartition], state: Journalled | None
+    ) -> StateError:
+        group, journal = self.topology.name, self.topology.journal_topic
+        if state is None:
+            return StateError(
+                f"The group {group} has offsets for partition {number}, and {journal} has no state there: "
+                f"the journal was deleted, or the offsets were set by something else. {START_AGAIN}"
+            )
+        places = ", ".join(
+            f"{part.topic} at {offset} (the group has {part.offset})"
+            for part, offset in zip(committed, state.offsets, strict=True)
+        )
+        return StateError(
+            f"The offsets of the group {group} were moved: {journal} has partition {number} of {places}. "
+            f"Reading from elsewhere would repeat or lose rows. To go on, delete the group's offsets "
+            f"(kafka-consumer-groups --delete --group {group}). {START_AGAIN}"
+        )
+
+    def _require_in_topic(self, source: Source, offset: int, first: int, end: int) -> None:
+        where = f"{source.topic} partition {source.partition}"
+        if offset > end:
+            raise ClusterError(f"{where} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
+        if offset < first and not self.accept_gap:
+            raise ClusterError(
+                f"{where} has a gap: offsets {offset} to {first - 1} were deleted before they were read. "
+                "Lengthen its retention. To go on without them, start once with --accept-gap: rows whose "
+                "labels may be among them are censored, and never get the default label."
+            )
+
+
+def _reaches_snapshot(entries: list[Entry]) -> bool:
+    return last_snapshot_onwards(entries) is not None
+
+
+def _agree(committed: list[TopicPartition], state: Journalled | None) -> bool:
+    """Offsets that have expired agree with anything, and ones that were put back by hand have no number."""
+    return all(
+        part.offset < 0
+        or (
+            state is not None
+            and part.offset == state.offsets[n]
+            and part.metadata in (None, "", str(state.commit))
+        )
+        for n, part in enumerate(committed)
+    )
+
+
+def _summary(committed: list[TopicPartition]) -> list[tuple[int, str | None]]:
+    return [(part.offset, part.metadata) for part in committed]

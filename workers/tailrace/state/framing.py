@@ -1,0 +1,88 @@
+"""Signs a journal entry and cuts it into Kafka records; puts it together again, and checks it.
+
+A record is a header and one chunk of `signature + payload`. An entry exists only once all its chunks
+do, so a snapshot that a crash cut short is passed over.
+"""
+
+import hmac
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tailrace.errors import StateError
+from tailrace.state.keys import VARIABLE
+
+FORMAT = 1
+CHUNK_BYTES = 512 * 1024
+SEGMENT, SNAPSHOT = range(2)
+
+_MAGIC = b"TLRC"
+_SIGNATURE_BYTES = 32
+# Magic, format, kind, commit number, entry id, number of chunks; then this chunk's index.
+_ENTRY = struct.Struct("<4sHBQ8sI")
+_INDEX = struct.Struct("<I")
+_HEADER_BYTES = _ENTRY.size + _INDEX.size
+
+
+class Entry(NamedTuple):
+    kind: int
+    commit: int
+    """A segment's own number, or that of the last segment which a snapshot includes."""
+    header: bytes
+    chunks: list[bytes]
+
+
+class Framing:
+    """For one partition of one journal: its entries verify nowhere else."""
+
+    def __init__(self, keys: Sequence[bytes], journal: str, partition: int) -> None:
+        self._keys = keys
+        self.where = f"{journal} partition {partition}"
+
+    def records(self, kind: int, commit: int, payload: bytes) -> list[bytes]:
+        starts = range(0, _SIGNATURE_BYTES + len(payload), CHUNK_BYTES)
+        header = _ENTRY.pack(_MAGIC, FORMAT, kind, commit, os.urandom(8), len(starts))
+        body = memoryview(self._signature(self._keys[0], header, memoryview(payload)) + payload)
+        return [header + _INDEX.pack(n) + body[start : start + CHUNK_BYTES] for n, start in enumerate(starts)]
+
+    def entries(self, records: Iterable[bytes]) -> list[Entry]:
+        """The whole entries among the records, in the order that they were completed."""
+        begun: dict[bytes, list[bytes]] = defaultdict(list)
+        entries = []
+        for record in records:
+            if len(record) < _HEADER_BYTES or not record.startswith(_MAGIC):
+                raise StateError(f"{self.where} holds a record that Tailrace did not write. {START_AGAIN}")
+            _, version, kind, commit, _, count = _ENTRY.unpack_from(record)
+            if version > FORMAT:
+                raise StateError(
+                    f"{self.where} was written in format {version}, and this Tailrace reads up to {FORMAT}. "
+                    "Upgrade it."
+                )
+            header = record[: _ENTRY.size]
+            if _INDEX.unpack_from(record, _ENTRY.size)[0] == len(begun[header]):
+                begun[header].append(record)
+                if len(begun[header]) == count:
+                    entries.append(Entry(kind, commit, header, begun.pop(header)))
+        return entries
+
+    def verified(self, entry: Entry) -> memoryview:
+        """The entry's payload."""
+        body = memoryview(b"".join(memoryview(chunk)[_HEADER_BYTES:] for chunk in entry.chunks))
+        signature, payload = body[:_SIGNATURE_BYTES], body[_SIGNATURE_BYTES:]
+        for key in self._keys:
+            if hmac.compare_digest(signature, self._signature(key, entry.header, payload)):
+                return payload
+        raise StateError(
+            f"{self.where}: the signature of commit {entry.commit} matches no state key. Add the key that "
+            f"wrote it to {VARIABLE} (separate keys with commas). If it is there, the journal was altered."
+        )
+
+    def _signature(self, key: bytes, header: bytes, payload: memoryview) -> bytes:
+        signature = hmac.new(key, self.where.encode() + b"\0" + header, "sha256")
+        signature.update(payload)
+        return signature.digest()
+
+
+START_AGAIN = "To start again from the earliest records, give the topology a new name."

@@ -1,0 +1,45 @@
+"""The keys that sign state. A snapshot can hold pickles, which are code, so nothing unsigned is loaded."""
+
+import contextlib
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from tailrace.errors import ConfigError
+
+VARIABLE = "TAILRACE_STATE_KEYS"
+
+
+def state_keys(*, loopback: bool) -> list[bytes]:
+    """The first key signs, and any verifies. Only a broker on this machine gets a key made for it."""
+    if keys := [os.fsencode(key.strip()) for key in os.environ.get(VARIABLE, "").split(",") if key.strip()]:
+        return keys
+    if not loopback:
+        raise ConfigError(
+            f"{VARIABLE} is not set. Workers sign their state with it, so give every worker of this "
+            "topology the same secret, such as the output of `openssl rand -hex 32`, and keep it."
+        )
+    path = user_state_path("tailrace") / "state.key"
+    try:
+        if not path.exists():
+            _make_key_file(path)
+        key = path.read_bytes().strip()
+    except OSError as error:
+        raise ConfigError(f"Cannot use the key file {path}: {error.strerror}. Set {VARIABLE}.") from None
+    if not key:
+        raise ConfigError(f"The key file {path} is empty. Put its key back, or set {VARIABLE}.")
+    return [key]
+
+
+def _make_key_file(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as private:
+        private.write(secrets.token_hex(32) + "\n")
+        private.flush()
+        os.fsync(private.fileno())
+        # A link appears whole and never replaces, so workers that start together get one key.
+        with contextlib.suppress(FileExistsError):
+            path.hardlink_to(private.name)

@@ -1,0 +1,33 @@
+"""MessagePack, with arrays. Unpacking runs no code."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import msgpack
+
+_ARRAY = 1
+
+
+def _extend(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+        raise TypeError(f"{type(value).__name__} is not plain data")
+    layout = np.lib.format.dtype_to_descr(value.dtype)
+    return msgpack.Ext(_ARRAY, msgpack.encode((layout, value.shape, value.tobytes())))
+
+
+def _array(code: int, data: memoryview) -> object:
+    layout, shape, content = msgpack.decode(data, type=tuple[Any, list[int], memoryview])
+    return np.frombuffer(content, np.lib.format.descr_to_dtype(_as_written(layout))).reshape(shape).copy()
+
+
+def _as_written(layout: Any) -> Any:
+    """A structured type is a list of tuples, and MessagePack has only lists."""
+    if isinstance(layout, str):
+        return layout
+    return [(name, _as_written(kind), *map(tuple, shape)) for name, kind, *shape in layout]
+
+
+pack = msgpack.Encoder(enc_hook=_extend).encode
+unpack = msgpack.Decoder(ext_hook=_array).decode

@@ -1,0 +1,86 @@
+"""A segment: the events that one commit applied to a partition, and the answers that were served."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tailrace.engine.events import LABEL, ROW, Events
+from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
+from tailrace.records.outputs import Answers
+from tailrace.state.packing import pack, unpack
+
+_REJECTED = Reject("see the rejects topic", "")
+
+
+class Offsets(NamedTuple):
+    """The next record of each input to apply."""
+
+    features: int
+    labels: int
+
+
+class Run(NamedTuple):
+    """The arguments with which `Partition.apply` does the same again."""
+
+    events: Events
+    most_defaults: int
+    served_before: Answers
+
+
+@dataclass(slots=True)
+class Segment:
+    offsets: Offsets
+    runs: list[Run]
+
+    def to_bytes(self) -> bytes:
+        return pack({"offsets": self.offsets, "runs": list(map(_run_to_data, self.runs))})
+
+    @classmethod
+    def from_bytes(cls, payload: memoryview) -> Self:
+        data = unpack(payload)
+        return cls(Offsets(*data["offsets"]), list(map(_run_from_data, data["runs"])))
+
+
+def _run_to_data(run: Run) -> dict[str, Any]:
+    events, features, labels = run.events, run.events.features, run.events.labels
+    return {
+        "kinds": events.kinds,
+        "read": events.read,
+        "times_ms": events.times_ms,
+        "row_ids": features.ids,
+        "keys": features.keys,
+        "numbers": features.numbers,
+        "categories": features.categories,
+        "rejected_rows": _rejected(features),
+        "label_ids": labels.ids,
+        "labels": labels.labels,
+        "rejected_labels": _rejected(labels),
+        "most_defaults": run.most_defaults,
+        "votes": run.served_before.votes,
+        "served": run.served_before.served,
+    }
+
+
+def _rejected(block: Block) -> list[int]:
+    return [i for i, reject in enumerate(block.rejects) if reject] if any(block.rejects) else []
+
+
+def _run_from_data(data: dict[str, Any]) -> Run:
+    def common(kind: int, ids: list[str | None], keys: list[Any], rejected: list[int]) -> list[Any]:
+        rejects: list[Reject | None] = [None] * len(ids)
+        for i in rejected:
+            rejects[i] = _REJECTED
+        # A replay publishes no rejects, so it needs no record's own offset.
+        return [np.full(len(ids), -1), data["times_ms"][data["kinds"] == kind], keys, ids, rejects]
+
+    rows = common(ROW, data["row_ids"], data["keys"], data["rejected_rows"])
+    labels = common(LABEL, data["label_ids"], [None] * len(data["labels"]), data["rejected_labels"])
+    events = Events(
+        data["kinds"],
+        data["read"],
+        data["times_ms"],
+        FeatureBlock(*rows, data["numbers"], data["categories"]),  # type: ignore[call-arg]
+        LabelBlock(*labels, data["labels"]),  # type: ignore[call-arg]
+    )
+    return Run(events, data["most_defaults"], Answers(data["votes"], data["served"]))
