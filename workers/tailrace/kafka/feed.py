@@ -18,7 +18,9 @@ DEFAULT_PARTITIONS = 4
 REPORT_EVERY_S = 0.1
 LONGEST_LAG_MS = 250
 
-_DEFAULTS = {"linger.ms": 5, "message.timeout.ms": 60_000, "queue.buffering.max.messages": 100_000}
+_GIVE_UP = {"message.timeout.ms": 60_000}
+# A worker's producer is tuned for transactions, which it flushes itself.
+_DEFAULTS = {"linger.ms": 5, "queue.buffering.max.messages": 100_000}
 # `backtest --partitions` splits rows as this partitioner does.
 _FIXED = {"partitioner": "murmur2", "delivery.report.only.error": True}
 
@@ -108,7 +110,9 @@ class _Pace:
         if due_s > elapsed_s:
             self._stop.wait(min(due_s - elapsed_s, threading.TIMEOUT_MAX))
         # Where Kafka cannot keep up with the rate, the stamps still keep up with the clock.
-        self.row_ms = self._first_ms + round(max(due_s * 1000, elapsed_s * 1000 - LONGEST_LAG_MS))
+        self.row_ms = self._first_ms + int(
+            max(n * 1000 / self._rows_per_s, elapsed_s * 1000 - LONGEST_LAG_MS)
+        )
 
 
 class _Sender:
@@ -116,7 +120,7 @@ class _Sender:
         defaults = {key: value for key, value in _DEFAULTS.items() if key not in topology.kafka}
         self._failure: ClusterError | None = None
         callback = {"on_delivery": self._note_delivery}
-        self._producer = connect(Producer, settings.producer() | defaults | _FIXED | callback)
+        self._producer = connect(Producer, _GIVE_UP | settings.producer() | defaults | _FIXED | callback)
 
     def send(self, topic: str, key: bytes | None, value: bytes, timestamp_ms: int) -> None:
         """A timestamp of 0 means now."""
@@ -144,6 +148,7 @@ class _Sender:
     def close(self) -> None:
         """After a failure, what is still queued would arrive with a gap before it."""
         self._producer.purge()
+        self._producer.close()
 
     def _note_delivery(self, error: KafkaError | None, message: Message) -> None:
         if error and not self._failure:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from tailrace.compiled import Ints
 from tailrace.errors import DataError
 
-ROWS_PER_CHUNK = 8_192
 MOST_NAMES_SHOWN = 20
 
 Column: TypeAlias = pa.Array | list[Any]

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
-from tailrace.records.decode import FURTHEST_AHEAD_MS, LONGEST_ID
+from tailrace.records.decode import LONGEST_ID
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
 from tailrace.records.files.layout import Layout
 from tailrace.records.files.times import TimeSpelling
@@ -41,10 +41,10 @@ def iso_times(times_ms: Ints) -> list[str]:
 class Checker:
     """Give it a file's runs in order: it numbers their rows."""
 
-    def __init__(self, layout: Layout, times: TimeSpelling, now_ms: int) -> None:
+    def __init__(self, layout: Layout, times: TimeSpelling) -> None:
         self._features, self._labels = layout.topology.features, layout.topology.labels
         self._task, self._label_time_field = layout.topology.task, layout.label_time_field
-        self._times, self._now_ms = times, now_ms
+        self._times = times
         self._rows = 0
         self._last_rank: int | None = None
 
@@ -74,12 +74,12 @@ class Checker:
 
     def _times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
         times_ms = self._times.times_ms(name, cells, checks)
-        for i in np.flatnonzero(times_ms > self._now_ms + FURTHEST_AHEAD_MS).tolist():
+        for i in np.flatnonzero(times_ms > self._times.latest_ms).tolist():
             checks.faults.setdefault(i, f"field {name!r} lies more than an hour in the future")
         return times_ms
 
     def _usable(self, times_ms: Ints) -> Any:
-        return (times_ms != NO_TIME) & (times_ms <= self._now_ms + FURTHEST_AHEAD_MS)
+        return (times_ms != NO_TIME) & (times_ms <= self._times.latest_ms)
 
     def _ranks(self, times_ms: Ints) -> Ints:
         usable = self._usable(times_ms)
@@ -113,6 +113,7 @@ class Checker:
 
         values = as_list(cells.columns[settings.field])
         came, own = self._labels_that_came(values), Columns()
+        came = [i for i in came if i not in cells.unread] if cells.unread else came
         values = values if len(came) == length else [values[i] for i in came]
         labels = own.labels(settings.field, values, self._task, settings.spellings)
         faults = {came[n]: fault for n, fault in own.faults.items()}
@@ -137,6 +138,8 @@ class Checker:
         mapped = self._labels.spellings
         texts = {value for value in values if isinstance(value, str)}
         blank = {text for text in texts if text.strip().lower() in words and spelling(text) not in mapped}
+        if not blank and None not in values:
+            return list(range(len(values)))
         return [i for i, v in enumerate(values) if v is not None and not (isinstance(v, str) and v in blank)]
 
 

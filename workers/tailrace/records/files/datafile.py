@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,9 +53,8 @@ def _load(data: DataFile, on_read: Callable[[int], None] | None) -> None:
     topology = data.layout.topology
     numeric_label = [topology.labels.field] if topology.task == "regression" else []
     numbers = NumberSpelling(data.path, topology.features.numbers + numeric_label)
-    times = TimeSpelling(data.path, data.layout.time_units)
-    with ExitStack() as stack:
-        runs: Shelf[Cells] = stack.enter_context(closing(Shelf()))
+    times = TimeSpelling(data.path, data.layout.time_units, now_ms=time.time_ns() // 1_000_000)
+    with closing(Shelf[Cells]()) as runs:
         for cells in read_cells(data.path, data.layout.wanted):
             numbers.survey(cells)
             times.survey(cells)
@@ -66,7 +65,7 @@ def _load(data: DataFile, on_read: Callable[[int], None] | None) -> None:
         if not data.rows:
             raise DataError(f"{data.path}: has no rows.")
 
-        checker = Checker(data.layout, times, now_ms=time.time_ns() // 1_000_000)
+        checker = Checker(data.layout, times)
         usable, last_rank = 0, None
         for n in range(len(runs)):
             numbers.respell(cells := runs[n])

@@ -1,7 +1,12 @@
-"""CSV and TSV. The topology's own field names show where the header is and what separates the cells."""
+"""CSV and TSV. The topology's own field names show where the header is and what separates the cells.
+
+Arrow reads a block in which every line is one whole row. Python's reader takes a block with quotes
+or ragged rows, because it can say on which line each row began.
+"""
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -10,15 +15,16 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
-from tailrace.compiled import Ints
 from tailrace.errors import DataError
-from tailrace.records.files.cells import ROWS_PER_CHUNK, Cells, Column, Unread, Wanted, find_columns, loosely
+from tailrace.records.files.cells import Cells, Column, Unread, Wanted, find_columns, loosely
 
 DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 100
-CELLS_PER_CHUNK = 200_000
+CHARACTERS_PER_BLOCK = 2**20
 _SAVE_AS_UTF8 = "Save the file as CSV in UTF-8"
+_TOTAL = re.compile(r'"?(grand )?(total|sum)s?:?"?[,;\t|]', re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -32,39 +38,21 @@ def read_delimited(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Ite
     with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
         top = list(islice(text, MOST_LINES_ABOVE_HEADER))
         header = _find_header(path, top, wanted)
-        positions = find_columns(path, header.names, wanted)
-        # Being strict stops an unclosed quote from swallowing the rest of the file.
-        reader = csv.reader(
-            chain(top[header.line :], text), delimiter=header.delimiter, skipinitialspace=True, strict=True
-        )
-        chunk_size = min(ROWS_PER_CHUNK, 1 + CELLS_PER_CHUNK // len(header.names))
-        while True:
-            lines_read = reader.line_num
-            first_line = header.line + lines_read + 1
-            rows: list[list[str]] = []
-            try:
-                rows.extend(islice(reader, chunk_size))
-            except csv.Error as error:
-                line = first_line + sum(map(_height, rows))
-                raise DataError(
-                    f"{path}: line {line}: a quoted cell does not end properly ({error}). "
-                    "Close the quote, and write a quote inside a cell twice."
-                ) from None
-            if not rows:
-                return
-            lines = first_line + np.arange(len(rows))
-            if reader.line_num - lines_read > len(rows):
-                lines = first_line + np.cumsum([0, *map(_height, rows[:-1])])
-            if cells := _as_cells(path, header, positions, rows, lines):
+        blocks = Blocks(path, header, find_columns(path, header.names, wanted))
+        block = top[header.line :] + text.readlines(CHARACTERS_PER_BLOCK)
+        while block:
+            first_line = blocks.next_line
+            cells = blocks.plain(block) or blocks.irregular(block, text)
+            following = text.readlines(CHARACTERS_PER_BLOCK)
+            if cells and not following:
+                _refuse_total(cells, block, first_line)
+            if cells:
                 yield cells
+            block = following
 
 
 def _find_header(path: Path, top: list[str], wanted: Sequence[Wanted]) -> Header:
     """The first line that holds most of the names. Failing any, the first that has most cells."""
-    if "\0" in "".join(top[:2]):
-        raise DataError(
-            f"{path}: is not text in UTF-8. {_SAVE_AS_UTF8}, or name it *.gz or *.parquet if it is."
-        )
     names = {loosely(column.name) for column in wanted}
     best, best_score = None, (0, 0)
     for line, text in enumerate(top, 1):
@@ -78,52 +66,106 @@ def _find_header(path: Path, top: list[str], wanted: Sequence[Wanted]) -> Header
                 return Header(line, delimiter, cells)
             if (score := (matches, 0 if matches else len(cells))) > best_score:
                 best, best_score = Header(line, delimiter, cells), score
+    if "\0" in "".join(top):
+        raise DataError(
+            f"{path}: is not text in UTF-8. {_SAVE_AS_UTF8}, or name it *.gz or *.parquet if it is."
+        )
     if best is None:
         raise DataError(f"{path}: is empty. It needs a header and at least one row.")
     return best
 
 
-def _height(row: list[str]) -> int:
-    text = " ".join(row)
-    return 1 + text.count("\n") + text.count("\r") - text.count("\r\n")
+class Blocks:
+    """Turns the blocks of lines under a header into cells, in order."""
+
+    def __init__(self, path: Path, header: Header, positions: dict[str, int]) -> None:
+        self._path, self._delimiter, self._positions = path, header.delimiter, positions
+        self._width = len(header.names)
+        self.next_line = header.line + 1
+
+    def plain(self, block: list[str]) -> Cells | None:
+        """Return None unless each line is a row with no quotes, the header's width and something in it."""
+        text = "".join(block).encode(errors="surrogateescape")
+        if b'"' in text:
+            return None
+        used = sorted({str(n) for n in self._positions.values()})
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(text),
+                arrow_csv.ReadOptions(column_names=[*map(str, range(self._width))], use_threads=False),
+                arrow_csv.ParseOptions(delimiter=self._delimiter),
+                arrow_csv.ConvertOptions(include_columns=used, column_types=dict.fromkeys(used, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {name: _trimmed(table[str(n)].combine_chunks()) for name, n in self._positions.items()}
+        filled = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in columns.values()], 0)
+        if len(table) != len(block) or not filled.all():
+            return None
+        self.next_line += len(block)
+        return Cells(np.arange(self.next_line - len(block), self.next_line), columns, {}, self._delimiter)
+
+    def irregular(self, block: list[str], rest: Iterator[str]) -> Cells | None:
+        """A quoted cell may run on into the `rest`. Return None if every row is empty."""
+        # Being strict stops an unclosed quote from swallowing the rest of the file.
+        reader = csv.reader(chain(block, rest), delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        flat: list[str] = []
+        lines: list[int] = []
+        unread = {}
+        while reader.line_num < len(block):
+            line = self.next_line + reader.line_num
+            try:
+                row = next(reader)
+            except csv.Error as error:
+                raise DataError(
+                    f"{self._path}: line {line}: a quoted cell does not end properly ({error}). "
+                    "Close the quote, and write a quote inside a cell twice."
+                ) from None
+            if not "".join(row).strip():
+                continue
+            if len(row) != self._width:
+                if refusal := self._refuse_ragged(row):
+                    unread[len(lines)], row = refusal, []
+                row = (row + [""] * self._width)[: self._width]
+            flat += row
+            lines.append(line)
+        self.next_line += reader.line_num
+        columns = {
+            name: self._column(name, flat[n :: self._width], lines) for name, n in self._positions.items()
+        }
+        return Cells(np.array(lines), columns, unread, self._delimiter) if lines else None
+
+    def _refuse_ragged(self, row: list[str]) -> Unread | None:
+        """Empty cells at a row's end may be left out or added. A lone cell is a note, not a row."""
+        if not "".join(row[self._width :]).strip() and (len(row) > 1 or self._width == 2):
+            return None
+        reason = f"the header has {self._width} cells and this row has {len(row)}"
+        return _unread(reason, self._delimiter.join(row))
+
+    def _column(self, name: str, cells: list[str], lines: list[int]) -> Column:
+        try:
+            return _trimmed(pa.array(cells, pa.string()))
+        except UnicodeEncodeError as error:
+            written = error.object.encode(errors="surrogateescape")
+            raise DataError(
+                f"{self._path}: line {lines[cells.index(error.object)]}: {written[:80]!r} in column {name!r} "
+                f"is not UTF-8 text. {_SAVE_AS_UTF8}."
+            ) from None
 
 
-def _as_cells(
-    path: Path, header: Header, positions: dict[str, int], rows: list[list[str]], lines: Ints
-) -> Cells | None:
-    filled = list(map(bool, map(str.strip, map("".join, rows))))
-    if not all(filled):
-        rows, lines = [row for row, kept in zip(rows, filled, strict=True) if kept], lines[filled]
-    if not rows:
-        return None
-    unread = {} if set(map(len, rows)) == {len(header.names)} else _square_up(rows, header)
-    by_position = list(zip(*rows, strict=True))
-    columns = {name: _as_column(path, name, by_position[n], lines) for name, n in positions.items()}
-    return Cells(lines, columns, unread, header.delimiter)
+def _trimmed(column: pa.Array) -> pa.Array:
+    column = pc.utf8_trim_whitespace(column)
+    empty = pc.equal(column, "")
+    return pc.if_else(empty, None, column) if empty.true_count else column
 
 
-def _square_up(rows: list[list[str]], header: Header) -> dict[int, Unread]:
-    """Empty cells at a row's end may be left out or added. Any other row of the wrong width is refused."""
-    width, unread = len(header.names), {}
-    for i, row in enumerate(rows):
-        if len(row) == width:
-            continue
-        if "".join(row[width:]).strip() or (len(row) == 1 and width > 2):
-            reason = f"the header has {width} cells and this row has {len(row)}"
-            text = header.delimiter.join(row).encode(errors="surrogateescape")
-            # On Kafka, a bare null would be a tombstone.
-            unread[i], row = Unread(reason, b'"null"' if text.strip() == b"null" else text), []
-        rows[i] = (row + [""] * width)[:width]
-    return unread
+def _refuse_total(cells: Cells, block: list[str], first_line: int) -> None:
+    """A spreadsheet's last row of sums could pass every check, and then dwarf every real error."""
+    totals = [n for n, text in enumerate(block) if _TOTAL.match(text)]
+    if totals == [cells.lines[-1] - first_line]:
+        cells.unread[len(cells.lines) - 1] = _unread("it is a row of totals", block[totals[0]].strip())
 
 
-def _as_column(path: Path, name: str, cells: Sequence[str], lines: Ints) -> Column:
-    try:
-        column = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
-    except UnicodeEncodeError as error:
-        written = error.object.encode(errors="surrogateescape")
-        raise DataError(
-            f"{path}: line {lines[cells.index(error.object)]}: {written[:80]!r} in column {name!r} "
-            f"is not UTF-8 text. {_SAVE_AS_UTF8}."
-        ) from None
-    return pc.if_else(pc.equal(column, ""), None, column)
+def _unread(reason: str, text: str) -> Unread:
+    # On Kafka, a bare null would be a tombstone.
+    return Unread(reason, b'"null"' if text.strip() == "null" else text.encode(errors="surrogateescape"))

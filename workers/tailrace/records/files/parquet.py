@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailrace.errors import DataError
-from tailrace.records.files.cells import ROWS_PER_CHUNK, Cells, Column, Wanted, find_columns
+from tailrace.records.files.cells import Cells, Column, Wanted, find_columns
 
+ROWS_PER_CHUNK = 8_192
 READ_BUFFER_BYTES = 2**16
 
 

@@ -13,6 +13,7 @@ from tailrace.compiled import Ints
 from tailrace.errors import DataError
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
+from tailrace.records.decode import FURTHEST_AHEAD_MS
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
 from tailrace.records.files.dates import ORDERS, as_iso, readings, split_clock
 from tailrace.records.files.formats import place_word
@@ -21,7 +22,8 @@ from tailrace.topology.model import TimeUnit
 
 _COUNT = re.compile(r"\d{1,20}([.,]\d+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_EPOCH_UNITS = ("s", "ms", "us", "ns")
+_EPOCH_UNITS = {"s": 1e-3, "ms": 1, "us": 1e3, "ns": 1e6}
+"""How many of each make a millisecond."""
 _SMALLEST_EPOCH_COUNT = 1e8
 _SPREADSHEET_DAYS = (25_569, 73_050)
 """From 1970 to 2100, as a spreadsheet counts them."""
@@ -37,8 +39,10 @@ class Seen(NamedTuple):
 class TimeSpelling:
     """Shown every run of a file, it can then give the times of any of them."""
 
-    def __init__(self, path: Path, units: Mapping[str, TimeUnit]) -> None:
+    def __init__(self, path: Path, units: Mapping[str, TimeUnit], now_ms: int) -> None:
         self._path, self._units = path, units
+        self.latest_ms = now_ms + FURTHEST_AHEAD_MS
+        """A later time is rejected."""
         self._sizes: dict[str, Counter[str]] = {name: Counter() for name in units}
         self._first_of_size: dict[tuple[str, str], Seen] = {}
         self._against: dict[str, Seen] = {}
@@ -52,7 +56,7 @@ class TimeSpelling:
                 continue
             dates_seen = set()
             for line, value in zip(cells.lines.tolist(), as_list(cells.columns[name]), strict=True):
-                if size := _size_of(value):
+                if size := _size_of(value, self.latest_ms):
                     if size not in self._sizes[name]:
                         self._first_of_size[name, size] = Seen(line, name, value)
                     self._sizes[name][size] += 1
@@ -99,17 +103,17 @@ class TimeSpelling:
                 f"could be a spreadsheet's count of days. {_USE_ISO}, or set time_unit in the topology",
             )
         ((usual, _),) = sizes.most_common(1)
-        if usual not in _EPOCH_UNITS:
-            return "ms"
-        # A count in a finer unit lands in the future and is rejected. A coarser one would pass for 1970.
-        for coarser in _EPOCH_UNITS[: _EPOCH_UNITS.index(usual)]:
-            if coarser in sizes:
+        unit = cast(TimeUnit, usual) if usual in _EPOCH_UNITS else "ms"
+        # Milliseconds that start near zero grow through the size of seconds since the epoch.
+        fitting = {unit} if usual in _EPOCH_UNITS else {"s", "ms"}
+        for other in _EPOCH_UNITS:
+            if other in sizes and other not in fitting:
                 raise self._error(
-                    self._first_of_size[name, coarser],
-                    f"looks like a time in {coarser}, and most of the column is in {usual}. "
+                    self._first_of_size[name, other],
+                    f"looks like a time in {other}, and most of the column is in {unit}. "
                     "Use one unit, or set time_unit in the topology",
                 )
-        return cast(TimeUnit, usual)
+        return unit
 
     def _order(self) -> str:
         possible = [order for order in ORDERS if order not in self._against]
@@ -147,7 +151,7 @@ def _plain_iso_ms(column: Column) -> Ints | None:
     return None
 
 
-def _size_of(value: object) -> str | None:
+def _size_of(value: object, latest_ms: int) -> str | None:
     """What a number in a time column looks like: a unit since the epoch, or something smaller."""
     if isinstance(value, str) and _COUNT.fullmatch(value):
         if len(value) == 8 and value.isdigit() and value.startswith(("19", "20")):
@@ -156,7 +160,9 @@ def _size_of(value: object) -> str | None:
     if not isinstance(value, int | float):
         return None
     if value >= _SMALLEST_EPOCH_COUNT:
-        return unit_by_size(value)
+        # What lies in the future under its own unit is rejected, so it has no say.
+        unit = unit_by_size(value)
+        return unit if value <= latest_ms * _EPOCH_UNITS[unit] else None
     return "days" if _SPREADSHEET_DAYS[0] <= value <= _SPREADSHEET_DAYS[1] else "small"
 
 
