@@ -1,7 +1,7 @@
 """State that is a named tuple of arrays: kernels take it whole, and a snapshot is its fields."""
 
 from collections.abc import Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,25 @@ class ArrayState(Generic[Memory]):
                     f"but these settings need {array.shape}."
                 )
             array[...] = saved
+
+
+class Saved(Protocol):
+    def state(self) -> dict[str, Any]: ...
+
+    def load(self, state: Mapping[str, Any]) -> None: ...
+
+
+class Parts:
+    """Implements `state` and `load` for a class that learns only through its `parts`."""
+
+    parts: Mapping[str, Saved]
+
+    def state(self) -> dict[str, Any]:
+        return {name: part.state() for name, part in self.parts.items()}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        for name, part in self.parts.items():
+            part.load(state[name])
 
 
 def padded(array: NDArray[Any], axis: int, size: int, fill: float = 0.0) -> NDArray[Any]:

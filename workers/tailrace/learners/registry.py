@@ -15,6 +15,46 @@ class Entry(NamedTuple):
 
 
 MODELS: dict[str, Entry] = {
+    "portfolio": Entry(
+        "The default: several learners and naive guesses, with label history as inputs",
+        "tailrace.learners.portfolio.PortfolioClassifier",
+        "tailrace.learners.portfolio.PortfolioRegressor",
+    ),
+    "linear": Entry(
+        "Logistic, softmax or linear regression that scales its own inputs",
+        "tailrace.learners.linear.LinearClassifier",
+        "tailrace.learners.linear.LinearRegressor",
+    ),
+    "naive_bayes": Entry(
+        "Naive Bayes over numbers and categories",
+        "tailrace.learners.naive_bayes.NaiveBayesClassifier",
+        None,
+    ),
+    "knn": Entry(
+        "Nearest neighbours among the latest rows",
+        "tailrace.learners.knn.KNNClassifier",
+        "tailrace.learners.knn.KNNRegressor",
+    ),
+    "mlp": Entry(
+        "A small neural network that replays recent rows",
+        "tailrace.learners.mlp.MLPClassifier",
+        "tailrace.learners.mlp.MLPRegressor",
+    ),
+    "boosted_trees": Entry(
+        "Boosted trees, refitted in turn to the latest rows",
+        "tailrace.learners.boosting.BoostedTreesClassifier",
+        "tailrace.learners.boosting.BoostedTreesRegressor",
+    ),
+    "mean": Entry(
+        "The mean label, or each class's share",
+        "tailrace.learners.naive.MeanClassifier",
+        "tailrace.learners.naive.MeanRegressor",
+    ),
+    "category_last": Entry(
+        "Repeats the latest label of the row's category",
+        "tailrace.learners.naive.CategoryLastClassifier",
+        "tailrace.learners.naive.CategoryLastRegressor",
+    ),
     "last_label": Entry(
         "Repeats the latest label",
         "tailrace.learners.naive.LastLabelClassifier",
@@ -24,9 +64,10 @@ MODELS: dict[str, Entry] = {
 
 ENSEMBLES: dict[str, str] = {
     "weighted": "tailrace.learners.ensembles.Weighted",
+    "stacking": "tailrace.learners.ensembles.Stacking",
 }
 
 
 def default_ensemble(task: str, has_portfolio: bool) -> str:
     """Name the ensemble of a topology that names none."""
-    return "weighted"
+    return "stacking" if has_portfolio and task != "regression" else "weighted"

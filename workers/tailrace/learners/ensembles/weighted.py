@@ -1,8 +1,11 @@
 """Fading exponential weights (Cesa-Bianchi and Lugosi 2006), for classes and numbers.
 
 A voice's *regret* is its faded loss beyond that of the leader, on the rows that both answered. Regret is
-measured in the leader's mean loss, so the labels' scale changes nothing. The leader's weight is 1 before
-the weights are normalised, so they cannot all underflow.
+counted in *rows*, that is in the leader's mean loss, so the labels' scale changes nothing. Weights are
+worked out from regrets afresh for each row, with the leader's at 1, so they cannot all underflow.
+
+Two things keep a short stream from paying for models that have not yet learned. Weights follow regret more
+sharply at first. And if there are naive voices, the others start some rows behind them.
 """
 
 import math
@@ -12,18 +15,31 @@ import numpy as np
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.numerics import lean_kernel
+from tailrace.learners.numerics import helper, lean_kernel
+from tailrace.learners.settings import positive, whole
 from tailrace.learners.tape import Layout, Tape
+
+HANDICAP_ROWS = 8.0
+EARLY_RATE = 25.0
+"""Divided by the faded count of labels, it is added to the rate."""
+LARGEST_LOSS_ROWS = 100.0
+"""No row counts for more, so one wild label or vote is soon forgotten."""
+NEGLIGIBLE = 14.0
+"""A weight below exp(-14) of the leader's is 0, so that a wild vote cannot seep through it."""
+
+LOSS, COUNT = 0, 1
 
 
 class Standings(NamedTuple):
     regrets: Floats
     """[voice]"""
-    leader: Floats
-    """[2]: the leaders' faded loss, and the faded count of rows."""
+    handicaps: Floats
+    """[voice]: in rows. They fade like regrets."""
+    leaders: Floats
+    """[LOSS or COUNT]: the leaders' faded loss, and the faded count of labels."""
 
 
-@lean_kernel
+@helper
 def _loss(vote: Floats, label: float, classify: bool) -> float:
     """Return the Brier score for classes, and the absolute error for numbers."""
     if not classify:
@@ -34,16 +50,26 @@ def _loss(vote: Floats, label: float, classify: bool) -> float:
     return loss
 
 
-@lean_kernel
-def _find_leader(votes: Floats, regrets: Floats) -> tuple[int, int]:
-    """Return the voice of least regret among those that answered, and how many did."""
-    leader, answered = -1, 0
-    for voice in range(len(regrets)):
+@helper
+def _standing(standings: Standings, voice: int, row_loss: float) -> float:
+    # Until the leader has erred, any regret is decisive, and handicaps settle the ties.
+    return float(standings.regrets[voice] / max(row_loss, 1e-200) + standings.handicaps[voice])
+
+
+@helper
+def _learn(
+    votes: Floats, label: float, standings: Standings, leader: int, classify: bool, fade: float
+) -> None:
+    leaders = standings.leaders
+    largest = LARGEST_LOSS_ROWS * leaders[LOSS] / leaders[COUNT] if leaders[LOSS] > 0 else math.inf
+    reference = _loss(votes[leader], label, classify)
+    leaders[LOSS] = fade * leaders[LOSS] + min(reference, largest)
+    leaders[COUNT] = fade * leaders[COUNT] + 1
+    for voice in range(len(standings.regrets)):
         if not math.isnan(votes[voice, 0]):
-            answered += 1
-            if leader < 0 or regrets[voice] < regrets[leader]:
-                leader = voice
-    return leader, answered
+            excess = max(-largest, min(_loss(votes[voice], label, classify) - reference, largest))
+            standings.regrets[voice] = fade * standings.regrets[voice] + excess
+            standings.handicaps[voice] *= fade
 
 
 @lean_kernel
@@ -57,48 +83,44 @@ def _play(
     rate: float,
     fade: float,
 ) -> None:
-    regrets = standings.regrets
-    n_voices = len(regrets)
+    n_voices, leaders = len(standings.regrets), standings.leaders
     for step in range(len(tape.rows)):
         row, label = tape.rows[step], tape.labels[step]
-        leader, answered = _find_leader(votes[row], regrets)
+        row_loss = leaders[LOSS] / max(leaders[COUNT], 1.0)
+        leader, lead, answered = n_voices, math.inf, 0
+        for voice in range(n_voices):
+            if not math.isnan(votes[row, voice, 0]):
+                answered += 1
+                standing = _standing(standings, voice, row_loss)
+                if standing < lead or answered == 1:
+                    leader, lead = voice, standing
+
         if not math.isnan(label):
             if answered > 1:
-                reference = _loss(votes[row, leader], label, classify)
-                standings.leader[0] = fade * standings.leader[0] + reference
-                standings.leader[1] = fade * standings.leader[1] + 1
-                for voice in range(n_voices):
-                    if not math.isnan(votes[row, voice, 0]):
-                        loss = _loss(votes[row, voice], label, classify)
-                        regrets[voice] = fade * regrets[voice] + loss - reference
+                _learn(votes[row], label, standings, leader, classify, fade)
             continue
 
-        total = 0.0
+        sharpness, total = rate + EARLY_RATE / (1 + leaders[COUNT]), 0.0
         for voice in range(n_voices):
-            weight = 0.0
-            if not math.isnan(votes[row, voice, 0]):
-                behind = (regrets[voice] - regrets[leader]) * rate * standings.leader[1]
-                weight = math.exp(-behind / standings.leader[0]) if behind > 0 else 1.0
-            weights[row, voice] = weight
-            total += weight
-        if answered:
-            for voice in range(n_voices):
-                weights[row, voice] /= total
+            behind = sharpness * (_standing(standings, voice, row_loss) - lead)
+            counts = behind < NEGLIGIBLE and not math.isnan(votes[row, voice, 0])
+            weights[row, voice] = 1.0 if voice == leader else math.exp(-behind) if counts else 0.0
+            total += weights[row, voice]
+        # Adding to the leader's vote, in place of 0, serves a lone or unanimous vote bit for bit.
         for k in range(served.shape[1]):
-            if answered <= 1:
-                served[row, k] = votes[row, leader if answered else n_voices, k]
-                continue
-            mean = 0.0
-            for voice in range(n_voices):
-                if weights[row, voice] > 0:
-                    mean += weights[row, voice] * votes[row, voice, k]
-            served[row, k] = mean
+            served[row, k] = votes[row, leader, k]
+        for voice in range(n_voices):
+            if weights[row, voice] > 0:
+                weights[row, voice] /= total
+                if voice != leader:
+                    for k in range(served.shape[1]):
+                        served[row, k] += weights[row, voice] * (votes[row, voice, k] - votes[row, leader, k])
 
 
 class Weighted(ArrayState[Standings]):
-    """Serves a weighted mean of the votes. All weights are 0 when the baseline is served.
+    """Serves a weighted mean of the votes. The weights sum to 1, or are all 0 when the baseline is served.
 
-    `rate` is how sharply weight follows loss, and `memory` how many labels a loss counts for.
+    `rate` is how sharply weight follows regret, and `memory` how many labels a loss counts for.
     """
 
     note_width = 0
@@ -108,11 +130,13 @@ class Weighted(ArrayState[Standings]):
         layout: Layout,
         voices: tuple[str, ...],
         naive: tuple[str, ...] = (),
-        rate: float = 0.05,
+        rate: float = 0.01,
         memory: int = 500,
     ) -> None:
-        self.memory = Standings(np.zeros(len(voices)), np.zeros(2))
-        self._settings = (layout.task != "regression", float(rate), 1 - 1 / memory)
+        handicaps = np.array([HANDICAP_ROWS * bool(naive and voice not in naive) for voice in voices], float)
+        self.memory = Standings(np.zeros(len(voices)), handicaps, np.zeros(2))
+        fade = 1 - 1 / whole("memory", memory, 2, 10**9)
+        self._settings = (layout.task != "regression", positive("rate", rate, 100), fade)
 
     def widen(self, width: int) -> None:
         """Nothing is kept by class."""

@@ -1,0 +1,108 @@
+"""Boosted trees that follow a stream: every few labels, the oldest tree is refitted to the latest rows.
+
+Trees grown on a window need far fewer labels than Hoeffding trees, and forget as the window moves on.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.learners.arrays import ArrayState, padded
+from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
+from tailrace.learners.boosting.kernels import BINS, EDGE_SAMPLE, Grove, Scratch, Settings, play
+from tailrace.learners.numerics import new_generator
+from tailrace.learners.settings import positive, whole
+from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.tape import Layout, Player
+
+FEWEST_OFFERED = 14
+"""Columns that a tree may cut on. Of a wide row it is offered a quarter."""
+
+
+class Boosting(ArrayState[Grove]):
+    def __init__(
+        self, layout: Layout, n_trees: int, depth: int, window: int, shrinkage: float, seed: int | None
+    ) -> None:
+        size, n_leaves, width = capped_window(window, layout), 2**depth, layout.first_width
+        n_columns = layout.n_numbers + layout.n_categories
+        # A node without a cut still reads column 0, so there must be one.
+        n_readable = max(n_columns, 1)
+        self.memory = Grove(
+            columns=np.zeros((n_trees, n_leaves), np.int32),
+            thresholds=np.full((n_trees, n_leaves), math.nan),
+            outputs=np.zeros((n_trees, width, n_leaves)),
+            base=np.zeros(width),
+            values=np.zeros((n_columns, size)),
+            edges=np.zeros((layout.n_numbers, BINS - 1)),
+            bins=np.zeros((size, n_readable), np.uint8),
+            varies=np.zeros(n_columns, np.uint8),
+            leaves=np.zeros((n_trees, size), np.uint8),
+            residuals=np.zeros((width, size)),
+            clock=np.zeros(4, np.int64),
+            generator=new_generator(seed),
+        )
+        n_offered = min(n_readable, max(FEWEST_OFFERED, n_columns // 4))
+        n_sampled = max(size // 3, min(size, 500))
+        self._scratch = Scratch(
+            row=np.zeros(n_readable),
+            leaves=np.zeros(n_trees, np.uint8),
+            order=np.zeros(n_readable, np.int64),
+            places=np.zeros(n_sampled, np.int64),
+            sampled_bins=np.zeros((n_sampled, n_offered), np.uint8),
+            nodes=np.zeros(n_sampled, np.uint8),
+            histogram=np.zeros((n_leaves // 2, n_offered, BINS, 2), np.float32),
+            cuts=np.zeros((n_leaves, 3), np.int64),
+            totals=np.zeros((2, n_leaves)),
+            sample=np.zeros(EDGE_SAMPLE),
+        )
+        self._settings = Settings(layout.task != "regression", layout.n_numbers, shrinkage)
+
+    def widen(self, width: int) -> None:
+        self.memory = self.memory._replace(
+            outputs=padded(self.memory.outputs, 1, width),
+            base=padded(self.memory.base, 0, width),
+            residuals=padded(self.memory.residuals, 0, width),
+        )
+
+    def play(self, steps: Steps) -> Floats:
+        answers = np.empty((len(steps.labels), len(self.memory.base)))
+        play(steps, answers, self.memory, self._scratch, self._settings)
+        return answers
+
+
+class _BoostedTrees(CompiledEstimator):
+    def __init__(
+        self,
+        n_trees: int = 24,
+        depth: int = 6,
+        window: int = 3000,
+        shrinkage: float = 0.5,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.n_trees = whole("n_trees", n_trees, 1, 500)
+        self.depth = whole("depth", depth, 1, 7)  # A node's number must fit in a byte.
+        self.window = whole("window", window, 2, 100_000)
+        self.shrinkage = positive("shrinkage", shrinkage, 1)
+        self.seed = seed
+
+    def player(self, layout: Layout) -> Player:
+        build = partial(
+            Boosting,
+            n_trees=self.n_trees,
+            depth=self.depth,
+            window=self.window,
+            shrinkage=self.shrinkage,
+            seed=self.seed,
+        )
+        return ModelPlayer(layout, build)
+
+
+class BoostedTreesClassifier(_BoostedTrees, CompiledClassifier):
+    """A sum of `n_trees` trees, refitted in turn to the last `window` rows."""
+
+
+class BoostedTreesRegressor(_BoostedTrees, CompiledRegressor):
+    """A sum of `n_trees` trees, refitted in turn to the last `window` rows."""

@@ -1,0 +1,191 @@
+"""Stacking for classes: a softmax over the voices' log-probabilities, with one coefficient a voice.
+
+Unlike a weighted mean, it can sharpen timid votes, discount voices that repeat each other, and use one that
+is reliably wrong. Three stacks learn by Newton steps: a steady one, a quick one, and one that hears the
+naive voices alone. They and a plain weighted mean are *candidates*, and exponential weights choose among
+them, so the full stacks are served only once they have earned it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints, Singles
+from tailrace.learners.arrays import ArrayState, Parts
+from tailrace.learners.ensembles.weighted import Weighted
+from tailrace.learners.numerics import helper, lean_kernel, softmax
+from tailrace.learners.tape import Layout, Tape
+
+CANDIDATES = ("weighted", "naive", "steady", "quick")
+DRIFTS = (1e-6, 1e-6, 1e-4)
+"""The variance that each stack's coefficients gain with each label."""
+FIRST_VARIANCE = 0.1
+FLOOR = 0.04
+"""Shared among the classes and added to a vote, so that a voice that is certain gives finite evidence."""
+
+
+class Coefficients(NamedTuple):
+    means: Floats
+    """[stack, voice]"""
+    covariances: Floats
+    """[stack, voice, voice]: 0, like its mean, for a voice that the stack does not hear."""
+    seen: Ints
+    """[1]"""
+
+
+@helper
+def _read(votes: Floats, evidence: Floats) -> None:
+    """Fill [voice, class] with log-odds against class 0. A voice that abstains gives no evidence."""
+    floor = FLOOR / evidence.shape[1]
+    for voice in range(len(evidence)):
+        evidence[voice, 0] = 0.0
+        for k in range(1, evidence.shape[1]):
+            odds = (max(votes[voice, k], 0.0) + floor) / (max(votes[voice, 0], 0.0) + floor)
+            evidence[voice, k] = 0.0 if math.isnan(votes[voice, 0]) else math.log(odds)
+
+
+@helper
+def _learn(
+    means: Floats,
+    covariance: Floats,
+    evidence: Floats,
+    answer: Floats,
+    label: int,
+    drift: float,
+    work: Floats,
+) -> None:
+    gradient, gain, n_voices = work[0], work[1], len(means)
+    gain[:] = 0.0
+    for voice in range(n_voices):
+        slope = evidence[voice, label]
+        for k in range(1, len(answer)):
+            slope -= answer[k] * evidence[voice, k]
+        gradient[voice] = slope
+        for other in range(n_voices):
+            gain[other] += covariance[voice, other] * slope
+    curvature = 1.0
+    for voice in range(n_voices):
+        curvature += gain[voice] * gradient[voice]
+    damping = 1 / curvature
+    for voice in range(n_voices):
+        own = gain[voice]
+        means[voice] += own * damping
+        for other in range(n_voices):
+            covariance[voice, other] -= own * gain[other] * damping
+        if 0 < covariance[voice, voice] < 1:
+            covariance[voice, voice] += drift
+
+
+@lean_kernel
+def _propose(
+    rows: Ints,
+    labels: Floats,
+    votes: Floats,
+    mean: Floats,
+    notes: Singles,
+    coefficients: Coefficients,
+    candidates: Floats,
+    sizes: Floats,
+    evidence: Floats,
+    work: Floats,
+) -> None:
+    """Fill [step, candidate, class]: from the notes, so that each is judged on what it said at the time."""
+    n_voices, width = evidence.shape
+    for step in range(len(rows)):
+        row, predicting = rows[step], math.isnan(labels[step])
+        answered = 0
+        for voice in range(n_voices):
+            answered += not math.isnan(votes[row, voice, 0])
+        if answered < 2:
+            candidates[step, :, :] = math.nan
+            continue
+        _read(votes[row], evidence)
+        for stack in range(len(DRIFTS)):
+            means, answer = coefficients.means[stack], candidates[step, 1 + stack]
+            answer[:] = 0.0
+            for voice in range(n_voices):
+                sizes[step, stack, voice] = (
+                    0.0 if math.isnan(votes[row, voice, 0]) else abs(means[voice]) + 1e-12
+                )
+                for k in range(1, width):
+                    answer[k] += means[voice] * evidence[voice, k]
+            softmax(answer)
+            if not predicting:
+                covariance = coefficients.covariances[stack]
+                _learn(means, covariance, evidence, answer, int(labels[step]), DRIFTS[stack], work)
+        coefficients.seen[0] += not predicting
+        # Naive voices are certain and often wrong. One imagined label of each class keeps the mean modest.
+        doubt = 1 / (coefficients.seen[0] + width + 1)
+        for k in range(width):
+            candidates[step, 0, k] = mean[row, k] * (1 - width * doubt) + doubt
+            for candidate in range(len(CANDIDATES)):
+                if predicting:
+                    notes[row, k * len(CANDIDATES) + candidate] = candidates[step, candidate, k]
+                candidates[step, candidate, k] = notes[row, k * len(CANDIDATES) + candidate]
+
+
+@lean_kernel
+def _serve(
+    rows: Ints, labels: Floats, chosen: Floats, shares: Floats, sizes: Floats, served: Floats, weights: Floats
+) -> None:
+    """Replace the weighted mean and its weights, wherever there were votes to stack."""
+    for step in range(len(rows)):
+        if not math.isnan(labels[step]) or math.isnan(chosen[step, 0]):
+            continue
+        row, total = rows[step], 0.0
+        for k in range(chosen.shape[1]):
+            total += chosen[step, k]
+        for k in range(chosen.shape[1]):
+            served[row, k] = chosen[step, k] / total
+        for voice in range(weights.shape[1]):
+            weights[row, voice] *= shares[step, 0]
+        for stack in range(len(DRIFTS)):
+            total = 0.0
+            for voice in range(weights.shape[1]):
+                total += sizes[step, stack, voice]
+            for voice in range(weights.shape[1]):
+                weights[row, voice] += shares[step, 1 + stack] / total * sizes[step, stack, voice]
+
+
+class _Stacks(ArrayState[Coefficients]):
+    def __init__(self, voices: tuple[str, ...], naive: tuple[str, ...]) -> None:
+        heard = np.ones((len(DRIFTS), len(voices)))
+        heard[0] = [voice in (naive or voices) for voice in voices]
+        covariances = np.array([np.diag(FIRST_VARIANCE * stack) for stack in heard])
+        self.memory = Coefficients(
+            heard / heard.sum(axis=1, keepdims=True), covariances, np.zeros(1, np.int64)
+        )
+
+
+class Stacking(Parts):
+    """The weights that it reports are the sizes of the voices' coefficients, as shares of 1."""
+
+    def __init__(self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = ()) -> None:
+        if layout.task == "regression":
+            raise ValueError("stacking combines probabilities of classes. For regression, use weighted.")
+        self._mean = Weighted(layout, voices, naive)
+        self._stacks = _Stacks(voices, naive)
+        self._choice = Weighted(layout, CANDIDATES, naive=("weighted",), memory=2000)
+        self.parts = {"mean": self._mean, "stacks": self._stacks, "choice": self._choice}
+        self.widen(layout.first_width)
+
+    def widen(self, width: int) -> None:
+        self.note_width = width * len(CANDIDATES)
+
+    def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
+        n_steps, n_voices, width = len(tape.rows), weights.shape[1], served.shape[1]
+        self._mean.play(tape, notes, votes, served, weights)
+
+        # The last place is a baseline with no opinion.
+        candidates = np.full((n_steps, len(CANDIDATES) + 1, width), math.nan)
+        sizes = np.empty((n_steps, len(DRIFTS), n_voices))
+        scratch = (np.empty((n_voices, width)), np.empty((2, n_voices)))
+        _propose(
+            tape.rows, tape.labels, votes, served, notes, self._stacks.memory, candidates, sizes, *scratch
+        )
+
+        chosen, shares = np.empty((n_steps, width)), np.empty((n_steps, len(CANDIDATES)))
+        by_step = tape._replace(rows=np.arange(n_steps, dtype=np.int64))
+        self._choice.play(by_step, notes, candidates, chosen, shares)
+        _serve(tape.rows, tape.labels, chosen, shares, sizes, served, weights)

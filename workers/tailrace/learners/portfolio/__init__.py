@@ -1,0 +1,48 @@
+"""The default model: several learners that fail in different ways, on inputs that they share.
+
+One setting serves all data. The ensemble finds out which voices suit the stream, and keeps finding out.
+"""
+
+from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
+from tailrace.learners.ensembles import Stacking, Weighted
+from tailrace.learners.ensembles.voted import Voted
+from tailrace.learners.portfolio.players import ClassPortfolio, NumberPortfolio
+from tailrace.learners.tape import Layout, Player
+
+
+class _Portfolio(CompiledEstimator):
+    def __init__(self, history: bool = True, seed: int | None = None) -> None:
+        super().__init__()
+        if not isinstance(history, bool):
+            raise ValueError(f"history must be true or false, not {history!r}.")
+        self.history = history
+        self.seed = seed
+
+    def player(self, layout: Layout) -> Player:
+        portfolio = NumberPortfolio if layout.task == "regression" else ClassPortfolio
+        return portfolio(layout, self.history, self.seed)
+
+
+class PortfolioClassifier(_Portfolio, CompiledClassifier):
+    """Linear models, neighbours, a network, boosted trees and naive guesses, combined by stacking.
+
+    With `history`, they also see the labels that came before the row, overall and in its categories.
+
+    >>> from river import datasets, evaluate, metrics
+    >>> model = PortfolioClassifier(seed=1)
+    >>> evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy()).get() > 0.9
+    True
+    """
+
+    def _sole_player(self, layout: Layout) -> Player:
+        return Voted(layout, self.player(layout), Stacking)
+
+
+class PortfolioRegressor(_Portfolio, CompiledRegressor):
+    """Linear models, neighbours, a network, boosted trees and naive guesses, under exponential weights.
+
+    With `history`, they also see the labels that came before the row, overall and in its categories.
+    """
+
+    def _sole_player(self, layout: Layout) -> Player:
+        return Voted(layout, self.player(layout), Weighted)

@@ -1,0 +1,171 @@
+"""The portfolio's voices, and what each of them is given."""
+
+import abc
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tailrace.compiled import Floats, Singles
+from tailrace.learners.arrays import Parts, Saved
+from tailrace.learners.boosting import Boosting
+from tailrace.learners.knn import Neighbours
+from tailrace.learners.linear import Linear
+from tailrace.learners.mlp import Perceptron
+from tailrace.learners.naive import CategoryLast, Mean
+from tailrace.learners.naive_bayes import NaiveBayes
+from tailrace.learners.newton import Newton
+from tailrace.learners.portfolio.history import History, recall_classes
+from tailrace.learners.portfolio.levels import MOST_LEVELS, Levels
+from tailrace.learners.scaling import Scaler, SpikeFilter
+from tailrace.learners.steps import Model, Steps, cast_votes, gather_codes, with_capped_codes
+from tailrace.learners.tape import Layout, Tape
+
+MEAN_MEMORY = 10_000
+
+
+class _Portfolio(Parts, abc.ABC):
+    """Prepares the inputs, and gives the naive voices.
+
+    Numbers are the stream's fields and then its label history. Categories are the stream's fields, then its
+    few-valued numbers, and then the history of a multiclass stream.
+    """
+
+    voices: tuple[str, ...]
+
+    def __init__(self, layout: Layout, history: bool) -> None:
+        self._levels = Levels(layout.n_numbers)
+        max_codes = max(layout.max_codes if layout.n_categories else 0, MOST_LEVELS)
+        n_coded = layout.n_categories + self._levels.n_lanes
+        coded = with_capped_codes(replace(layout, n_categories=n_coded, max_codes=max_codes))
+        self._fields = replace(layout, max_codes=coded.max_codes)
+        self._mean = Mean(layout, MEAN_MEMORY)
+        self._last = Mean(layout, memory=1)
+        self._category_last = CategoryLast(coded)
+        # Neighbours go by the fields alone: history would crowd them out of the distance.
+        self._neighbours = Neighbours(self._fields, n_neighbors=10, spans=(100, 1500), power=3)
+        self._parts: dict[str, Saved] = {
+            "levels": self._levels,
+            "mean": self._mean,
+            "knn": self._neighbours,
+        }
+        self.parts = self._parts
+
+        self._uses_history = history
+        self._history: History | None = None
+        self._inputs = coded
+        self.naive_voices: tuple[str, ...] = ("mean",)
+        self.note_width = 0
+        if history:
+            self._parts |= {"last_label": self._last, "category_last": self._category_last}
+            self.naive_voices += ("last_label", "category_last")
+            if layout.task == "multiclass":
+                self.note_width = 2
+                self._inputs = replace(coded, n_categories=coded.n_categories + self.note_width)
+            else:
+                self._history = self._parts["history"] = History(coded)
+                self.note_width = self._history.note_width
+                self._inputs = replace(coded, n_numbers=coded.n_numbers + self._history.n_inputs)
+        self._scaler = self._parts["scaler"] = Scaler(self._inputs.n_numbers)
+        # Trees cut few-valued numbers as they are, and need no second copy of them.
+        self._tree_inputs = replace(self._inputs, n_categories=layout.n_categories)
+
+    def widen(self, width: int) -> None:
+        for model in (self._mean, self._last, self._category_last, self._neighbours):
+            model.widen(width)
+
+    def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
+        rows, labels = tape.rows, self._labels_to_learn(tape.labels)
+        values = tape.numbers.take(rows, axis=0)
+        codes = np.hstack([gather_codes(tape, self._fields.max_codes), self._levels.play(labels, values)])
+
+        naive = [self._mean.play_labels(tape.labels)]
+        if self._uses_history:
+            last = self._last.play_labels(tape.labels)
+            category_last = self._category_last.repeat(tape.labels, codes)
+            naive += [last, self._category_last.as_answers(category_last)]
+            if self._history is not None:
+                values = np.hstack([values, self._history.play(rows, labels, codes, category_last, notes)])
+            else:
+                last_class = np.where(np.isnan(last[:, 0]), math.nan, last.argmax(axis=1))
+                codes = np.hstack([codes, recall_classes(rows, labels, [last_class, category_last], notes)])
+
+        learned = self._answer(Steps(labels, values, self._scaler.play(labels, values), codes))
+        if (before_any_label := np.isnan(naive[0][:, 0])).any():
+            for answers in learned:
+                answers[before_any_label] = math.nan
+        for voice, answers in enumerate(learned + naive, first):
+            cast_votes(rows, labels, answers, votes, voice)
+
+    def _labels_to_learn(self, labels: Floats) -> Floats:
+        return labels
+
+    @abc.abstractmethod
+    def _answer(self, steps: Steps) -> list[Floats]:
+        """Return the answers of the voices that are not naive."""
+
+
+class ClassPortfolio(_Portfolio):
+    def __init__(self, layout: Layout, history: bool, seed: int | None) -> None:
+        super().__init__(layout, history)
+        inputs = self._inputs
+        self._models: dict[str, Model] = {
+            "linear_newton": Newton(inputs, memory=1000),
+            "linear_fast": Linear(inputs, learning_rate=0.5),
+            "linear_slow": Linear(inputs, learning_rate=0.01),
+            # The inputs from history repeat each other, which naive Bayes would count many times over.
+            "naive_bayes": NaiveBayes(replace(inputs, n_numbers=layout.n_numbers), memory=1000),
+            "mlp": Perceptron(inputs, n_hidden=32, replays=4, rate=0.1, seed=seed),
+            "trees": Boosting(self._tree_inputs, n_trees=20, depth=6, window=3000, shrinkage=0.4, seed=seed),
+        }
+        self._parts |= self._models
+        self.voices = (*self._models, "knn_short", "knn_long", *self.naive_voices)
+
+    def widen(self, width: int) -> None:
+        super().widen(width)
+        for model in self._models.values():
+            model.widen(width)
+
+    def _answer(self, steps: Steps) -> list[Floats]:
+        return [*(model.play(steps) for model in self._models.values()), *self._neighbours.play_spans(steps)]
+
+
+class NumberPortfolio(_Portfolio):
+    """The linear models correct a first guess, and the others learn what the slow linear model misses.
+
+    So every voice can follow a trend beyond the labels that it has seen, which trees and neighbours cannot.
+    """
+
+    def __init__(self, layout: Layout, history: bool, seed: int | None) -> None:
+        super().__init__(layout, history)
+        self._spikes = SpikeFilter()
+        self._tamed_mean = Mean(layout, MEAN_MEMORY)
+        self._slow = Newton(self._inputs, memory=5000, ridge=5.0)
+        self._fast = Newton(self._inputs, memory=200, ridge=2.0)
+        self._mlp = Perceptron(self._inputs, n_hidden=32, replays=8, rate=0.1, seed=seed)
+        self._trees = Boosting(self._tree_inputs, n_trees=24, depth=4, window=3000, shrinkage=0.5, seed=seed)
+        models: dict[str, Model] = {
+            "linear_slow": self._slow,
+            "linear_fast": self._fast,
+            "mlp": self._mlp,
+            "trees": self._trees,
+        }
+        self._parts |= {"spikes": self._spikes, "tamed_mean": self._tamed_mean, **models}
+        self.voices = (*models, "knn_short", "knn_long", *self.naive_voices)
+
+    def _labels_to_learn(self, labels: Floats) -> Floats:
+        return self._spikes.play(labels)
+
+    def _answer(self, steps: Steps) -> list[Floats]:
+        guess = self._first_guess(steps)
+        corrections = steps._replace(labels=steps.labels - guess)
+        slow, fast = (model.play(corrections) + guess[:, None] for model in (self._slow, self._fast))
+        misses = steps._replace(labels=steps.labels - slow[:, 0])
+        refinements = [self._mlp.play(misses), self._trees.play(misses), *self._neighbours.play_spans(misses)]
+        return [slow, fast, *(slow + refinement for refinement in refinements)]
+
+    def _first_guess(self, steps: Steps) -> Floats:
+        if self._history is not None:
+            return steps.values[:, self._fields.n_numbers]  # The history's anchor.
+        mean = self._tamed_mean.play(steps)[:, 0]
+        return np.where(np.isnan(mean), steps.labels, mean)

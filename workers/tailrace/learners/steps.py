@@ -1,0 +1,91 @@
+"""A tape's rows, gathered step by step and scaled once, so that several models can share the work."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+from tailrace.compiled import Codes, Floats, Ints, Singles
+from tailrace.learners.arrays import Parts
+from tailrace.learners.numerics import lean_kernel
+from tailrace.learners.scaling import Scaler
+from tailrace.learners.tape import Layout, Tape
+
+MOST_CODES = 32_768
+"""Shared out among the category fields, since a model keeps weights for each code and class."""
+FEWEST_CODES = 64
+WINDOW_CELLS = 262_144
+FEWEST_WINDOW_ROWS = 256
+
+
+class Steps(NamedTuple):
+    """A model reads as many columns as its layout has, and ignores any further ones."""
+
+    labels: Floats
+    """[step]: as on the tape."""
+    values: Floats
+    """[step, column]: NaN where missing."""
+    scaled: Singles
+    """[step, column]: standard scores, 0 where missing."""
+    codes: Codes
+    """[step, field]: -1 where missing."""
+
+
+class Model(Protocol):
+    def play(self, steps: Steps) -> Floats:
+        """Return [step, width]. Only the answers of predicting steps mean anything; NaN is no opinion."""
+
+    def widen(self, width: int) -> None: ...
+
+    def state(self) -> dict[str, Any]: ...
+
+    def load(self, state: Mapping[str, Any]) -> None: ...
+
+
+def with_capped_codes(layout: Layout) -> Layout:
+    share = max(FEWEST_CODES, MOST_CODES // max(layout.n_categories, 1))
+    return replace(layout, max_codes=min(layout.max_codes, share))
+
+
+def capped_window(rows: int, layout: Layout) -> int:
+    """Shorten a window of wide rows, to bound its memory and the time to read it."""
+    n_fields = max(layout.n_numbers + layout.n_categories, 1)
+    return min(rows, max(FEWEST_WINDOW_ROWS, WINDOW_CELLS // n_fields))
+
+
+def gather_codes(tape: Tape, max_codes: int) -> Codes:
+    codes = tape.categories.take(tape.rows, axis=0)
+    if codes.size:
+        codes[codes >= max_codes] = -1
+    return codes
+
+
+@lean_kernel
+def cast_votes(rows: Ints, labels: Floats, answers: Floats, votes: Floats, voice: int) -> None:
+    for step in range(len(rows)):
+        if math.isnan(labels[step]):
+            for k in range(answers.shape[1]):
+                votes[rows[step], voice, k] = answers[step, k]
+
+
+class ModelPlayer(Parts):
+    """Plays one model on the fields as they come, without label history."""
+
+    voices: tuple[str, ...] = ("",)
+    note_width = 0
+
+    def __init__(self, layout: Layout, build: Callable[[Layout], Model], naive: bool = False) -> None:
+        self._layout = with_capped_codes(layout)
+        self._scaler = Scaler(layout.n_numbers)
+        self._model = build(self._layout)
+        self.parts = {"scaler": self._scaler, "model": self._model}
+        self.naive_voices = self.voices if naive else ()
+
+    def widen(self, width: int) -> None:
+        self._model.widen(width)
+
+    def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
+        values = tape.numbers.take(tape.rows, axis=0)
+        scaled = self._scaler.play(tape.labels, values)
+        steps = Steps(tape.labels, values, scaled, gather_codes(tape, self._layout.max_codes))
+        cast_votes(tape.rows, tape.labels, self._model.play(steps), votes, first)
