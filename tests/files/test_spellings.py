@@ -137,6 +137,10 @@ REFUSED = {
         with_times("03/04/2024", "03/05/2024", "03/06/2024"),
         "line 2: '03/04/2024' in column 'seen_at' could have the day first or the month first.*2024-05-17",
     ),
+    "a weekday settles nothing": (
+        with_times("Mon 03/04/2024", "Tue 03/05/2024", "Wed 03/06/2024"),
+        "could have the day first or the month first",
+    ),
     "both orders": (
         with_times("13/03/2024", "03/05/2024", "03/14/2024"),
         "line 4: '03/14/2024'.*'13/03/2024' on line 2.*different orders",
@@ -193,6 +197,17 @@ def test_other_numbers_settle_what_a_separator_means(tmp_path):
     assert sizes(("1,234", "0,5")) == [1.234]
 
 
+def test_true_and_false_are_numbers_as_in_json(tmp_path):
+    text = "seen_at,size,code,label\n1,True,true,\n2,FALSE,a,\n3,2,a,\n"
+    assert [event[3] for event in read(tmp_path, text)] == [[1, "true"], [0, "a"], [2, "a"]]
+
+
+def test_dates_may_lack_a_time_of_day_or_be_missing(tmp_path):
+    text = "seen_at,size,code,label\n4.3.2024,1,a,\n,1,a,\n5.3.2024 21:30,1,a,\n"
+    times = [event[2] for event in read(tmp_path, text)]
+    assert times == [MS[0] - 570 * 60_000, "field 'seen_at' is missing", MS[1]]
+
+
 def test_a_time_unit_holds_for_the_whole_column(tmp_path):
     text = "seen_at,size,code,label\n5,1,a,\n6,1,a,\n200000000,1,a,\n"
     assert [event[2] for event in read(tmp_path, text)] == [5, 6, 200_000_000]
@@ -211,6 +226,8 @@ def test_a_time_unit_holds_for_the_whole_column(tmp_path):
         ("2024-03-14,#DIV/0!,a,", "field 'size' is text that is not a number"),
         ("2024-02-30,1,a,", "field 'seen_at' is not an ISO 8601 time"),
         ("14 March 2024 09:30 IST,1,a,", "field 'seen_at' is not an ISO 8601 time"),
+        ("14 March 2024 9pm,1,a,", "field 'seen_at' is not an ISO 8601 time"),
+        ("14.03.2024 25:00,1,a,", "field 'seen_at' is not an ISO 8601 time"),
         ("2999-01-01,1,a,", "field 'seen_at' lies more than an hour in the future"),
     ],
 )

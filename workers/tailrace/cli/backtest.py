@@ -69,7 +69,7 @@ def _replay_file(
             data = stack.enter_context(open_data_file(path, topology, delay, on_read))
         if not data.was_in_order:
             note(f"{path} is not in time order. Its rows are replayed by their times.")
-        with note_if_slow("The first run compiles the models. Later runs start at once."):
+        with note_if_slow("Preparing the models. The first run compiles them, which takes a while."):
             replay.compile()
         source = FileSource(data, partitions)
         with row_progress(f"Replaying {topology.name}", source.rows) as on_progress:

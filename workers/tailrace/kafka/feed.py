@@ -20,7 +20,8 @@ LONGEST_LAG_MS = 250
 
 _GIVE_UP = {"message.timeout.ms": 60_000}
 # A worker's producer is tuned for transactions, which it flushes itself.
-_DEFAULTS = {"linger.ms": 5, "queue.buffering.max.messages": 100_000}
+# Here a failure ends in one message of ours, so librdkafka's log is off.
+_DEFAULTS = {"linger.ms": 5, "retry.backoff.ms": 100, "log_level": 0, "queue.buffering.max.messages": 100_000}
 # `backtest --partitions` splits rows as this partitioner does.
 _FIXED = {"partitioner": "murmur2", "delivery.report.only.error": True}
 

@@ -13,7 +13,7 @@ from tailrace.records.files.cells import Cells
 from tailrace.records.files.checks import Checker
 from tailrace.records.files.formats import place_word, read_cells
 from tailrace.records.files.layout import Layout
-from tailrace.records.files.numbers import NumberSpelling
+from tailrace.records.files.numbers import NumberSpelling, respell_booleans
 from tailrace.records.files.order import Cursor, Span, by_position, by_time
 from tailrace.records.files.spool import Shelf, SortedTables
 from tailrace.records.files.times import TimeSpelling
@@ -69,6 +69,7 @@ def _load(data: DataFile, on_read: Callable[[int], None] | None) -> None:
         usable, last_rank = 0, None
         for n in range(len(runs)):
             numbers.respell(cells := runs[n])
+            respell_booleans(cells, topology.features.numbers)
             features, labels = checker.check(cells)
             data.features.add(features)
             data.labels.add(labels)

@@ -1,15 +1,19 @@
 """Dates as people write them, respelled in ISO 8601. Nothing is filled in or guessed from one value."""
 
 import re
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from functools import lru_cache
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from dateutil import parser
 
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 _CLOCK = re.compile(r"(?:T|(?<![\d:]))(\d{1,2}:\d\d.*?)( \d{4})?$")
 _NUMERIC_DATE = re.compile(r"(\d{1,4})([/.-]) ?(\d{1,2})\2 ?(\d{1,4})")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+", re.IGNORECASE)
+_MONTH = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _UNLIKE_DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 
 
@@ -32,6 +36,7 @@ def readings(text: str) -> dict[str, date]:
     >>> {order: str(day) for order, day in readings("03/04/2024").items()}
     {'dmy': '2024-04-03', 'mdy': '2024-03-04'}
     """
+    text = _WEEKDAY.sub("", text)
     numeric = _NUMERIC_DATE.fullmatch(text)
     if not numeric:
         named = _date_with_month_name(text)
@@ -59,6 +64,24 @@ def as_iso(text: str, order: str) -> str | None:
     return f"{day}T{clock}" if day and clock else None
 
 
+def split_column(column: pa.Array) -> tuple[pa.Array, pa.Array] | None:
+    """Do `split_clock` to a whole column, if every date in it is three numbers. This is the fast way."""
+    parts = pc.extract_regex(column, r"^(?P<date>\d+[/.-]\d+[/.-]\d+)(?: (?P<clock>\d\d?:\d\d.*))?$")
+    if parts.null_count > column.null_count:
+        return None
+    return pc.struct_field(parts, "date"), pc.struct_field(parts, "clock")
+
+
+def column_as_iso(dates: pa.Array, clocks: pa.Array, order: str) -> pa.Array:
+    """Null where `as_iso` gives None."""
+    dates, clocks = dates.dictionary_encode(), clocks.dictionary_encode()
+    days = pa.array([readings(text).get(order) for text in dates.dictionary.to_pylist()], pa.date32())
+    times = pa.array(map(_clock, clocks.dictionary.to_pylist()), pa.string())
+    return pc.binary_join_element_wise(
+        days.cast(pa.string()).take(dates.indices), times.take(clocks.indices), "T"
+    )
+
+
 def _date(year: str, month: str, day: str) -> date | None:
     try:
         return datetime.strptime(f"{year}-{month}-{day}", "%y-%m-%d" if len(year) == 2 else "%Y-%m-%d").date()
@@ -67,7 +90,7 @@ def _date(year: str, month: str, day: str) -> date | None:
 
 
 def _date_with_month_name(text: str) -> date | None:
-    if not re.search("[A-Za-z]{3}", text):
+    if not _MONTH.search(text):
         return None
     try:
         # The parser fills what is missing from its default. Two defaults show whether it had to.
@@ -77,7 +100,7 @@ def _date_with_month_name(text: str) -> date | None:
     except (ValueError, OverflowError):
         return None
     day: date = one.date()
-    return day if one == other else None
+    return day if one == other and one.time() == time() else None
 
 
 @lru_cache(maxsize=2**17)

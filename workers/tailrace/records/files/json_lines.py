@@ -2,10 +2,12 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.errors import DataError
 from tailrace.records.columns import Columns
@@ -30,7 +32,8 @@ def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> It
         documents, tombstones = parse_values([*texts], checks, bare_field=None)
         columns: dict[str, Column] = {}
         for name, *_ in wanted:
-            columns[name] = values = field_values(documents, name)
+            values = field_values(documents, name)
+            columns[name] = _as_column(values)
             if values.count(None) < len(values):
                 names_seen[name] = None
         if any(column.name not in names_seen for column in wanted) and len(names_seen) < 10_000:
@@ -46,6 +49,13 @@ def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> It
     for column in wanted:
         if column.name not in names_seen:
             raise missing_column(path, column, names_seen, wanted)
+
+
+def _as_column(values: list[Any]) -> Column:
+    if set(map(type, values)) <= {str, type(None)} and "" not in values:
+        with suppress(UnicodeEncodeError):
+            return pa.array(values, pa.string())
+    return values
 
 
 def _paths(document: dict[str, Any], depth: int = 1) -> Iterator[str]:

@@ -72,6 +72,15 @@ class NumberSpelling:
         )
 
 
+def respell_booleans(cells: Cells, names: Sequence[str]) -> None:
+    """JSON's true and false are numbers to a model. CSV has only words for them."""
+    for name in names if cells.delimiter else ():
+        column = cells.columns[name]
+        if _holds_any(column, "tfTF"):
+            digits = pc.index_in(pc.ascii_lower(column), pa.array(["false", "true"])).cast(pa.string())
+            cells.columns[name] = pc.coalesce(digits, column)
+
+
 def _holds_any(column: pa.Array, characters: str) -> bool:
     text = bytes(column.buffers()[2] or b"")
     return any(character.encode() in text for character in characters)

@@ -15,7 +15,7 @@ from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
 from tailrace.records.decode import FURTHEST_AHEAD_MS
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
-from tailrace.records.files.dates import ORDERS, as_iso, readings, split_clock
+from tailrace.records.files.dates import ORDERS, as_iso, column_as_iso, readings, split_clock, split_column
 from tailrace.records.files.formats import place_word
 from tailrace.records.times import unit_by_size
 from tailrace.topology.model import TimeUnit
@@ -52,19 +52,28 @@ class TimeSpelling:
 
     def survey(self, cells: Cells) -> None:
         for name in self._units:
-            if _plain_iso_ms(cells.columns[name]) is not None:
+            column, lines = cells.columns[name], cells.lines
+            if _plain_iso_ms(column) is not None:
                 continue
-            dates_seen = set()
-            for line, value in zip(cells.lines.tolist(), as_list(cells.columns[name]), strict=True):
-                if size := _size_of(value, self.latest_ms):
-                    if size not in self._sizes[name]:
-                        self._first_of_size[name, size] = Seen(line, name, value)
-                    self._sizes[name][size] += 1
-                elif isinstance(value, str) and not _ISO_DATE.match(value):
-                    written, _ = split_clock(value)
-                    if written not in dates_seen:
-                        dates_seen.add(written)
-                        self._note_date(written, Seen(line, name, value))
+            if is_text(column) and (parts := split_column(column)):
+                # Only the first row of each date can tell us anything.
+                codes = parts[0].dictionary_encode().indices.fill_null(-1).to_numpy()
+                firsts = np.sort(np.unique(codes, return_index=True)[1])
+                column, lines = pa.array(column).take(firsts), lines[firsts]
+            self._survey_values(name, lines.tolist(), as_list(column))
+
+    def _survey_values(self, name: str, lines: list[int], values: list[Any]) -> None:
+        dates_seen = set()
+        for line, value in zip(lines, values, strict=True):
+            if size := _size_of(value, self.latest_ms):
+                if size not in self._sizes[name]:
+                    self._first_of_size[name, size] = Seen(line, name, value)
+                self._sizes[name][size] += 1
+            elif isinstance(value, str) and not _ISO_DATE.match(value):
+                written, _ = split_clock(value)
+                if written not in dates_seen:
+                    dates_seen.add(written)
+                    self._note_date(written, Seen(line, name, value))
 
     def _note_date(self, written: str, seen: Seen) -> None:
         days = readings(written)
@@ -79,12 +88,18 @@ class TimeSpelling:
     def times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
         """`NO_TIME` where there is none, with the fault noted in `checks`."""
         column = cells.columns[name]
-        if (times_ms := _plain_iso_ms(column)) is not None:
+        times_ms = _plain_iso_ms(column)
+        if times_ms is None and is_text(column) and (parts := split_column(column)):
+            iso = column_as_iso(*parts, self._order())
+            times_ms = _plain_iso_ms(iso) if iso.null_count == parts[0].null_count else None
+        if times_ms is not None:
             for i in np.flatnonzero(times_ms == NO_TIME).tolist():
                 checks.faults.setdefault(i, f"field {name!r} is missing")
             return times_ms
-        unit, order, values = self._unit_of(name), self._order(), as_list(column)
-        as_written = Columns()
+        return self._each_ms(name, as_list(column), checks)
+
+    def _each_ms(self, name: str, values: list[Any], checks: Columns) -> Ints:
+        unit, order, as_written = self._unit_of(name), self._order(), Columns()
         times_ms = as_written.times_ms(name, values, unit)
         unread = sorted(as_written.faults)
         respelled = Columns()
