@@ -30,6 +30,16 @@ MODELS: dict[str, Entry] = {
         "tailrace.learners.naive_bayes.NaiveBayesClassifier",
         None,
     ),
+    "hoeffding_tree": Entry(
+        "One decision tree that grows as evidence gathers, with linear models in its leaves",
+        "tailrace.learners.trees.HoeffdingTreeClassifier",
+        "tailrace.learners.trees.HoeffdingTreeRegressor",
+    ),
+    "forest": Entry(
+        "An adaptive random forest, whose trees are replaced when they drift",
+        "tailrace.learners.trees.ForestClassifier",
+        "tailrace.learners.trees.ForestRegressor",
+    ),
     "knn": Entry(
         "Nearest neighbours among the latest rows",
         "tailrace.learners.knn.KNNClassifier",

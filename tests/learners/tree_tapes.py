@@ -1,0 +1,61 @@
+"""Plays arrays through a tree's player, for the tests of the trees."""
+
+import numpy as np
+
+from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.trees import (
+    ForestClassifier,
+    ForestRegressor,
+    HoeffdingTreeClassifier,
+    HoeffdingTreeRegressor,
+)
+
+ESTIMATORS = {
+    "tree": (HoeffdingTreeClassifier, HoeffdingTreeRegressor),
+    "forest": (ForestClassifier, ForestRegressor),
+}
+KINDS = sorted(ESTIMATORS)
+TASKS = ["binary", "multiclass", "regression"]
+NO_NOTES = np.zeros((0, 0), np.float32)
+
+
+class Stream:
+    """Rows that are each predicted and then learned, as a River loop does."""
+
+    def __init__(self, task, labels, numbers=None, categories=None):
+        self.labels = np.asarray(labels, float)
+        empty = np.zeros((len(self.labels), 0))
+        self.numbers = np.ascontiguousarray(empty if numbers is None else numbers, float)
+        self.categories = np.ascontiguousarray(empty if categories is None else categories, np.int32)
+        self.layout = Layout(task, self.numbers.shape[1], self.categories.shape[1], 1000)
+        self.width = int(self.labels.max()) + 1 if task == "multiclass" else self.layout.first_width
+
+    def player(self, kind, width=None, seed=1, **settings):
+        estimator = ESTIMATORS[kind][self.layout.task == "regression"]
+        player = estimator(seed=seed, **settings).player(self.layout)
+        player.widen(width or self.width)
+        return player
+
+    def play(self, player, start=0, stop=None):
+        """Return the answers to these rows."""
+        rows = np.arange(len(self.labels))[start:stop]
+        labels = np.column_stack([np.full(len(rows), np.nan), self.labels[rows]]).ravel()
+        votes = np.zeros((len(self.labels), 1, self.width))
+        player.play(Tape(np.repeat(rows, 2), labels, self.numbers, self.categories), NO_NOTES, votes, 0)
+        return votes[rows, 0]
+
+    def error(self, answers, start, stop=None):
+        """The share of wrong classes, or the mean absolute error, over these rows."""
+        answers, labels = answers[start:stop], self.labels[start:stop]
+        if self.layout.task == "regression":
+            return np.abs(answers[:, 0] - labels).mean()
+        return (answers.argmax(axis=1) != labels).mean()
+
+
+def uniform_numbers(n_rows, n_fields, seed=0):
+    return np.random.default_rng(seed).random((n_rows, n_fields))
+
+
+def in_band(values):
+    """A concept that no linear model can learn."""
+    return (values > 0.3) & (values < 0.7)

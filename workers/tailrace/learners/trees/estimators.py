@@ -1,0 +1,175 @@
+"""The trees as River estimators: their settings, checked, and the player that each makes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
+from tailrace.learners.settings import positive, whole
+from tailrace.learners.tape import Layout
+from tailrace.learners.trees.arrays import Settings
+from tailrace.learners.trees.player import TASKS, TreePlayer
+
+CLASS_COLUMN_SHARE, NUMBER_COLUMN_SHARE = 0.4, 0.8
+MOST_DEFAULT_WATCHES = 64
+
+
+class _Trees(CompiledEstimator):
+    """The settings that a tree has, alone or in a forest."""
+
+    def __init__(
+        self, grace_period: int, delta: float, tau: float, max_depth: int, max_size: float, seed: int | None
+    ) -> None:
+        super().__init__()
+        self.grace_period = whole("grace_period", grace_period, 1, 10_000)
+        self.delta = positive("delta", delta, 1)
+        self.tau = positive("tau", tau, 1)
+        self.max_depth = whole("max_depth", max_depth, 1, 1000)
+        self.max_size = positive("max_size", max_size, 4096)
+        self.seed = seed
+
+    def _settings(self, layout: Layout) -> Settings:
+        return Settings(
+            task=TASKS[layout.task],
+            n_numbers=layout.n_numbers,
+            n_categories=layout.n_categories,
+            grace_period=self.grace_period,
+            delta=self.delta,
+            tau=self.tau,
+            max_depth=self.max_depth,
+        )
+
+
+class _HoeffdingTree(_Trees):
+    def __init__(
+        self,
+        grace_period: int = 100,
+        delta: float = 0.01,
+        tau: float = 0.1,
+        max_depth: int = 40,
+        max_size: float = 4.0,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(grace_period, delta, tau, max_depth, max_size, seed)
+
+    def player(self, layout: Layout) -> TreePlayer:
+        return TreePlayer(layout, self._settings(layout), 1, _n_columns(layout), self.max_size, self.seed)
+
+
+class _Forest(_Trees):
+    def __init__(
+        self,
+        n_models: int = 10,
+        max_features: int | None = None,
+        grace_period: int = 50,
+        delta: float = 0.1,
+        tau: float = 0.25,
+        warning_delta: float = 0.01,
+        drift_delta: float = 0.001,
+        max_depth: int = 40,
+        max_size: float = 8.0,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(grace_period, delta, tau, max_depth, max_size, seed)
+        self.n_models = whole("n_models", n_models, 1, 1000)
+        self.max_features = None if max_features is None else whole("max_features", max_features, 1, 10_000)
+        self.warning_delta = positive("warning_delta", warning_delta, 1)
+        self.drift_delta = positive("drift_delta", drift_delta, 1)
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"n_models": 3, "seed": 1}
+
+    def player(self, layout: Layout) -> TreePlayer:
+        settings = self._settings(layout)._replace(
+            is_forest=True, warning_delta=self.warning_delta, drift_delta=self.drift_delta
+        )
+        n_columns = _n_columns(layout)
+        share = NUMBER_COLUMN_SHARE if layout.task == "regression" else CLASS_COLUMN_SHARE
+        n_watches = self.max_features or min(max(round(share * n_columns), 2), MOST_DEFAULT_WATCHES)
+        return TreePlayer(
+            layout, settings, self.n_models, min(n_watches, n_columns), self.max_size, self.seed
+        )
+
+
+class HoeffdingTreeClassifier(_HoeffdingTree, CompiledClassifier):
+    """A Hoeffding tree with a logistic model in each leaf.
+
+    >>> tree = HoeffdingTreeClassifier(seed=1)
+    >>> for i in range(2000):
+    ...     tree.learn_one({"hour": i * 7 % 24}, 9 <= i * 7 % 24 < 17)
+    >>> [tree.predict_one({"hour": hour}) for hour in (3, 12, 22)]
+    [False, True, False]
+
+    Parameters
+    ----------
+    grace_period
+        How many rows a leaf counts between attempts to split.
+    delta
+        The accepted chance that a split is no better than noise, or than the runner-up.
+    tau
+        A Hoeffding bound below which two fields count as tied, and the better one is taken.
+    max_depth
+        A leaf at this depth splits only after a stale branch above it is removed.
+    max_size
+        Mebibytes for the nodes. A full tree gives up its least useful leaf for each new one.
+        The table of what each category value says about the label may take as much again.
+    seed
+        Seeds the random draws.
+    """
+
+
+class HoeffdingTreeRegressor(_HoeffdingTree, CompiledRegressor):
+    """A Hoeffding tree with a linear model in each leaf. Its settings are `HoeffdingTreeClassifier`'s.
+
+    >>> tree = HoeffdingTreeRegressor(seed=1)
+    >>> for i in range(2000):
+    ...     tree.learn_one({"hour": i * 7 % 24}, 50 if 9 <= i * 7 % 24 < 17 else 10)
+    >>> [round(tree.predict_one({"hour": hour})) for hour in (3, 12, 22)]
+    [10, 50, 10]
+    """
+
+
+class ForestClassifier(_Forest, CompiledClassifier):
+    """An adaptive random forest: Hoeffding trees that are replaced when their error rises.
+
+    >>> forest = ForestClassifier(seed=1)
+    >>> for i in range(1000):
+    ...     airport = ("EWR", "JFK", "LGA")[i % 3]
+    ...     forest.learn_one({"airport": airport}, airport == ("JFK" if i < 500 else "LGA"))
+    >>> forest.predict_one({"airport": "JFK"}), forest.predict_one({"airport": "LGA"})
+    (False, True)
+
+    Parameters
+    ----------
+    n_models
+        How many trees vote.
+    max_features
+        How many columns a leaf draws to split on; a category has two. By default 40% of them for
+        classes and 80% for numbers, from 2 to 64.
+    grace_period, delta, tau, max_depth
+        As for `HoeffdingTreeClassifier`.
+    warning_delta
+        ADWIN's significance for starting a background tree.
+    drift_delta
+        ADWIN's significance for replacing a tree with its background tree.
+    max_size
+        Mebibytes for the nodes of all trees together, those in the background included.
+    seed
+        Seeds the random draws.
+    """
+
+
+class ForestRegressor(_Forest, CompiledRegressor):
+    """An adaptive random forest for numbers. Its settings are `ForestClassifier`'s.
+
+    >>> forest = ForestRegressor(seed=1)
+    >>> for i in range(2000):
+    ...     forest.learn_one({"miles": i * 7 % 10}, 3 + 2 * (i * 7 % 10))
+    >>> round(forest.predict_one({"miles": 6}))
+    15
+    """
+
+
+def _n_columns(layout: Layout) -> int:
+    """A leaf can watch a number, a category's code, or that category's effect on the label."""
+    return layout.n_numbers + 2 * layout.n_categories

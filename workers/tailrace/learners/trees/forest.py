@@ -1,0 +1,142 @@
+"""Plays a tape: an adaptive random forest (Gomes et al., 2017), or a single Hoeffding tree.
+
+Predicting writes only to scratch space, and each step sees only the state that the steps before
+it left. So answers do not depend on how steps are cut into tapes.
+"""
+
+import math
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.learners.tape import Tape
+from tailrace.learners.trees import adwin, inputs, leaves, structure
+from tailrace.learners.trees.arrays import BINARY, REGRESSION, Forest, Row, Settings, Summary, Trees
+from tailrace.learners.trees.chance import poisson
+from tailrace.learners.trees.jit import entry, inlined
+from tailrace.learners.trees.tree import learn
+
+WARNING, DRIFT = 0, 1
+
+PACES = (1.0, 4.0, 2.0, 0.5, 8.0)
+"""How fast the leaves' linear models learn, seat by seat. The vote favours whichever suits the stream."""
+WORST_MISS = 4.0
+"""In deviations of the label: a regression's error counts for no more than this."""
+MOST_CERTAINTY = 10_000
+APPRENTICESHIP = 16
+"""How many labels a background tree learns before it may vote."""
+
+
+@entry
+def play(
+    settings: Settings,
+    forest: Forest,
+    trees: Trees,
+    summary: Summary,
+    row: Row,
+    tape: Tape,
+    votes: Floats,
+    voice: int,
+) -> None:
+    for step in range(len(tape.rows)):
+        place, label = tape.rows[step], tape.labels[step]
+        inputs.read(settings, summary, tape, place, row)
+        if math.isnan(label):
+            _predict(settings, forest, trees, summary, row, votes[place, voice])
+        else:
+            _learn(settings, forest, trees, summary, row, label)
+
+
+@entry
+def shrink(forest: Forest, trees: Trees, max_leaves: int) -> None:
+    """Evict leaves until no tree has more than `max_leaves`."""
+    for tree in range(len(trees.heads)):
+        while trees.heads[tree]["n_leaves"] > max_leaves:
+            # No leaf has this index, so none is spared.
+            spared = trees.leaves.shape[1]
+            structure.evict(trees, tree, structure.least_useful(trees, tree, spared, forest.generator))
+            forest.counts[0]["evictions"] += 1
+
+
+@inlined
+def _predict(
+    settings: Settings, forest: Forest, trees: Trees, summary: Summary, row: Row, vote: Floats
+) -> None:
+    n_labels = forest.counts[0]["labels"]
+    for output in range(len(vote)):
+        vote[output] = 0.0 if n_labels else np.nan
+    if n_labels == 0:
+        return
+
+    total_say = 0.0
+    for seat in range(len(forest.seats)):
+        tree = forest.seats[seat]["live"]
+        leaves.answer(settings, trees, tree, structure.find_leaf(trees, tree, row.columns), row)
+        say = 1 / (trees.heads[tree]["loss"] + 0.001) ** 4
+        total_say += say
+        for output in range(len(row.answer)):
+            vote[output] += say * row.answer[output]
+
+    if settings.task == REGRESSION:
+        vote[0] = min(max(vote[0] / total_say, summary.label_range[0]), summary.label_range[1])
+        return
+    if settings.task == BINARY:
+        vote[1] = vote[0]
+        vote[0] = total_say - vote[1]
+    # No class is ever ruled out, least of all early on: one surprise must not ruin a log loss.
+    doubt = 1 / min(n_labels + 1, MOST_CERTAINTY)
+    total = 0.0
+    for output in range(len(vote)):
+        vote[output] = max(vote[output] / total_say, 0.0) + doubt / len(vote)
+        total += vote[output]
+    for output in range(len(vote)):
+        vote[output] /= total
+
+
+@inlined
+def _learn(
+    settings: Settings, forest: Forest, trees: Trees, summary: Summary, row: Row, label: float
+) -> None:
+    counts = forest.counts[0]
+    label = inputs.read_label(settings, summary, label, counts["labels"], row)
+    error_scale = 1.0
+    if settings.task == REGRESSION:
+        error_scale = summary.scales[settings.n_numbers]["inverse_deviation"] / WORST_MISS
+
+    for index in range(len(forest.seats)):
+        seat = forest.seats[index]
+        # Online bagging. Half of the weight is fixed, so that no tree misses the latest row.
+        weight = (1 + poisson(forest.generator, 1.0)) / 2 if settings.is_forest else 1.0
+        pace = PACES[index % len(PACES)]
+        for in_background in range(1 + seat["has_background"]):
+            tree = seat["live"] ^ in_background
+            error = learn(settings, forest, trees, tree, row, label, weight, pace, error_scale)
+            if not in_background:
+                live_error = error
+        if settings.is_forest:
+            _watch_for_drift(settings, forest, trees, index, live_error)
+
+    inputs.summarise(settings, summary, row, label, counts)
+
+
+@inlined
+def _watch_for_drift(settings: Settings, forest: Forest, trees: Trees, index: int, error: float) -> None:
+    """A warning starts a background tree, and a drift has it take the seat. A falling error is neither."""
+    seat, counts = forest.seats[index], forest.counts[0]
+    live, background = trees.heads[seat["live"]], trees.heads[seat["live"] ^ 1]
+    warned = adwin.update(forest.windows[index, WARNING], error, settings.warning_delta) == adwin.ROSE
+    drifted = adwin.update(forest.windows[index, DRIFT], error, settings.drift_delta) == adwin.ROSE
+    counts["warnings"] += warned
+    counts["drifts"] += drifted
+    if warned or (drifted and not seat["has_background"]):
+        background["n_leaves"] = 0
+        seat["has_background"] = True
+    seat["has_drifted"] |= drifted
+
+    # A sudden change raises both alarms at once: the old tree then stays while the new one learns a little.
+    if seat["has_drifted"] and background["n_leaves"] > 0 and background["clock"] >= APPRENTICESHIP:
+        live["n_leaves"] = 0
+        seat["live"] ^= 1
+        seat["has_background"] = seat["has_drifted"] = False
+        adwin.clear(forest.windows[index, WARNING])
+        adwin.clear(forest.windows[index, DRIFT])

@@ -1,0 +1,162 @@
+"""Owns a forest's arrays: sizes them to the memory cap, widens them, and saves what is in use."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Singles
+from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.trees import arrays, forest
+from tailrace.learners.trees.arrays import Forest, Row, Settings, Summary, Trees
+from tailrace.learners.trees.chance import new_generator
+
+TASKS = {"regression": arrays.REGRESSION, "binary": arrays.BINARY, "multiclass": arrays.MULTICLASS}
+FEWEST_LEAVES = 2
+"""What a tree gets even if the cap allows less."""
+
+
+class TreePlayer:
+    """Plays tapes for a forest, or for one tree."""
+
+    voices = ("",)
+    note_width = 0
+
+    def __init__(
+        self,
+        layout: Layout,
+        settings: Settings,
+        n_models: int,
+        n_watches: int,
+        max_size: float,
+        seed: int | None,
+    ) -> None:
+        self._layout = layout
+        self._settings = settings
+        self._n_trees = 2 * n_models if settings.is_forest else 1
+        self._n_watches = n_watches
+        self._max_bytes = int(max_size * 2**20)
+        self._forest = Forest(
+            seats=np.zeros(n_models, arrays.SEAT),
+            windows=np.zeros((n_models if settings.is_forest else 0, 2), arrays.WINDOW),
+            counts=np.zeros(1, arrays.COUNTS),
+            generator=new_generator(seed),
+        )
+        self._forest.seats["live"] = 2 * np.arange(n_models)
+        self._allocate(n_outputs=1)
+
+    @property
+    def max_leaves(self) -> int:
+        """The most leaves that one tree may have. It falls as classes are added."""
+        return int(self._trees.leaves.shape[1])
+
+    @property
+    def n_leaves(self) -> list[int]:
+        """Of each tree that votes."""
+        return [int(n) for n in self._trees.heads["n_leaves"][self._forest.seats["live"]]]
+
+    @property
+    def n_bytes(self) -> int:
+        """What is set aside for the nodes."""
+        return sum(array.nbytes for array in self._trees)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many `labels`, `splits`, `evictions`, `warnings`, `drifts` and `codes_past_cap` there were."""
+        return {name: int(values[0]) for name, values in _unpack(self._forest.counts).items()}
+
+    def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
+        if len(tape.rows) == 0 and self._layout.task == "multiclass":
+            # This evicts nothing. It compiles now what a new class would compile in mid-stream.
+            forest.shrink(self._forest, self._trees, self.max_leaves)
+        forest.play(self._settings, self._forest, self._trees, self._summary, self._row, tape, votes, first)
+
+    def widen(self, width: int) -> None:
+        if self._layout.task != "multiclass" or width <= len(self._row.target):
+            return
+        forest.shrink(self._forest, self._trees, self._affordable_leaves(width))
+        state = self.state()
+        self._allocate(width)
+        self.load(state)
+
+    def state(self) -> dict[str, Any]:
+        in_use = self._in_use()
+        n_codes = int(np.flatnonzero(self._summary.code_counts.any(axis=0)).max(initial=-1)) + 1
+        in_use["code_counts"] = in_use["code_effects"] = np.s_[:, :n_codes]
+        return {name: _save(array[in_use.get(name, ...)]) for name, array in self._arrays().items()}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        _restore(self._trees.heads, state["heads"])
+        in_use = self._in_use()
+        for name, array in self._arrays().items():
+            part = array[in_use.get(name, ...)]
+            _restore(part, state[name])
+            array[in_use.get(name, ...)] = part
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return self._forest._asdict() | self._trees._asdict() | self._summary._asdict()
+
+    def _in_use(self) -> dict[str, Any]:
+        """An index for each array of nodes."""
+        places, n_leaves = np.arange(self.max_leaves), self._trees.heads["n_leaves"][:, None]
+        return {"branches": places < n_leaves - 1} | dict.fromkeys(arrays.LEAF_ARRAYS, places < n_leaves)
+
+    def _affordable_leaves(self, n_outputs: int) -> int:
+        leaf_bytes = sum(array.nbytes for array in self._new_trees(1, 1, n_outputs))
+        return max(FEWEST_LEAVES, self._max_bytes // (self._n_trees * leaf_bytes))
+
+    def _new_trees(self, n_trees: int, max_leaves: int, n_outputs: int) -> Trees:
+        nodes = (n_trees, max_leaves)
+        n_inputs = 1 + self._layout.n_numbers + self._layout.n_categories
+        return Trees(
+            heads=np.zeros(n_trees, arrays.TREE),
+            branches=np.zeros(nodes, arrays.BRANCH),
+            leaves=np.zeros(nodes, arrays.LEAF),
+            means=np.zeros((*nodes, n_outputs)),
+            slopes=np.zeros((*nodes, n_outputs, n_inputs)),
+            watches=np.zeros((*nodes, self._n_watches), arrays.WATCH),
+            sums=np.zeros((*nodes, n_outputs)),
+            left_sums=np.zeros((*nodes, self._n_watches, n_outputs, arrays.CUTS), np.float32),
+        )
+
+    def _allocate(self, n_outputs: int) -> None:
+        n_numbers, n_categories = self._layout.n_numbers, self._layout.n_categories
+        self._trees = self._new_trees(self._n_trees, self._affordable_leaves(n_outputs), n_outputs)
+        code_bytes = max(n_categories, 1) * (4 + 8 * n_outputs)
+        n_codes = min(self._layout.max_codes, self._max_bytes // code_bytes)
+        self._summary = Summary(
+            scales=np.zeros(n_numbers + 1, arrays.SCALE),
+            label_range=np.array([math.inf, -math.inf]),
+            label_means=np.zeros(n_outputs),
+            code_counts=np.zeros((n_categories, n_codes), np.int32),
+            code_effects=np.zeros((n_categories, n_codes, n_outputs)),
+        )
+        self._row = Row(
+            columns=np.zeros(n_numbers + n_categories * (1 + n_outputs)),
+            inputs=np.ones((n_outputs, 1 + n_numbers + n_categories)),
+            energy=np.zeros(1),
+            target=np.zeros(n_outputs),
+            linear=np.zeros(n_outputs),
+            answer=np.zeros(n_outputs),
+        )
+
+
+def _unpack(records: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    return {name: records[name].copy() for name in records.dtype.names or ()}
+
+
+def _save(array: NDArray[Any]) -> NDArray[Any] | dict[str, NDArray[Any]]:
+    """A copy, field by field if it has fields: a snapshot then holds no padding and no layout of ours."""
+    return _unpack(array) if array.dtype.names else array.copy()
+
+
+def _restore(array: NDArray[Any], saved: Any) -> None:
+    """Copy the leading corner that both have: widening adds classes, and may leave room for fewer codes."""
+    if array.dtype.names:
+        for name in array.dtype.names:
+            array[name] = saved[name]
+    else:
+        corner = tuple(slice(min(lengths)) for lengths in zip(array.shape, saved.shape, strict=True))
+        array[corner] = saved[corner]
