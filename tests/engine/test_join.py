@@ -116,6 +116,17 @@ def test_a_morning_rush_whose_labels_are_not_due_yet_is_no_silence():
     assert not driver.alerts_of("labels_silent")
 
 
+@pytest.mark.parametrize("ahead", ["rows", "labels"])
+def test_a_producer_that_runs_ahead_of_the_other_is_no_silence(ahead):
+    records, _ = clicks(3000, 0.2)
+    driver = Driver(labels={"default": False, "wait": "5s"})
+    for start in range(0, 40_000, 10_000):
+        burst = [record for record in records if start <= record.time_ms < start + 10_000]
+        for is_label in (ahead == "labels", ahead != "labels"):
+            driver.send(*(record for record in burst if record.is_label == is_label), backlog=False)
+    assert driver.counts.keys() == {"joined", "defaulted", "matched", "waiting"}
+
+
 def test_labels_known_to_be_lost_censor_rows_until_the_next_label():
     driver = Driver(labels={"default": False}).send(row("before", 0))
     driver.apply(Events.signal(LABELS_LOST))

@@ -37,6 +37,10 @@ def test_a_file_saved_on_windows(load, encoding):
     assert load(SMALLEST.replace("\n", "\r\n").encode(encoding)) == load(SMALLEST)
 
 
+def test_letter_case_does_not_count_in_a_choice(load):
+    assert load(SMALLEST.replace("binary", "BINARY").replace("number", "Number")) == load(SMALLEST)
+
+
 def test_words_that_older_yaml_reads_as_booleans(load):
     topology = load(
         SMALLEST
@@ -69,7 +73,8 @@ def test_words_that_older_yaml_reads_as_booleans(load):
         (SMALLEST + "  default: maybe", "labels.default: 'maybe' is not true, false"),
         (SMALLEST + "  map: {late: 2}", "labels.map.late: 2 is not true, false"),
         (SMALLEST + "task: regression", "line 9: not valid YAML: a key is given twice"),
-        (SMALLEST + "\tseed: 1", "line 9: not valid YAML"),
+        (SMALLEST + "\tseed: 1", "line 9: not valid YAML: it has a tab"),
+        (SMALLEST.replace("name: t", "name:"), "name: has no value"),
         ("", "expected the keys name"),
         (b"name: caf\xe9", "not YAML text in UTF-8"),
         (b"#" * 2_000_000, "too large"),

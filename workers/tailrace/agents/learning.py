@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class App(faust.App):
+    logger = faust.App.logger
+
     async def on_first_start(self) -> None:
         """Faust would make folders for its tables. A worker writes no file."""
 

@@ -33,9 +33,6 @@ class Replay:
         self._alerts_omitted = 0
         self._rejects: list[dict[str, Any]] = []
 
-    def compile(self) -> None:
-        self._partitions[0].compile()
-
     def run(
         self,
         source: Source,

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from tailrace.cli.backtest import backtest
+from tailrace.cli.demo import demo
 from tailrace.cli.feed import feed
 from tailrace.cli.models import models
 from tailrace.cli.run import run
@@ -17,15 +18,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.command()(run)
 app.command()(feed)
 app.command()(backtest)
 app.command()(models)
-
-
-@app.callback()
-def _group() -> None:
-    """Keeps machine-learning models learning on Kafka."""
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.cli.options import MOST_PARTITIONS, Delay, open_topology
-from tailrace.cli.progress import note, note_if_slow, row_progress
+from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ def _replay_file(
 ) -> "Result":
     from tailrace.backtest.replay import Replay
     from tailrace.backtest.source import FileSource
+    from tailrace.engine.warmup import warm_up
     from tailrace.records.files.datafile import open_data_file
 
     replay = Replay(topology, partitions)
@@ -69,8 +70,7 @@ def _replay_file(
             data = stack.enter_context(open_data_file(path, topology, delay, on_read))
         if not data.was_in_order:
             note(f"{path} is not in time order. Its rows are replayed by their times.")
-        with note_if_slow("Preparing the models. The first run compiles them, which takes a while."):
-            replay.compile()
+        warm_up(topology, on_compile=note)
         source = FileSource(data, partitions)
         with row_progress(f"Replaying {topology.name}", source.rows) as on_progress:
             return replay.run(source, keep, on_progress)

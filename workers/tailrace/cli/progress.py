@@ -1,13 +1,11 @@
 """Progress on standard error: a bar on a terminal, and in a log a line now and then."""
 
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 SECONDS_BETWEEN_LINES = 10
-SECONDS_BEFORE_NOTICE = 2
 
 
 def note(message: str) -> None:
@@ -38,13 +36,3 @@ def row_progress(activity: str, total: int | None = None) -> Iterator[Callable[[
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(activity, total=total)
         yield lambda rows: bar.update(task, completed=rows)
-
-
-@contextmanager
-def note_if_slow(message: str) -> Iterator[None]:
-    timer = threading.Timer(SECONDS_BEFORE_NOTICE, note, [message])
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()

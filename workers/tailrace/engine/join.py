@@ -133,25 +133,26 @@ class Join:
             if row_id in self.parked.labels:
                 self._settle(place, *self.parked.take(row_id))
                 self._count("matched")
+                self.silence.on_match(self.rows, 0)
 
     def _on_label(self, row_id: str, label: Any, time_ms: int) -> None:
         waiting = self.waiting
         self.labels += 1
+        if time_ms != NO_TIME:
+            self.silence.on_label(self.labels_read_ms, self.rows)
         found = waiting.places.get(row_id)
         if found is None:
             self._on_stray_label(row_id, label, time_ms)
-            delay_ms = None
         else:
             places = list(found) if isinstance(found, dict) else (found,)
-            delay_ms = self.clock_ms + self._wait_ms - waiting.deadlines_ms[places[0]]
+            waited_ms = self.labels_read_ms + self._wait_ms - waiting.deadlines_ms[places[0]]
+            self.silence.on_match(self.rows, waited_ms if waited_ms > 0 else 0)
             outcome = "repeated"
             for place in places:
                 if label is None or place not in waiting.held:
                     self._settle(place, label, time_ms)
                     outcome = "matched"
             self.tally.counts[outcome] += 1
-        if time_ms != NO_TIME:
-            self.silence.on_label(self.labels_read_ms, self.rows, delay_ms)
 
     def _on_stray_label(self, row_id: str, label: Any, time_ms: int) -> None:
         known = "repeated" if row_id in self.parked.labels else None

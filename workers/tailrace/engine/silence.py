@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from tailrace.records.blocks import NO_TIME
 
 FOREVER = -NO_TIME
-LABELS_REMEMBERED = 200
-FEWEST_LABELS = 5
+MATCHES_REMEMBERED = 200
+FEWEST_MATCHES = 5
 MARKS_PER_WAIT = 500
 
 
@@ -28,7 +28,9 @@ class Silence:
     """Fewer rows than this cannot have made enough labels due."""
     next_mark_ms: int = NO_TIME
 
-    labels: int = 0
+    matches: int = 0
+    rows_at_last_match: int = 0
+    rows_needed: float = math.inf
     last_label_ms: int = NO_TIME
     rows_at_last_label: int = 0
     rows_per_label: float = 0.0
@@ -36,27 +38,28 @@ class Silence:
     mark_times_ms: list[int] = field(default_factory=list)
     mark_rows: list[int] = field(default_factory=list)
 
-    @property
-    def silent(self) -> bool:
-        return self.censor_before_ms == FOREVER
-
     def begin(self) -> None:
         self.censor_before_ms, self.check_from_row = FOREVER, math.inf
 
-    def on_label(self, time_ms: int, rows: int, delay_ms: int | None) -> None:
+    def on_label(self, time_ms: int, rows: int) -> None:
+        """Any label shows that the topic is alive, whether or not it finds a row."""
         if self.censor_before_ms == FOREVER:
             self.censor_before_ms = time_ms
-        else:
-            self.labels += 1
-            weight = 1 / self.labels if self.labels < LABELS_REMEMBERED else 1 / LABELS_REMEMBERED
-            self.rows_per_label += weight * (rows - self.rows_at_last_label - self.rows_per_label)
-            if delay_ms is not None:
-                self.delay_ms += weight * (delay_ms - self.delay_ms)
+            self.rows_at_last_match = rows  # An outage says nothing about the usual rate.
         self.last_label_ms, self.rows_at_last_label = time_ms, rows
-        if self.labels >= FEWEST_LABELS:
-            self.check_from_row = rows + self.labels_due * (
-                self.rows_per_label if self.rows_per_label > 1 else 1
-            )
+        self.check_from_row = rows + self.rows_needed
+
+    def on_match(self, rows: int, delay_ms: int) -> None:
+        """A label and its row have met. A parked label counts from here, as if it had just come."""
+        self.matches += 1
+        weight = 1 / self.matches if self.matches < MATCHES_REMEMBERED else 1 / MATCHES_REMEMBERED
+        self.rows_per_label += weight * (rows - self.rows_at_last_match - self.rows_per_label)
+        self.delay_ms += weight * (delay_ms - self.delay_ms)
+        self.rows_at_last_match = rows
+        if self.matches >= FEWEST_MATCHES:
+            self.rows_needed = self.labels_due * (self.rows_per_label if self.rows_per_label > 1 else 1)
+        if self.censor_before_ms != FOREVER:
+            self.rows_at_last_label, self.check_from_row = rows, rows + self.rows_needed
 
     def mark(self, clock_ms: int, rows: int) -> None:
         """Note how many rows had come before this time."""
@@ -72,11 +75,10 @@ class Silence:
         """Judge the time from the last label up to where the label topic has been read."""
         if labels_read_ms <= self.last_label_ms:
             return False
-        needed = self.check_from_row - self.rows_at_last_label
         return all(
             self._rows_by(labels_read_ms - lag_ms, clock_ms, rows)
             - self._rows_by(self.last_label_ms - lag_ms, clock_ms, rows)
-            >= needed
+            >= self.rows_needed
             for lag_ms in (self.delay_ms, 0)
         )
 

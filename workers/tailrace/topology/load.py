@@ -1,6 +1,7 @@
 """Reads a topology file. Every mistake is reported with the file, the key and the way to fix it."""
 
 import difflib
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -29,7 +30,10 @@ def load_topology(path: Path) -> Topology:
     except MarkedYAMLError as error:
         # The parser's own message quotes the line, which may hold a password.
         problem = "a key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
-        raise ConfigError(f"{path}: line {error.problem_mark.line + 1}: not valid YAML: {problem}.") from None
+        line = error.problem_mark.line
+        if re.search(rb"\t|\xc2\xa0", b"".join(content.splitlines()[max(line - 1, 0) : line + 1])):
+            problem = "it has a tab or a no-break space. Use plain spaces"
+        raise ConfigError(f"{path}: line {line + 1}: not valid YAML: {problem}.") from None
     except (YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path}: is not YAML text in UTF-8.") from None
     return parse_topology(document, str(path))
@@ -69,6 +73,8 @@ def _explain(fault: ErrorDetails) -> str:
             valid = _keys_at(fault["loc"][:-1])
             (nearest,) = difflib.get_close_matches(str(fault["loc"][-1]).lower(), valid, n=1, cutoff=0)
             return f"unknown key. Did you mean {nearest!r}? The keys here are: {', '.join(valid)}"
+        case _ if fault["input"] is None:
+            return "has no value"
         case "missing":
             return "is required"
         case "value_error":

@@ -9,7 +9,9 @@ from tailrace.topology.values import Class, as_label, spelling
 
 MOST_FIELDS = 2_000
 
-Task = Literal["binary", "multiclass", "regression"]
+ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+
+Task = Annotated[Literal["binary", "multiclass", "regression"], ANY_CASE]
 Scalar = bool | int | float | str
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 FieldPath = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
@@ -27,7 +29,9 @@ class Features(Section):
     """The topic of rows to predict."""
 
     topic: TopicName
-    fields: dict[FieldPath, Literal["number", "category"]] = Field(min_length=1, max_length=MOST_FIELDS)
+    fields: dict[FieldPath, Annotated[Literal["number", "category"], ANY_CASE]] = Field(
+        min_length=1, max_length=MOST_FIELDS
+    )
     """The model's inputs. A dotted path reaches into nested values; other fields are ignored."""
     id_field: FieldPath | None = None
     """The field that labels are joined on. Default: the record's key."""
@@ -63,7 +67,7 @@ class Labels(Section):
     """Other spellings of labels, such as {late: true, on_time: false}."""
     default: Scalar | None = None
     """The label of a row whose wait ends with none. With it, every row is learned at its deadline."""
-    match: Literal["first", "all"] = "first"
+    match: Annotated[Literal["first", "all"], ANY_CASE] = "first"
     """With `all`, one label settles every waiting row of its id."""
     silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
     """How many labels may be due, with none arriving, before the topic counts as silent."""
@@ -117,7 +121,7 @@ class Drift(Use):
 
     use: str = "adwin"
     """adwin, page_hinkley, cusum, ddm, eddm, the import path of a River detector, or `off`."""
-    action: Literal["alert", "reset"] = "alert"
+    action: Annotated[Literal["alert", "reset"], ANY_CASE] = "alert"
     """With `reset`, the members also start afresh."""
 
 
@@ -143,7 +147,7 @@ class Metrics(Section):
 
 
 class State(Section):
-    transaction_timeout_ms: DurationMs = Field(default="10s", alias="transaction_timeout", ge=1_000)  # type: ignore[assignment]
+    transaction_timeout_ms: DurationMs = Field(default="10s", alias="transaction_timeout")  # type: ignore[assignment]
     """After this, the broker aborts a dead worker's open transaction, and its partitions can go on."""
     snapshot_every: int | None = Field(default=None, ge=1)
     """Records between snapshots. Default: as often as keeps both their cost and a restore small."""
@@ -168,11 +172,13 @@ class Topology(Section):
     """The members of the vote. A list is a pipeline. Default: the portfolio."""
     ensemble: Annotated[Use, BeforeValidator(_from_name, json_schema_input_type=Use | str)] | None = None
     """How the members' votes become the prediction."""
-    drift: Annotated[Drift, BeforeValidator(_from_name, json_schema_input_type=Drift | str)] = Drift()
-    outputs: Outputs = Outputs()
-    metrics: Metrics = Metrics()
-    state: State = State()
-    audit: Audit = Audit()
+    drift: Annotated[Drift, BeforeValidator(_from_name, json_schema_input_type=Drift | str)] = Field(
+        default_factory=Drift
+    )
+    outputs: Outputs = Field(default_factory=Outputs)
+    metrics: Metrics = Field(default_factory=Metrics)
+    state: State = Field(default_factory=State)
+    audit: Audit = Field(default_factory=Audit)
     kafka: dict[str, Scalar] = Field(default={}, repr=False)
     """librdkafka's own keys. ${NAME} is read from the environment."""
 

@@ -1,0 +1,170 @@
+"""A topology's topics on the test broker, and real workers to run on them."""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+import zlib
+from collections import defaultdict
+from pathlib import Path
+
+import orjson
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from tests.streams import topology_document
+
+ROOT = Path(__file__).parents[2]
+QUICK_GROUP = {"session.timeout.ms": 6_000, "heartbeat.interval.ms": 300}
+
+
+def eventually(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what() if callable(what) else what}"
+        time.sleep(0.1)
+    return result
+
+
+class WorkerProcess:
+    def __init__(self, command, log_path, env):
+        self._log_path = log_path
+        with log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *command], stdout=log, stderr=log, cwd=ROOT, env=os.environ | env
+            )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def wait_for(self, words):
+        eventually(
+            lambda: words in self.log or self.process.poll() is not None, lambda: f"{words}:\n{self.log}"
+        )
+        assert words in self.log
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def refusal(self):
+        """The one message with which the worker stops."""
+        eventually(lambda: self.process.poll() is not None, lambda: f"a stop:\n{self.log}")
+        assert self.process.returncode == 1, self.log
+        assert "Traceback" not in self.log
+        return self.log[self.log.index("error: ") :]
+
+
+class Job:
+    """Each has a name of its own, so that tests can share a broker."""
+
+    def __init__(self, brokers, folder):
+        self.brokers, self.folder = brokers, folder
+        self.name = f"t{uuid.uuid4().hex[:10]}"
+        self.path = folder / f"{self.name}.yaml"
+        self.client = {"bootstrap.servers": brokers, "log_level": 0}
+        self.admin = AdminClient(self.client)
+        self.producer = Producer(
+            self.client | {"enable.idempotence": True, "linger.ms": 1, "queue.buffering.max.messages": 0}
+        )
+        self.workers = []
+        self.partitions = 1
+        self._readers = {}
+        self._read = defaultdict(list)
+
+    def topic(self, suffix):
+        return f"{self.name}.{suffix}"
+
+    def define(self, kafka=None, **settings):
+        kafka = {"bootstrap.servers": self.brokers} | QUICK_GROUP | (kafka or {})
+        self.document = topology_document(self.name, kafka=kafka, **settings)
+        self.path.write_bytes(orjson.dumps(self.document))
+        return self
+
+    def create(self, partitions=1, suffixes=("features", "labels"), config=None):
+        self.partitions = partitions
+        new = [NewTopic(self.topic(suffix), partitions, config=config or {}) for suffix in suffixes]
+        for created in self.admin.create_topics(new).values():
+            created.result()
+        for topic in new:
+            eventually(lambda t=topic.topic: self.producer.list_topics(t, 5).topics[t].partitions, "a topic")
+        return self
+
+    def partition_of(self, key):
+        return zlib.crc32(key or b"") % self.partitions
+
+    def send(self, records, base_ms=None, producer=None):
+        """A record's time becomes its Kafka timestamp, counted from `base_ms`. Without that, it is now."""
+        sender = self.producer if producer is None else producer
+        for record in records:
+            sender.produce(
+                self.topic("labels" if record.is_label else "features"),
+                record.value,
+                record.key,
+                self.partition_of(record.key),
+                timestamp=0 if base_ms is None else base_ms + record.time_ms,
+            )
+        assert sender.flush(30) == 0
+        return self
+
+    def start(self, *options, module="tailrace", env=None):
+        return self.spawn(["-m", module, "run", str(self.path), *options], env)
+
+    def spawn(self, command, env=None):
+        log_path = self.folder / f"{self.name}-{len(self.workers)}.log"
+        self.workers.append(WorkerProcess(command, log_path, {"PYTHONHASHSEED": "0"} | (env or {})))
+        return self.workers[-1]
+
+    def messages(self, suffix):
+        """All that a read_committed reader has seen of a topic so far."""
+        topic = self.topic(suffix)
+        if suffix not in self._readers:
+            if topic not in self.admin.list_topics(timeout=10).topics:
+                return []
+            settings = {"group.id": "reader", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
+            self._readers[suffix] = Consumer(self.client | settings | {"auto.offset.reset": "earliest"})
+            self._readers[suffix].assign([TopicPartition(topic, n, 0) for n in range(self.partitions)])
+        while arrived := self._readers[suffix].consume(10_000, 0.02):
+            self._read[suffix] += [message for message in arrived if not message.error()]
+        return self._read[suffix]
+
+    def read(self, suffix, count):
+        """Wait for exactly this many records, and return their values."""
+        eventually(
+            lambda: len(self.messages(suffix)) >= count,
+            lambda: f"{count} {suffix}, with {len(self._read[suffix])}:\n{self.workers[-1].log}",
+        )
+        time.sleep(0.3)
+        assert len(self.messages(suffix)) == count
+        return [orjson.loads(message.value()) for message in self.messages(suffix)]
+
+    def bounds(self, suffix, partition=0):
+        reader = Consumer(self.client | {"group.id": "reader"})
+        try:
+            return reader.get_watermark_offsets(TopicPartition(self.topic(suffix), partition), 10)
+        finally:
+            reader.close()
+
+    def group_offsets(self):
+        (found,) = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)]).values()
+        return {
+            (part.topic.removeprefix(f"{self.name}."), part.partition): part.offset
+            for part in found.result().topic_partitions
+        }
+
+    def delete_before(self, suffix, offset):
+        for done in self.admin.delete_records([TopicPartition(self.topic(suffix), 0, offset)]).values():
+            done.result()
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+        for reader in self._readers.values():
+            reader.close()

@@ -1,0 +1,100 @@
+"""The real command, with hooks at each step of commit, snapshot and restore.
+
+A test arms a fault by making the file STEP.SIGNAL in the folder FAULTS. The first worker to reach
+that step removes the file and sends itself the signal. With UNSAFE set, a restore does not wait for
+the last owner's transaction.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from confluent_kafka import Producer, TopicPartition
+
+from tailrace.agents import snapshotting
+from tailrace.cli import main
+from tailrace.engine.partition import Partition
+from tailrace.kafka import transactions
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.restore import Restorer
+from tailrace.kafka.topics import Topics
+from tailrace.state import framing
+
+COMMIT_STEPS = ("begun", "produced", "offsets_sent", "committed")
+SNAPSHOT_STEPS = ("snapshot_taken", "snapshot_half_written", "trimming")
+RESTORE_STEPS = ("offsets_stable", "journal_read", "replaying")
+
+
+def reach(step):
+    for name in ("SIGKILL", "SIGSTOP"):
+        try:
+            Path(os.environ["FAULTS"], f"{step}.{name}").unlink()
+        except FileNotFoundError:
+            continue
+        print(f"fault: {name} at {step}", file=sys.stderr, flush=True)
+        # To this thread: another would take a moment to get the signal, while this one ran on.
+        signal.raise_signal(signal.Signals[name])
+
+
+class HookedProducer(Producer):
+    def begin_transaction(self):
+        super().begin_transaction()
+        reach("begun")
+
+    def send_offsets_to_transaction(self, *arguments):
+        if not os.environ.get("HOLD_RECORDS"):
+            self.flush()
+        reach("produced")
+        super().send_offsets_to_transaction(*arguments)
+        reach("offsets_sent")
+
+    def commit_transaction(self, *arguments):
+        super().commit_transaction(*arguments)
+        reach("committed")
+
+
+def hook(owner, method, step, when=lambda *arguments, **keywords: True):
+    original = getattr(owner, method)
+
+    def hooked(*arguments, **keywords):
+        if when(*arguments, **keywords):
+            reach(step)
+        return original(*arguments, **keywords)
+
+    setattr(owner, method, hooked)
+
+
+def announced(wait_for_last_owner):
+    def wait(self, inputs):
+        print("restore begun", file=sys.stderr, flush=True)
+        if os.environ.get("UNSAFE"):
+            return [TopicPartition(*source) for source in inputs]
+        return (yield from wait_for_last_owner(self, inputs))
+
+    return wait
+
+
+def install():
+    # Small chunks, so that a small model's snapshot spans transactions.
+    framing.CHUNK_BYTES, snapshotting.RECORDS_PER_TRANSACTION = 16_000, 4
+    transactions.Producer = HookedProducer
+    Restorer._wait_for_last_owner = announced(Restorer._wait_for_last_owner)
+
+    def begins_with_chunk(first):
+        def test(snapshotter, whole):
+            return snapshotter.is_writing and (snapshotter._unwritten[0][27:31] == bytes(4)) == first
+
+        return test
+
+    hook(snapshotting.Snapshotter, "next_records", "snapshot_taken", begins_with_chunk(first=True))
+    hook(snapshotting.Snapshotter, "next_records", "snapshot_half_written", begins_with_chunk(first=False))
+    hook(Topics, "trim_journal", "trimming")
+    hook(Logs, "values", "offsets_stable")
+    hook(Partition, "load", "journal_read")
+    hook(Partition, "apply", "replaying", lambda *arguments, **keywords: len(arguments) == 4)
+
+
+if __name__ == "__main__":
+    install()
+    main()

@@ -1,0 +1,59 @@
+"""Judges what workers published against River alone. It uses no part of Tailrace, and not the journal."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import orjson
+from river import linear_model, preprocessing
+
+from tests.kafka.cluster import eventually
+
+
+class Verdict(NamedTuple):
+    lost: int
+    repeated: int
+    wrong: int
+
+
+def judge(job, pairs):
+    """Row i of `pairs` was sent under the key i, with its label."""
+    published = {output: job.messages(output) for output in ("predictions", "examples")}
+    seen = Counter((output, int(m.key())) for output, messages in published.items() for m in messages)
+    wrong = 0
+    for partition in range(job.partitions):
+        own = (
+            [orjson.loads(m.value()) for m in ms if m.partition() == partition] for ms in published.values()
+        )
+        wrong += _unexplained_predictions(*own, pairs)
+    return Verdict(2 * len(pairs) - len(seen), seen.total() - len(seen), wrong)
+
+
+def _unexplained_predictions(predictions, examples, pairs):
+    """Live labels race their rows, so the two topics' order is not known. But each prediction must be
+    River's, bit for bit, after some further examples of rows that were already predicted."""
+    model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    predicted, lessons = set(), iter(examples)
+    for n, prediction in enumerate(predictions):
+        x = pairs[int(prediction["id"])][0]
+        while model.predict_proba_one(x)[True] != prediction["probability"]:
+            example = next(lessons, None)
+            if example is None or example["id"] not in predicted:
+                return len(predictions) - n
+            model.learn_one(*pairs[int(example["id"])])
+        predicted.add(prediction["id"])
+    return 0
+
+
+def wait_until_done(job, pairs):
+    def distinct():
+        return [len({m.key() for m in job.messages(output)}) for output in ("predictions", "examples")]
+
+    eventually(
+        lambda: distinct() == [len(pairs)] * 2,
+        lambda: f"{len(pairs)} rows: {distinct()}\n{job.workers[-1].log}",
+    )
+
+
+def assert_exactly_once(job, pairs):
+    wait_until_done(job, pairs)
+    assert judge(job, pairs) == Verdict(lost=0, repeated=0, wrong=0)

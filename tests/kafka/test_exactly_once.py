@@ -1,0 +1,145 @@
+"""Workers are killed and frozen at every step of the protocol. Nothing may be lost, repeated or changed."""
+
+import itertools
+import signal
+import threading
+import time
+from contextlib import contextmanager
+
+import psutil
+import pytest
+from confluent_kafka.admin import ConfigResource, ResourceType
+
+from tests.kafka.cluster import eventually
+from tests.kafka.faulty import COMMIT_STEPS, RESTORE_STEPS, SNAPSHOT_STEPS
+from tests.kafka.oracle import Verdict, assert_exactly_once, judge, wait_until_done
+from tests.streams import examples, label, row, stream
+
+DELAY_ROWS = 100
+
+
+def shortest_session_ms(job):
+    broker = ConfigResource(ResourceType.BROKER, str(next(iter(job.admin.list_topics(timeout=10).brokers))))
+    settings = job.admin.describe_configs([broker])[broker].result()
+    return max(int(settings["group.min.session.timeout.ms"].value), 2_000)
+
+
+def start_faulty(job, **env):
+    return job.start(module="tests.kafka.faulty", env={"FAULTS": str(job.folder)} | env)
+
+
+def is_frozen(worker):
+    return worker.process.poll() is None and psutil.Process(worker.process.pid).status() == "stopped"
+
+
+@contextmanager
+def steady_traffic(job):
+    """Yield the list of the rows sent. All their labels have been sent when the block ends."""
+    pairs, stop = [], threading.Event()
+
+    def send():
+        source = examples(100_000)
+        while not stop.wait(0.1) and (new := list(itertools.islice(source, 15))):
+            numbers = range(len(pairs), len(pairs) + len(new))
+            pairs.extend(new)
+            late = [i - DELAY_ROWS for i in numbers if i >= DELAY_ROWS]
+            job.send([row(i, 0, pairs[i][0]) for i in numbers] + [label(i, 0, pairs[i][1]) for i in late])
+
+    thread = threading.Thread(target=send)
+    thread.start()
+    try:
+        yield pairs
+    finally:
+        stop.set()
+        thread.join()
+    job.send([label(i, 0, pairs[i][1]) for i in range(max(len(pairs) - DELAY_ROWS, 0), len(pairs))])
+
+
+class Supervisor:
+    """Replaces killed workers, and thaws frozen ones once the group has given up on them."""
+
+    def __init__(self, job, freeze_s):
+        self.job, self.freeze_s = job, freeze_s
+        self.workers = [start_faulty(job) for _ in range(3)]
+        self.thaw_at = {}
+
+    def all_running(self):
+        now = time.monotonic()
+        for n, worker in enumerate(self.workers):
+            if worker.process.poll() is not None:
+                assert worker.process.returncode == -signal.SIGKILL, worker.log
+                self.workers[n] = start_faulty(self.job)
+            elif is_frozen(worker) and now > self.thaw_at.setdefault(worker, now + self.freeze_s):
+                worker.process.send_signal(signal.SIGCONT)
+                del self.thaw_at[worker]
+        return not self.thaw_at and all("Joining group" in worker.log for worker in self.workers)
+
+    def suffer(self, faults):
+        armed = [self.job.folder / fault for fault in faults]
+        for path in armed:
+            path.touch()
+        eventually(lambda: self.all_running() and not any(path.exists() for path in armed), faults)
+        time.sleep(0.2)
+        eventually(self.all_running, "the workers")
+
+
+@pytest.mark.timeout(540)
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+def test_three_workers_under_a_fault_at_each_step(job, fault):
+    session_ms = shortest_session_ms(job)
+    job.define(
+        labels={"wait": "1h"},
+        kafka={"session.timeout.ms": session_ms},
+        state={"transaction_timeout": "4s", "snapshot_every": 200},
+        audit={"horizon": "1s"},
+    ).create(4)
+    supervisor = Supervisor(job, freeze_s=session_ms / 1000 + 1.5)
+    with steady_traffic(job) as pairs:
+        eventually(lambda: supervisor.all_running() and len(job.messages("examples")) > 100, "a start")
+        # A fault during a commit causes the restore in which the next one strikes.
+        for steps in itertools.zip_longest(COMMIT_STEPS + SNAPSHOT_STEPS, RESTORE_STEPS):
+            supervisor.suffer([f"{step}.{fault}" for step in steps if step])
+    assert_exactly_once(job, pairs)
+    logs = "".join(worker.log for worker in job.workers)
+    assert logs.count("fault: ") == len(COMMIT_STEPS + SNAPSHOT_STEPS + RESTORE_STEPS)
+    assert supervisor.all_running()
+    assert any(job.bounds("journal", n)[0] > 0 for n in range(4))
+
+
+def run_with_a_zombie(job, **successor_env):
+    """The owner freezes after it has sent its offsets, with its records still in its own memory."""
+    job.define(
+        labels={"wait": "1h"},
+        kafka={"session.timeout.ms": shortest_session_ms(job), "linger.ms": 100_000},
+        state={"transaction_timeout": "120s"},
+    ).create()
+    pairs = list(examples(300))
+    records = sorted(stream(pairs, delay=10), key=lambda record: record.time_ms)
+    zombie = start_faulty(job, HOLD_RECORDS="1")
+    job.send(records[:200])
+    job.read("examples", sum(record.is_label for record in records[:200]))
+
+    (job.folder / "offsets_sent.SIGSTOP").touch()
+    job.send(records[200:400])
+    eventually(lambda: is_frozen(zombie), "the freeze")
+    successor = start_faulty(job, **successor_env).wait_for("restore begun")
+    if successor_env:
+        eventually(lambda: len(job.messages("predictions")) > 200, "the successor's commit")
+    else:
+        time.sleep(3)
+        assert "Serving" not in successor.log
+
+    (job.folder / "committed.SIGKILL").touch()
+    zombie.process.send_signal(signal.SIGCONT)
+    zombie.process.wait(60)
+    job.send(records[400:])
+    wait_until_done(job, pairs)
+    return judge(job, pairs)
+
+
+def test_a_zombie_that_commits_late_repeats_nothing(job):
+    assert run_with_a_zombie(job) == Verdict(lost=0, repeated=0, wrong=0)
+
+
+def test_that_zombie_does_repeat_rows_if_a_restore_does_not_wait_for_it(job):
+    assert run_with_a_zombie(job, UNSAFE="1").repeated > 0

@@ -1,0 +1,154 @@
+"""What stops a worker, with one message that names the cause and the way out."""
+
+import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka.admin import NewPartitions
+
+from tailrace.errors import ClusterError, ConfigError
+from tailrace.kafka import topics
+from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.topology import parse_topology
+from tests.broker import available_port
+from tests.kafka.cluster import eventually
+from tests.streams import label, row, topology
+
+
+def prepare(job):
+    defined = parse_topology(job.document)
+    return topics.Topics(defined, KafkaSettings(defined)).prepare()
+
+
+@pytest.fixture
+def stopped(job):
+    """A job that has predicted two rows and learned one."""
+    job.define(labels={"wait": "1h"}).create().send([row(1, 0), row(2, 0), label(1, 0)])
+    worker = job.start()
+    job.read("examples", 1)
+    job.read("predictions", 2)
+    worker.stop()
+    return job
+
+
+def test_inputs_that_are_missing_or_differ_in_partitions(job):
+    job.define().create(4, ["features"])
+    with pytest.raises(ClusterError, match=rf"{job.name}\.labels does not exist.*tailrace feed"):
+        prepare(job)
+    job.create(3, ["labels"])
+    with pytest.raises(ClusterError, match=r"features has 4 partitions and \S+labels has 3.*rekey"):
+        prepare(job)
+
+
+def test_a_journal_that_kafka_would_delete_from(job):
+    job.define().create(1, ["features", "labels", "journal"], {"retention.ms": "604800000"})
+    with pytest.raises(ClusterError, match=r"Set retention\.ms=-1"):
+        prepare(job)
+
+
+def test_an_output_with_too_few_partitions(job):
+    job.define().create(2).create(1, ["predictions"])
+    with pytest.raises(ClusterError, match="predictions has 1 partitions and the inputs have 2"):
+        prepare(job)
+
+
+def test_a_partition_added_while_running_and_then_to_both_inputs(job):
+    job.define().create(2)
+    worker = job.start().wait_for("Serving")
+    job.admin.create_partitions([NewPartitions(job.topic("features"), 3)])[job.topic("features")].result()
+    assert "has 3 partitions and" in worker.refusal()
+    assert "labels has 2" in worker.refusal()
+
+    job.admin.create_partitions([NewPartitions(job.topic("labels"), 3)])[job.topic("labels")].result()
+    eventually(lambda: len(job.admin.list_topics().topics[job.topic("labels")].partitions) == 3, "metadata")
+    with pytest.raises(ClusterError, match="inputs have 3 partitions and the journal has 2"):
+        prepare(job)
+
+
+def test_a_moved_group_offset_and_the_way_back(stopped):
+    moved = ConsumerGroupTopicPartitions(stopped.name, [TopicPartition(stopped.topic("features"), 0, 0)])
+    stopped.admin.alter_consumer_group_offsets([moved])[stopped.name].result()
+    message = stopped.start().refusal()
+    assert "were moved" in message
+    assert "features at 2 (the group has 0)" in message
+
+    stopped.admin.delete_consumer_groups([stopped.name])[stopped.name].result()
+    stopped.send([label(2, 0)]).start()
+    stopped.read("examples", 2)
+    stopped.read("predictions", 2)
+
+
+def test_labels_that_aged_out_stop_the_worker_and_never_become_defaults(job):
+    job.define(
+        features={"time_field": "at"}, labels={"time_field": "at", "wait": "1s", "default": False}
+    ).create()
+    job.send([row("waiting", 0, {"at": 1000})])
+    worker = job.start()
+    job.read("predictions", 1)
+    worker.stop()
+
+    job.send([row("unread", 0, {"at": 1100}), row("after", 0, {"at": 9000})])
+    job.send([label(key, 0, {"label": True, "at": 1500}) for key in ("waiting", "unread")])
+    job.send([label(f"other{at}", 0, {"label": True, "at": at}) for at in (8000, 20_000)])
+    job.delete_before("labels", 2)
+    assert "labels partition 0 has a gap: offsets 0 to 1" in job.start().refusal()
+
+    job.start("--accept-gap")
+    job.read("predictions", 3)
+    assert [(example["id"], example["outcome"]) for example in job.read("examples", 1)] == [
+        ("after", "defaulted")
+    ]
+
+
+def test_a_wrong_state_key_never_starts_afresh(stopped):
+    message = stopped.start(env={"TAILRACE_STATE_KEYS": "another"}).refusal()
+    assert "matches no state key" in message
+    stopped.read("predictions", 2)
+
+
+def test_an_input_that_was_made_again(stopped):
+    topic = stopped.topic("labels")
+    stopped.admin.delete_topics([topic])[topic].result()
+    eventually(lambda: topic not in stopped.admin.list_topics().topics, "the deletion")
+    stopped.create(1, ["labels"])
+    assert "deleted and made again" in stopped.start().refusal()
+
+
+def test_a_broker_that_is_not_there(monkeypatch):
+    monkeypatch.setattr(topics, "TIMEOUT_S", 1)
+    address = f"127.0.0.1:{available_port()}"
+    with pytest.raises(ClusterError, match=f"Cannot reach Kafka at {address}: .*refused"):
+        topics.Topics(topology(), KafkaSettings(topology(), address)).prepare()
+
+
+@pytest.mark.parametrize(
+    ("kafka", "words"),
+    [
+        ({"isolation.level": "read_uncommitted"}, "kafka.isolation.level: cannot be set"),
+        ({"partition.assignment.strategy": "roundrobin"}, "cannot be set"),
+        ({"enable.auto.commit": True}, "cannot be set"),
+        ({"transactional.id": "mine"}, "cannot be set"),
+        ({"sasl.password": "${TAILRACE_NOT_SET}"}, "TAILRACE_NOT_SET is not set"),
+        ({"bootstrap.server": "x"}, 'No such configuration property: "bootstrap.server"'),
+    ],
+)
+def test_kafka_settings_that_cannot_work(kafka, words):
+    with pytest.raises(ConfigError, match=words):
+        connect(topics.AdminClient, KafkaSettings(topology(kafka=kafka), "127.0.0.1:1").admin())
+
+
+def test_secrets_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("SECRET", "s3 \\1")
+    settings = KafkaSettings(topology(kafka={"sasl.password": "a${SECRET}b"}), "127.0.0.1:1")
+    assert settings.group_member()["sasl.password"] == "as3 \\1b"
+
+
+@pytest.mark.parametrize(
+    ("brokers", "loopback"),
+    [
+        ("localhost:9092", True),
+        ("127.0.0.1:1, [::1]:2,PLAINTEXT://127.0.0.2:3", True),
+        ("127.0.0.1:1,kafka.example:9092", False),
+        ("localhost.example:9092", False),
+    ],
+)
+def test_only_brokers_on_this_machine_count_as_loopback(brokers, loopback):
+    assert KafkaSettings(topology(), brokers).is_loopback is loopback

@@ -1,0 +1,1 @@
+../../../topologies/flights.yaml

@@ -1,0 +1,87 @@
+"""The published records, as models from which their JSON Schemas are made. Times are epoch milliseconds."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Answer = bool | int | float | str
+
+
+class Record(BaseModel):
+    """Later versions may add fields."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Prediction(Record):
+    """One for each accepted feature record."""
+
+    id: str
+    time: int
+    """The row's event time."""
+    prediction: Answer | None
+    """A boolean, a class or a number. Null only in a multiclass task that has learned no class yet."""
+    probability: Probability | None = None
+    """Of true, in a binary task."""
+    probabilities: dict[str, Probability] | None = None
+    """Of each class learned so far, in a multiclass task."""
+    model_version: int = Field(ge=1)
+    """Rises in a partition whenever a member starts afresh."""
+    cold: bool
+    """Whether the models had learned nothing yet."""
+
+
+class Vote(Record):
+    """One for each prediction, where there are two or more members."""
+
+    id: str
+    votes: dict[str, float | dict[str, Probability] | None]
+    """Each member's number, probability of true, or probabilities. Null where it abstained."""
+    weights: dict[str, float]
+    """Each member's weight in this prediction."""
+
+
+class Example(Record):
+    """One for each row that was learned."""
+
+    id: str
+    time: int
+    label_time: int
+    """When the label became known, or for a default label the row's deadline."""
+    features: dict[str, float | str | None]
+    """As they were at the prediction. Null where missing."""
+    label: Answer
+    prediction: Answer | None
+    """What was served for the row."""
+    outcome: Literal["joined", "defaulted"]
+
+
+class Alert(Record):
+    """Something that a person should know. Its figures are further fields, which depend on its kind."""
+
+    kind: str
+    partition: int
+    time: int
+    """Event time."""
+    message: str
+
+
+class Reject(Record):
+    """One for each record that was refused."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    value: str
+    """The start of the record's value."""
+
+
+RECORDS: dict[str, type[Record]] = {
+    "predictions": Prediction,
+    "votes": Vote,
+    "examples": Example,
+    "alerts": Alert,
+    "rejects": Reject,
+}
