@@ -14,6 +14,7 @@ from tailrace.learners.settings import positive
 from tailrace.learners.steps import ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player
 
+CODE_RATE = 0.3
 CODE_MEMORY = 1000
 """A code's steps shrink until it has been learned this often, so rare values learn fast."""
 LARGEST_ERROR = 3.0
@@ -104,7 +105,7 @@ def _play(
 class Linear(ArrayState[Weights]):
     """The step size falls as 1/sqrt(n) until it reaches `learning_rate`."""
 
-    def __init__(self, layout: Layout, learning_rate: float, code_rate: float = 0.3) -> None:
+    def __init__(self, layout: Layout, learning_rate: float) -> None:
         width, codes = layout.first_width, (layout.n_categories, layout.max_codes)
         self.memory = Weights(
             slopes=np.zeros((width, layout.n_numbers)),
@@ -115,7 +116,7 @@ class Linear(ArrayState[Weights]):
         )
         classify = layout.task != "regression"
         # Every field steps toward the same label, so together they must not overshoot it.
-        code_rate = min(code_rate, (4 if classify else 1) / max(layout.n_categories, 1))
+        code_rate = min(CODE_RATE, (4 if classify else 1) / max(layout.n_categories, 1))
         self._settings = (classify, learning_rate, code_rate)
 
     def widen(self, width: int) -> None:
@@ -132,7 +133,7 @@ class Linear(ArrayState[Weights]):
 
 
 class _Linear(CompiledEstimator):
-    def __init__(self, learning_rate: float = 0.03) -> None:
+    def __init__(self, learning_rate: float = 0.05) -> None:
         super().__init__()
         self.learning_rate = positive("learning_rate", learning_rate, 10)
 

@@ -23,9 +23,10 @@ HANDICAP_ROWS = 8.0
 EARLY_RATE = 25.0
 """Divided by the faded count of labels, it is added to the rate."""
 LARGEST_LOSS_ROWS = 100.0
-"""No row counts for more, so one wild label or vote is soon forgotten."""
+"""No row counts for more, so one wild label is soon forgotten. A number this far from the leader's is wild
+too, and gets no weight on its row."""
 NEGLIGIBLE = 14.0
-"""A weight below exp(-14) of the leader's is 0, so that a wild vote cannot seep through it."""
+"""A weight below exp(-14) of the leader's is 0."""
 
 LOSS, COUNT = 0, 1
 
@@ -104,6 +105,8 @@ def _play(
         for voice in range(n_voices):
             behind = sharpness * (_standing(standings, voice, row_loss) - lead)
             counts = behind < NEGLIGIBLE and not math.isnan(votes[row, voice, 0])
+            if not classify and row_loss > 0:
+                counts &= abs(votes[row, voice, 0] - votes[row, leader, 0]) <= LARGEST_LOSS_ROWS * row_loss
             weights[row, voice] = 1.0 if voice == leader else math.exp(-behind) if counts else 0.0
             total += weights[row, voice]
         # Adding to the leader's vote, in place of 0, serves a lone or unanimous vote bit for bit.

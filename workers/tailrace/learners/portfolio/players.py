@@ -118,6 +118,9 @@ class ClassPortfolio(_Portfolio):
             "mlp": Perceptron(inputs, n_hidden=32, replays=4, rate=0.1, seed=seed),
             "trees": Boosting(self._tree_inputs, n_trees=20, depth=6, window=3000, shrinkage=0.4, seed=seed),
         }
+        if history:
+            # Where labels are independent, history is only noise. This voice does without it.
+            self._models["mlp_fields"] = Perceptron(self._fields, n_hidden=32, replays=4, rate=0.1, seed=seed)
         self._parts |= self._models
         self.voices = (*self._models, "knn_short", "knn_long", *self.naive_voices)
 
@@ -131,25 +134,30 @@ class ClassPortfolio(_Portfolio):
 
 
 class NumberPortfolio(_Portfolio):
-    """The linear models correct a first guess, and the others learn what the slow linear model misses.
+    """The linear models correct a first guess, and most others learn what the slow linear model misses.
 
-    So every voice can follow a trend beyond the labels that it has seen, which trees and neighbours cannot.
+    So they can follow a trend beyond the labels that they have seen, which trees and neighbours cannot.
+    Where labels are independent, history is only noise, so two voices learn from the fields alone.
     """
 
     def __init__(self, layout: Layout, history: bool, seed: int | None) -> None:
         super().__init__(layout, history)
         self._spikes = SpikeFilter()
         self._tamed_mean = Mean(layout, MEAN_MEMORY)
-        self._slow = Newton(self._inputs, memory=5000, ridge=5.0)
-        self._fast = Newton(self._inputs, memory=200, ridge=2.0)
-        self._mlp = Perceptron(self._inputs, n_hidden=32, replays=8, rate=0.1, seed=seed)
-        self._trees = Boosting(self._tree_inputs, n_trees=24, depth=4, window=3000, shrinkage=0.5, seed=seed)
-        models: dict[str, Model] = {
-            "linear_slow": self._slow,
-            "linear_fast": self._fast,
-            "mlp": self._mlp,
-            "trees": self._trees,
+        inputs, fields = self._inputs, self._fields
+        self._linear: dict[str, Model] = {
+            "linear_slow": Newton(inputs, memory=5000, ridge=5.0),
+            "linear_fast": Newton(inputs, memory=200, ridge=2.0),
         }
+        self._direct: dict[str, Model] = {
+            "mlp_fields": Perceptron(fields, n_hidden=32, replays=4, rate=0.1, seed=seed),
+            "trees_fields": Boosting(fields, n_trees=24, depth=5, window=3000, shrinkage=0.5, seed=seed),
+        }
+        self._refining: dict[str, Model] = {
+            "mlp": Perceptron(inputs, n_hidden=32, replays=8, rate=0.1, seed=seed),
+            "trees": Boosting(self._tree_inputs, n_trees=24, depth=4, window=3000, shrinkage=0.5, seed=seed),
+        }
+        models = self._linear | self._direct | self._refining
         self._parts |= {"spikes": self._spikes, "tamed_mean": self._tamed_mean, **models}
         self.voices = (*models, "knn_short", "knn_long", *self.naive_voices)
 
@@ -159,10 +167,12 @@ class NumberPortfolio(_Portfolio):
     def _answer(self, steps: Steps) -> list[Floats]:
         guess = self._first_guess(steps)
         corrections = steps._replace(labels=steps.labels - guess)
-        slow, fast = (model.play(corrections) + guess[:, None] for model in (self._slow, self._fast))
+        slow, fast = (model.play(corrections) + guess[:, None] for model in self._linear.values())
+        direct = [model.play(steps) for model in self._direct.values()]
         misses = steps._replace(labels=steps.labels - slow[:, 0])
-        refinements = [self._mlp.play(misses), self._trees.play(misses), *self._neighbours.play_spans(misses)]
-        return [slow, fast, *(slow + refinement for refinement in refinements)]
+        refinements = [model.play(misses) for model in self._refining.values()]
+        refinements += list(self._neighbours.play_spans(misses))
+        return [slow, fast, *direct, *(slow + refinement for refinement in refinements)]
 
     def _first_guess(self, steps: Steps) -> Floats:
         if self._history is not None:
