@@ -44,8 +44,8 @@ def parse_options():
     )
     option("--tailrace", choices=ours, default="tailrace-default", help="the set-up for scaling and start-up")
     option("--rows", type=at_least(5 * BASELINE_ROWS), help="default: a size that suits each system")
-    option("--repeats", type=at_least(1), default=3, help="of throughput and start-up; default: 3")
-    option("--seconds", type=at_least(1), default=10, help="of load for latency; default: 10")
+    option("--repeats", type=at_least(1), default=3, help="of each part but scaling; default: 3")
+    option("--seconds", type=at_least(1), default=5, help="of each latency run; default: 5")
     options = parser.parse_args()
     options.elec2 = options.data / "elec2.csv.gz"
     if not options.elec2.is_file():

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from statistics import quantiles
+from statistics import median, quantiles
 
 from benchmarks.kafka.errors import BenchmarkError
 from benchmarks.kafka.job import LABEL_DELAY_ROWS
@@ -11,23 +11,34 @@ from benchmarks.kafka.report import progress
 from benchmarks.kafka.systems import LATENCY_SYSTEMS
 from benchmarks.kafka.worker import running
 
+HEADER = ["System", "p50, ms", "p99, ms", "Range of p99"]
 ROWS_A_SECOND = 500
-WARM_UP_S = 3
+WARM_UP_S = 2
 # How long a worker may take to join, or to finish, before it is taken for stuck.
 PATIENCE_S = 60
 
 
 def measure(cluster, options, report):
-    rows = []
-    for name in options.systems:
-        if system := LATENCY_SYSTEMS.get(name):
-            with report.attempt(f"{name} (latency)"):
-                latencies_ms = run_load(system, cluster, options.seconds)
-                percentiles = quantiles(latencies_ms, n=100)
-                p50, p99 = f"{percentiles[49]:.0f}", f"{percentiles[98]:.0f}"
-                progress(f"{name}: p50 {p50} ms, p99 {p99} ms")
-                rows.append([system.title, f"{len(latencies_ms):,}", p50, p99])
-    report.table(f"Latency at {ROWS_A_SECOND} rows a second", ["System", "Rows", "p50, ms", "p99, ms"], rows)
+    runs = {name: [] for name in options.systems if name in LATENCY_SYSTEMS}
+    # Systems take turns, so that none alone meets a cold broker or a slow spell of the machine.
+    for repeat in range(options.repeats):
+        for name in runs:
+            if (attempt := f"{name} (latency)") in report.failed:
+                continue
+            with report.attempt(attempt):
+                percentiles = quantiles(run_load(LATENCY_SYSTEMS[name], cluster, options.seconds), n=100)
+                p50, p99 = percentiles[49], percentiles[98]
+                runs[name].append((p50, p99))
+                progress(f"{name}, run {repeat + 1}: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
+
+    rows = [table_row(name, runs[name]) for name in runs if len(runs[name]) == options.repeats]
+    report.table(f"Latency at {ROWS_A_SECOND} rows a second, median of {options.repeats}", HEADER, rows)
+
+
+def table_row(name, runs):
+    p50s, p99s = zip(*runs, strict=True)
+    p99_range = f"{min(p99s):.0f} to {max(p99s):.0f}"
+    return [LATENCY_SYSTEMS[name].title, f"{median(p50s):.0f}", f"{median(p99s):.0f}", p99_range]
 
 
 def run_load(system, cluster, seconds):

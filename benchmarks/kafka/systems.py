@@ -87,39 +87,40 @@ SYSTEMS = {
         title="Stock Faust with a table, River logistic",
         script="faust_worker.py",
         environment="faust",
-        rows=12_000,
+        rows=10_000,
     ),
     "quix": quix(title="Quix Streams, River logistic", rows=45_000),
     "quix-forest": quix(title="Quix Streams, River ARF", model="forest", rows=24_000, rival="quix-forest"),
     "plain": plain_loop(title="Plain loop, River logistic", rows=180_000),
-    "client": plain_loop(title="Plain loop, no model", model=None, rows=450_000),
+    "client": plain_loop(title="Plain loop, no model", model=None, rows=360_000),
     "client-all": plain_loop(
-        title="Plain loop, no model, all outputs", model=None, all_outputs=True, rows=450_000
+        title="Plain loop, no model, all outputs", model=None, all_outputs=True, rows=360_000
     ),
     "tailrace-river": Tailrace(
         title="Tailrace, River logistic", models={"logistic": RIVER_LOGISTIC}, rows=180_000
     ),
     "tailrace-linear": Tailrace(
-        title="Tailrace, `linear`", models={"linear": {"use": "linear"}}, rows=450_000
+        title="Tailrace, `linear`", models={"linear": {"use": "linear"}}, rows=360_000
     ),
     "tailrace-forest": Tailrace(
         title="Tailrace, `forest`", models={"forest": {"use": "forest"}}, rows=180_000, rival="quix-forest"
     ),
     "tailrace-default": Tailrace(
-        title="Tailrace, default portfolio, all outputs", all_outputs=True, rows=180_000, rival="quix-forest"
+        title="Tailrace, default portfolio, all outputs", all_outputs=True, rows=90_000, rival="quix-forest"
     ),
 }
 
 # Quix's default of a commit every 5 s is its best for throughput, and its worst for latency.
+# At 10 ms it spends its time committing, and can fall behind.
 LATENCY_SYSTEMS = {
     "quix": quix(
         title="Quix Streams, River logistic, commits every 100 ms",
         tuning={"commit_interval": 0.1, "consumer_poll_timeout": 0.01},
     ),
     "quix-eager": quix(
-        title="Quix Streams, River logistic, commits every 10 ms",
+        title="Quix Streams, River logistic, commits every 50 ms",
         tuning={
-            "commit_interval": 0.01,
+            "commit_interval": 0.05,
             "consumer_poll_timeout": 0.005,
             "producer_extra_config": {"linger.ms": 1, "retry.backoff.ms": 2},
         },
