@@ -150,9 +150,13 @@ def test_late_and_second_labels_never_reach_a_later_row():
 def test_settled_ids_are_capped_and_the_loss_counted():
     driver = Driver(labels={"max_remembered": 10})
     driver.send(*(row(i, i) for i in range(100)), *(label(i, i) for i in range(100)))
-    settled = driver.partition.join.settled
-    assert len(settled.newer) + len(settled.older) <= 10
-    assert settled.forgotten == 95
+    assert driver.partition.join.forgotten == 90
+    assert driver.send(label(89, 100), label(90, 100)).counts == {
+        "joined": 100,
+        "matched": 100,
+        "parked": 1,
+        "repeated": 1,
+    }
 
 
 @pytest.mark.parametrize(("every", "alerts"), [(50, 1), (200, 0)])

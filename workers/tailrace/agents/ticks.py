@@ -54,8 +54,8 @@ class Ticker:
         save = now_s >= self._next_save_s
         read = 0
         if labels_quiet and time_ms > join.labels_read_ms:
-            may_be_silent = join.rows >= join.silence.check_from_row and join.labels_read_ms < clocks[0][1]
-            if time_ms > join.next_row_deadline_ms or may_be_silent or (save and join.waiting.deadlines_ms):
+            may_be_silent = join.may_be_silent and join.labels_read_ms < clocks[0][1]
+            if time_ms > join.next_row_deadline_ms or may_be_silent or (save and join.counts["waiting"]):
                 read |= LABELS_READ
         if features_quiet and (time_ms > join.next_label_deadline_ms):
             read |= FEATURES_READ

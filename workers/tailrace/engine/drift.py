@@ -80,8 +80,9 @@ class DriftWatch:
         if isinstance(detector, base.BinaryDriftDetector):
             wrong_from = 0.25 if self._bounded else 2 / 3
             signals = [signal >= wrong_from for signal in signals]
+        update = detector.update
         for signal in signals:
-            detector.update(signal)
+            update(signal)
             if detector.drift_detected:
                 self._blocks_to_confirm = BLOCKS_TO_CONFIRM
         for loss in losses:

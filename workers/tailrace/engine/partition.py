@@ -46,7 +46,7 @@ class Steps(NamedTuple):
     first: int
     places: Ints
     labels: Floats
-    times_ms: Ints
+    clocks_ms: Ints
     predicted: Ints
     """This and the next are the numbers of the steps that predict, and of those that learn."""
     learned: Ints
@@ -59,12 +59,14 @@ class Partition:
         self._table = Table()
         self._table.shape("versions", np.int64)
         self._multiclass = None
+        default = topology.default_label
         self.classes: Sequence[Class] = (False, True) if topology.task == "binary" else ()
         if topology.task == "multiclass":
-            self._multiclass = Classes(topology.labels.max_classes, topology.default_label)
+            self._multiclass = Classes(topology.labels.max_classes, default)
+            default = None if default is None else 0  # It is the first class to get a number.
             self.classes = self._multiclass.learned
 
-        self.join = Join(topology)
+        self.join = Join(topology.labels, np.nan if default is None else float(default))
         self.rows = Rows(topology.features, self._table)
         self.members = Members(topology, self._table, self.rows.vocabularies, self.classes)
         self.scores = Scoreboard(topology.task, self.members.voices, topology.metrics.window)
@@ -76,12 +78,7 @@ class Partition:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Records by outcome. Each record that was applied is in exactly one count."""
-        join = self.join
-        return join.tally.counts | {
-            "waiting": len(join.waiting.deadlines_ms),
-            "parked": len(join.parked.labels),
-        }
+        return self.join.counts
 
     def compile(self) -> None:
         """Play nothing, so that compiled code is ready before the first record."""
@@ -91,22 +88,26 @@ class Partition:
         self.members.combine(tape)
         losses(labels, places, table["served"], False)
         self.apply(Events.signal(TICK), most_defaults=0)
+        self.join.state()
 
     def apply(
         self, events: Events, most_defaults: int = sys.maxsize, served_before: Answers | None = None
     ) -> Applied:
         """In a replay, `served_before` stands in for the answers, so that scores are of what was served."""
         if self._multiclass:
-            events = self._multiclass.admit(events)
-        first_step = self.join.steps_taken
-        plan = self.join.run(events, most_defaults)
-        if plan.stopped_at is not None:
-            events = events.stopped_at(plan.stopped_at)
-
+            events, labels = self._multiclass.number(events)
+        else:
+            labels = np.array(events.labels.labels, dtype=np.float64)
         table, block = self._table, events.features.accepted()
-        classes_before = len(self.classes)
-        steps, new_classes = self._lay_out(plan, first_step, block)
-        predicted, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        first_step, classes_before, places = self.join.steps, len(self.classes), table.take(len(block))
+        plan = self.join.run(events, block.ids, places, labels, most_defaults)
+        if plan.finished < len(events):
+            events = events.stopped_at(plan.finished)
+            block = events.features.accepted()
+            table.release(places[len(block) :])
+
+        steps, new_classes = self._lay_out(plan, first_step)
+        predicted, learned = places[: len(block)], steps.places[steps.learned]
         alerts = plan.alerts + self._store(steps, block)
         cold = np.zeros(len(predicted), dtype=np.bool_)
         alerts += self._play(steps, new_classes, cold, served_before)
@@ -122,28 +123,26 @@ class Partition:
             cold,
             classes_before + np.searchsorted(new_classes, steps.predicted),
         )
-        examples = self._examples(plan, learned) if self._with_examples else None
+        examples = self._examples(plan, steps) if self._with_examples else None
         alerts.sort(key=lambda alert: (alert.step, alert.kind))
-        self.join.waiting.free += learned.tolist() + plan.dropped
+        table.release(learned)
+        table.release(plan.dropped)
         outputs = Outputs(
             self.classes, self.members.voices, predictions, examples, alerts, events.features, events.labels
         )
         return Applied(events, outputs, len(plan.steps))
 
-    def _lay_out(self, plan: Plan, first_step: int, block: FeatureBlock) -> tuple[Steps, list[int]]:
+    def _lay_out(self, plan: Plan, first_step: int) -> tuple[Steps, list[int]]:
         """Return the steps, and the numbers of those that learn a class for the first time."""
-        signed = np.array(plan.steps, dtype=np.int64)
-        learning = signed < 0
-        predicted, learned = np.flatnonzero(~learning), np.flatnonzero(learning)
-        codes, firsts = self._multiclass.encode(plan.labels) if self._multiclass else (plan.labels, [])
-        labels, times_ms = np.full(len(signed), np.nan), np.empty(len(signed), dtype=np.int64)
-        labels[learned] = codes
-        times_ms[learned], times_ms[predicted] = plan.clocks_ms, block.times_ms
-        steps = Steps(first_step, np.where(learning, ~signed, signed), labels, times_ms, predicted, learned)
+        places, labels = plan.steps["place"].copy(), plan.steps["label"].copy()
+        predicting, firsts = np.isnan(labels), list[int]()
+        predicted, learned = np.flatnonzero(predicting), np.flatnonzero(~predicting)
+        if self._multiclass:
+            labels[learned], firsts = self._multiclass.encode(labels[learned].astype(np.int64))
+        steps = Steps(first_step, places, labels, plan.steps["clock_ms"], predicted, learned)
         return steps, [int(learned[i]) for i in firsts]
 
     def _store(self, steps: Steps, block: FeatureBlock) -> list[Alert]:
-        self._table.reserve(len(self.join.waiting.ids))
         alerts = []
         for i, name in self.rows.store(steps.places[steps.predicted], block) if len(block) else ():
             most = self._topology.features.max_categories
@@ -175,7 +174,7 @@ class Partition:
             tape = Tape(
                 steps.places[start:end], steps.labels[start:end], table["numbers"], table["categories"]
             )
-            alerts += members.vote(tape, len(lessons), steps.first + start, steps.times_ms[start:end])
+            alerts += members.vote(tape, len(lessons), steps.first + start, steps.clocks_ms[start:end])
             if served_before:
                 members.overwrite("votes", places, served_before.votes[rows])
             members.combine(tape)
@@ -185,7 +184,7 @@ class Partition:
             if self._drift and len(lessons):
                 alerts += self._watch(self._drift, steps, lessons)
             if (steps.first + end) % STEPS_PER_DECISION == 0:
-                alerts += self._decide(steps.first + end, int(steps.times_ms[end - 1]))
+                alerts += self._decide(steps.first + end, int(steps.clocks_ms[end - 1]))
         return alerts
 
     def _watch(self, drift: DriftWatch, steps: Steps, lessons: Ints) -> list[Alert]:
@@ -214,7 +213,7 @@ class Partition:
             "loss_after": change.loss_after,
             "rows": change.rows_after,
         }
-        return Alert(steps.first + step + 1, "drift", int(steps.times_ms[step]), message, figures)
+        return Alert(steps.first + step + 1, "drift", int(steps.clocks_ms[step]), message, figures)
 
     def _decide(self, step: int, time_ms: int) -> list[Alert]:
         any_reset, alerts = self.members.reset_failing(step, time_ms)
@@ -229,28 +228,29 @@ class Partition:
             )
         return alerts
 
-    def _examples(self, plan: Plan, learned: Ints) -> Examples:
-        table, places = self._table, learned.tolist()
+    def _examples(self, plan: Plan, steps: Steps) -> Examples:
+        table, places = self._table, steps.places[steps.learned]
         return Examples(
-            list(map(self.join.waiting.ids.__getitem__, places)),
-            table["keys"][learned].tolist(),
-            table["times_ms"][learned],
-            plan.label_times_ms,
-            self.rows.features(learned),
-            plan.labels,
-            table["served"][learned],
-            list(map(plan.defaulted.__contains__, places)),
+            table["ids"][places].tolist(),
+            table["keys"][places].tolist(),
+            table["times_ms"][places],
+            plan.steps["label_time_ms"][steps.learned],
+            self.rows.features(places),
+            steps.labels[steps.learned],
+            table["served"][places],
+            plan.steps["defaulted"][steps.learned],
         )
 
     def state(self) -> dict[str, Any]:
         """Everything that `load` needs. It shares memory with the partition: serialise it at once."""
+        join, waiting = self.join.state()
         return {
             "scalars": {name: getattr(self, name) for name in _SCALARS},
-            "join": self.join.state(),
+            "join": join,
             "classes": self._multiclass and self._multiclass.state(),
             "vocabularies": self.rows.state(),
             "members": self.members.state(),
-            "table": self._table.state(np.fromiter(self.join.waiting.deadlines_ms, dtype=np.int64)),
+            "table": self._table.state(waiting),
             "scores": self.scores.state(),
             "drift": self._drift and self._drift.state(),
         }

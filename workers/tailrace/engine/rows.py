@@ -1,6 +1,5 @@
 """Keeps each row's features as they were at its prediction, until the row has settled."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ class Rows:
         self._table = table
         self.vocabularies = {name: Vocabulary(settings.max_categories) for name in settings.categories}
         table.shape("times_ms", np.int64)
+        table.shape("ids", object)
         table.shape("keys", object)
         table.shape("numbers", np.float64, len(settings.numbers))
         table.shape("categories", np.int32, len(self.vocabularies))
@@ -28,7 +28,7 @@ class Rows:
         """Return the record and the field of each vocabulary's first overflow."""
         table, newly_full = self._table, []
         table["times_ms"][places] = block.times_ms
-        table["keys"][places] = block.keys
+        table["ids"][places], table["keys"][places] = block.ids, block.keys
         table["numbers"][places] = block.numbers
         if not self.vocabularies:
             return []
@@ -43,19 +43,19 @@ class Rows:
                 newly_full.append((overflowed[0], name))
         return newly_full
 
-    def features(self, places: Ints) -> list[dict[str, Any]]:
-        """The rows as their records had them, with NaN or None for what is missing."""
-        names, table = [*self._settings.numbers, *self.vocabularies], self._table
-        values: list[Sequence[Any]] = table["numbers"][places].T.tolist()
-        for vocabulary, codes in zip(self.vocabularies.values(), table["categories"][places].T, strict=True):
+    def features(self, places: Ints) -> dict[str, list[Any]]:
+        """Each field's values as the records had them, with NaN or None for what is missing."""
+        table = self._table
+        columns = dict(zip(self._settings.numbers, table["numbers"][places].T.tolist(), strict=True))
+        for (name, vocabulary), codes in zip(
+            self.vocabularies.items(), table["categories"][places].T, strict=True
+        ):
             words = vocabulary.words
-            values.append([words[code] if code >= 0 else None for code in codes.tolist()])
-        rows = [dict(zip(names, row, strict=False)) for row in zip(*values, strict=True)]
-        if self.vocabularies:
-            for row, uncoded in zip(rows, table["uncoded"][places], strict=True):
-                if uncoded:
-                    row.update(uncoded)
-        return rows
+            columns[name] = [words[code] if code >= 0 else None for code in codes.tolist()]
+        for i in np.flatnonzero(table["uncoded"][places]).tolist():
+            for name, text in table["uncoded"][places[i]].items():
+                columns[name][i] = text
+        return {name: columns[name] for name in self._settings.fields}
 
     def state(self) -> dict[str, Any]:
         return {name: (known.words, known.overflowed) for name, known in self.vocabularies.items()}

@@ -1,4 +1,4 @@
-"""Named arrays that hold a value for each place, and grow together."""
+"""Named arrays that hold a value for each row's place, and grow together."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ class Table:
     def __init__(self) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}
         self._capacity = 0
+        self._free = np.empty(0, dtype=np.int64)
+        self._n_free = 0
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._arrays[name]
@@ -20,11 +22,20 @@ class Table:
         """Add a column, or widen one with zeros."""
         self._arrays[name] = self._padded(self._arrays.get(name), dtype, shape)
 
-    def reserve(self, places: int) -> None:
-        if places > self._capacity:
-            self._capacity = max(places, self._capacity * 3 // 2)
+    def take(self, count: int) -> Ints:
+        """Places for new rows. They hold leftovers."""
+        if count > self._n_free:
+            old, self._capacity = self._capacity, max(self._capacity + count, self._capacity * 3 // 2)
             for name, array in self._arrays.items():
                 self._arrays[name] = self._padded(array, array.dtype, array.shape[1:])
+            self._free = np.resize(self._free, self._capacity)
+            self.release(np.arange(old, self._capacity)[::-1])
+        self._n_free -= count
+        return self._free[self._n_free : self._n_free + count][::-1].copy()
+
+    def release(self, places: Ints) -> None:
+        self._free[self._n_free : self._n_free + len(places)] = places
+        self._n_free += len(places)
 
     def _padded(self, array: NDArray[Any] | None, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
         padded = np.zeros((self._capacity, *shape), dtype=dtype)
@@ -39,6 +50,7 @@ class Table:
         }
 
     def load(self, state: dict[str, Any]) -> None:
+        """Into a new table, where the rows get the places 0, 1, 2…"""
+        places = self.take(len(next(iter(state.values()))))
         for name, values in state.items():
-            self.reserve(len(values))
-            self._arrays[name][: len(values)] = values
+            self._arrays[name][places] = values

@@ -10,6 +10,7 @@ from tailrace.compiled import Floats, Ints
 
 NO_TIME = -(2**62)
 """The time of a record that must not move the clock: it is applied as soon as its turn comes."""
+FOREVER = -NO_TIME
 
 _NO_INTS = np.empty(0, dtype=np.int64)
 
@@ -39,7 +40,7 @@ class Block:
 
     def accepted(self) -> Self:
         """Only the records that take part in the join."""
-        if None not in self.ids:
+        if all(self.ids):
             return self
         kept = [i for i, row_id in enumerate(self.ids) if row_id is not None]
         columns: list[Any] = [getattr(self, column) for column in self.__match_args__]

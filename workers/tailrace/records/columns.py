@@ -1,6 +1,6 @@
 """Checks a run of records one field at a time, so that a clean column costs no Python for each value."""
 
-from array import array
+import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -26,8 +26,8 @@ class Columns:
         matrix = np.empty((len(names), length))
         for j, values in enumerate(columns):
             try:
-                matrix[j] = array("d", values)
-            except (TypeError, OverflowError):
+                matrix[j] = np.frombuffer(struct.pack(f"{length}d", *values))
+            except (struct.error, OverflowError):
                 matrix[j] = np.nan
         for j in np.flatnonzero(~(np.abs(matrix) <= LARGEST_NUMBER).all(axis=1)).tolist():
             matrix[j] = self._each(names[j], columns[j], as_number, None)
@@ -43,11 +43,20 @@ class Columns:
         return self._each(name, values, partial(as_text, longest=longest), None)
 
     def times_ms(self, name: str, values: list[Any], unit: TimeUnit) -> Ints:
+        if (
+            set(map(type, values)) == {int}
+            and unit in ("auto", "ms")
+            and 10**11 <= min(values) <= max(values) < 10**14
+        ):
+            return np.array(values, dtype=np.int64)
         return np.array(self._each(name, values, partial(as_time_ms, unit=unit), NO_TIME), dtype=np.int64)
 
     def labels(self, name: str, values: list[Any], task: str, spellings: dict[str, Any]) -> list[Any]:
         convert = partial(as_label, task=task, spellings=spellings)
         if task == "regression":
+            if not spellings and set(map(type, values)) <= {int, float}:
+                numbers: list[float] = self.numbers([name], [values], len(values))[:, 0].tolist()
+                return numbers
             return self._each(name, values, convert, None)
         try:
             # Classes repeat, so convert each spelling once. As keys, true and 1 would be one.

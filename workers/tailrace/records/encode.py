@@ -1,17 +1,21 @@
 """The JSON records that Tailrace publishes. `records.schemas` describes each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from orjson import dumps
 
 from tailrace.compiled import Floats
+from tailrace.records.documents import struct_of
 from tailrace.records.outputs import Alert, Examples, Outputs
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
 LONGEST_REJECTED_KEY = 1_024
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Encoded(NamedTuple):
@@ -39,70 +43,38 @@ class Encoder:
     def predictions(self, outputs: Outputs) -> Encoded:
         made = outputs.predictions
         served = made.answers.served
-        called = self._called(served, outputs.classes)
-        rows = (made.ids, made.times_ms.tolist(), called, made.versions.tolist(), made.cold.tolist())
-        if self._task == "regression":
-            values = [
-                dumps(
-                    {"id": row_id, "time": time, "prediction": call, "model_version": version, "cold": cold}
-                )
-                for row_id, time, call, version, cold in zip(*rows, strict=True)
-            ]
-            return Encoded(made.keys, values)
-        detail = "probability" if self._task == "binary" else "probabilities"
-        values = [
-            dumps(
-                {
-                    "id": row_id,
-                    "time": time,
-                    "prediction": call,
-                    detail: p,
-                    "model_version": version,
-                    "cold": cold,
-                }
+        columns = {
+            "id": made.ids,
+            "time": made.times_ms.tolist(),
+            "prediction": self._called(served, outputs.classes),
+        }
+        if self._task != "regression":
+            columns["probability" if self._task == "binary" else "probabilities"] = self._answers(
+                served, outputs
             )
-            for row_id, time, call, version, cold, p in zip(
-                *rows, self._answers(served, outputs), strict=True
-            )
-        ]
-        return Encoded(made.keys, values)
+        columns |= {"model_version": made.versions.tolist(), "cold": made.cold.tolist()}
+        return Encoded(made.keys, _json(columns))
 
     def votes(self, outputs: Outputs) -> Encoded:
         made, voices = outputs.predictions, outputs.voices
-        by_voice = [self._answers(made.answers.votes[:, n], outputs) for n in range(len(voices))]
-        rows = zip(made.ids, zip(*by_voice, strict=True), made.weights.tolist(), strict=True)
-        values = [
-            dumps({"id": row_id, "votes": dict(zip(voices, votes)), "weights": dict(zip(voices, weights))})  # noqa: B905
-            for row_id, votes, weights in rows
-        ]
-        return Encoded(made.keys, values)
+        votes = {voice: self._answers(made.answers.votes[:, n], outputs) for n, voice in enumerate(voices)}
+        weights = dict(zip(voices, made.weights.T.tolist(), strict=True))
+        return Encoded(
+            made.keys, _json({"id": made.ids, "votes": _objects(votes), "weights": _objects(weights)})
+        )
 
     def examples(self, examples: Examples, classes: Sequence[Class]) -> Encoded:
-        rows = zip(
-            examples.ids,
-            examples.times_ms.tolist(),
-            examples.label_times_ms,
-            examples.features,
-            examples.labels,
-            self._called(examples.served, classes),
-            examples.defaulted,
-            strict=True,
-        )
-        values = [
-            dumps(
-                {
-                    "id": row_id,
-                    "time": time,
-                    "label_time": label_time,
-                    "features": features,
-                    "label": label,
-                    "prediction": call,
-                    "outcome": "defaulted" if defaulted else "joined",
-                }
-            )
-            for row_id, time, label_time, features, label, call, defaulted in rows
-        ]
-        return Encoded(examples.keys, values)
+        labels = examples.labels.tolist()
+        columns = {
+            "id": examples.ids,
+            "time": examples.times_ms.tolist(),
+            "label_time": examples.label_times_ms.tolist(),
+            "features": _objects(examples.features),
+            "label": labels if self._task == "regression" else map(classes.__getitem__, map(int, labels)),
+            "prediction": self._called(examples.served, classes),
+            "outcome": map(("joined", "defaulted").__getitem__, examples.defaulted.tolist()),
+        }
+        return Encoded(examples.keys, _json(columns))
 
     def alerts(self, alerts: list[Alert]) -> Encoded:
         values = [
@@ -150,3 +122,12 @@ class Encoder:
                 answers.tolist(), outputs.predictions.known_classes.tolist(), strict=True
             )
         ]
+
+
+def _objects(columns: Mapping[str, Iterable[Any]]) -> Iterator[Any]:
+    """An object for each row of the columns, made without a line of Python for it."""
+    return map(struct_of(tuple(columns)), *columns.values())
+
+
+def _json(columns: Mapping[str, Iterable[Any]]) -> list[bytes]:
+    return list(map(_encode, _objects(columns)))

@@ -46,11 +46,12 @@ class Examples:
     ids: list[str]
     keys: list[bytes | None]
     times_ms: Ints
-    label_times_ms: list[int]
-    features: list[dict[str, Any]]
-    labels: list[Any]
+    label_times_ms: Ints
+    features: dict[str, list[Any]]
+    labels: Floats
+    """Numbers, or the classes' codes."""
     served: Floats
-    defaulted: list[bool]
+    defaulted: Ints
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) el
 Task = Annotated[Literal["binary", "multiclass", "regression"], ANY_CASE]
 Scalar = bool | int | float | str
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-FieldPath = Annotated[str, Field(min_length=1, max_length=256, coerce_numbers_to_str=True)]
+FieldPath = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]{1,256}$', coerce_numbers_to_str=True)]
 MemberName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 TimeUnit = Literal["auto", "s", "ms", "us", "ns"]
 

@@ -1,5 +1,6 @@
 """JSON Lines. Each line is parsed, and its fields are found, by the code that does so for Kafka."""
 
+import json
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.errors import DataError
 from tailrace.records.columns import Columns
-from tailrace.records.decode import field_values, parse_values
+from tailrace.records.documents import Documents
 from tailrace.records.files.cells import Cells, Column, Unread, Wanted, missing_column
 
 BYTES_PER_CHUNK = 2**20
@@ -22,6 +23,7 @@ DEEPEST_NAME = 8
 def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
     names_seen: dict[str, None] = {}
     first_line = 1
+    documents = Documents(column.name for column in wanted)
     while chunk := file.readlines(BYTES_PER_CHUNK):
         texts = [line.removeprefix(BOM_UTF8).strip() for line in chunk]
         lines = first_line + np.flatnonzero(list(map(bool, texts)))
@@ -29,16 +31,16 @@ def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> It
         if not (texts := list(filter(None, texts))):
             continue
         checks = Columns()
-        documents, tombstones = parse_values([*texts], checks, bare_field=None)
+        fields, tombstones = documents.read(texts, checks)
         columns: dict[str, Column] = {}
-        for name, *_ in wanted:
-            values = field_values(documents, name)
+        for name, values in fields.items():
             columns[name] = _as_column(values)
             if values.count(None) < len(values):
                 names_seen[name] = None
         if any(column.name not in names_seen for column in wanted) and len(names_seen) < 10_000:
-            for document in documents[:OBJECTS_SAMPLED]:
-                names_seen |= dict.fromkeys(_paths(document))
+            for text in texts[:OBJECTS_SAMPLED]:
+                with suppress(ValueError, AttributeError, RecursionError):
+                    names_seen |= dict.fromkeys(_paths(json.loads(text)))
         reasons: dict[int, str | None] = {**dict.fromkeys(tombstones), **checks.faults}
         yield Cells(lines, columns, {i: Unread(reason, texts[i]) for i, reason in reasons.items()})
 

@@ -1,0 +1,153 @@
+"""Joins labels to rows by id, and says in what order to predict and learn.
+
+It never looks at a feature or an answer. `rules` has the logic; this holds its state.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.events import LABEL, ROW, Events, Flags
+from tailrace.engine.join import rules
+from tailrace.engine.join.ledger import CONTENT, COUNT, OLDEST, Ledger, contents, hashes, ledger_of, with_room
+from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
+from tailrace.engine.join.silence import new_silence
+from tailrace.records.blocks import FOREVER, NO_TIME
+from tailrace.records.outputs import Alert
+from tailrace.topology.model import Labels
+
+
+class Plan(NamedTuple):
+    """What a run of events calls for."""
+
+    steps: NDArray[Any]
+    """Records of `rules.STEP`. A step with no label predicts its row."""
+    dropped: Ints
+    """Places of the rows that end without being learned."""
+    alerts: list[Alert]
+    finished: int
+    """How many of the events. The next one was begun, and must be given again."""
+
+
+class Join:
+    def __init__(self, settings: Labels, default: float) -> None:
+        labels_due = math.inf if settings.silence in ("off", False) else settings.silence
+        limits = (settings.wait_ms, settings.max_waiting, settings.max_remembered, settings.match == "all")
+        self._limits = settings
+        self._settings = np.array([(*limits, default, labels_due)], dtype=rules.SETTINGS)
+        self._progress = np.zeros(1, dtype=rules.PROGRESS)
+        for name in ("clock_ms", "labels_read_ms", "features_read_ms"):
+            self._progress[name] = NO_TIME
+        self._silence = new_silence()
+        self._tally = np.zeros(len(OUTCOMES), dtype=TALLY)
+        self._waiting, self._parked, self._settled = (ledger_of(np.zeros(0, CONTENT)) for _ in range(3))
+        self._read_progress()
+
+    def _read_progress(self) -> None:
+        progress: tuple[int, ...] = self._progress.item()
+        self.clock_ms, self.labels_read_ms, _, self.rows, self.labels, _, self.steps, self.forgotten = (
+            progress
+        )
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Records by outcome. Each record that was applied is in exactly one count."""
+        pending = {"waiting": self._waiting.ends.item(COUNT), "parked": self._parked.ends.item(COUNT)}
+        return dict(zip(OUTCOMES, self._tally["count"].tolist(), strict=True)) | pending
+
+    @property
+    def next_row_deadline_ms(self) -> int:
+        return _next_deadline_ms(self._waiting)
+
+    @property
+    def next_label_deadline_ms(self) -> int:
+        return _next_deadline_ms(self._parked)
+
+    @property
+    def may_be_silent(self) -> bool:
+        return bool(self.rows >= self._silence["check_from_row"].item())
+
+    def run(
+        self, events: Events, row_ids: list[Any], places: Ints, labels: Floats, most_defaults: int
+    ) -> Plan:
+        """`row_ids` and `places` are those of the accepted rows, and `labels` has a number for each label."""
+        kinds = _kinds_with_refusals(events)
+        label_ids: list[Any] = events.labels.ids
+        if not all(label_ids):
+            labels = labels[[row_id is not None for row_id in label_ids]]
+            label_ids = [row_id for row_id in label_ids if row_id is not None]
+
+        limits, rows_at_most = self._limits, len(places) + self._waiting.ends.item(COUNT)
+        self._waiting = with_room(self._waiting, len(places), limits.max_waiting)
+        self._parked = with_room(self._parked, len(labels), limits.max_waiting)
+        self._settled = with_room(self._settled, rows_at_most, limits.max_remembered)
+        work = rules.Work(
+            *(
+                record[0]
+                for record in (self._settings, self._progress, self._silence, np.zeros(1, rules.WRITTEN))
+            ),
+            *(self._tally, self._waiting, self._parked, self._settled),
+            steps=np.empty(len(places) + rows_at_most, dtype=rules.STEP),
+            dropped=np.empty(rows_at_most, dtype=np.int64),
+            notices=np.empty(2 * (len(events) + len(CONCERNS)), dtype=rules.NOTICE),
+        )
+        finished = rules.apply_events(
+            work,
+            kinds,
+            events.read,
+            events.times_ms,
+            hashes(row_ids),
+            places,
+            hashes(label_ids),
+            labels,
+            most_defaults,
+        )
+        self._read_progress()
+        steps, _, dropped, notices = work.written.item()
+        alerts = [_alert(*notice) for notice in work.notices[:notices].tolist()]
+        return Plan(work.steps[:steps], work.dropped[:dropped], alerts, finished)
+
+    def state(self) -> tuple[dict[str, Any], Ints]:
+        """Also return the waiting rows' places. Once loaded, the rows have the places 0, 1, 2…"""
+        waiting = contents(self._waiting)
+        places = waiting["tag"].astype(np.int64)
+        waiting["tag"] = np.arange(len(waiting))
+        ledgers = {"waiting": waiting, "parked": contents(self._parked), "settled": contents(self._settled)}
+        return {"progress": self._progress, "silence": self._silence, "tally": self._tally, **ledgers}, places
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._progress, self._silence, self._tally = state["progress"], state["silence"], state["tally"]
+        self._waiting, self._parked, self._settled = (
+            ledger_of(state[name]) for name in ("waiting", "parked", "settled")
+        )
+        self._read_progress()
+
+
+def _next_deadline_ms(ledger: Ledger) -> int:
+    return int(ledger.entries["deadline_ms"][ledger.ends[OLDEST]]) if ledger.ends[COUNT] else FOREVER
+
+
+def _kinds_with_refusals(events: Events) -> Flags:
+    kinds = events.kinds.copy()
+    for kind, block in ((ROW, events.features), (LABEL, events.labels)):
+        if not all(block.ids):
+            kinds[events.kinds == kind] = [
+                kind if row_id is not None else rules.REJECTED_RECORD if reject else rules.SKIPPED_RECORD
+                for row_id, reject in zip(block.ids, block.rejects, strict=True)
+            ]
+    return kinds
+
+
+def _alert(outcome: int, step: int, clock_ms: int, count: int, among: int) -> Alert:
+    if outcome == rules.SILENCE_BEGAN:
+        message = (
+            f"No label has come for {count} rows, where one in {max(among, 1)} is usual. "
+            "Rows that wait through the silence get no default label."
+        )
+        return Alert(step, "labels_silent", clock_ms, message, {"rows": count})
+    concern = CONCERNS[outcome]
+    message = f"{count} of the last {among} {concern.among} {concern.advice}."
+    return Alert(step, concern.kind, max(clock_ms, 0), message, {"count": count, "among": among})

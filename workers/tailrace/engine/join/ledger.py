@@ -1,0 +1,153 @@
+"""Entries in the order of their deadlines, found by id. Plain arrays, for compiled code.
+
+An id is known by its 128-bit hash, so an entry has one size whatever the id. Two of a billion ids
+share a hash with a chance of about 1e-21.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from tailrace.compiled import Codes, Ints, helper, lean_kernel
+
+NONE = -1
+CONTENT = [
+    ("high", "<i8"),
+    ("low", "<i8"),
+    ("deadline_ms", "<i8"),
+    ("time_ms", "<i8"),
+    ("label", "<f8"),
+    ("tag", "<i4"),
+]
+_LINKS = [("older", "<i4"), ("newer", "<i4"), ("before", "<i4"), ("after", "<i4")]
+"""The first two order all entries. The others ring those of one bucket, oldest first."""
+COUNT, OLDEST, _NEWEST, _FREE, _USED = range(5)
+
+
+class Ledger(NamedTuple):
+    entries: NDArray[Any]
+    buckets: Codes
+    ends: Ints
+
+
+def hashes(ids: Iterable[str]) -> Ints:
+    """[id, half]."""
+    digests = b"".join(map(xxh3_128_digest, map(str.encode, ids)))
+    return np.frombuffer(digests, dtype="<i8").reshape(-1, 2)
+
+
+def contents(ledger: Ledger) -> NDArray[Any]:
+    """The entries without their links, oldest first."""
+    order = np.empty(ledger.ends[COUNT], dtype=np.int64)
+    _list(ledger, order)
+    return ledger.entries[order][[name for name, _ in CONTENT]].astype(CONTENT)
+
+
+def ledger_of(entries: NDArray[Any], room: int = 0) -> Ledger:
+    """A ledger of these contents, with room for at least so many more."""
+    capacity = 1 << max(len(entries) + room - 1, 15).bit_length()
+    ledger = Ledger(
+        np.zeros(capacity, dtype=np.dtype(CONTENT + _LINKS, align=True)),
+        np.full(2 * capacity, NONE, dtype=np.int32),
+        np.array([0, NONE, NONE, NONE, 0]),
+    )
+    for name, _ in CONTENT:
+        ledger.entries[name][: len(entries)] = entries[name]
+    _relink(ledger, len(entries))
+    return ledger
+
+
+def with_room(ledger: Ledger, count: int, most: int) -> Ledger:
+    """Room for `count` more entries, in a ledger that never holds over `most`."""
+    room = min(count, most - ledger.ends.item(COUNT))
+    return ledger if ledger.ends[COUNT] + room <= len(ledger.entries) else ledger_of(contents(ledger), room)
+
+
+@helper
+def add(ledger: Ledger, high: int, low: int, deadline_ms: int) -> Any:
+    """Append an entry, and return it for the rest to be filled in."""
+    entries, ends = ledger.entries, ledger.ends
+    slot = ends[_FREE]
+    if slot == NONE:
+        slot = ends[_USED]
+        ends[_USED] += 1
+    else:
+        ends[_FREE] = entries[slot].newer
+    entry = entries[slot]
+    entry.high, entry.low, entry.deadline_ms = high, low, deadline_ms
+
+    entry.older, entry.newer = ends[_NEWEST], NONE
+    if ends[COUNT]:
+        entries[ends[_NEWEST]].newer = slot
+    else:
+        ends[OLDEST] = slot
+    ends[_NEWEST] = slot
+    ends[COUNT] += 1
+
+    bucket = low & (len(ledger.buckets) - 1)
+    first = ledger.buckets[bucket]
+    if first == NONE:
+        ledger.buckets[bucket] = entry.before = entry.after = slot
+    else:
+        entry.before, entry.after = entries[first].before, first
+        entries[entry.before].after = entries[first].before = slot
+    return entry
+
+
+@helper
+def remove(ledger: Ledger, slot: int) -> None:
+    """The entry's content stays readable until the next `add`."""
+    entries, ends = ledger.entries, ledger.ends
+    entry = entries[slot]
+    if entry.older == NONE:
+        ends[OLDEST] = entry.newer
+    else:
+        entries[entry.older].newer = entry.newer
+    if entry.newer == NONE:
+        ends[_NEWEST] = entry.older
+    else:
+        entries[entry.newer].older = entry.older
+    entry.newer, ends[_FREE] = ends[_FREE], slot
+    ends[COUNT] -= 1
+
+    bucket = entry.low & (len(ledger.buckets) - 1)
+    if ledger.buckets[bucket] == slot:
+        ledger.buckets[bucket] = NONE if entry.after == slot else entry.after
+    entries[entry.before].after, entries[entry.after].before = entry.after, entry.before
+
+
+@helper
+def find(ledger: Ledger, high: int, low: int, after: int) -> int:
+    """The slot of an id's oldest entry, or of its next one after a slot. NONE if there is none."""
+    first = ledger.buckets[low & (len(ledger.buckets) - 1)]
+    slot: int = first if after == NONE else ledger.entries[after].after
+    if first == NONE or (after != NONE and slot == first):
+        return NONE
+    while ledger.entries[slot].low != low or ledger.entries[slot].high != high:
+        slot = ledger.entries[slot].after
+        if slot == first:
+            return NONE
+    return slot
+
+
+@helper
+def is_overdue(ledger: Ledger, time_ms: int) -> bool:
+    overdue: bool = ledger.ends[COUNT] > 0 and ledger.entries[ledger.ends[OLDEST]].deadline_ms < time_ms
+    return overdue
+
+
+@lean_kernel
+def _list(ledger: Ledger, order: Ints) -> None:
+    slot = ledger.ends[OLDEST]
+    for n in range(len(order)):
+        order[n], slot = slot, ledger.entries[slot].newer
+
+
+@lean_kernel
+def _relink(ledger: Ledger, count: int) -> None:
+    for slot in range(count):
+        entry = ledger.entries[slot]
+        add(ledger, entry.high, entry.low, entry.deadline_ms)

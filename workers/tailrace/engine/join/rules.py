@@ -1,0 +1,306 @@
+"""What each event does to the waiting rows, the parked labels and the settled ids.
+
+Three times drive it, and none goes back: the clock, which is the latest time seen, and how far each
+topic is known to have been read. A row's wait starts at the clock, and ends only when the label topic
+has been read past it. A label is a number here, and NaN is a tombstone or no label.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints, helper, lean_kernel
+from tailrace.engine.events import FEATURES_READ, LABEL, LABELS_LOST, LABELS_READ, ROW, Flags
+from tailrace.engine.join.ledger import COUNT, NONE, OLDEST, Ledger, add, find, is_overdue, remove
+from tailrace.engine.join.outcomes import (
+    CANCELLED,
+    CENSORED,
+    DEFAULTED,
+    DUPLICATE,
+    EXPIRED,
+    FEWEST_TO_JUDGE,
+    JOINED,
+    LATE,
+    MATCHED,
+    ORPHAN,
+    RECORDS_PER_ALERT,
+    REJECTED,
+    REPEATED,
+    SHARES,
+    SKIPPED,
+    UNSAMPLED,
+    UNUSED,
+)
+from tailrace.engine.join.silence import begin, has_begun, note_label, note_match, note_row
+from tailrace.records.blocks import NO_TIME
+
+FULL_SAMPLE_SHARE = 0.8
+SILENCE_BEGAN = -1
+
+# Events that are records but take no part, beside the kinds that `Events` has.
+SKIPPED_RECORD, REJECTED_RECORD = 254, 255
+
+SETTINGS = [
+    *[(name, "<i8") for name in ("wait_ms", "max_waiting", "max_remembered", "match_all")],
+    *[(name, "<f8") for name in ("default", "labels_due")],
+]
+PROGRESS = [
+    *[(name, "<i8") for name in ("clock_ms", "labels_read_ms", "features_read_ms")],
+    *[(name, "<i8") for name in ("rows", "labels", "refused", "steps", "forgotten")],
+]
+STEP = [
+    ("place", "<i8"),
+    ("label", "<f8"),
+    ("clock_ms", "<i8"),
+    ("label_time_ms", "<i8"),
+    ("defaulted", "<i8"),
+]
+NOTICE = [(name, "<i8") for name in ("outcome", "step", "clock_ms", "count", "among")]
+WRITTEN = [(name, "<i8") for name in ("steps", "defaults", "dropped", "notices")]
+
+
+class Work(NamedTuple):
+    """The join's state, and what a run writes. The first four are single records."""
+
+    settings: Any
+    progress: Any
+    silence: Any
+    written: Any
+    tally: NDArray[Any]
+    waiting: Ledger
+    """The tag is the row's place. The label, if any, is held for the deadline."""
+    parked: Ledger
+    settled: Ledger
+    """The tag is the outcome of a further label."""
+    steps: NDArray[Any]
+    dropped: Ints
+    notices: NDArray[Any]
+
+
+@lean_kernel
+def apply_events(
+    work: Work,
+    kinds: Flags,
+    read: Flags,
+    times_ms: Ints,
+    row_ids: Ints,
+    places: Ints,
+    label_ids: Ints,
+    labels: Floats,
+    most_defaults: int,
+) -> int:
+    """Return how many events were finished. A jump in time can end more waits than a run may take."""
+    progress, n_rows, n_labels = work.progress, 0, 0
+    for position in range(len(kinds)):
+        kind, time_ms = kinds[position], times_ms[position]
+        _advance(work, read[position], time_ms)
+        while is_overdue(work.waiting, progress.labels_read_ms):
+            if not math.isnan(work.settings.default) and work.written.defaults >= most_defaults:
+                return position
+            _end_wait(work, work.waiting.ends[OLDEST])
+
+        if kind == ROW:
+            _on_row(work, row_ids[n_rows, 0], row_ids[n_rows, 1], places[n_rows])
+            n_rows += 1
+        elif kind == LABEL:
+            _on_label(work, label_ids[n_labels, 0], label_ids[n_labels, 1], labels[n_labels], time_ms)
+            n_labels += 1
+        elif kind == LABELS_LOST:
+            begin(work.silence)
+        elif kind >= SKIPPED_RECORD:
+            progress.refused += 1
+            records = progress.rows + progress.labels + progress.refused
+            _count_bad(work, REJECTED if kind == REJECTED_RECORD else SKIPPED, records)
+    return len(kinds)
+
+
+@helper
+def _advance(work: Work, read: int, time_ms: int) -> None:
+    progress, silence, wait_ms = work.progress, work.silence, work.settings.wait_ms
+    progress.clock_ms = max(progress.clock_ms, time_ms)
+    if read & FEATURES_READ and time_ms > progress.features_read_ms:
+        progress.features_read_ms = time_ms
+        while is_overdue(work.parked, time_ms):
+            _end_parking(work)
+    if read & LABELS_READ and time_ms > progress.labels_read_ms:
+        progress.labels_read_ms = time_ms
+        while is_overdue(work.settled, time_ms):
+            remove(work.settled, work.settled.ends[OLDEST])
+        if has_begun(silence, time_ms, progress.clock_ms, progress.rows, wait_ms):
+            _notify(
+                work, SILENCE_BEGAN, progress.rows - silence.rows_at_last_label, int(silence.rows_per_label)
+            )
+            begin(silence)
+
+
+@helper
+def _on_row(work: Work, high: int, low: int, place: int) -> None:
+    progress, settings = work.progress, work.settings
+    note_row(work.silence, progress.clock_ms, progress.rows, settings.wait_ms)
+    progress.rows += 1
+    _step(work, place, math.nan, NO_TIME)
+    if not settings.match_all and find(work.waiting, high, low, NONE) != NONE:
+        _drop(work, place, DUPLICATE)
+        return
+
+    early = find(work.parked, high, low, NONE)
+    if early != NONE:
+        remove(work.parked, early)
+    if not _has_room(work, high):
+        _drop(work, place, UNSAMPLED)
+        _remember(work, high, low, UNUSED)
+        work.tally[UNUSED].count += early != NONE
+        return
+    row = add(work.waiting, high, low, progress.clock_ms + settings.wait_ms)
+    row.tag, row.label = place, math.nan
+    if early != NONE:
+        label = work.parked.entries[early]
+        _match(work, high, low, label.label, label.time_ms, progress.clock_ms)
+
+
+@helper
+def _has_room(work: Work, id_bits: int) -> bool:
+    """Near the cap, keep a shrinking share of new rows. The id's hash chooses, so labels cannot bias it."""
+    room = (1 - work.waiting.ends[COUNT] / work.settings.max_waiting) / (1 - FULL_SAMPLE_SHARE)
+    has_room: bool = (id_bits & 0xFFFFFFFF) < room * 2.0**32
+    return has_room
+
+
+@helper
+def _on_label(work: Work, high: int, low: int, label: float, time_ms: int) -> None:
+    progress, parked, settled = work.progress, work.parked, work.settled
+    progress.labels += 1
+    if time_ms != NO_TIME:
+        note_label(work.silence, progress.labels_read_ms, progress.rows)
+    if find(work.waiting, high, low, NONE) != NONE:
+        _match(work, high, low, label, time_ms, progress.labels_read_ms)
+    elif find(parked, high, low, NONE) != NONE:
+        work.tally[REPEATED].count += 1
+    elif find(settled, high, low, NONE) != NONE:
+        _count_bad(work, settled.entries[find(settled, high, low, NONE)].tag, progress.labels)
+    else:
+        if parked.ends[COUNT] >= work.settings.max_waiting:
+            remove(parked, parked.ends[OLDEST])
+            _count_bad(work, ORPHAN, progress.labels)
+        entry = add(parked, high, low, progress.clock_ms + work.settings.wait_ms)
+        entry.label, entry.time_ms = label, time_ms
+
+
+@helper
+def _match(work: Work, high: int, low: int, label: float, time_ms: int, met_ms: int) -> None:
+    """Give a label to the waiting rows of its id."""
+    waiting, settings, outcome = work.waiting, work.settings, REPEATED
+    slot = find(waiting, high, low, NONE)
+    delay_ms = max(met_ms + settings.wait_ms - waiting.entries[slot].deadline_ms, 0)
+    note_match(work.silence, work.progress.rows, delay_ms, settings.labels_due)
+    while slot != NONE:
+        row, following = waiting.entries[slot], find(waiting, high, low, slot)
+        if math.isnan(label) or math.isnan(settings.default):
+            outcome = MATCHED
+            _release(work, slot, REPEATED)
+            if math.isnan(label):
+                _drop(work, row.tag, CANCELLED)
+            else:
+                _learn(work, row.tag, label, time_ms, JOINED)
+        elif math.isnan(row.label):
+            # Learning it now would teach clicks a whole wait before non-clicks.
+            outcome, row.label, row.time_ms = MATCHED, label, time_ms
+        slot = following
+    work.tally[outcome].count += 1
+
+
+@helper
+def _end_wait(work: Work, slot: int) -> None:
+    row, settings = work.waiting.entries[slot], work.settings
+    _release(work, slot, LATE if math.isnan(row.label) else REPEATED)
+    work.written.defaults += 1
+    if row.deadline_ms - settings.wait_ms < work.silence.censor_before_ms:
+        # Labelled rows go too: keeping them alone would inflate their share.
+        _drop(work, row.tag, CENSORED)
+    elif not math.isnan(row.label):
+        _learn(work, row.tag, row.label, row.time_ms, JOINED)
+    elif math.isnan(settings.default):
+        _drop(work, row.tag, EXPIRED)
+    else:
+        _learn(work, row.tag, settings.default, row.deadline_ms, DEFAULTED)
+
+
+@helper
+def _end_parking(work: Work) -> None:
+    oldest = work.parked.entries[work.parked.ends[OLDEST]]
+    remove(work.parked, work.parked.ends[OLDEST])
+    if oldest.time_ms == NO_TIME:
+        # A tombstone under a time field may have been read long before its row. Only the cap ends it.
+        renewed = add(work.parked, oldest.high, oldest.low, work.progress.clock_ms + work.settings.wait_ms)
+        renewed.label, renewed.time_ms = math.nan, NO_TIME
+    else:
+        _count_bad(work, ORPHAN, work.progress.labels)
+
+
+@helper
+def _release(work: Work, slot: int, further_label: int) -> None:
+    row = work.waiting.entries[slot]
+    remove(work.waiting, slot)
+    _remember(work, row.high, row.low, further_label)
+
+
+@helper
+def _remember(work: Work, high: int, low: int, further_label: int) -> None:
+    settled = work.settled
+    slot = find(settled, high, low, NONE)
+    if slot == NONE and settled.ends[COUNT] >= work.settings.max_remembered:
+        slot = settled.ends[OLDEST]
+        work.progress.forgotten += 1
+    if slot != NONE:
+        remove(settled, slot)
+    add(settled, high, low, work.progress.clock_ms + work.settings.wait_ms).tag = further_label
+
+
+@helper
+def _step(work: Work, place: int, label: float, label_time_ms: int) -> Any:
+    step = work.steps[work.written.steps]
+    step.place, step.label, step.label_time_ms, step.clock_ms = (
+        place,
+        label,
+        label_time_ms,
+        work.progress.clock_ms,
+    )
+    work.written.steps += 1
+    work.progress.steps += 1
+    return step
+
+
+@helper
+def _learn(work: Work, place: int, label: float, label_time_ms: int, outcome: int) -> None:
+    _step(work, place, label, label_time_ms).defaulted = outcome == DEFAULTED
+    work.tally[outcome].count += 1
+
+
+@helper
+def _drop(work: Work, place: int, outcome: int) -> None:
+    work.dropped[work.written.dropped] = place
+    work.written.dropped += 1
+    _count_bad(work, outcome, work.progress.rows)
+
+
+@helper
+def _count_bad(work: Work, outcome: int, total: int) -> None:
+    """`total` is how many records there have been of those that the outcome is a share of."""
+    tally = work.tally[outcome]
+    tally.count += 1
+    if total - tally.span_start > RECORDS_PER_ALERT:
+        tally.span_start, tally.span_count, tally.alerted = total - 1, 0, 0
+    tally.span_count += 1
+    among = max(total - tally.span_start, tally.span_count)
+    if not tally.alerted and tally.span_count > SHARES[outcome] * max(among, FEWEST_TO_JUDGE):
+        tally.alerted = 1
+        _notify(work, outcome, tally.span_count, among)
+
+
+@helper
+def _notify(work: Work, outcome: int, count: int, among: int) -> None:
+    notice = work.notices[work.written.notices]
+    notice.outcome, notice.count, notice.among = outcome, count, among
+    notice.step, notice.clock_ms = work.progress.steps, work.progress.clock_ms
+    work.written.notices += 1
