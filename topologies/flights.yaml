@@ -20,6 +20,7 @@ labels:
   wait: 36h
 
 models:
+  portfolio: portfolio # the default: several compiled learners
   river_logistic:
     - use: river.preprocessing.StandardScaler
     - use: river.linear_model.LogisticRegression

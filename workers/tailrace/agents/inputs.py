@@ -44,7 +44,7 @@ class Input(Generic[Records]):
         return self.queue.drained and self._next < self._end
 
     def take(self, batch: Batch, group: Group, logs: Logs, now_s: float, now_ms: int) -> None:
-        if raw := batch.records.get(self.source):
+        for raw in batch.records.get(self.source, ()):
             self.queue.push(self._decode(raw, now_ms))
             self._next, self._at_end, self.last_record_s = int(raw.offsets[-1]) + 1, False, now_s
         if batch.ends.get(self.source, -1) >= self._next:

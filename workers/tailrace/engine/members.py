@@ -72,6 +72,7 @@ class Members:
                 return ImportedPlayer(model, topology, vocabularies, classes, one_hot)
 
             self._add(name, make)
+        self.any_imported = any(isinstance(member.player, ImportedPlayer) for member in self.members)
         self._ensemble = self._make_ensemble()
         self._shape_columns()
 

@@ -1,7 +1,7 @@
 """One partition's whole state, and the one way to change it: `apply`.
 
 The join turns events into steps, and the members play them as tapes. A tape ends wherever the
-members may change: at every 256th step, and before a new class. Those points do not depend on how
+members may change: at each decision point, and before a new class. Those points do not depend on how
 the events were batched, so neither do the outputs.
 """
 
@@ -29,6 +29,8 @@ from tailrace.topology import Topology
 from tailrace.topology.values import Class
 
 STEPS_PER_DECISION = 256
+STEPS_PER_RARE_DECISION = 2_048
+"""Where only a compiled member's failure could call for one. Short tapes would cost more than the models."""
 
 _SCALARS = ("model_version", "_cold", "_reset_due", "_watch_from_version")
 
@@ -73,6 +75,8 @@ class Partition:
         bounded = topology.task != "regression"
         self._drift = None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded)
 
+        may_reset = topology.drift.action == "reset" or self.members.any_imported
+        self._decide_every = STEPS_PER_DECISION if may_reset else STEPS_PER_RARE_DECISION
         self.model_version = self._watch_from_version = 1
         self._cold, self._reset_due = True, False
 
@@ -155,7 +159,7 @@ class Partition:
         self, steps: Steps, new_classes: list[int], cold: Any, served_before: Answers | None
     ) -> list[Alert]:
         table, members, alerts, length = self._table, self.members, [], len(steps.places)
-        decisions = range(-steps.first % STEPS_PER_DECISION, length, STEPS_PER_DECISION)
+        decisions = range(-steps.first % self._decide_every, length, self._decide_every)
         cuts = sorted({0, *decisions, *new_classes, length})
         lessons_before = np.searchsorted(steps.learned, cuts).tolist()
         for (start, end), (first_lesson, end_lesson) in zip(
@@ -183,7 +187,7 @@ class Partition:
 
             if self._drift and len(lessons):
                 alerts += self._watch(self._drift, steps, lessons)
-            if (steps.first + end) % STEPS_PER_DECISION == 0:
+            if (steps.first + end) % self._decide_every == 0:
                 alerts += self._decide(steps.first + end, int(steps.clocks_ms[end - 1]))
         return alerts
 

@@ -17,7 +17,9 @@ from tailrace.records.decode import RawRecords
 
 log = logging.getLogger(__name__)
 
-MOST_RECORDS = 20_000
+MOST_RECORDS = 30_000
+RECORDS_AT_ONCE = 1_000
+"""So few that they stay in the processor's cache while they are taken apart."""
 IDLE_WAIT_S = 0.1
 
 
@@ -30,7 +32,7 @@ class Source(NamedTuple):
 class Batch:
     """What one poll gave."""
 
-    records: dict[Source, RawRecords] = field(default_factory=dict)
+    records: dict[Source, list[RawRecords]] = field(default_factory=dict)
     ends: dict[Source, int] = field(default_factory=dict)
     """Offsets at which there was nothing more to read."""
     emptied: bool = True
@@ -64,19 +66,24 @@ class Group:
 
     def poll(self) -> Batch:
         # consume(n, t) sits out all of t unless n records come, so wait for one and take the rest.
-        rebalances, first = self.rebalances, self._consumer.poll(self.wait_s)
-        messages = [] if first is None else [first, *self._consumer.consume(self.appetite, 0)]
-        batch = Batch(emptied=len(messages) <= self.appetite)
-        if self.rebalances != rebalances:
-            return batch
+        batch, rebalances, first = Batch(), self.rebalances, self._consumer.poll(self.wait_s)
+        messages, taken = [] if first is None else [first], 0
+        while first is not None and taken < self.appetite:
+            wanted = min(RECORDS_AT_ONCE, self.appetite)
+            more = self._consumer.consume(wanted, 0)
+            self._add(batch, messages + more)
+            messages, taken, batch.emptied = [], taken + len(more), len(more) < wanted
+            if batch.emptied:
+                break
+        # After a rebalance, reading starts again from the last record applied.
+        return batch if self.rebalances == rebalances else Batch()
 
-        errors = list(map(Message.error, messages))
-        if any(errors):
-            for message, error in zip(messages, errors, strict=True):
-                if error is not None:
+    def _add(self, batch: Batch, messages: list[Message]) -> None:
+        if any(map(Message.error, messages)):
+            for message in messages:
+                if error := message.error():
                     self._note(batch, message, error)
-            messages = [message for message, error in zip(messages, errors, strict=True) if error is None]
-
+            messages = [message for message in messages if message.error() is None]
         by_source: dict[Any, list[Message]] = defaultdict(list)
         start = 0
         sources = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
@@ -84,8 +91,8 @@ class Group:
             end = start + len(list(run))
             by_source[source] += messages[start:end]
             start = end
-        batch.records = {Source(*source): raw_records(run) for source, run in by_source.items()}
-        return batch
+        for source, own in by_source.items():
+            batch.records.setdefault(Source(*source), []).append(raw_records(own))
 
     def _note(self, batch: Batch, message: Any, error: KafkaError) -> None:
         if error.code() == KafkaError._PARTITION_EOF:

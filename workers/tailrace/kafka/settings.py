@@ -21,6 +21,7 @@ _CONSUMER = {
     "heartbeat.interval.ms": 1_000,
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,
+    "queued.min.messages": 30_000,
     # A partition that is added to an input must be noticed before many keys have moved.
     "topic.metadata.refresh.interval.ms": 5_000,
 }

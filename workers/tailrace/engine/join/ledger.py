@@ -41,9 +41,9 @@ def hashes(ids: Iterable[str]) -> Ints:
 
 def contents(ledger: Ledger) -> NDArray[Any]:
     """The entries without their links, oldest first."""
-    order = np.empty(ledger.ends[COUNT], dtype=np.int64)
-    _list(ledger, order)
-    return ledger.entries[order][[name for name, _ in CONTENT]].astype(CONTENT)
+    entries = np.empty(ledger.ends[COUNT], dtype=CONTENT)
+    _copy_out(ledger, entries)
+    return entries
 
 
 def ledger_of(entries: NDArray[Any], room: int = 0) -> Ledger:
@@ -51,12 +51,10 @@ def ledger_of(entries: NDArray[Any], room: int = 0) -> Ledger:
     capacity = 1 << max(len(entries) + room - 1, 15).bit_length()
     ledger = Ledger(
         np.zeros(capacity, dtype=np.dtype(CONTENT + _LINKS, align=True)),
-        np.full(2 * capacity, NONE, dtype=np.int32),
+        np.full(4 * capacity, NONE, dtype=np.int32),
         np.array([0, NONE, NONE, NONE, 0]),
     )
-    for name, _ in CONTENT:
-        ledger.entries[name][: len(entries)] = entries[name]
-    _relink(ledger, len(entries))
+    _copy_in(ledger, entries)
     return ledger
 
 
@@ -140,14 +138,18 @@ def is_overdue(ledger: Ledger, time_ms: int) -> bool:
 
 
 @lean_kernel
-def _list(ledger: Ledger, order: Ints) -> None:
+def _copy_out(ledger: Ledger, entries: NDArray[Any]) -> None:
     slot = ledger.ends[OLDEST]
-    for n in range(len(order)):
-        order[n], slot = slot, ledger.entries[slot].newer
+    for n in range(len(entries)):
+        entry, copy = ledger.entries[slot], entries[n]
+        copy.high, copy.low, copy.deadline_ms = entry.high, entry.low, entry.deadline_ms
+        copy.time_ms, copy.label, copy.tag = entry.time_ms, entry.label, entry.tag
+        slot = entry.newer
 
 
 @lean_kernel
-def _relink(ledger: Ledger, count: int) -> None:
-    for slot in range(count):
-        entry = ledger.entries[slot]
-        add(ledger, entry.high, entry.low, entry.deadline_ms)
+def _copy_in(ledger: Ledger, entries: NDArray[Any]) -> None:
+    for n in range(len(entries)):
+        entry = entries[n]
+        copy = add(ledger, entry.high, entry.low, entry.deadline_ms)
+        copy.time_ms, copy.label, copy.tag = entry.time_ms, entry.label, entry.tag
