@@ -85,11 +85,14 @@ class Join:
         self._parked = with_room(self._parked, len(labels), limits.max_waiting)
         self._settled = with_room(self._settled, rows_at_most, limits.max_remembered)
         work = rules.Work(
-            *(
-                record[0]
-                for record in (self._settings, self._progress, self._silence, np.zeros(1, rules.WRITTEN))
-            ),
-            *(self._tally, self._waiting, self._parked, self._settled),
+            settings=self._settings[0],
+            progress=self._progress[0],
+            silence=self._silence[0],
+            written=np.zeros(1, rules.WRITTEN)[0],
+            tally=self._tally,
+            waiting=self._waiting,
+            parked=self._parked,
+            settled=self._settled,
             steps=np.empty(len(places) + rows_at_most, dtype=rules.STEP),
             dropped=np.empty(rows_at_most, dtype=np.int64),
             notices=np.empty(2 * (len(events) + len(CONCERNS)), dtype=rules.NOTICE),
