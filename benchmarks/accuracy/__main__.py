@@ -1,0 +1,78 @@
+"""Scores the default portfolio beside River and MOA on real streams. Exits 1 if it misses a target.
+
+python -m benchmarks.accuracy FOLDER
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from benchmarks.accuracy import ours, peers
+from benchmarks.accuracy.cases import CASES, Case, Stream
+from benchmarks.accuracy.tables import print_table
+
+Results = dict[str, dict[str, dict[str, float] | None]]
+
+TITLES = ours.TITLES | peers.TITLES
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.accuracy", description=__doc__.splitlines()[0]
+    )
+    parser.add_argument("folder", type=Path, help="holds the data files; docs/models.md lists them")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
+    parser.add_argument("--no-peers", action="store_true", help="measure Tailrace alone")
+    parser.add_argument(
+        "--reuse-peers", action="store_true", help="keep the peers' results of an earlier run"
+    )
+    parser.add_argument("--seed", type=int, default=1, help="Tailrace's seed")
+    default_work = platformdirs.user_cache_path("tailrace") / "accuracy"
+    parser.add_argument("--work", type=Path, default=default_work, help="for CapyMOA and the peers' results")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        if not (arguments.folder / CASES[name].file).exists():
+            parser.error(f"{arguments.folder} has no {CASES[name].file}. Add it, or choose cases with --only")
+    return arguments
+
+
+def show_figure(case: Case, figure: float) -> str:
+    if figure > 1e5:
+        return "diverged"
+    return f"{figure:.3f}" if case.metric == "AUC" else f"{figure:.2f}" if figure < 100 else f"{figure:.1f}"
+
+
+def report(results: Results) -> list[str]:
+    """Print the tables as Markdown, and return the cases whose target was missed."""
+    titles = [TITLES[contender] for contender in next(iter(results.values()))]
+    figures, times, missed = [["Stream", "Target", *titles]], [["CPU µs a row", *titles]], []
+    for name, by_contender in results.items():
+        case, measured = CASES[name], list(by_contender.values())
+        if not case.meets_target(by_contender["default"]["figure"]):
+            missed.append(name)
+        target = f"{case.target:g}" + (" MISSED" if name in missed else "")
+        figures.append([f"{name}, {case.metric}", target])
+        figures[-1] += [show_figure(case, result["figure"]) if result else "" for result in measured]
+        times.append([name, *(f"{result['cpu_us_a_row']:,.0f}" if result else "" for result in measured)])
+    print_table(figures)
+    print_table(times)
+    return missed
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    folder, work = arguments.folder.resolve(), arguments.work.resolve()
+    work.mkdir(parents=True, exist_ok=True)
+    results: Results = {}
+    for name in arguments.only:
+        stream = Stream(CASES[name], folder)
+        results[name] = {each: ours.measure_ours(each, stream, work, arguments.seed) for each in ours.TITLES}
+        for peer in () if arguments.no_peers else peers.TITLES:
+            results[name][peer] = peers.measure_peer(peer, stream.case, folder, work, arguments.reuse_peers)
+    return 1 if report(results) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

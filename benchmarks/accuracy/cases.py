@@ -1,0 +1,86 @@
+"""The streams, their targets, and the one way that every contender is scored.
+
+The peers' environment imports this too, so it needs nothing from Tailrace.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+TIME_COLUMNS = ["timestamp", "label_time"]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    file: str
+    task: str
+    metric: str
+    target: float
+    delay: int | None = None
+    rows: int | None = None
+
+    def meets_target(self, figure: float) -> bool:
+        return figure <= self.target if self.metric == "MAE" else figure >= self.target
+
+
+CASES = {
+    case.name: case
+    for case in [
+        Case("elec2", "elec2.csv.gz", "binary", "accuracy", 92.5),
+        Case("elec2_late", "elec2.csv.gz", "binary", "accuracy", 81, delay=48),
+        Case("weather", "weather.csv.gz", "binary", "accuracy", 80),
+        Case("insects", "insects.csv.gz", "multiclass", "accuracy", 81),
+        Case("keystroke", "keystroke.csv.gz", "multiclass", "accuracy", 95),
+        Case("flights", "flights.csv.gz", "binary", "AUC", 0.70, rows=100_000),
+        Case("taxis", "taxis.csv.gz", "regression", "MAE", 248),
+        Case("bike_hourly", "bike_hourly.csv.gz", "regression", "MAE", 27),
+        Case("wind", "wind.csv.gz", "regression", "MAE", 6.9),
+    ]
+}
+
+
+class Stream:
+    """A case's rows. Classes are coded in sorted order; text columns are categories."""
+
+    def __init__(self, case: Case, folder: Path) -> None:
+        self.case = case
+        self.table = pd.read_csv(folder / case.file, nrows=case.rows, float_precision="round_trip")
+        self.features = self.table.drop(columns=["target", *TIME_COLUMNS], errors="ignore")
+        self.categories = list(self.features.select_dtypes(exclude="number"))
+        self.labels = self.table["target"].to_numpy()
+        self.classes = []
+        if case.task != "regression":
+            self.labels, classes = pd.factorize(self.labels, sort=True)
+            self.classes = classes.tolist()
+
+    def steps(self) -> list[tuple[int, bool]]:
+        """Return (row, whether its label arrives) in time order. As in Tailrace, a label wins a tie."""
+        rows = np.arange(len(self.table))
+        arrives_before = rows + (self.case.delay or 1)
+        if "label_time" in self.table:
+            times, label_times = (pd.to_datetime(self.table[name]).to_numpy() for name in TIME_COLUMNS)
+            arrives_before = np.maximum(arrives_before, np.searchsorted(times, label_times))
+        else:
+            label_times = rows
+        by_arrival = np.argsort(label_times, kind="stable")
+        order = np.argsort(np.r_[2 * rows + 1, 2 * arrives_before[by_arrival]], kind="stable")
+        steps = [(row, False) for row in rows.tolist()] + [(row, True) for row in by_arrival.tolist()]
+        return [steps[index] for index in order]
+
+    def blank_answers(self) -> np.ndarray:
+        """Return [row, class] probabilities or [row, 1] numbers, as scored for a model with no opinion."""
+        if self.classes:
+            return np.full((len(self.labels), len(self.classes)), 1 / len(self.classes))
+        return np.zeros((len(self.labels), 1))
+
+    def score(self, answers: np.ndarray) -> float:
+        """Score every row, the first included."""
+        if self.case.metric == "MAE":
+            return float(np.abs(answers[:, 0] - self.labels).mean())
+        if self.case.metric == "AUC":
+            return float(roc_auc_score(self.labels, answers[:, 1]))
+        return float(100 * (answers.argmax(axis=1) == self.labels).mean())

@@ -1,0 +1,77 @@
+"""Measures Tailrace through `tailrace backtest`, and scores its predictions as the peers' are scored."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from benchmarks.accuracy.cases import Stream
+from tailrace.cli import app
+
+WARM_UP_ROWS = 300
+MEMBERS = {
+    "default": None,
+    "no_history": {"portfolio": {"use": "portfolio", "with": {"history": False}}},
+    "linear": {"linear": {"use": "linear"}},
+}
+TITLES = {"default": "Default", "no_history": "No history", "linear": "`linear`"}
+
+
+def topology_of(stream: Stream, contender: str, seed: int) -> dict:
+    fields = {name: "category" if name in stream.categories else "number" for name in stream.features}
+    features = {"topic": "features", "fields": fields}
+    labels = {"topic": "labels", "field": "target", "wait": "7d"}
+    if "label_time" in stream.table:
+        features["time_field"], labels["time_field"] = "timestamp", "label_time"
+    topology = {
+        "name": "accuracy",
+        "task": stream.case.task,
+        "seed": seed,
+        "features": features,
+        "labels": labels,
+    }
+    return topology | ({"models": MEMBERS[contender]} if MEMBERS[contender] else {})
+
+
+def backtest(stream: Stream, n_rows: int, work: Path) -> float:
+    """Replay the first rows, and return the CPU seconds that the command took."""
+    data = work / "rows.csv"
+    stream.table.head(n_rows).to_csv(data, index=False)
+    command = ["backtest", work / "topology.yaml", "--data", data, "--json"]
+    command += ["--predictions", work / "predictions.jsonl"]
+    if stream.case.delay:
+        command += ["--delay", stream.case.delay]
+    started = time.process_time()
+    done = CliRunner().invoke(app, [str(word) for word in command], catch_exceptions=False)
+    cpu_s = time.process_time() - started
+    if done.exit_code:
+        sys.exit(f"{stream.case.name}: the backtest failed.\n{done.output}")
+    if (scored := json.loads(done.stdout)["scored"]) != n_rows:
+        sys.exit(f"{stream.case.name}: only {scored} of {n_rows} rows were labelled.")
+    return cpu_s
+
+
+def answer_of(record: dict, stream: Stream) -> list[float] | None:
+    if stream.case.task == "regression":
+        return None if record["prediction"] is None else [record["prediction"]]
+    if stream.case.task == "binary":
+        return [1 - record["probability"], record["probability"]]
+    shares = record["probabilities"]
+    return [shares.get(str(label), 0.0) for label in stream.classes] if shares else None
+
+
+def measure_ours(contender: str, stream: Stream, work: Path, seed: int) -> dict[str, float]:
+    """The CPU time covers the whole command, from reading the file to writing the predictions."""
+    print(f"{stream.case.name}: {TITLES[contender]}", file=sys.stderr)
+    (work / "topology.yaml").write_text(json.dumps(topology_of(stream, contender, seed)))
+    backtest(stream, WARM_UP_ROWS, work)  # Imports and compiles.
+    cpu_s = backtest(stream, len(stream.table), work)
+
+    answers = stream.blank_answers()
+    lines = (work / "predictions.jsonl").read_text().splitlines()
+    for row, line in zip(range(len(answers)), lines, strict=True):
+        if (answer := answer_of(json.loads(line), stream)) is not None:
+            answers[row] = answer
+    return {"figure": stream.score(answers), "cpu_us_a_row": 1e6 * cpu_s / len(answers)}
