@@ -1,0 +1,57 @@
+"""A worker plays an empty tape before it joins the group. Nothing may be left to compile after that."""
+
+import gc
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+from tailrace.learners.ensembles import Stacking, Weighted
+from tailrace.learners.tape import Tape
+from tests.learners.playing import REGISTERED, estimator, make_stream, play, serve
+
+
+def compiled_kernels() -> set[str]:
+    return {
+        f"{each.py_func.__module__}.{each.__name__}{signature}"
+        for each in gc.get_objects()
+        if issubclass(type(each), Dispatcher)
+        for signature in each.signatures
+    }
+
+
+def makers(name, stream):
+    make_player = partial(estimator(name, stream.task).player, stream.layout)
+    cls = Weighted if stream.task == "regression" else Stacking
+    return make_player, partial(cls, stream.layout, make_player().voices)
+
+
+def kernels_before_and_after_the_first_rows() -> tuple[set[str], set[str]]:
+    for name, task in REGISTERED:
+        stream = make_stream(task, n_rows=4)
+        player, ensemble = (make() for make in makers(name, stream))
+        tape = Tape(np.zeros(0, np.int64), np.zeros(0), stream.numbers, stream.categories)
+        n_voices, width = len(player.voices), stream.layout.first_width
+        votes = np.zeros((4, n_voices + 1, width))
+        player.play(tape, np.zeros((4, player.note_width), np.float32), votes, 0)
+        notes = np.zeros((4, ensemble.note_width), np.float32)
+        ensemble.play(tape, notes, votes, np.zeros((4, width)), np.zeros((4, n_voices)))
+    before = compiled_kernels()
+
+    for name, task in REGISTERED:
+        # Arrays with no column or with one are where NumPy may choose another memory order.
+        for n_numbers, n_categories, size in [(0, 0, 7), (1, 1, 7), (0, 1, 7), (1, 0, 7), (3, 2, 1)]:
+            stream = make_stream(task, n_rows=20, n_numbers=n_numbers, n_categories=n_categories)
+            make_player, make_ensemble = makers(name, stream)
+            votes = play(make_player, stream, size=size, restore_every=5)
+            serve(make_ensemble, stream, np.ascontiguousarray(votes), size=size, restore_every=5)
+    return before, compiled_kernels()
+
+
+def test_an_empty_tape_compiles_everything():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
+        before, after = fresh_process.submit(kernels_before_and_after_the_first_rows).result()
+    assert before
+    assert after == before
