@@ -99,14 +99,19 @@ def river_arf_numbers(stream: Stream) -> River:
 
 
 def river_linear(stream: Stream) -> River:
-    from river import linear_model, preprocessing
+    from river import compose, linear_model, preprocessing
 
     model = {
         "binary": linear_model.LogisticRegression,
         "multiclass": linear_model.SoftmaxRegression,
         "regression": linear_model.LinearRegression,
     }[stream.case.task]
-    return River(stream, preprocessing.StandardScaler() | model())
+    scale = preprocessing.StandardScaler()
+    if stream.categories:
+        # Scaling would blow up the one-hot columns of rare values.
+        numbers = [name for name in stream.features if name not in stream.categories]
+        scale = (compose.Select(*numbers) | scale) + compose.Discard(*numbers)
+    return River(stream, scale | model())
 
 
 def moa_arf(stream: Stream) -> Moa:

@@ -107,7 +107,7 @@ def test_trust_moves_to_the_voice_that_is_better_now(cls, task):
 
 def test_weights_are_those_of_the_formula():
     stream = make_stream("regression", n_rows=4).with_labels([0, 0, 0, 0])
-    votes = np.tile([[1.0], [-1.1]], (4, 1, 1))
+    votes = np.array([[[-1.0], [1.1]], [[1.0], [-1.1]]] * 2)
     served, weights = run(Weighted, stream, votes)
     # After three labels, the second voice is a tenth of the leader's loss behind for each faded label.
     count = 1 + 0.998 + 0.998**2

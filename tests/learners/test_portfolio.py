@@ -19,6 +19,10 @@ def test_it_is_within_two_percent_of_its_best_naive_voice(kind, n_rows, n_seeds,
     assert summary(shortfalls) < 0.02
 
 
+def test_late_labels_on_a_random_walk_do_not_pass_luck_off_as_skill():
+    assert np.mean([shortfall(unpredictable("walk", 5000, seed), delay=48) for seed in range(5)]) < 0.015
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_history_reveals_a_cycle_that_no_field_shows(task):
     stream = make_stream(task, n_rows=1500)

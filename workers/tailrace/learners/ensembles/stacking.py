@@ -166,7 +166,7 @@ class Stacking(Parts):
             raise ValueError("stacking combines probabilities of classes. For regression, use weighted.")
         self._mean = Weighted(layout, voices, naive)
         self._stacks = _Stacks(voices, naive)
-        self._choice = Weighted(layout, CANDIDATES, naive=("weighted",), memory=2000)
+        self._choice = Weighted(layout, CANDIDATES, naive=("weighted", "naive"), memory=2000)
         self.parts = {"mean": self._mean, "stacks": self._stacks, "choice": self._choice}
         self.widen(layout.first_width)
 

@@ -6,6 +6,9 @@ worked out from regrets afresh for each row, with the leader's at 1, so they can
 
 Two things keep a short stream from paying for models that have not yet learned. Weights follow regret more
 sharply at first. And if there are naive voices, the others start some rows behind them.
+
+When labels are late on a time series, a whole run of rows shares one error, and luck looks like skill. The
+leader's errors show how long such runs are, and both the memory and the handicap *stretch* to match.
 """
 
 import math
@@ -28,7 +31,10 @@ too, and gets no weight on its row."""
 NEGLIGIBLE = 14.0
 """A weight below exp(-14) of the leader's is 0."""
 
-LOSS, COUNT = 0, 1
+STRETCH_A_RUN_ROW = 0.2
+LONGEST_STRETCH = 200.0
+
+LOSS, COUNT, ERROR_SIZE, ERROR_CHANGE, LAST_ERROR = range(5)
 
 
 class Standings(NamedTuple):
@@ -37,7 +43,7 @@ class Standings(NamedTuple):
     handicaps: Floats
     """[voice]: in rows. They fade like regrets."""
     leaders: Floats
-    """[LOSS or COUNT]: the leaders' faded loss, and the faded count of labels."""
+    """Faded sums over the leaders' rows, from LOSS to ERROR_CHANGE, and then their LAST_ERROR."""
 
 
 @helper
@@ -52,9 +58,18 @@ def _loss(vote: Floats, label: float, classify: bool) -> float:
 
 
 @helper
-def _standing(standings: Standings, voice: int, row_loss: float) -> float:
+def _stretch(leaders: Floats) -> float:
+    if leaders[ERROR_CHANGE] == 0:
+        return 1.0
+    # This is 1 for independent errors, and n for errors that are sums over a moving run of n rows.
+    run_rows = 2 * (leaders[ERROR_SIZE] / leaders[ERROR_CHANGE]) ** 2
+    return float(max(1.0, min(STRETCH_A_RUN_ROW * run_rows, LONGEST_STRETCH)))
+
+
+@helper
+def _standing(standings: Standings, voice: int, row_loss: float, stretch: float) -> float:
     # Until the leader has erred, any regret is decisive, and handicaps settle the ties.
-    return float(standings.regrets[voice] / max(row_loss, 1e-200) + standings.handicaps[voice])
+    return float(standings.regrets[voice] / max(row_loss, 1e-200) + stretch * standings.handicaps[voice])
 
 
 @helper
@@ -66,6 +81,10 @@ def _learn(
     reference = _loss(votes[leader], label, classify)
     leaders[LOSS] = fade * leaders[LOSS] + min(reference, largest)
     leaders[COUNT] = fade * leaders[COUNT] + 1
+    error = max(-largest, min((label == 0 if classify else label) - votes[leader, 0], largest))
+    leaders[ERROR_SIZE] = fade * leaders[ERROR_SIZE] + abs(error)
+    leaders[ERROR_CHANGE] = fade * leaders[ERROR_CHANGE] + abs(error - leaders[LAST_ERROR])
+    leaders[LAST_ERROR] = error
     for voice in range(len(standings.regrets)):
         if not math.isnan(votes[voice, 0]):
             excess = max(-largest, min(_loss(votes[voice], label, classify) - reference, largest))
@@ -82,28 +101,28 @@ def _play(
     standings: Standings,
     classify: bool,
     rate: float,
-    fade: float,
+    memory: int,
 ) -> None:
     n_voices, leaders = len(standings.regrets), standings.leaders
     for step in range(len(tape.rows)):
         row, label = tape.rows[step], tape.labels[step]
-        row_loss = leaders[LOSS] / max(leaders[COUNT], 1.0)
+        row_loss, stretch = leaders[LOSS] / max(leaders[COUNT], 1.0), _stretch(leaders)
         leader, lead, answered = n_voices, math.inf, 0
         for voice in range(n_voices):
             if not math.isnan(votes[row, voice, 0]):
                 answered += 1
-                standing = _standing(standings, voice, row_loss)
+                standing = _standing(standings, voice, row_loss, stretch)
                 if standing < lead or answered == 1:
                     leader, lead = voice, standing
 
         if not math.isnan(label):
             if answered > 1:
-                _learn(votes[row], label, standings, leader, classify, fade)
+                _learn(votes[row], label, standings, leader, classify, 1 - 1 / (memory * stretch))
             continue
 
-        sharpness, total = rate + EARLY_RATE / (1 + leaders[COUNT]), 0.0
+        sharpness, total = rate / stretch + EARLY_RATE / (stretch + leaders[COUNT]), 0.0
         for voice in range(n_voices):
-            behind = sharpness * (_standing(standings, voice, row_loss) - lead)
+            behind = sharpness * (_standing(standings, voice, row_loss, stretch) - lead)
             counts = behind < NEGLIGIBLE and not math.isnan(votes[row, voice, 0])
             if not classify and row_loss > 0:
                 counts &= abs(votes[row, voice, 0] - votes[row, leader, 0]) <= LARGEST_LOSS_ROWS * row_loss
@@ -137,9 +156,9 @@ class Weighted(ArrayState[Standings]):
         memory: int = 500,
     ) -> None:
         handicaps = np.array([HANDICAP_ROWS * bool(naive and voice not in naive) for voice in voices], float)
-        self.memory = Standings(np.zeros(len(voices)), handicaps, np.zeros(2))
-        fade = 1 - 1 / whole("memory", memory, 2, 10**9)
-        self._settings = (layout.task != "regression", positive("rate", rate, 100), fade)
+        self.memory = Standings(np.zeros(len(voices)), handicaps, np.zeros(5))
+        memory = whole("memory", memory, 2, 10**9)
+        self._settings = (layout.task != "regression", positive("rate", rate, 100), memory)
 
     def widen(self, width: int) -> None:
         """Nothing is kept by class."""
