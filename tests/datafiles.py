@@ -2,6 +2,7 @@
 
 import csv
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 import orjson
 
@@ -44,7 +45,7 @@ def events_of(path, topology, delay=None):
     """In order: ("row", id, time, inputs), ("label", id, time, label) and ("reject", line, reason)."""
     found = []
     with open_data_file(path, topology, delay) as data:
-        for _, events in FileSource(data).events():
+        for _, events in chain.from_iterable(FileSource(data).spans()):
             rows = events.features
             inputs = [
                 [None if number != number else number for number in numbers] + list(categories)

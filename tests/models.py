@@ -119,3 +119,9 @@ class SignTally(base.Classifier):
 
     def predict_proba_one(self, x):
         return dict(self.counts[x["a"] > 0])
+
+
+class KnowsTheChances(Counting):
+    def predict_proba_one(self, x):
+        chance = 1 / (1 + math.exp(-2 * x["a"]))
+        return {False: 1 - chance, True: chance}

@@ -25,6 +25,9 @@ COMMIT_STEPS = ("begun", "produced", "offsets_sent", "committed")
 SNAPSHOT_STEPS = ("snapshot_taken", "snapshot_half_written", "trimming")
 RESTORE_STEPS = ("offsets_stable", "journal_read", "replaying")
 
+DECIDED = set()
+"""What the trainer's transaction in hand holds."""
+
 
 def reach(step):
     for name in ("SIGKILL", "SIGSTOP"):
@@ -48,10 +51,16 @@ class HookedProducer(Producer):
         reach("produced")
         super().send_offsets_to_transaction(*arguments)
         reach("offsets_sent")
+        if "job" in DECIDED:
+            reach("job_chosen")
+        if "model" in DECIDED:
+            reach("model_produced")
 
     def commit_transaction(self, *arguments):
         super().commit_transaction(*arguments)
         reach("committed")
+        if "model" in DECIDED:
+            reach("model_committed")
 
 
 def hook(owner, method, step, when=lambda *arguments, **keywords: True):
@@ -93,6 +102,26 @@ def install():
     hook(Logs, "values", "offsets_stable")
     hook(Partition, "load", "journal_read")
     hook(Partition, "apply", "replaying", lambda *arguments, **keywords: len(arguments) == 4)
+
+    hook(
+        Partition,
+        "obey",
+        "model_half_journalled",
+        lambda _, commands: any(c.figures.get("index") == 50 for c in commands),
+    )
+    hook(Partition, "obey", "promoting", lambda _, commands: any(c.action == "promote" for c in commands))
+    if "trainer" in sys.argv:
+        from tailrace.agents.trainer import Trainer
+
+        hook(Trainer, "_commit", "deciding", note_decisions)
+
+
+def note_decisions(trainer, coordinator, decisions):
+    DECIDED.clear()
+    DECIDED.update(
+        ["job"] * bool(decisions.job), ["model"] * any(command.data for command in decisions.commands)
+    )
+    return False
 
 
 if __name__ == "__main__":

@@ -27,9 +27,9 @@ _CLIENTS = {"compression.type": "zstd", "session.timeout.ms": 6_000, "log_level"
 def run_demo(data: DataFile, feed_until: float, show: Callable[[Status], None]) -> None:
     """The feed ends with the file, or when `time.monotonic()` reaches `feed_until`."""
     topology = data.layout.topology.model_copy(update={"kafka": _CLIENTS})
-    topics = (topology.features.topic, topology.labels.topic, topology.journal_topic)
+    topics = (topology.features.topic, topology.labels.topic)
     with (
-        embedded_broker(*topics, *topology.output_topics.values()) as address,
+        embedded_broker(*topics, *topology.own_topics.values()) as address,
         ThreadPoolExecutor(1) as thread,
     ):
         settings = KafkaSettings(topology, address)

@@ -1,23 +1,16 @@
-"""The Faust app: one agent that learns, and a timer that reports."""
+"""The worker's Faust app: one agent that learns, and timers that report."""
 
 import logging
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-import faust
-
+from tailrace.agents.app import App, batch_app
 from tailrace.agents.status import Status, status_of
 from tailrace.agents.worker import Worker
-from tailrace.kafka.transport import Consumer, Delivery, DeliverySchema
 
 log = logging.getLogger(__name__)
 
-
-class App(faust.App):
-    logger = faust.App.logger
-
-    async def on_first_start(self) -> None:
-        """Faust would make folders for its tables. A worker writes no file."""
+LOOK_FOR_TRAINER_EVERY_S = 5
 
 
 def log_changes() -> Callable[[Status], None]:
@@ -32,30 +25,16 @@ def log_changes() -> Callable[[Status], None]:
 
 
 def build_app(worker: Worker, report: Callable[[Status], None] | None = None, every_s: float = 10) -> App:
-    topology, report = worker.topology, report or log_changes()
-    app = App(
-        topology.name,
-        broker="batch://",
-        web_enabled=False,
-        topic_allow_declare=False,
-        topic_disable_leader=True,
-        stream_recovery_delay=0,
-        stream_wait_empty=False,
-        worker_redirect_stdouts=False,
-    )
-    consumer = cast(Consumer, app.consumer)
-    consumer.group, consumer.on_leave = worker.group, worker.leave
-    inputs = app.topic(topology.features.topic, topology.labels.topic, schema=DeliverySchema(), acks=False)
-
-    @app.agent(inputs)
-    async def learn(deliveries: faust.StreamT[Delivery]) -> None:
-        async for delivery in deliveries:
-            with delivery as batch:
-                await consumer.on_its_thread(worker.handle, batch)
+    app, tell = batch_app(worker.topology.name, "learn", worker), report or log_changes()
 
     async def report_status(*_: Any) -> None:
-        if status := await consumer.on_its_thread(status_of, worker):
-            report(status)
+        if status := await app.batches.on_its_thread(status_of, worker):
+            tell(status)
+
+    async def look_for_trainer(*_: Any) -> None:
+        await app.batches.on_its_thread(worker.look_for_trainer)
 
     app.timer(every_s)(report_status)
+    if worker.topology.retrain:
+        app.timer(LOOK_FOR_TRAINER_EVERY_S)(look_for_trainer)
     return app

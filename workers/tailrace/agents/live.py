@@ -6,6 +6,7 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
+from tailrace.agents.control import Control
 from tailrace.agents.inputs import Input
 from tailrace.agents.snapshotting import Snapshotter
 from tailrace.agents.ticks import Ticker
@@ -17,9 +18,10 @@ from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
 from tailrace.records.decode import Decoder
 from tailrace.records.encode import Encoded, Encoder
-from tailrace.records.outputs import Alert
+from tailrace.records.outputs import Notice
 from tailrace.state.segments import Offsets
 from tailrace.state.snapshots import Mark
+from tailrace.state.status import PartitionStatus
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
@@ -28,9 +30,15 @@ log = logging.getLogger(__name__)
 FIRST_RUN, LONGEST_RUN = 8, 4_096
 RUN_S = 0.05
 
+STATUS_EVERY_S = 5.0
+REPORT_EVERY_S = 1.0
+"""The trainer acts on the status, so with retraining it is published more often."""
+
 
 class LivePartition:
-    def __init__(self, topology: Topology, number: int, restored: Restored, logs: Logs) -> None:
+    def __init__(
+        self, topology: Topology, number: int, restored: Restored, logs: Logs, keys: list[bytes]
+    ) -> None:
         self.number, self.state = number, restored.state
         self.snapshots = Snapshotter(self.state, topology.state.snapshot_every)
         self._topology, self._logs = topology, logs
@@ -47,11 +55,26 @@ class LivePartition:
         )
         self._ticker = Ticker(topology, self.state.partition.join, now_s)
         self._labels_lost = restored.labels_lost
+        self.starts = {side.source: side.offset for side in self.inputs}
+        self._control, self._obeyed = None, False
+        if retrained := self.state.partition.retrained:
+            self._control = Control(
+                Source(topology.own_topics["control"], number), keys, logs, retrained.next_offset
+            )
+            self.starts[self._control.source] = self._control.offset
+        self._status_is_stale, self._next_status_s = self.state.commit > 0, 0.0
+
+    @property
+    def has_more_to_write(self) -> bool:
+        return self.snapshots.is_writing or bool(self._control and self._control.has_commands)
 
     def take(self, batch: Batch, group: Group) -> None:
         now_s, now_ms = time.monotonic(), time.time_ns() // 1_000_000
         for side in self.inputs:
             side.take(batch, group, self._logs, now_s, now_ms)
+        if self._control:
+            self._control.take(batch)
+        self._obeyed = False
 
     def advance(self) -> bool:
         """Apply one run of events, if any can be applied."""
@@ -63,6 +86,7 @@ class LivePartition:
         began = time.perf_counter()
         applied = self.state.apply(events, most_defaults=self._run_size)
         self._merge.drop(applied.events)
+        self._status_is_stale = True
         self._outputs += self._encoder.all(applied.outputs).items()
         for alert in applied.outputs.alerts:
             log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
@@ -77,6 +101,9 @@ class LivePartition:
         if self._labels_lost:
             self._labels_lost = False
             return Events.signal(LABELS_LOST)
+        if self._control and self._control.has_commands and not self._obeyed:
+            self._obeyed = True
+            return self._control.next_events()
         if join.labels_read_ms > join.next_row_deadline_ms:
             return Events.signal(TICK)  # Waits that the last run had no time to end.
         if tick := self._tick():
@@ -125,20 +152,39 @@ class LivePartition:
         except Exception as error:
             # The journal alone still restores the partition, only more slowly.
             message = "A member cannot be snapshotted, so the journal grows and restores take longer."
-            figures = {"error": f"{type(error).__name__}: {error}"[:300]}
-            alert = Alert(0, "snapshot_failed", max(self.state.partition.join.clock_ms, 0), message, figures)
-            log.warning("Partition %d: %s: %s", self.number, alert.kind, message)
-            self._outputs.append((self._topology.output_topics["alerts"], self._encoder.alerts([alert])))
+            self.alert(
+                Notice("snapshot_failed", message, {"error": f"{type(error).__name__}: {error}"[:300]})
+            )
+
+    def alert(self, notice: Notice) -> None:
+        log.warning("Partition %d: %s: %s", self.number, notice.kind, notice.message)
+        encoded = self._encoder.alerts([notice.at(0, self.state.partition.join.clock_ms)])
+        self._outputs.append((self._topology.output_topics["alerts"], encoded))
+
+    def report_now(self) -> None:
+        self._next_status_s = 0.0
+
+    def _report(self) -> None:
+        if self._status_is_stale and time.monotonic() >= self._next_status_s:
+            self._status_is_stale = False
+            self._next_status_s = time.monotonic() + (REPORT_EVERY_S if self._control else STATUS_EVERY_S)
+            record = Encoded([b"%d" % self.number], [PartitionStatus.of(self.state.partition).to_bytes()])
+            self._outputs.append((self._topology.own_topics["status"], record))
 
     def writes(self) -> Writes | None:
         """Hand over all that is to be committed. If that commit fails, this partition must be dropped."""
         state = self.state
+        self._report()
         journal = self.snapshots.next_records(whole=state.commit == 0)
         if state.has_runs or self._save_offsets:
             journal += state.segment(self._offsets)
         outputs, self._outputs, self._save_offsets = self._outputs, [], False
         if not journal and not outputs:
             return None
+        if not state.commit:
+            # Offsets with no journal behind them would look like a journal that was deleted.
+            self.snapshots.take(self._mark())
+            journal = self.snapshots.next_records(whole=True) + state.segment(self._offsets)
         offsets = {side.source: offset for side, offset in zip(self.inputs, state.offsets, strict=True)}
         outputs.append((self._topology.journal_topic, Encoded([None] * len(journal), journal)))
         return Writes(self.number, state.commit, offsets, outputs)

@@ -6,7 +6,7 @@ import logging
 import signal
 from collections.abc import Callable
 
-from tailrace.agents.learning import App
+from tailrace.agents.app import App
 from tailrace.agents.worker import Worker
 from tailrace.engine.warmup import warm_up
 from tailrace.kafka.settings import KafkaSettings

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from tailrace.agents.worker import Worker
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, pooled
-from tailrace.evaluation.scores import Scores
-
-_HEADLINE = {"binary": "roc_auc", "multiclass": "accuracy", "regression": "mae"}
+from tailrace.evaluation.scores import HEADLINE, Scores
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Status:
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.counts.items() if count)
         line = f"{self.predictions:,} predictions, lag {self.lag:,}" + (f" ({counts})" if counts else "")
-        metric = _HEADLINE[self.recent.task]
+        metric = HEADLINE[self.recent.task]
         served, baseline = (self.recent.metrics(name)[metric] for name in (SERVED, BASELINE))
         if served is None or baseline is None:
             return line

@@ -7,7 +7,7 @@ may be ahead of the journal: it is dropped, and restored.
 import logging
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 from confluent_kafka import KafkaException
 
@@ -20,6 +20,7 @@ from tailrace.kafka.restore import Restorer
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics, Unreachable
 from tailrace.kafka.transactions import Transactions
+from tailrace.records.outputs import Notice
 from tailrace.state.journal import Journalled
 from tailrace.state.snapshots import Origin
 from tailrace.topology import Topology
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY_S = 0.1
 RETRY_AFTER_S = 0.2
+LOOKS_TO_MISS_TRAINER = 4
 REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
 
 
@@ -37,19 +39,23 @@ class Worker:
     ) -> None:
         self.topology, self._topics = topology, topics
         self._partition_count = topics.prepare()
-        owned = [topology.journal_topic, *topology.output_topics.values()]
-        self._transactions = Transactions(settings, owned, topology.state.transaction_timeout_ms / 1000)
+        self.topics: Sequence[str] = [topology.features.topic, topology.labels.topic]
+        timeout_s = topology.state.transaction_timeout_ms / 1000
+        self._transactions = Transactions(
+            settings.transactional_producer, topology.own_topics.values(), timeout_s
+        )
         try:
             self._transactions.ready()
         except KafkaException as failure:
             raise ClusterError(f"Kafka does not start transactions: {failure.args[0].str()}.") from None
-        self.group, self._logs = Group(settings), Logs(settings)
+        self.group, self._logs = Group(settings.group_member()), Logs(settings)
         self._restorer = Restorer(topology, keys, self.group, self._logs, accept_gap)
 
         self.partitions: deque[LivePartition] = deque()
         self._kept: dict[int, Journalled] = {}
         self._restoring: Generator[None] | None = None
-        self._rebalances = 0
+        self._rebalances = self._looks_without_trainer = 0
+        self._keys = keys
 
     def handle(self, batch: Batch) -> None:
         self.group.wait_s, self.group.appetite = IDLE_WAIT_S, MOST_RECORDS
@@ -87,7 +93,7 @@ class Worker:
         if idle < len(self.partitions):
             # Poll only to stay in the group, until what was read has been applied.
             self.group.wait_s, self.group.appetite = 0, 1
-        elif any(live.snapshots.is_writing for live in self.partitions):
+        elif any(live.has_more_to_write for live in self.partitions):
             self.group.wait_s = 0
 
     def _commit(self) -> None:
@@ -131,9 +137,26 @@ class Worker:
             restored[number] = yield from self._restorer.restore(number, origin, self._kept.get(number))
             self._kept[number] = restored[number].state
         self._kept.clear()
-        self.partitions.extend(LivePartition(self.topology, n, restored[n], self._logs) for n in numbers)
-        self.group.read_from({side.source: side.offset for live in self.partitions for side in live.inputs})
+        self.partitions.extend(
+            LivePartition(self.topology, n, restored[n], self._logs, self._keys) for n in numbers
+        )
+        self.group.read_from(
+            {source: offset for live in self.partitions for source, offset in live.starts.items()}
+        )
         log.info("Serving partitions %s, restored in %.1f s", numbers, time.monotonic() - began)
+
+    def look_for_trainer(self) -> None:
+        """The owner of the first partition says so, once, when there has been no trainer for a while."""
+        for live in self.partitions:
+            if live.number == 0:
+                try:
+                    absent = not self._topics.owners(self.topology.own_topics["trainer"])
+                except ClusterError:
+                    return
+                self._looks_without_trainer = self._looks_without_trainer + 1 if absent else 0
+                if self._looks_without_trainer == LOOKS_TO_MISS_TRAINER:
+                    message = "No trainer is running, so retraining waits. Predictions go on."
+                    live.alert(Notice("trainer_absent", message, {}))
 
     def leave(self) -> None:
         """Save the next owner a long replay, and leave the group so that it takes over at once."""
@@ -154,5 +177,7 @@ class Worker:
                 and live.state.seconds_since_snapshot >= REPLAY_WORTH_A_LAST_SNAPSHOT_S
             ):
                 live.snapshot()
+            live.report_now()
+        self._commit()
         while any(live.snapshots.is_writing for live in self.partitions):
             self._commit()

@@ -21,6 +21,14 @@ class Figures:
 
 
 @dataclass(frozen=True)
+class Retraining:
+    latency_ms: int
+    jobs: int
+    without: Metrics
+    """Of the online members' vote, on the same rows."""
+
+
+@dataclass(frozen=True)
 class Result(Figures):
     name: str
     task: str
@@ -35,6 +43,7 @@ class Result(Figures):
     alerts_omitted: int
     rejects: list[dict[str, Any]]
     """The first few: `place`, `topic`, `reason` and `value`."""
+    retraining: Retraining | None
 
 
 def figures_of(scores: Scores) -> Figures:

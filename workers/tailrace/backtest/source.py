@@ -18,8 +18,8 @@ class Source(Protocol):
     rows: int
     """How many feature records there are."""
 
-    def events(self) -> Iterator[tuple[int, Events]]:
-        """Yield runs of events, each with its partition, in the order in which that partition gets them."""
+    def spans(self) -> Iterator[list[tuple[int, Events]]]:
+        """Yield one stretch of time after another: the events of each partition that has some in it."""
 
     def place(self, topic: str, partition: int, offset: int) -> str:
         """Say where a user can find a record."""
@@ -30,12 +30,14 @@ class FileSource:
         self._data = data
         self.partitions, self.rows = partitions, data.rows
 
-    def events(self) -> Iterator[tuple[int, Events]]:
+    def spans(self) -> Iterator[list[tuple[int, Events]]]:
         topology = self._data.layout.topology
         for span in self._data.spans():
-            for partition, (is_label, rows, labels) in self._split(span):
-                blocks = feature_block(rows, topology), label_block(labels, topology)
-                yield partition, Events.interleave(is_label, *blocks)
+            if runs := [
+                (n, Events.interleave(is_label, feature_block(rows, topology), label_block(labels, topology)))
+                for n, (is_label, rows, labels) in self._split(span)
+            ]:
+                yield runs
 
     def place(self, topic: str, partition: int, offset: int) -> str:
         return f"{place_word(self._data.path)} {offset}"

@@ -47,6 +47,8 @@ def plain(text: str, style: str = "") -> Text:
 def summary(result: Result) -> RenderableType:
     split = f" in {result.partitions} partitions" if result.partitions > 1 else ""
     title = plain(f"{result.name}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
+    if retraining := result.retraining:
+        title.append(f"; {retraining.jobs} retraining jobs of {retraining.latency_ms / 1000:g} s each")
     scores = _scores(result) if result.scored else plain("No label reached its row, so nothing was scored.")
     return Group(title, scores, _outcomes(result), *_rejects(result), *_alerts(result), Text())
 
@@ -58,9 +60,11 @@ def _scores(result: Result) -> Table:
         table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
 
     def add(name: str, metrics: Metrics, style: str = "") -> None:
-        table.add_row(plain(name), *map(_figure, metrics.values()), style=style)
+        table.add_row(plain(name), *map(figure, metrics.values()), style=style)
 
     add("served", result.metrics, "bold")
+    if result.retraining:
+        add("without retraining", result.retraining.without)
     add("baseline", result.baseline)
     for name, metrics in result.members.items():
         add(f"  {name}", metrics)
@@ -71,7 +75,7 @@ def _scores(result: Result) -> Table:
     return table
 
 
-def _figure(value: float | None) -> str:
+def figure(value: float | None) -> str:
     if value is None:
         return "-"
     if value and not 1e-3 <= value < 1e9:

@@ -8,7 +8,10 @@ from tailrace.cli.backtest import backtest
 from tailrace.cli.demo import demo
 from tailrace.cli.feed import feed
 from tailrace.cli.models import models
+from tailrace.cli.operate import promote, retrain, rollback
 from tailrace.cli.run import run
+from tailrace.cli.status import status
+from tailrace.cli.trainer import trainer
 from tailrace.errors import TailraceError
 from tailrace.repeatable import fix_hash_seed
 
@@ -18,11 +21,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
-app.command()(run)
-app.command()(feed)
-app.command()(backtest)
-app.command()(models)
+for command in (demo, run, feed, backtest, status, trainer, retrain, promote, rollback, models):
+    app.command()(command)
 
 
 def main() -> None:

@@ -31,11 +31,24 @@ def backtest(
     predictions: Annotated[
         Path | None, typer.Option(metavar="OUT.jsonl", help="Write each prediction, in the file's order.")
     ] = None,
+    training_latency: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPAN",
+            help="How long a retraining job takes. Default: 5m, or 250 rows if they have no time.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each topology.")] = False,
 ) -> None:
     """Replay a file through the live engine, and score it beside the baseline."""
+    from tailrace.topology.durations import parse_duration_ms
+
     if predictions and len(paths) > 1:
         raise ConfigError("--predictions holds the predictions of one topology. Backtest each by itself.")
+    try:
+        latency_ms = parse_duration_ms(training_latency) if training_latency else None
+    except ValueError as fault:
+        raise ConfigError(f"--training-latency: {fault}.") from None
     topologies = [open_topology(path) for path in paths]
 
     import orjson
@@ -49,7 +62,7 @@ def backtest(
             keep = stack.enter_context(predictions_file(predictions, [data, *paths])) if predictions else None
             # What a user's model prints must not break the JSON.
             with redirect_stdout(sys.stderr):
-                result = _replay_file(topology, data, delay, partitions, keep)
+                result = _replay_file(topology, data, delay, partitions, latency_ms, keep)
         if as_json:
             typer.echo(orjson.dumps({"name": result.name} | vars(result)))
         else:
@@ -57,14 +70,19 @@ def backtest(
 
 
 def _replay_file(
-    topology: "Topology", path: Path, delay: int | None, partitions: int, keep: "OnPredictions | None"
+    topology: "Topology",
+    path: Path,
+    delay: int | None,
+    partitions: int,
+    latency_ms: int | None,
+    keep: "OnPredictions | None",
 ) -> "Result":
     from tailrace.backtest.replay import Replay
     from tailrace.backtest.source import FileSource
     from tailrace.engine.warmup import warm_up
     from tailrace.records.files.datafile import open_data_file
 
-    replay = Replay(topology, partitions)
+    replay = Replay(topology, partitions, latency_ms)
     with ExitStack() as stack:
         with row_progress("Reading") as on_read:
             data = stack.enter_context(open_data_file(path, topology, delay, on_read))

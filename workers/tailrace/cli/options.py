@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -29,3 +30,8 @@ def open_topology(path: Path) -> "Topology":
 
     sys.path += [str(path.resolve().parent), str(Path.cwd())]
     return load_topology(path)
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("tailrace").setLevel(logging.INFO)

@@ -1,11 +1,10 @@
 """`tailrace run`: one worker."""
 
-import logging
 from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import Brokers, TopologyPath, open_topology
+from tailrace.cli.options import Brokers, TopologyPath, open_topology, start_logging
 
 AcceptGap = Annotated[
     bool,
@@ -16,8 +15,7 @@ AcceptGap = Annotated[
 def run(path: TopologyPath, brokers: Brokers = None, accept_gap: AcceptGap = False) -> None:
     """Predict, join labels and learn, exactly once. Start more workers to share the partitions."""
     topology = open_topology(path)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("tailrace").setLevel(logging.INFO)
+    start_logging()
 
     from tailrace.agents.learning import build_app
     from tailrace.agents.service import serve, start_worker

@@ -1,12 +1,14 @@
 """A partition's input in the order that it is applied. This is what the journal holds."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Ints
+from tailrace.engine.messages import Command
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
 
 # What an event is.
@@ -28,6 +30,8 @@ class Events:
     times_ms: Ints
     features: FeatureBlock
     labels: LabelBlock
+    commands: Sequence[Command] = ()
+    """They are obeyed before the events."""
 
     @classmethod
     def interleave(
@@ -50,17 +54,29 @@ class Events:
         flags = np.array([[kind], [read]], dtype=np.uint8)
         return cls(flags[0], flags[1], np.array([time_ms]), FeatureBlock.empty(), LabelBlock.empty())
 
+    @classmethod
+    def of_commands(cls, commands: Sequence[Command]) -> Self:
+        return replace(cls.signal(TICK), commands=commands)
+
+    def __getitem__(self, span: slice) -> "Events":
+        start, end, _ = span.indices(len(self))
+        rows, labels = (
+            [np.count_nonzero(self.kinds[:n] == kind) for n in (start, end)] for kind in (ROW, LABEL)
+        )
+        records = self.features[slice(*rows)], self.labels[slice(*labels)]
+        return Events(self.kinds[span], self.read[span], self.times_ms[span], *records)
+
     def __len__(self) -> int:
         return len(self.kinds)
 
     def stopped_at(self, position: int) -> "Events":
         """The events before `position`, then a tick in place of the one that was begun there."""
-        kinds = self.kinds[: position + 1].copy()
-        kinds[position] = TICK
-        return Events(
-            kinds,
-            self.read[: position + 1],
-            self.times_ms[: position + 1],
-            self.features[: np.count_nonzero(kinds == ROW)],
-            self.labels[: np.count_nonzero(kinds == LABEL)],
+        through = slice(position + 1)
+        kinds = np.append(self.kinds[:position], np.uint8(TICK))
+        return replace(
+            self[:position],
+            kinds=kinds,
+            read=self.read[through],
+            times_ms=self.times_ms[through],
+            commands=self.commands,
         )

@@ -4,9 +4,8 @@ import math
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -114,8 +113,7 @@ class ImportedPlayer:
         return {self.model.predict_one(x): 1.0}
 
     def state(self) -> dict[str, Any]:
-        with _room_for_deep_objects() as thread:
-            return {"pickle": thread.submit(pickle.dumps, self.model, protocol=5).result()}
+        return {"pickle": pickled(self.model)}
 
     def load(self, state: Mapping[str, Any]) -> None:
         self.model = pickle.loads(state["pickle"])
@@ -134,14 +132,13 @@ def _as_distribution(chances: list[float]) -> list[float] | None:
     return None if total == 0 else [_finite(chance / total) for chance in chances]
 
 
-@contextmanager
-def _room_for_deep_objects() -> Iterator[ThreadPoolExecutor]:
-    """River's regression trees keep a linked node for each value of a rising feature."""
+def pickled(model: object) -> bytes:
+    """With room to go deep: River's regression trees link a node for each value of a rising feature."""
     limit, stack = sys.getrecursionlimit(), threading.stack_size(_PICKLE_STACK_BYTES)
     sys.setrecursionlimit(_DEEPEST_PICKLE)
     try:
         with ThreadPoolExecutor(1) as thread:
-            yield thread
+            return thread.submit(pickle.dumps, model, protocol=5).result()
     finally:
         sys.setrecursionlimit(limit)
         threading.stack_size(stack)

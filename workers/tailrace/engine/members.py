@@ -65,7 +65,7 @@ class Members:
         for name, steps in (topology.models or DEFAULT_MODELS).items():
 
             def make(name: str = name, steps: Any = steps) -> Any:
-                model = build_model(topology, name, steps)
+                model = build_model(topology, f"models.{name}", steps)
                 if hasattr(type(model), "player"):
                     return construct(f"models.{name}", model.player, self._layout)
                 one_hot = all(step.categories == "one_hot" for step in steps)

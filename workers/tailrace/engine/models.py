@@ -12,14 +12,13 @@ from river import base
 from tailrace.errors import ConfigError
 from tailrace.learners.registry import MODELS
 from tailrace.topology import Topology
-from tailrace.topology.model import Step
+from tailrace.topology.sections import Step
 
 DEFAULT_MODELS = {"portfolio": [Step(use="portfolio")]}
 
 
-def build_model(topology: Topology, name: str, steps: list[Step]) -> Any:
-    key = f"models.{name}"
-    parts = [_build(topology, key, step.use, step.settings) for step in steps]
+def build_model(topology: Topology, key: str, steps: list[Step]) -> Any:
+    parts = [build_part(topology, key, step.use, step.settings) for step in steps]
     for part, step in zip(parts[:-1], steps, strict=False):
         if not hasattr(part, "transform_one"):
             raise ConfigError(f"{key}: {step.use} is not a transformer, so it can only end a pipeline.")
@@ -51,7 +50,7 @@ def construct(key: str, factory: Callable[..., Any], *arguments: Any, **settings
         raise ConfigError(f"{key}: cannot be built: {type(error).__name__}: {error}.") from error
 
 
-def _build(topology: Topology, key: str, use: str, settings: Mapping[str, Any]) -> Any:
+def build_part(topology: Topology, key: str, use: str, settings: Mapping[str, Any]) -> Any:
     role = "regressor" if topology.task == "regression" else "classifier"
     short_names = {name: path for name, entry in MODELS.items() if (path := getattr(entry, role))}
     if use in MODELS and use not in short_names:
@@ -70,8 +69,9 @@ def _build(topology: Topology, key: str, use: str, settings: Mapping[str, Any]) 
             nearest = difflib.get_close_matches(name, parameters, n=1, cutoff=0)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else "It takes none."
             raise ConfigError(f"{key}.with.{name}: {use} has no such setting. {hint}")
-    if "seed" in parameters and keywords.get("seed") is None:
-        keywords["seed"] = topology.seed
+    for name in parameters.keys() & {"seed", "random_state"}:
+        if keywords.get(name) is None:
+            keywords[name] = topology.seed
     return construct(f"{key}: {use}", factory, *arguments, **keywords)
 
 
@@ -87,7 +87,7 @@ def _argument(topology: Topology, key: str, given: Any) -> Any:
     settings = given.get("with") or {}
     if given.keys() - {"use", "with"} or not isinstance(settings, dict):
         raise ConfigError(f"{key}: a nested entry has the keys `use` and, for its settings, `with`.")
-    return _build(topology, key, str(given["use"]), settings)
+    return build_part(topology, key, str(given["use"]), settings)
 
 
 def _pipeline(parts: list[Any]) -> Any:

@@ -11,12 +11,15 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.drift import Change, DriftWatch
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.join import Join, Plan
 from tailrace.engine.members import Members
+from tailrace.engine.messages import Command, DriftNotice, Report
+from tailrace.engine.retrained import Retrained
 from tailrace.engine.rows import Rows
 from tailrace.engine.table import Table
 from tailrace.engine.vocabulary import Classes
@@ -32,7 +35,7 @@ STEPS_PER_DECISION = 256
 STEPS_PER_RARE_DECISION = 2_048
 """Where only a compiled member's failure could call for one. Short tapes would cost more than the models."""
 
-_SCALARS = ("model_version", "_cold", "_reset_due", "_watch_from_version")
+_SCALARS = ("_resets", "_learned", "_cold", "_reset_due", "_watch_from_version")
 
 
 class Applied(NamedTuple):
@@ -52,6 +55,13 @@ class Steps(NamedTuple):
     predicted: Ints
     """This and the next are the numbers of the steps that predict, and of those that learn."""
     learned: Ints
+
+
+class Made(NamedTuple):
+    """For each row that is predicted, what its tape fills in."""
+
+    cold: NDArray[np.bool_]
+    retrained: Floats | None
 
 
 class Partition:
@@ -75,14 +85,26 @@ class Partition:
         bounded = topology.task != "regression"
         self._drift = None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded)
 
-        may_reset = topology.drift.action == "reset" or self.members.any_imported
+        self.retrained = None
+        if topology.retrain:
+            self.retrained = Retrained(topology.retrain, topology.task, self._table, self.rows, self.classes)
+            self.retrained.widen(self.members.width)
+
+        may_reset = topology.drift.action == "reset" or self.members.any_imported or topology.retrain
         self._decide_every = STEPS_PER_DECISION if may_reset else STEPS_PER_RARE_DECISION
-        self.model_version = self._watch_from_version = 1
+        self._resets, self._watch_from_version, self._learned = 0, 1, 0
         self._cold, self._reset_due = True, False
 
     @property
     def counts(self) -> dict[str, int]:
         return self.join.counts
+
+    @property
+    def model_version(self) -> int:
+        return 1 + self._resets + (self.retrained.changes if self.retrained else 0)
+
+    def report(self) -> Report | None:
+        return self.retrained.report(self.join.clock_ms, self._learned) if self.retrained else None
 
     def compile(self) -> None:
         """Play nothing, so that compiled code is ready before the first record."""
@@ -91,6 +113,8 @@ class Partition:
         self.members.vote(tape, 0, 0, places)
         self.members.combine(tape)
         losses(labels, places, table["served"], False)
+        if self.retrained:
+            self.retrained.learn(places, labels)
         self.apply(Events.signal(TICK), most_defaults=0)
         self.join.state()
 
@@ -98,6 +122,7 @@ class Partition:
         self, events: Events, most_defaults: int = sys.maxsize, served_before: Answers | None = None
     ) -> Applied:
         """In a replay, `served_before` stands in for the answers, so that scores are of what was served."""
+        alerts = self.obey(events.commands)
         if self._multiclass:
             events, labels = self._multiclass.number(events)
         else:
@@ -112,17 +137,19 @@ class Partition:
 
         steps, new_classes = self._lay_out(plan, first_step)
         predicted, learned = places[: len(block)], steps.places[steps.learned]
-        alerts = plan.alerts + self._store(steps, block)
+        alerts += plan.alerts + self._store(steps, block)
         cold = np.zeros(len(predicted), dtype=np.bool_)
-        alerts += self._play(steps, new_classes, cold, served_before)
+        retrained = np.zeros((len(predicted), 2, max(len(self.classes), 1))) if self.retrained else None
+        alerts += self._play(steps, new_classes, Made(cold, retrained), served_before)
         self.scores.update(steps.labels[steps.learned], table["served"][learned], table["votes"][learned])
 
         predictions = Predictions(
             block.ids,
             block.keys,
             block.times_ms,
-            Answers(table["votes"][predicted], table["served"][predicted]),
+            Answers(table["votes"][predicted], table["served"][predicted], retrained),
             table["weights"][predicted],
+            self.retrained.seats(predicted) if self.retrained else None,
             table["versions"][predicted],
             cold,
             classes_before + np.searchsorted(new_classes, steps.predicted),
@@ -135,6 +162,10 @@ class Partition:
             self.classes, self.members.voices, predictions, examples, alerts, events.features, events.labels
         )
         return Applied(events, outputs, len(plan.steps))
+
+    def obey(self, commands: Sequence[Command]) -> list[Alert]:
+        notices = map(self.retrained.obey, commands) if self.retrained else ()
+        return [notice.at(self.join.steps, self.join.clock_ms) for notice in notices if notice]
 
     def _lay_out(self, plan: Plan, first_step: int) -> tuple[Steps, list[int]]:
         """Return the steps, and the numbers of those that learn a class for the first time."""
@@ -156,7 +187,7 @@ class Partition:
         return alerts
 
     def _play(
-        self, steps: Steps, new_classes: list[int], cold: Any, served_before: Answers | None
+        self, steps: Steps, new_classes: list[int], made: Made, served_before: Answers | None
     ) -> list[Alert]:
         table, members, alerts, length = self._table, self.members, [], len(steps.places)
         decisions = range(-steps.first % self._decide_every, length, self._decide_every)
@@ -166,13 +197,13 @@ class Partition:
             pairwise(cuts), pairwise(lessons_before), strict=True
         ):
             if start in new_classes:
-                members.widen(int(steps.labels[start]) + 1)
+                self._widen(int(steps.labels[start]) + 1)
             lessons = steps.learned[first_lesson:end_lesson]
             rows = slice(start - first_lesson, end - end_lesson)
             places = steps.places[steps.predicted[rows]]
             table["versions"][places] = self.model_version
             if self._cold:
-                cold[rows] = steps.predicted[rows] < (lessons[0] if len(lessons) else end)
+                made.cold[rows] = steps.predicted[rows] < (lessons[0] if len(lessons) else end)
                 self._cold = not len(lessons)
 
             tape = Tape(
@@ -182,6 +213,13 @@ class Partition:
             if served_before:
                 members.overwrite("votes", places, served_before.votes[rows])
             members.combine(tape)
+            if self.retrained and made.retrained is not None:
+                # A replay needs no model: they learn nothing here, and their answers are in the journal.
+                given = served_before and served_before.retrained
+                answers = self.retrained.answer(places) if given is None else given[rows, :, : members.width]
+                made.retrained[rows, :, : members.width] = answers
+                self.retrained.vote(places, answers)
+                self.retrained.learn(steps.places[lessons], steps.labels[lessons])
             if served_before:
                 members.overwrite("served", places, served_before.served[rows])
 
@@ -189,7 +227,13 @@ class Partition:
                 alerts += self._watch(self._drift, steps, lessons)
             if (steps.first + end) % self._decide_every == 0:
                 alerts += self._decide(steps.first + end, int(steps.clocks_ms[end - 1]))
+        self._learned += len(steps.learned)
         return alerts
+
+    def _widen(self, width: int) -> None:
+        self.members.widen(width)
+        if self.retrained:
+            self.retrained.widen(self.members.width)
 
     def _watch(self, drift: DriftWatch, steps: Steps, lessons: Ints) -> list[Alert]:
         if self._watch_from_version > 1:
@@ -201,7 +245,17 @@ class Partition:
         )
         changes = drift.update(served_losses.tolist())
         self._reset_due |= bool(changes) and self._topology.drift.action == "reset"
-        return [self._drift_alert(change, steps, int(lessons[change.position])) for change in changes]
+        alerts = []
+        for change in changes:
+            step = int(lessons[change.position])
+            alerts.append(self._drift_alert(change, steps, step))
+            if self.retrained and self._topology.drift.action == "retrain":
+                learned = self._learned + int(np.searchsorted(steps.learned, step))
+                self.retrained.drift = DriftNotice(alerts[-1].time_ms, learned - change.rows_after)
+                alerts.append(
+                    alerts[-1]._replace(kind="retrain_requested", message="A drift asks for retraining.")
+                )
+        return alerts
 
     def _drift_alert(self, change: Change, steps: Steps, step: int) -> Alert:
         settings = self._topology.drift
@@ -221,7 +275,8 @@ class Partition:
 
     def _decide(self, step: int, time_ms: int) -> list[Alert]:
         any_reset, alerts = self.members.reset_failing(step, time_ms)
-        self.model_version += any_reset or self._reset_due
+        alerts += [notice.at(step, time_ms) for notice in self.retrained.decide()] if self.retrained else []
+        self._resets += any_reset or self._reset_due
         if self._drift and self._reset_due:
             self.members.reset_all()
             self._drift.restart()
@@ -256,6 +311,7 @@ class Partition:
             "members": self.members.state(),
             "table": self._table.state(waiting),
             "scores": self.scores.state(),
+            "retrained": self.retrained and self.retrained.state(),
             "drift": self._drift and self._drift.state(),
         }
 
@@ -268,7 +324,10 @@ class Partition:
             self._multiclass.load(state["classes"])
         self.rows.load(state["vocabularies"])
         self.members.load(state["members"])
+        self._widen(self.members.width)
         self._table.load(state["table"])
+        if self.retrained and state["retrained"]:
+            self.retrained.load(state["retrained"])
         self.scores.load(state["scores"])
         if self._drift:
             self._drift.load(state["drift"])

@@ -43,10 +43,9 @@ class Rows:
                 newly_full.append((overflowed[0], name))
         return newly_full
 
-    def features(self, places: Ints) -> dict[str, list[Any]]:
-        """Each field's values as the records had them, with NaN or None for what is missing."""
-        table = self._table
-        columns = dict(zip(self._settings.numbers, table["numbers"][places].T.tolist(), strict=True))
+    def texts(self, places: Ints) -> list[list[str | None]]:
+        """[category field][row], as the records had them."""
+        table, columns = self._table, {}
         for (name, vocabulary), codes in zip(
             self.vocabularies.items(), table["categories"][places].T, strict=True
         ):
@@ -55,6 +54,12 @@ class Rows:
         for i in np.flatnonzero(table["uncoded"][places]).tolist():
             for name, text in table["uncoded"][places[i]].items():
                 columns[name][i] = text
+        return list(columns.values())
+
+    def features(self, places: Ints) -> dict[str, list[Any]]:
+        """Each field's values, with NaN or None for what is missing."""
+        values = [*self._table["numbers"][places].T.tolist(), *self.texts(places)]
+        columns = dict(zip([*self._settings.numbers, *self.vocabularies], values, strict=True))
         return {name: columns[name] for name in self._settings.fields}
 
     def state(self) -> dict[str, Any]:

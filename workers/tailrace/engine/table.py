@@ -53,4 +53,5 @@ class Table:
         """Into a new table, where the rows get the places 0, 1, 2…"""
         places = self.take(len(next(iter(state.values()))))
         for name, values in state.items():
-            self._arrays[name][places] = values
+            if name in self._arrays:  # Retraining may have been turned off since.
+                self._arrays[name][places] = values

@@ -24,6 +24,10 @@ class Vocabulary:
         """How many values found the vocabulary full."""
         self._codes: dict[str | None, int] = {None: MISSING, **{word: n for n, word in enumerate(words)}}
 
+    def look_up(self, values: Sequence[str | None]) -> list[int]:
+        """The codes, without giving out new ones."""
+        return [self._codes.get(value, MISSING) for value in values]
+
     def encode(self, values: Sequence[str | None]) -> tuple[Codes, list[int]]:
         """Return the codes, and where in `values` the vocabulary overflowed."""
         codes: list[Any] = list(map(self._codes.get, values))

@@ -8,6 +8,8 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints, kernel
 
+HEADLINE = {"binary": "roc_auc", "multiclass": "accuracy", "regression": "mae"}
+"""The measure to show where there is room for one."""
 SMALLEST_PROBABILITY = 1e-15
 RANK_BINS = 2_048
 """For ROC AUC. They are even in asinh(logit(p)), so they stay fine both near a half and near 0 and 1."""

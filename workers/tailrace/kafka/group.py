@@ -12,7 +12,7 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.kafka.failures import raise_if_permanent
-from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.settings import connect
 from tailrace.records.decode import RawRecords
 
 log = logging.getLogger(__name__)
@@ -42,14 +42,14 @@ class Batch:
 
 
 class Group:
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: dict[str, Any]) -> None:
         self.assignment: frozenset[Source] = frozenset()
         self.rebalances = 0
         self.metadata: Any = None
         """The generation in which the assignment was made. Sent with offsets, it fences a zombie."""
         self.appetite = MOST_RECORDS
         self.wait_s = IDLE_WAIT_S
-        self._consumer = connect(Consumer, settings.group_member())
+        self._consumer = connect(Consumer, settings)
 
     def subscribe(self, topics: Iterable[str]) -> None:
         self._consumer.subscribe(sorted(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)

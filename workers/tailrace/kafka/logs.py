@@ -1,5 +1,6 @@
 """Reads partitions by hand, outside the consumer group."""
 
+import time
 from collections.abc import Generator, Iterator
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -44,6 +45,29 @@ class Logs:
             values += [record.value() or b"" for record in records]
             yield
         return values
+
+    def last_value(self, source: Source) -> bytes | None:
+        """Of the last committed record. It does not wait for open transactions."""
+        first, end = self._reader.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
+        window, deadline = 4, time.monotonic() + 6 * TIMEOUT_S
+        while end > first:
+            start, last = max(first, end - window), None
+            for records in self.read(source, start, end):
+                last = records[-1] if records else last
+                if time.monotonic() > deadline:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            if last is not None:
+                return last.value()
+            end, window = start, 2 * window
+        return None
+
+    def lag(self, sources: list[Source]) -> int:
+        """How many offsets of these partitions lie beyond the group's."""
+        committed = self._ends.committed([TopicPartition(*source) for source in sources], TIMEOUT_S)
+        bounds = map(self.bounds, sources)
+        return sum(
+            end - max(part.offset, first) for part, (first, end) in zip(committed, bounds, strict=True)
+        )
 
     def close(self) -> None:
         self._reader.close()

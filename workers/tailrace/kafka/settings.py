@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 import re
+import socket
 import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,7 +16,11 @@ from tailrace.topology import Topology
 
 Client = TypeVar("Client")
 
-_COMMON = {"client.id": "tailrace", "allow.auto.create.topics": False, "log_level": 3}
+_COMMON = {
+    "client.id": f"{socket.gethostname()}-{os.getpid()}",
+    "allow.auto.create.topics": False,
+    "log_level": 3,
+}
 _CONSUMER = {
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1_000,

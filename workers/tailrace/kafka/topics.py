@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    ResourceType,
+)
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.settings import KafkaSettings, connect
@@ -15,6 +22,9 @@ TIMEOUT_S = 10
 JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Kafka frees disk a whole file at a time, and its default of 1 GB would outlast any trimming.
 _JOURNAL_FILES = {"segment.bytes": str(128 * 2**20)}
+_LATEST_ONLY = {"cleanup.policy": "compact", "segment.bytes": str(16 * 2**20)}
+_SETTINGS = {"journal": JOURNAL_SETTINGS | _JOURNAL_FILES, "status": _LATEST_ONLY, "trainer": _LATEST_ONLY}
+_UNPARTITIONED = ("requests", "trainer")
 
 
 class Topics:
@@ -78,22 +88,22 @@ class Topics:
     def prepare(self) -> int:
         """Check the inputs, create what is missing of our own, and return the number of partitions."""
         topology, partitions = self._topology, self.input_partitions()
-        journal, outputs = topology.journal_topic, list(topology.output_topics.values())
-        existing = self.partition_counts(journal, *outputs)
-        self.require_partitions(existing.get(journal, partitions), partitions)
-        for topic in outputs:
-            if existing.get(topic, partitions) < partitions:
+        existing = self.partition_counts(*topology.own_topics.values())
+        self.require_partitions(existing.get(topology.journal_topic, partitions), partitions)
+        counts = {role: 1 if role in _UNPARTITIONED else partitions for role in topology.own_topics}
+        for role, topic in topology.own_topics.items():
+            if existing.get(topic, partitions) < counts[role]:
                 raise ClusterError(
-                    f"The output topic {topic} has {existing[topic]} partitions and the inputs have "
-                    f"{partitions}. Add partitions to it, or name another topic under outputs."
+                    f"The topic {topic} has {existing[topic]} partitions and the inputs have {partitions}. "
+                    "Add partitions to it."
                 )
-        for topic in outputs:
+        for role, topic in topology.own_topics.items():
             if topic not in existing:
-                self.create(topic, partitions, {"cleanup.policy": "delete"})
-        if journal in existing:
+                self.create(topic, counts[role], _SETTINGS.get(role, {"cleanup.policy": "delete"}))
+        if topology.journal_topic in existing:
             self._check_journal_settings()
-        else:
-            self.create(journal, partitions, JOURNAL_SETTINGS | _JOURNAL_FILES)
+        if topology.retrain:
+            self._retain(topology.output_topics["examples"], topology.retrain.window_ms)
         return partitions
 
     def require_partitions(self, journalled: int, partitions: int) -> None:
@@ -106,15 +116,43 @@ class Topics:
 
     def _check_journal_settings(self) -> None:
         journal = self._topology.journal_topic
-        with self._explained(f"read the settings of {journal}"):
-            resource = ConfigResource(ResourceType.TOPIC, journal)
-            actual = self._admin.describe_configs([resource], request_timeout=TIMEOUT_S)[resource].result()
+        actual = self._settings_of(journal)
         for key, needed in JOURNAL_SETTINGS.items():
-            if key in actual and actual[key].value != needed:
+            if key in actual and actual[key] != needed:
                 raise ClusterError(
-                    f"{journal} has {key}={actual[key].value}, so Kafka could delete state that is still "
+                    f"{journal} has {key}={actual[key]}, so Kafka could delete state that is still "
                     f"needed. Set {key}={needed} on it: the worker trims it by itself."
                 )
+
+    def _settings_of(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        with self._explained(f"read the settings of {topic}"):
+            found = self._admin.describe_configs([resource], request_timeout=TIMEOUT_S)[resource].result()
+        return {key: entry.value for key, entry in found.items()}
+
+    def _retain(self, topic: str, span_ms: int) -> None:
+        """Lengthen a topic's retention to the span, if it is shorter."""
+        if 0 <= int(self._settings_of(topic).get("retention.ms", -1)) < span_ms:
+            longer = ConfigEntry("retention.ms", str(span_ms), incremental_operation=AlterConfigOpType.SET)
+            resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[longer])
+            with self._explained(f"lengthen the retention of {topic} to retrain.window"):
+                self._admin.incremental_alter_configs([resource], request_timeout=TIMEOUT_S)[
+                    resource
+                ].result()
+
+    def owners(self, group: str) -> dict[int, str]:
+        """Who holds each partition number in a consumer group."""
+        with self._explained(f"describe the group {group}"):
+            members = (
+                self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group]
+                .result()
+                .members
+            )
+        return {
+            part.partition: member.client_id
+            for member in members
+            for part in member.assignment.topic_partitions
+        }
 
     def input_ids(self) -> list[str]:
         """Kafka's own ids of the input topics. A topic that is deleted and made again gets a new one."""

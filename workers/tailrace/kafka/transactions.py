@@ -4,11 +4,12 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from confluent_kafka import KafkaException, Producer, TopicPartition
 
 from tailrace.kafka.group import Source
-from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.settings import connect
 from tailrace.records.encode import Encoded
 
 TRIES = 3
@@ -26,13 +27,15 @@ class Writes:
 
 
 class Transactions:
-    def __init__(self, settings: KafkaSettings, topics: Iterable[str], timeout_s: float) -> None:
+    def __init__(
+        self, settings: Callable[[], dict[str, Any]], topics: Iterable[str], timeout_s: float
+    ) -> None:
         self._settings, self._topics, self._timeout_s = settings, list(topics), timeout_s
         self._producer: Producer | None = None
 
     def ready(self) -> Producer:
         if self._producer is None:
-            producer = connect(Producer, self._settings.transactional_producer())
+            producer = connect(Producer, self._settings())
             self._retried(producer.init_transactions)
             # Left to itself, the producer looks a topic up as late as a second after its first record.
             for topic in self._topics:
@@ -54,7 +57,8 @@ class Transactions:
             for part in writes:
                 for topic, records in part.records:
                     self._produce(producer, topic, part.partition, records)
-            self._retried(partial(producer.send_offsets_to_transaction, offsets, group_metadata))
+            if offsets:
+                self._retried(partial(producer.send_offsets_to_transaction, offsets, group_metadata))
             self._retried(producer.commit_transaction)
         except KafkaException:
             self._abort(producer)

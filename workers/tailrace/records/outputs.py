@@ -21,11 +21,31 @@ class Alert(NamedTuple):
     figures: dict[str, Any]
 
 
+class Notice(NamedTuple):
+    """An alert that has no place or time yet."""
+
+    kind: str
+    message: str
+    figures: dict[str, Any]
+
+    def at(self, step: int, time_ms: int) -> Alert:
+        return Alert(step, self.kind, max(time_ms, 0), self.message, self.figures)
+
+
+class Seats(NamedTuple):
+    """The voices that retraining adds, by name. The online members share the weight that is left."""
+
+    votes: dict[str, Floats]
+    weights: dict[str, Floats]
+
+
 class Answers(NamedTuple):
     votes: Floats
     """[row, voice, class or number]. The last voice is the baseline. NaN is an abstention."""
     served: Floats
     """[row, class or number]."""
+    retrained: Floats | None
+    """[row, serving or shadow, class or number], where there is retraining."""
 
 
 @dataclass(slots=True)
@@ -35,6 +55,7 @@ class Predictions:
     times_ms: Ints
     answers: Answers
     weights: Floats
+    seats: Seats | None
     versions: Ints
     cold: NDArray[np.bool_]
     known_classes: Ints

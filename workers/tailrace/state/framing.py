@@ -16,7 +16,7 @@ from tailrace.state.keys import VARIABLE
 
 FORMAT = 1
 CHUNK_BYTES = 512 * 1024
-SEGMENT, SNAPSHOT = range(2)
+SEGMENT, SNAPSHOT, COMMAND = range(3)
 
 _MAGIC = b"TLRC"
 _SIGNATURE_BYTES = 32

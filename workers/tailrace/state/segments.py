@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tailrace.engine.events import LABEL, ROW, Events
+from tailrace.engine.messages import Command
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
 from tailrace.records.outputs import Answers
 from tailrace.state.packing import pack, unpack
@@ -59,6 +60,8 @@ def _run_to_data(run: Run) -> dict[str, Any]:
         "most_defaults": run.most_defaults,
         "votes": run.served_before.votes,
         "served": run.served_before.served,
+        "retrained": run.served_before.retrained,
+        "commands": events.commands,
     }
 
 
@@ -82,5 +85,6 @@ def _run_from_data(data: dict[str, Any]) -> Run:
         data["times_ms"],
         FeatureBlock(*rows, data["numbers"], data["categories"]),  # type: ignore[call-arg]
         LabelBlock(*labels, data["labels"]),  # type: ignore[call-arg]
+        [Command(**command) for command in data["commands"]],
     )
-    return Run(events, data["most_defaults"], Answers(data["votes"], data["served"]))
+    return Run(events, data["most_defaults"], Answers(data["votes"], data["served"], data["retrained"]))

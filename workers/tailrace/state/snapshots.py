@@ -13,7 +13,7 @@ from tailrace.topology import Topology
 
 # The journal holds decoded records, so how they were decoded may change, as may where outputs go.
 _FREE_TO_CHANGE: dict[str, Any] = {
-    **dict.fromkeys(("kafka", "outputs", "state", "audit"), True),
+    **dict.fromkeys(("kafka", "outputs", "state", "audit", "retrain"), True),
     "features": {"time_unit"},
     "labels": {"time_unit", "field", "map"},
 }
@@ -37,6 +37,8 @@ class Origin:
     @classmethod
     def of(cls, topology: Topology, input_ids: list[str]) -> Self:
         settings = topology.model_dump(mode="json", by_alias=True, exclude=_FREE_TO_CHANGE)
+        # Asking for retraining changes no state.
+        settings["drift"]["action"] = settings["drift"]["action"].replace("retrain", "alert")
         # Columns and votes are laid out in the order written.
         settings["features"]["fields"] = [list(field) for field in topology.features.fields.items()]
         settings["order of models"] = list(topology.models or ())

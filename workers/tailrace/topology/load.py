@@ -12,7 +12,8 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tailrace.errors import ConfigError
-from tailrace.topology.model import Step, Topology
+from tailrace.topology.model import Topology
+from tailrace.topology.sections import Use
 
 LARGEST_FILE_BYTES = 1_000_000
 
@@ -94,7 +95,7 @@ def _explain(fault: ErrorDetails) -> str:
 def _keys_at(location: tuple[int | str, ...]) -> list[str]:
     section: type[BaseModel] = Topology
     for part in location:
-        if section is not Step and (field := section.model_fields.get(str(part))):
+        if not issubclass(section, Use) and (field := section.model_fields.get(str(part))):
             section = _section_in(field.annotation) or section
     return [field.alias or name for name, field in section.model_fields.items()]
 

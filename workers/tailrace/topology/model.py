@@ -1,28 +1,22 @@
 """The keys of a topology file. The docstrings become the descriptions in its JSON Schema."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tailrace.topology.durations import DurationMs
+from tailrace.topology.retraining import Retrain
+from tailrace.topology.sections import ANY_CASE, MemberName, Pipeline, Section, Use, from_name
 from tailrace.topology.values import Class, as_label, spelling
 
 MOST_FIELDS = 2_000
 
-ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 Task = Annotated[Literal["binary", "multiclass", "regression"], ANY_CASE]
 Scalar = bool | int | float | str
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 FieldPath = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]{1,256}$', coerce_numbers_to_str=True)]
-MemberName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 TimeUnit = Literal["auto", "s", "ms", "us", "ns"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, validate_default=True
-    )
 
 
 class Features(Section):
@@ -83,46 +77,13 @@ class Labels(Section):
         return {spelling(written): meant for written, meant in (self.map or {}).items()}
 
 
-class Use(Section):
-    """Something chosen by name, with its settings."""
-
-    use: str = Field(min_length=1)
-    """A short name from `tailrace models`, or an import path."""
-    settings: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = Field(
-        default={}, alias="with"
-    )
-    """Arguments for its constructor. They may hold `use` entries of their own."""
-
-
-class Step(Use):
-    """A model, or one step of a pipeline."""
-
-    categories: Literal["one_hot", "raw"] = "one_hot"
-    """How categories reach an imported model: as `FIELD_VALUE: 1`, or as text."""
-
-
-def _from_name(given: object) -> object:
-    return {"use": given} if isinstance(given, str) else given
-
-
-def _as_pipeline(member: object) -> object:
-    return [_from_name(step) for step in (member if isinstance(member, list) else [member])]
-
-
-Pipeline = Annotated[
-    list[Step],
-    Field(min_length=1),
-    BeforeValidator(_as_pipeline, json_schema_input_type=Step | str | list[Step | str]),
-]
-
-
 class Drift(Use):
     """The detector that watches the served loss."""
 
     use: str = "adwin"
     """adwin, page_hinkley, cusum, ddm, eddm, the import path of a River detector, or `off`."""
-    action: Annotated[Literal["alert", "reset"], ANY_CASE] = "alert"
-    """With `reset`, the members also start afresh."""
+    action: Annotated[Literal["alert", "reset", "retrain"], ANY_CASE] = "alert"
+    """With `reset`, the members also start afresh. With `retrain`, the trainer is asked for a job."""
 
 
 class Outputs(Section):
@@ -170,11 +131,12 @@ class Topology(Section):
     labels: Labels
     models: dict[MemberName, Pipeline] | None = Field(default=None, min_length=1)
     """The members of the vote. A list is a pipeline. Default: the portfolio."""
-    ensemble: Annotated[Use, BeforeValidator(_from_name, json_schema_input_type=Use | str)] | None = None
+    ensemble: Annotated[Use, BeforeValidator(from_name, json_schema_input_type=Use | str)] | None = None
     """How the members' votes become the prediction."""
-    drift: Annotated[Drift, BeforeValidator(_from_name, json_schema_input_type=Drift | str)] = Field(
+    drift: Annotated[Drift, BeforeValidator(from_name, json_schema_input_type=Drift | str)] = Field(
         default_factory=Drift
     )
+    retrain: Retrain | None = None
     outputs: Outputs = Field(default_factory=Outputs)
     metrics: Metrics = Field(default_factory=Metrics)
     state: State = Field(default_factory=State)
@@ -196,11 +158,25 @@ class Topology(Section):
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
-        topics = [self.features.topic, self.labels.topic, self.journal_topic, *self.output_topics.values()]
+        topics = [self.features.topic, self.labels.topic, *self.own_topics.values()]
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic!r} is used twice. Each input and output needs its own")
         return self
+
+    @model_validator(mode="after")
+    def _check_retraining(self) -> Self:
+        if self.retrain is None and self.drift.action == "retrain":
+            raise ValueError("drift.action: retrain needs a retrain block. `retrain: {}` gives the defaults")
+        if self.retrain and not self.outputs.examples:
+            raise ValueError("outputs.examples: cannot be off, since retraining reads the examples")
+        return self
+
+    @property
+    def own_topics(self) -> dict[str, str]:
+        """The outputs that are on, and the internal topics."""
+        internal = ("journal", "status", *(("control", "requests", "trainer") if self.retrain else ()))
+        return self.output_topics | {role: f"{self.name}.{role}" for role in internal}
 
     @property
     def default_label(self) -> Class | float | None:

@@ -1,0 +1,3 @@
+from tests.kafka.conftest import job
+
+__all__ = ["job"]

@@ -1,0 +1,93 @@
+"""Runs a job on two Ray nodes, and prints what it found. It needs a network namespace of its own."""
+
+import fcntl
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tailrace.training.jobs import Job
+from tailrace.training.local_ray import loopback_environment
+from tailrace.training.ray_host import connect
+from tailrace.training.ray_jobs import RayRunner
+from tailrace.training.search import Inline, run_job
+from tests.streams import topology
+from tests.training.given import crossed
+from tests.training.test_jobs import FIELDS, TREE, example_set
+
+ADDRESS = "127.0.0.1:6379"
+SET_INTERFACE_FLAGS, UP = 0x8914, 0x1
+
+
+class Traced(RayRunner):
+    def __init__(self):
+        self.nodes = set()
+
+    def map(self, function, calls):
+        def traced(*arguments):
+            import ray
+
+            return ray.get_runtime_context().get_node_id(), function(*arguments)
+
+        nodes, results = zip(*super().map(traced, calls), strict=True)
+        self.nodes.update(nodes)
+        return list(results)
+
+
+def main(home):
+    assert [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)] == []
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
+    os.environ.update(loopback_environment(home))
+    start = [
+        sys.executable,
+        "-m",
+        "ray.scripts.scripts",
+        "start",
+        "--node-ip-address=127.0.0.1",
+        "--num-cpus=1",
+    ]
+    start += [
+        "--num-gpus=0",
+        '--resources={"TPU": 0}',
+        "--object-store-memory=100000000",
+        "--disable-usage-stats",
+    ]
+    head = ["--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={home / 't'}"]
+    for node in (head, [f"--address={ADDRESS}"]):
+        subprocess.run(start + node, check=True, stdout=sys.stderr)
+
+    connect(ADDRESS, home)
+    import ray
+
+    while len(ray.nodes()) < 2:
+        time.sleep(0.2)
+    defined = topology(features=FIELDS, retrain={"candidates": {"tree": TREE}})
+    given = (
+        Job(1, "operator", "restart", 0, None, []),
+        defined,
+        defined.retrain,
+        example_set(defined, list(crossed(1500))),
+    )
+    runner = Traced()
+    on_ray, here = run_job(*given, runner, None), run_job(*given, Inline(), None)
+    print(
+        json.dumps({"nodes": len(runner.nodes), "on_ray": on_ray.figures, "here": here.figures}), flush=True
+    )
+
+
+def _is_up(name):
+    with socket.socket() as handle:
+        return (
+            struct.unpack("16sH14x", fcntl.ioctl(handle, 0x8913, struct.pack("32s", name.encode())))[1] & UP
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+        main(Path(folder))

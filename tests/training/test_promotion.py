@@ -1,0 +1,250 @@
+"""Shadow, promotion and rollback, with real partitions and the real coordinator."""
+
+import pickle
+import random
+
+import msgspec
+import numpy as np
+import pytest
+
+from tailrace.engine.events import Events
+from tailrace.engine.messages import Command
+from tailrace.state.commands import seal, unseal
+from tailrace.state.framing import Framing
+from tailrace.state.packing import pack, unpack
+from tailrace.training.coordinator import Coordinator
+from tailrace.training.jobs import Trained
+from tests.streams import Driver, examples, label, row, topology
+from tests.training.given import Given, crossed, raises_sometimes, right, unrelated, wrong
+
+
+class Cluster:
+    def __init__(self, partitions=4, model="linear", **retrain):
+        retrain = {"every": "off", "share_errors": False} | retrain
+        self.topology = topology(
+            models={"online": model}, retrain=retrain, drift="off", labels={"wait": "1h"}
+        )
+        self.drivers = [Driver(self.topology) for _ in range(partitions)]
+        self.coordinator, self.rows = Coordinator(self.topology, self.topology.retrain), 0
+
+    def tell(self, commands):
+        for driver in self.drivers if commands else ():
+            driver.apply(Events.of_commands(commands))
+
+    def offer(self, model):
+        commands = self.coordinator.finish(Trained(pickle.dumps(model), [])).commands
+        self.tell(commands)
+        return commands
+
+    def play(self, pairs, rows_per_look=200, trainer=True):
+        pairs = list(enumerate(pairs, self.rows))
+        self.rows += len(pairs)
+        for start in range(0, len(pairs), rows_per_look):
+            for n, driver in enumerate(self.drivers):
+                own = pairs[start : start + rows_per_look][n :: len(self.drivers)]
+                driver.send(
+                    *(row(i, 10 * i, x) for i, (x, _) in own), *(label(i, 10 * i + 5, y) for i, (_, y) in own)
+                )
+            if trainer:
+                reports = {n: driver.partition.report() for n, driver in enumerate(self.drivers)}
+                self.tell(self.coordinator.decide(reports).commands)
+        return self
+
+    @property
+    def story(self):
+        return [(alert["kind"], alert.get("version")) for alert in self.drivers[0].alerts]
+
+
+def served(cluster):
+    return [[made["probability"] for made in driver.predictions] for driver in cluster.drivers]
+
+
+def test_a_better_model_serves_only_after_it_has_proved_itself():
+    cluster = Cluster().play(crossed(400))
+    cluster.offer(Given(right))
+    cluster.play(crossed(1600, seed=1))
+    assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1)]
+    promoted, driver = cluster.drivers[0].alerts[1], cluster.drivers[0]
+    assert promoted["loss_with"] < promoted["loss_without"]
+    assert promoted["e_value"] >= 20
+
+    for made, vote in zip(driver.predictions, driver.votes, strict=True):
+        assert sum(vote["weights"].values()) in (0, pytest.approx(1))
+        if made["model_version"] == 1 and not made["cold"]:
+            assert made["probability"] == vote["votes"]["online"]
+    assert driver.votes[110]["votes"]["(shadow)"] in (0.9, 0.1)
+    last = driver.votes[-1]
+    assert driver.predictions[-1]["model_version"] == 2
+    assert last["weights"]["(retrained)"] == promoted["weight"]
+    mixed = sum(weight * last["votes"][voice] for voice, weight in last["weights"].items() if weight)
+    assert driver.predictions[-1]["probability"] == pytest.approx(mixed)
+
+
+def test_evidence_is_pooled_where_no_partition_has_enough():
+    cluster = Cluster(partitions=16).play(crossed(320))
+    cluster.offer(Given(right))
+    assert ("promoted", 1) in cluster.play(crossed(160, seed=1), rows_per_look=16).story
+
+
+def test_a_model_is_scored_only_on_rows_after_its_cutoff():
+    cluster = Cluster(partitions=1)
+    cluster.offer(Given(right, cutoff_ms=10 * 299))
+    cluster.play(crossed(320), trainer=False)
+    assert cluster.drivers[0].partition.report().seats["retrained"].shadow.rows == 20
+
+
+@pytest.mark.parametrize("chance", [wrong, unrelated, raises_sometimes])
+@pytest.mark.parametrize("online", ["linear", "last_label"])
+def test_a_bad_candidate_changes_no_prediction(chance, online):
+    """`last_label` is so rash that mixing in anything timid improves it."""
+    tried, untouched = Cluster(model=online), Cluster(model=online)
+    tried.offer(Given(chance))
+    for cluster in (tried, untouched):
+        cluster.play(crossed(6000), rows_per_look=600)
+    assert served(tried) == served(untouched)
+    assert chance is unrelated or tried.story[-1] == ("candidate_rejected", 1)
+
+
+def as_good_as_the_online_model(a, b):
+    return 1 / (1 + np.exp(-(2 * a + 0.3 * np.sin(1000 * b))))
+
+
+def test_a_candidate_that_adds_nothing_is_promoted_in_at_most_5_of_100_runs():
+    """The online model knows the true chances; the candidate's differ a little. Each run has 20 looks."""
+    promotions = 0
+    for seed in range(100):
+        rng, cluster = random.Random(seed), Cluster(partitions=2, model="tests.models.KnowsTheChances")
+        cluster.offer(Given(as_good_as_the_online_model))
+        inputs = [{"a": rng.uniform(-1, 1), "b": rng.random()} for _ in range(1000)]
+        cluster.play(
+            [(x, bool(rng.random() < 1 / (1 + np.exp(-2 * x["a"])))) for x in inputs], rows_per_look=50
+        )
+        promotions += ("promoted", 1) in cluster.story
+    assert promotions <= 5
+
+
+def test_a_record_that_no_key_has_signed_is_never_opened(monkeypatch):
+    ours = Framing([b"key"], "t.control", 0)
+    commands = Cluster(partitions=0).offer(Given(right))
+    assert [unseal(ours, seal(ours, command), -1) for command in commands] == commands
+
+    monkeypatch.setattr("pickle.loads", lambda _: pytest.fail("unpickled"))
+    cluster, records = Cluster(partitions=1), [b"", b"junk", seal(ours, commands[0])[:-1] + b"!"]
+    records += [seal(Framing([b"other"], "t.control", 0), command) for command in commands]
+    cluster.tell([unseal(ours, record, n) for n, record in enumerate(records)])
+    cluster.tell([unseal(ours, seal(ours, commands[-1]), 9)])
+    assert cluster.story == [("command_refused", None)] * len(records) + [("candidate_rejected", 1)]
+
+
+def test_commands_that_come_twice_are_applied_once():
+    cluster = Cluster(partitions=1)
+    commands = [
+        *cluster.offer(Given(right)),
+        Command("promote", 1, figures={"weight": 0.5}),
+        Command("retire", 1, figures={"reason": "x"}),
+    ]
+    for command in commands + commands:
+        cluster.tell([command, command])
+    assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
+    assert cluster.drivers[0].partition.model_version == 3
+
+
+@pytest.mark.parametrize("trainer", [True, False])
+def test_a_model_that_turns_worse_is_rolled_back_even_with_no_trainer(trainer):
+    cluster = Cluster().play(crossed(400))
+    cluster.offer(Given(right))
+    cluster.play(crossed(3000, seed=1))
+    assert cluster.story[-1] == ("promoted", 1)
+    cluster.play(
+        [(x, not y) for x, y in crossed(200 if trainer else 1200, seed=2)], rows_per_look=40, trainer=trainer
+    )
+    assert cluster.story[-1] == ("rolled_back", 1)
+    assert {driver.partition.model_version for driver in cluster.drivers} == {3}
+
+
+def test_old_versions_are_capped_and_the_one_before_serves_after_a_rollback():
+    cluster = Cluster(partitions=1, keep=2)
+    for version in (1, 2, 3):
+        cluster.offer(Given(right))
+        cluster.tell([Command("promote", version, figures={"weight": 0.5})])
+    serving = []
+    for version in (3, 2):
+        cluster.tell([Command("retire", version, figures={"reason": "x"})])
+        service = cluster.drivers[0].partition.report().seats["retrained"].serving
+        serving.append(service and service.version)
+    assert serving == [2, None]
+
+
+def test_batch_size_and_a_restore_change_nothing_while_versions_come_and_go():
+    def run(rows_per_look, restore):
+        cluster = Cluster(partitions=1)
+        script = [
+            cluster.coordinator.finish(Trained(pickle.dumps(Given(raises_sometimes)), [])).commands,
+            cluster.coordinator.finish(
+                Trained(pickle.dumps(Given(right, ballast=bytes(10**6))), [])
+            ).commands[:2],
+            [
+                Command(
+                    "chunk",
+                    2,
+                    figures={"index": 2},
+                    data=pickle.dumps(Given(right, ballast=bytes(10**6)))[983040:],
+                )
+            ],
+            [
+                Command("shadow", 2, figures={"chunks": 3}),
+                Command("shift", figures={"true": 1.2}),
+                Command("shadow", 1, "shared_errors"),
+            ],
+            [
+                Command("promote", 2, figures={"weight": 0.75}),
+                Command("promote", 1, "shared_errors", {"weight": 0.5}),
+            ],
+            [],
+        ]
+        for n, commands in enumerate(script):
+            cluster.tell(commands)
+            if restore:
+                old, fresh = cluster.drivers[0], Driver(cluster.topology).partition
+                fresh.load(unpack(pack(old.partition.state())))
+                old.partition = fresh
+            cluster.play([(x, y ^ (n == 5)) for x, y in crossed(300, seed=n)], rows_per_look, trainer=False)
+        return cluster
+
+    calm, disturbed = run(1000, restore=False), run(7, restore=True)
+    assert {kind for kind, _ in calm.story} >= {
+        "candidate_rejected",
+        "promoted",
+        "sharing_started",
+        "rolled_back",
+    }
+    assert disturbed.drivers[0].published == calm.drivers[0].published
+    assert msgspec.json.encode(disturbed.drivers[0].partition.report()) == msgspec.json.encode(
+        calm.drivers[0].partition.report()
+    )
+
+
+def test_shared_errors_start_only_where_they_help():
+    def story(swing):
+        rng = random.Random(0)
+        pairs = [({}, rng.random() < 0.5 + swing * (-1) ** (i // 500)) for i in range(6000)]
+        cluster = Cluster(partitions=8, model="mean", share_errors=True).play(pairs, rows_per_look=40)
+        return [kind for kind, _ in cluster.story]
+
+    assert story(0.3)[0] == "sharing_started"
+    assert story(0) == []
+
+
+def test_retraining_can_be_turned_on_and_off_over_existing_state():
+    plain, retraining = (topology(labels={"wait": "1h"}, **more) for more in ({}, {"retrain": {}}))
+    pairs = list(examples(300))
+    records = [row(i, 10 * i, x) for i, (x, _) in enumerate(pairs)] + [
+        label(i, 10 * i + 200, y) for i, (_, y) in enumerate(pairs)
+    ]
+    driver = Driver(plain)
+    for n, defined in enumerate([plain, retraining, plain]):
+        state = unpack(pack(driver.partition.state()))
+        driver.partition = Driver(defined).partition
+        driver.partition.load(state)
+        driver.send(*(record for record in records if record.time_ms // 1100 == n))
+    assert driver.predictions == Driver(plain).send(*records).predictions

@@ -1,0 +1,53 @@
+"""A Faust app with one agent, which hands each batch to a worker or a trainer."""
+
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+import faust
+
+from tailrace.kafka.group import Batch, Group
+from tailrace.kafka.transport import Consumer, Delivery, DeliverySchema
+
+
+class Handler(Protocol):
+    """Its methods are called on the consumer's thread."""
+
+    group: Group
+    topics: Sequence[str]
+
+    def handle(self, batch: Batch) -> None: ...
+
+    def leave(self) -> None: ...
+
+
+class App(faust.App):
+    logger = faust.App.logger
+
+    @property
+    def batches(self) -> Consumer:
+        return cast(Consumer, self.consumer)
+
+    async def on_first_start(self) -> None:
+        """Faust would make folders for its tables. We write no file."""
+
+
+def batch_app(name: str, agent_name: str, handler: Handler) -> App:
+    app = App(
+        name,
+        broker="batch://",
+        web_enabled=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        stream_recovery_delay=0,
+        stream_wait_empty=False,
+        worker_redirect_stdouts=False,
+    )
+    app.batches.group, app.batches.on_leave = handler.group, handler.leave
+
+    @app.agent(app.topic(*handler.topics, schema=DeliverySchema(), acks=False), name=agent_name)
+    async def agent(deliveries: faust.StreamT[Delivery]) -> None:
+        async for delivery in deliveries:
+            with delivery as batch:
+                await app.batches.on_its_thread(handler.handle, batch)
+
+    return app

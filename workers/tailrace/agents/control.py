@@ -1,0 +1,41 @@
+"""A partition's part of the control topic. Commands are applied as they come, and journalled."""
+
+from collections import deque
+
+from tailrace.engine.events import Events
+from tailrace.engine.messages import Command
+from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.logs import Logs
+from tailrace.state.commands import unseal
+from tailrace.state.framing import Framing
+
+BYTES_PER_COMMIT = 4 * 2**20
+"""A large model is journalled over several commits, so that none of them times out."""
+
+
+class Control:
+    def __init__(self, source: Source, keys: list[bytes], logs: Logs, next_offset: int) -> None:
+        first, end = logs.bounds(source)
+        self.source = source
+        self.offset = next_offset if first <= next_offset <= end else first
+        self._framing = Framing(keys, *source)
+        self._commands: deque[Command] = deque()
+
+    @property
+    def has_commands(self) -> bool:
+        return bool(self._commands)
+
+    def take(self, batch: Batch) -> None:
+        for raw in batch.records.get(self.source, ()):
+            for offset, value in zip(raw.offsets.tolist(), raw.values, strict=True):
+                command = unseal(self._framing, value or b"", offset)
+                if self._commands and self._commands[-1].action == command.action in ("refused", "shift"):
+                    self._commands.pop()  # The last of a run says all that the others do.
+                self._commands.append(command)
+
+    def next_events(self) -> Events:
+        commands, size = [], 0
+        while self._commands and size < BYTES_PER_COMMIT:
+            commands.append(self._commands.popleft())
+            size += len(commands[-1].data)
+        return Events.of_commands(commands)

@@ -1,0 +1,140 @@
+"""What an operator asks of a running topology: how it stands, to retrain, to promote, to roll back."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from confluent_kafka import KafkaException
+
+from tailrace.engine.messages import Command, SeatReport
+from tailrace.errors import ClusterError, ConfigError
+from tailrace.kafka.control import latest_statuses, to_every_partition
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.records.encode import Encoded
+from tailrace.state.keys import state_keys
+from tailrace.state.status import PartitionStatus
+from tailrace.topology import Topology
+from tailrace.topology.retraining import Mode
+from tailrace.training.ledger import Ledger
+from tailrace.training.verdicts import trial_figures
+
+
+@dataclass(frozen=True)
+class Operator:
+    topology: Topology
+    settings: KafkaSettings
+    topics: Topics
+    logs: Logs
+    partitions: int
+
+    def status(self) -> dict[str, Any]:
+        topology, statuses = self.topology, latest_statuses(self.topology, self.logs, self.partitions)
+        owners = self.topics.owners(topology.name)
+        partitions = []
+        for n in range(self.partitions):
+            inputs = [Source(topology.features.topic, n), Source(topology.labels.topic, n)]
+            place = {"partition": n, "owner": owners.get(n), "lag": self.logs.lag(inputs)}
+            partitions.append(place | (_figures(statuses[n]) if n in statuses else {}))
+        retraining = None
+        if topic := topology.own_topics.get("trainer"):
+            ledger = Ledger.from_bytes(self.logs.last_value(Source(topic, 0)), topic)
+            retraining = {
+                "trainer": self.topics.owners(topic).get(0),
+                "jobs": ledger.jobs,
+                "running": ledger.running is not None,
+                "last": ledger.last_outcome,
+            }
+        return {
+            "name": topology.name,
+            "task": topology.task,
+            "partitions": partitions,
+            "retraining": retraining,
+        }
+
+    def retrain(self, mode: Mode) -> bool:
+        """Return whether a trainer is there to hear it. If none is, the request waits."""
+        self._require_retraining()
+        topic, request = self.topology.own_topics["requests"], msgspec.json.encode({"mode": mode})
+        self._commit([Writes(0, 0, {}, [(topic, Encoded([None], [request]))])])
+        return bool(self.topics.owners(self.topology.own_topics["trainer"]))
+
+    def promote(self, weight: float | None) -> Command:
+        trials = [seat.shadow for seat in self._seats() if seat.shadow]
+        if not trials:
+            raise ClusterError("No version is in shadow. `tailrace retrain` asks for one.")
+        version = max(trial.version for trial in trials)
+        figures = trial_figures([trial for trial in trials if trial.version == version])
+        return self._send(
+            Command(
+                "promote",
+                version,
+                figures=figures | {"weight": weight or figures["weight"], "by": "operator"},
+            )
+        )
+
+    def rollback(self) -> Command:
+        serving = Counter(seat.serving.version for seat in self._seats() if seat.serving)
+        if not serving:
+            raise ClusterError("No retrained version is serving, so there is nothing to roll back.")
+        return self._send(Command("retire", max(serving), figures={"reason": "an operator asked for it"}))
+
+    def _require_retraining(self) -> None:
+        if self.topology.retrain is None:
+            raise ConfigError("The topology has no retrain block. `retrain: {}` gives the defaults.")
+
+    def _seats(self) -> list[SeatReport]:
+        self._require_retraining()
+        statuses = latest_statuses(self.topology, self.logs, self.partitions).values()
+        return [status.retraining.seats["retrained"] for status in statuses if status.retraining]
+
+    def _send(self, command: Command) -> Command:
+        """Straight to the partitions, so that it works while the trainer is down."""
+        keys = state_keys(loopback=self.settings.is_loopback)
+        self._commit(to_every_partition(self.topology, keys, self.partitions, [command]))
+        return command
+
+    def _commit(self, writes: list[Writes]) -> None:
+        topics = {topic for part in writes for topic, _ in part.records}
+        Transactions(self.settings.transactional_producer, topics, timeout_s=30).commit(writes, None)
+
+
+def _figures(status: PartitionStatus) -> dict[str, Any]:
+    figures = msgspec.structs.asdict(status) | {
+        "waiting": status.counts["waiting"],
+        "serving": None,
+        "shadow": None,
+    }
+    del figures["retraining"]
+    if report := status.retraining:
+        seat = report.seats["retrained"]
+        if seat.serving:
+            figures["serving"] = {
+                "version": seat.serving.version,
+                "weight": seat.serving.weight,
+                "rows": seat.serving.rows,
+            }
+        if seat.shadow:
+            figures["shadow"] = {"version": seat.shadow.version} | trial_figures([seat.shadow])
+        figures["shares_errors"] = report.seats["shared_errors"].serving is not None
+    return figures
+
+
+@contextmanager
+def operator(topology: Topology, brokers: str | None) -> Iterator[Operator]:
+    settings = KafkaSettings(topology, brokers)
+    topics = Topics(topology, settings)
+    partitions, needed = topics.input_partitions(), topology.own_topics.values()
+    for missing in set(needed) - topics.partition_counts(*needed).keys():
+        raise ClusterError(f"{missing} does not exist, so no worker has run this topology yet.")
+    with closing(Logs(settings)) as logs:
+        try:
+            yield Operator(topology, settings, topics, logs, partitions)
+        except KafkaException as failure:
+            raise ClusterError(f"Kafka: {failure.args[0].str()}.") from None

@@ -1,0 +1,24 @@
+"""The trainer's Faust app: one agent that serves retraining requests."""
+
+from tailrace.agents.app import App, batch_app
+from tailrace.agents.trainer import Trainer
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.state.keys import state_keys
+from tailrace.topology import Topology
+from tailrace.topology.retraining import Retrain
+from tailrace.training.candidates import check_candidates
+from tailrace.training.ray_host import Setting
+
+
+def start_trainer(
+    topology: Topology, retrain: Retrain, brokers: str | None, ray_address: str | None
+) -> Trainer:
+    kafka = KafkaSettings(topology, brokers)
+    keys = state_keys(loopback=kafka.is_loopback)
+    check_candidates(topology, retrain)
+    return Trainer(Setting(topology, retrain, kafka, Topics(topology, kafka).prepare(), ray_address), keys)
+
+
+def build_app(trainer: Trainer) -> App:
+    return batch_app(trainer.name, "retrain", trainer)

@@ -1,0 +1,57 @@
+"""`tailrace retrain`, `promote` and `rollback`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.options import Brokers, TopologyPath, open_topology
+from tailrace.cli.progress import note
+
+
+class Search(StrEnum):
+    increment = "increment"
+    refit = "refit"
+    warm_start = "warm_start"
+    restart = "restart"
+
+
+def retrain(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    mode: Annotated[Search, typer.Option(help="As for retrain.on_drift.")] = Search.restart,
+) -> None:
+    """Ask the trainer for a job now."""
+    from tailrace.agents.operating import operator
+
+    with operator(open_topology(path), brokers) as operate:
+        heard = operate.retrain(mode.value)
+    typer.echo("Retraining is requested. `tailrace status` shows how it goes.")
+    if not heard:
+        note("No trainer is running. The request waits for `tailrace trainer`.")
+
+
+def promote(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    weight: Annotated[
+        float | None, typer.Option(min=0.01, max=1, help="Its share of the vote. Default: the best so far.")
+    ] = None,
+) -> None:
+    """Let the version in shadow vote, without waiting for its test."""
+    from tailrace.agents.operating import operator
+
+    with operator(open_topology(path), brokers) as operate:
+        sent = operate.promote(weight)
+    typer.echo(
+        f"Told every partition to give version {sent.version} {sent.figures['weight']:.0%} of the vote."
+    )
+
+
+def rollback(path: TopologyPath, brokers: Brokers = None) -> None:
+    """Withdraw the retrained version that is serving. The one before it, if any, serves again."""
+    from tailrace.agents.operating import operator
+
+    with operator(open_topology(path), brokers) as operate:
+        sent = operate.rollback()
+    typer.echo(f"Told every partition to withdraw version {sent.version}.")

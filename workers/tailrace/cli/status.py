@@ -1,0 +1,69 @@
+"""`tailrace status`: how each partition stands."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tailrace.cli.options import Brokers, TopologyPath, open_topology
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+def status(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show each partition's owner, lag, waiting rows, versions and recent scores."""
+    import orjson
+    from rich.console import Console
+
+    from tailrace.agents.operating import operator
+
+    with operator(open_topology(path), brokers) as operate:
+        found = operate.status()
+    if as_json:
+        typer.echo(orjson.dumps(found))
+    else:
+        Console().print(_shown(found))
+
+
+def _shown(found: dict[str, Any]) -> "RenderableType":
+    from rich import box
+    from rich.console import Group
+    from rich.table import Table
+
+    from tailrace.backtest.summary import HEADINGS, figure, plain
+    from tailrace.evaluation.scores import HEADLINE
+
+    metric, retraining = HEADLINE[found["task"]], found["retraining"]
+    headings = ["", "owner", "lag", "waiting", "version", HEADINGS.get(metric, metric), "baseline"]
+    table = Table(
+        *headings, *(["serving", "shadow"] if retraining else []), box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    table.collapse_padding = True
+    scores: dict[str, list[float]] = {}
+    for part in found["partitions"]:
+        cells = [str(part["partition"]), part["owner"] or "none", f"{part['lag']:,}"]
+        if "counts" in part:
+            cells += [f"{part['waiting']:,}", str(part["model_version"])]
+            cells += [figure(part[name][metric]) for name in ("served", "baseline")]
+            if retraining:
+                cells.append(
+                    "v{version} at {weight:.0%}".format(**part["serving"]) if part["serving"] else "-"
+                )
+                cells.append("v{version}, {rows:,} rows".format(**part["shadow"]) if part["shadow"] else "-")
+            for name, metrics in part["members"].items():
+                scores.setdefault(name, []).extend(value for value in [metrics[metric]] if value is not None)
+        table.add_row(*map(plain, cells))
+
+    members = Table("member", f"{headings[5]}, mean of partitions", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name, values in scores.items():
+        members.add_row(plain(name), figure(sum(values) / len(values) if values else None))
+    lines = []
+    if retraining:
+        job = f"Job {retraining['jobs']} is running." if retraining["running"] else "No job is running."
+        lines = [f"Trainer: {retraining['trainer'] or 'none'}. {job}"]
+        lines += [f"Last: {retraining['last']['message']}"] if retraining["last"] else []
+    return Group(plain(found["name"], "bold"), table, members, *map(plain, lines))

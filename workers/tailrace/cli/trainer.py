@@ -1,0 +1,30 @@
+"""`tailrace trainer`: serves retraining requests on Ray."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.options import Brokers, TopologyPath, open_topology, start_logging
+from tailrace.errors import ConfigError
+
+RayAddress = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="A Ray cluster to join. Default: start Ray here, on loopback."),
+]
+
+
+def trainer(path: TopologyPath, brokers: Brokers = None, ray_address: RayAddress = None) -> None:
+    """Retrain on the examples of all partitions, and promote what proves better."""
+    topology = open_topology(path)
+    if topology.retrain is None:
+        raise ConfigError(f"{path}: has no retrain block. `retrain: {{}}` gives the defaults.")
+    if not (find_spec("ray") and find_spec("psutil")):
+        raise ConfigError("The trainer needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
+    start_logging()
+
+    from tailrace.agents.service import serve
+    from tailrace.agents.training import build_app, start_trainer
+
+    started = start_trainer(topology, topology.retrain, brokers, ray_address)
+    serve(lambda: build_app(started))

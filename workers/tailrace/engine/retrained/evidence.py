@@ -1,0 +1,109 @@
+"""Paired tests by betting (Waudby-Smith and Ramdas 2024), which stay valid however often they are looked at.
+
+Each labelled row gives a gain between -1 and 1: the loss of one vote less that of another. A bettor
+stakes a fixed share of its wealth on it. If the gain's expectation is never positive, the chance that
+the wealth ever reaches 1/a is at most a. Rows of different partitions are bets of one bettor, so log
+wealth adds up over partitions.
+"""
+
+import math
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints, helper, lean_kernel
+
+WEIGHTS = (0.25, 0.5, 0.75, 1.0)
+"""The shares of the vote at which a version is tried."""
+BETS = (0.05, 0.2, 0.5, 0.9)
+SERVED_RIVAL, BASELINE_RIVAL = range(2)
+"""A version must beat what is served, and the baseline in its place: any timid voice helps a rash vote."""
+
+# What is kept with each row: the vote before this seat, the serving version's answer, the shadow's.
+BEFORE, SERVING, SHADOW = range(3)
+
+ERRORS_TO_CLIP_AT = 3.0
+SCALE_MEMORY = 1_000
+
+
+def new_trial() -> dict[str, Floats]:
+    return {"log_wealth": np.zeros((2, len(WEIGHTS), len(BETS))), "sums": np.zeros(2 + len(WEIGHTS))}
+
+
+def new_service() -> dict[str, Floats]:
+    """The second row of `log_wealth` is the lowest that the first has been."""
+    return {"log_wealth": np.zeros((2, len(BETS))), "sums": np.zeros(3)}
+
+
+@helper
+def _loss(before: Floats, other: Floats, weight: float, label: float, regression: bool) -> float:
+    """Of the two answers mixed: the absolute error, or half the Brier score."""
+    loss = 0.0
+    for k in range(len(before)):
+        mixed = before[k] + weight * (other[k] - before[k]) if weight else before[k]
+        loss += abs(mixed - label) if regression else (mixed - (k == label)) ** 2 / 2
+    return loss
+
+
+@helper
+def _bet(log_wealth: Floats, gain: float, weight: float, unit: float) -> None:
+    # Votes that differ in a small share can differ only so much, which leaves room for a larger stake.
+    bounded = max(-1.0, min(gain / (unit * min(2 * weight, 1.0)), 1.0))
+    for bet in range(len(BETS)):
+        log_wealth[bet] += math.log1p(BETS[bet] * bounded)
+
+
+@lean_kernel
+def gather(
+    places: Ints,
+    labels: Floats,
+    answers: Floats,
+    weights: Floats,
+    versions: Ints,
+    votes: Floats,
+    current: Ints,
+    regression: bool,
+    scale: Floats,
+    trial_wealth: Floats,
+    trial_sums: Floats,
+    service_wealth: Floats,
+    service_sums: Floats,
+) -> None:
+    """Bet on each labelled row that the `current` versions, serving and shadow, answered."""
+    for n in range(len(places)):
+        row, label = places[n], labels[n]
+        if not versions[row, 0] and not versions[row, 1]:
+            continue
+        before, weight = answers[row, BEFORE], weights[row]
+        without = _loss(before, before, 0.0, label, regression)
+        served = _loss(before, answers[row, SERVING], weight, label, regression)
+        # The unit is fixed before the row is seen, as a stake must be.
+        unit = max(ERRORS_TO_CLIP_AT * scale[1], 1e-300) if regression else 1.0
+        scale[0] += 1
+        usual = scale[1]
+        scale[1] += ((min(without, 10 * usual) if usual else without) - usual) / min(scale[0], SCALE_MEMORY)
+
+        if current[0] and versions[row, 0] == current[0]:
+            service_sums[0] += 1
+            service_sums[1] += without
+            service_sums[2] += served
+            _bet(service_wealth[0], served - without, weight, unit)
+            for bet in range(len(BETS)):
+                service_wealth[1, bet] = min(service_wealth[1, bet], service_wealth[0, bet])
+        if current[1] and versions[row, 1] == current[1]:
+            trial_sums[0] += 1
+            trial_sums[1] += served
+            for w in range(len(WEIGHTS)):
+                tried = _loss(before, answers[row, SHADOW], WEIGHTS[w], label, regression)
+                timid = _loss(before, votes[row, votes.shape[1] - 1], WEIGHTS[w], label, regression)
+                trial_sums[2 + w] += tried
+                _bet(trial_wealth[SERVED_RIVAL, w], served - tried, max(WEIGHTS[w], weight), unit)
+                _bet(trial_wealth[BASELINE_RIVAL, w], timid - tried, WEIGHTS[w], unit)
+
+
+@lean_kernel
+def add_up(places: Ints, labels: Floats, answers: Floats, regression: bool, totals: Floats) -> None:
+    """Add the labels to `totals[0]` and the answers to `totals[1]`, one by one, as any batch would."""
+    for n in range(len(places)):
+        totals[0, 0 if regression else int(labels[n])] += labels[n] if regression else 1.0
+        for k in range(answers.shape[2]):
+            totals[1, k] += answers[places[n], BEFORE, k]

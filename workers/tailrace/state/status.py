@@ -1,0 +1,49 @@
+"""The record that a partition publishes about itself, for `tailrace status` and for the trainer."""
+
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from tailrace.engine.messages import Report
+from tailrace.engine.partition import Partition
+from tailrace.evaluation.scoreboard import BASELINE, SERVED
+
+Metrics = dict[str, float | None]
+
+
+class PartitionStatus(Struct):
+    """Scores are over the latest `metrics.window` labelled rows."""
+
+    predictions: int
+    counts: dict[str, int]
+    model_version: int
+    served: Metrics
+    baseline: Metrics
+    members: dict[str, Metrics]
+    retraining: Report | None
+
+    @classmethod
+    def of(cls, partition: Partition) -> Self:
+        recent = partition.scores.recent
+        members = {name: recent.metrics(name) for name in recent.names}
+        served, baseline = members.pop(SERVED), members.pop(BASELINE)
+        return cls(
+            partition.join.rows,
+            partition.counts,
+            partition.model_version,
+            served,
+            baseline,
+            members,
+            partition.report(),
+        )
+
+    def to_bytes(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def from_bytes(cls, value: bytes | None) -> Self | None:
+        try:
+            return msgspec.json.decode(value or b"", type=cls)
+        except msgspec.DecodeError:
+            return None

@@ -1,0 +1,85 @@
+"""The `retrain` block of a topology."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from tailrace.topology.durations import DurationMs, parse_duration_ms
+from tailrace.topology.sections import ANY_CASE, MemberName, Section, Use, as_pipeline
+
+Mode = Literal["increment", "refit", "warm_start", "restart"]
+
+
+class Range(Section):
+    """Whole numbers if both ends are."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("low must not be above high, and with log it must be above 0")
+        return self
+
+
+class CandidateStep(Use):
+    """A scikit-learn, River or Tailrace estimator, or one step of a pipeline."""
+
+    search: dict[str, Range | Annotated[list[Any], Field(min_length=1)]] = Field(default={})
+    """Settings to search: for each, a range or a list of values."""
+    categories: Literal["one_hot", "raw", "label_mean"] = "one_hot"
+    """How categories reach it. `raw` is for River's models, and `label_mean` for scikit-learn's."""
+
+
+Candidate = Annotated[
+    list[CandidateStep],
+    Field(min_length=1),
+    BeforeValidator(as_pipeline, json_schema_input_type=CandidateStep | str | list[CandidateStep | str]),
+]
+
+
+class Budget(Section):
+    """What one job may spend."""
+
+    trials: int = Field(default=8, ge=1, le=1_000)
+    time_ms: DurationMs = Field(default="10m", alias="time")  # type: ignore[assignment]
+    """No trial starts after this. A job that takes three times as long has failed."""
+
+
+class Retrain(Section):
+    """Heavier models, trained on the examples of all partitions by `tailrace trainer`."""
+
+    every: Annotated[int, Field(ge=1, strict=True)] | str = 5_000
+    """Labelled rows of all partitions together, a span of event time, or `off`."""
+    window_ms: DurationMs = Field(default="90d", alias="window")  # type: ignore[assignment]
+    """How far back a job reads. The examples topic keeps at least this much."""
+    min_rows: int = Field(default=500, ge=20)
+    """Labelled rows that a job waits for: in all, and since the drift that asked for it."""
+    max_rows: int = Field(default=200_000, ge=20)
+    """A job reads at most this many of the latest examples."""
+    candidates: dict[MemberName, Candidate] | None = Field(default=None, min_length=1)
+    """Default: gradient boosting."""
+    budget: Budget = Field(default_factory=Budget)
+    cooldown_ms: DurationMs = Field(default="5m", alias="cooldown")  # type: ignore[assignment]
+    """The least event time between the starts of two jobs."""
+    on_drift: Annotated[Mode, ANY_CASE] = "warm_start"
+    """Go on training the last model, refit the last choice, search from it, or search afresh."""
+    keep: int = Field(default=2, ge=1, le=10)
+    """Promoted versions that a worker holds, the serving one included, to roll back to."""
+    share_errors: bool = True
+    """Correct every partition by the recent errors of all, for as long as that proves to help."""
+
+    @field_validator("every")
+    @classmethod
+    def _check_span(cls, every: int | str) -> int | str:
+        if isinstance(every, str) and every != "off":
+            parse_duration_ms(every)
+        return every
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        if self.min_rows > self.max_rows:
+            raise ValueError("min_rows is above max_rows")
+        return self

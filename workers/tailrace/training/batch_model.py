@@ -1,0 +1,115 @@
+"""A scikit-learn estimator, with the encoding that turns rows into its matrix."""
+
+import functools
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import get_tags
+from threadpoolctl import ThreadpoolController
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.partition import STEPS_PER_DECISION
+from tailrace.engine.retrained.frozen import Frozen, Texts
+from tailrace.topology import Topology
+from tailrace.training.examples import ExampleSet
+
+MOST_ONE_HOT = 64
+
+
+@functools.cache
+def _thread_pools(estimator_module: str) -> ThreadpoolController:
+    """Finding the libraries is slow, and an estimator's own are loaded with its module."""
+    return ThreadpoolController()
+
+
+class BatchModel(Frozen):
+    def __init__(self, estimator: Any, topology: Topology, label_means: bool) -> None:
+        self._estimator, self._label_means = estimator, label_means
+        self._task, self._seed = topology.task, topology.seed
+        self._most_codes = topology.features.max_categories if label_means else MOST_ONE_HOT
+
+    @property
+    def can_go_on(self) -> bool:
+        return hasattr(self._estimator, "partial_fit")
+
+    def fit(self, examples: ExampleSet) -> None:
+        self.classes = examples.classes(self._task)
+        targets = examples.targets(self.classes)
+        self._codes = [
+            {
+                text: code
+                for code, (text, _) in enumerate(Counter(filter(None, column)).most_common(self._most_codes))
+            }
+            for column in examples.texts.T
+        ]
+        self._fill = np.full(examples.numbers.shape[1], np.nan)
+        if not get_tags(self._estimator).input_tags.allow_nan or np.isnan(examples.numbers).all(axis=0).any():
+            self._fill = np.nan_to_num(np.nanmedian(examples.numbers, axis=0))
+        categories = self._fit_categories(self._encode(examples.texts.T), targets)
+        with _thread_pools(self._estimator.__module__).limit(limits=1):
+            self._estimator.fit(self._matrix(examples.numbers, categories), self._typed(targets))
+        self.label_range, self.cutoff_ms = (targets.min(), targets.max()), int(examples.known_ms.max())
+
+    def go_on(self, examples: ExampleSet) -> None:
+        """Learn further examples. Those of a class that it does not have are left out."""
+        targets = examples.targets(self.classes)
+        usable = np.isin(targets, self._estimator.classes_) if self.classes else slice(None)
+        self._estimator.partial_fit(
+            self._inputs(examples.numbers, examples.texts.T)[usable], self._typed(targets)[usable]
+        )
+        self.label_range = (min(self.label_range[0], targets.min()), max(self.label_range[1], targets.max()))
+        self.cutoff_ms = int(examples.known_ms.max())
+
+    def _typed(self, targets: Floats) -> Any:
+        return targets.astype(np.int64) if self.classes else targets
+
+    def _encode(self, texts: Any) -> list[Ints]:
+        """A value that is missing or rare gets the code after the last."""
+        return [
+            np.array([codes.get(text, len(codes)) for text in column], dtype=np.int64)
+            for codes, column in zip(self._codes, texts, strict=True)
+        ]
+
+    def _fit_categories(self, codes: list[Ints], targets: Floats) -> list[Floats]:
+        """Make a table of columns for each field's codes, and return the training rows' columns."""
+        self._tables: list[Floats] = []
+        columns = []
+        for known, column in zip(self._codes, codes, strict=True):
+            if self._label_means and len(np.unique(targets)) > 1:
+                kind = (
+                    "continuous" if len(self.classes) <= 2 or len(np.unique(targets)) == 2 else "multiclass"
+                )
+                encoder = TargetEncoder(target_type=kind, cv=KFold(5, shuffle=True, random_state=self._seed))
+                # Out of fold, or a rare value would give its own label away.
+                columns.append(encoder.fit_transform(column[:, np.newaxis], targets))
+                self._tables.append(encoder.transform(np.arange(len(known) + 1)[:, np.newaxis]))
+            else:
+                self._tables.append(np.eye(len(known) + 1, min(len(known), MOST_ONE_HOT)))
+                columns.append(self._tables[-1][column])
+        return columns
+
+    def _matrix(self, numbers: Floats, categories: list[Floats]) -> Floats:
+        return np.hstack([np.where(np.isnan(numbers), self._fill, numbers), *categories])
+
+    def _inputs(self, numbers: Floats, texts: Any) -> Floats:
+        return self._matrix(
+            numbers, [table[codes] for table, codes in zip(self._tables, self._encode(texts), strict=True)]
+        )
+
+    def _predict(self, numbers: Floats, texts: Texts) -> Floats:
+        # BLAS sums differently for different shapes, so every tape is padded to one.
+        rows, inputs = len(numbers), self._inputs(numbers, texts)
+        inputs = np.pad(inputs, [(0, -rows % STEPS_PER_DECISION), (0, 0)], mode="edge")
+        estimator = self._estimator
+        with _thread_pools(estimator.__module__).limit(limits=1):
+            if not self.classes:
+                return np.asarray(estimator.predict(inputs), dtype=np.float64).reshape(-1, 1)[:rows]
+            chances = np.zeros((len(inputs), len(self.classes)))
+            if hasattr(estimator, "predict_proba"):
+                chances[:, estimator.classes_] = estimator.predict_proba(inputs)[:, : len(estimator.classes_)]
+            else:
+                chances[np.arange(len(inputs)), estimator.predict(inputs)] = 1.0
+        return chances[:rows]

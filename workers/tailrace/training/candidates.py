@@ -1,0 +1,140 @@
+"""The models that a job chooses among, and how one is built and scored."""
+
+import pickle
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.engine.models import build_model, build_part
+from tailrace.errors import ConfigError
+from tailrace.topology import Topology
+from tailrace.topology.retraining import CandidateStep, Range, Retrain
+from tailrace.topology.sections import Step
+from tailrace.training.batch_model import BatchModel
+from tailrace.training.examples import ExampleSet
+from tailrace.training.jobs import Params
+from tailrace.training.stream_model import StreamModel
+
+_BOOSTING = {
+    "with": {"max_iter": 60, "max_leaf_nodes": 15, "min_samples_leaf": 40, "early_stopping": False},
+    "categories": "label_mean",
+    "search": {
+        "learning_rate": {"low": 0.03, "high": 0.3, "log": True},
+        "max_leaf_nodes": {"low": 4, "high": 64, "log": True},
+        "min_samples_leaf": {"low": 5, "high": 300, "log": True},
+    },
+}
+
+
+class Choice(NamedTuple):
+    """A candidate with its searched settings filled in."""
+
+    name: str
+    steps: list[CandidateStep]
+    recent_only: bool
+    """Whether it leaves out what came before the latest drift."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: step.settings[key] for step in self.steps for key in step.search if key in step.settings}
+
+
+def candidates_of(topology: Topology, settings: Retrain) -> dict[str, list[CandidateStep]]:
+    kind = "Regressor" if topology.task == "regression" else "Classifier"
+    boosting = CandidateStep.model_validate(
+        {"use": f"sklearn.ensemble.HistGradientBoosting{kind}", **_BOOSTING}
+    )
+    return settings.candidates or {"boosting": [boosting]}
+
+
+def as_written(name: str) -> Params:
+    """The point of the search at which a candidate has just its `with` settings."""
+    return {"candidate": name, "as_written": True}
+
+
+def choose(trial: Any, candidates: dict[str, list[CandidateStep]], after_drift: bool) -> Choice:
+    """Ask an Optuna trial for a point of the search."""
+    name = trial.suggest_categorical("candidate", list(candidates))
+    recent_only = after_drift and trial.suggest_categorical("recent_only", [False, True])
+    if trial.user_attrs.get("as_written"):
+        return Choice(name, candidates[name], recent_only)
+    steps = []
+    for n, step in enumerate(candidates[name]):
+        found = {key: _suggest(trial, f"{name}.{n}.{key}", space) for key, space in step.search.items()}
+        steps.append(step.model_copy(update={"settings": step.settings | found}))
+    return Choice(name, steps, recent_only)
+
+
+def _suggest(trial: Any, key: str, space: Range | list[Any]) -> Any:
+    if isinstance(space, list):
+        return space[trial.suggest_categorical(key, list(range(len(space))))]
+    whole = isinstance(space.low, int) and isinstance(space.high, int)
+    return (trial.suggest_int if whole else trial.suggest_float)(key, space.low, space.high, log=space.log)
+
+
+def build(topology: Topology, choice: Choice) -> BatchModel | StreamModel:
+    key, encodings = f"retrain.candidates.{choice.name}", {step.categories for step in choice.steps}
+    parts = [build_part(topology, key, step.use, step.settings) for step in choice.steps]
+    if hasattr(parts[-1], "learn_one"):
+        if "label_mean" in encodings:
+            raise ConfigError(f"{key}: categories: label_mean is for scikit-learn's models.")
+        steps = [
+            Step.model_validate(step.model_dump(by_alias=True, exclude={"search"})) for step in choice.steps
+        ]
+        build_model(topology, key, steps)
+        # The topology travels in the model's pickle, so it leaves its secrets behind.
+        alone = {"models": {choice.name: steps}, "ensemble": None, "retrain": None, "kafka": {}}
+        return StreamModel(topology.model_copy(update=alone))
+
+    from sklearn.base import is_regressor
+    from sklearn.pipeline import make_pipeline
+
+    if not all(hasattr(parts[-1], method) for method in ("fit", "predict", "__sklearn_tags__")):
+        raise ConfigError(f"{key}: {choice.steps[-1].use} is not a scikit-learn or River estimator.")
+    if is_regressor(parts[-1]) != (topology.task == "regression"):
+        raise ConfigError(f"{key}: {choice.steps[-1].use} cannot do a {topology.task} task.")
+    if "raw" in encodings:
+        raise ConfigError(f"{key}: categories: raw is for River's models.")
+    return BatchModel(
+        parts[0] if len(parts) == 1 else make_pipeline(*parts), topology, "label_mean" in encodings
+    )
+
+
+def check_candidates(topology: Topology, settings: Retrain) -> None:
+    """Build each at one end of its search, so that a misspelt setting stops the start and not a job."""
+    for name, steps in candidates_of(topology, settings).items():
+        first = [
+            {key: s[0] if isinstance(s, list) else s.low for key, s in step.search.items()} for step in steps
+        ]
+        filled = [
+            step.model_copy(update={"settings": step.settings | end})
+            for step, end in zip(steps, first, strict=True)
+        ]
+        build(topology, Choice(name, filled, False))
+
+
+def fitted(
+    topology: Topology, choice: Choice, examples: ExampleSet, previous: bytes | None
+) -> BatchModel | StreamModel:
+    """Given the previous model, go on from it with the examples that it has not seen, if it can."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model: BatchModel | StreamModel | None = pickle.loads(previous) if previous else None
+        if model is None or not model.can_go_on:
+            model = build(topology, choice)
+            model.fit(examples)
+        elif len(unseen := examples[examples.known_ms > model.cutoff_ms]):
+            model.go_on(unseen)
+    return model
+
+
+def losses(answers: Floats, targets: Floats, regression: bool) -> Floats:
+    """The absolute error, or half the Brier score."""
+    if regression:
+        errors: Floats = np.abs(answers[:, 0] - targets)
+        return errors
+    truth = np.arange(answers.shape[1]) == targets[:, np.newaxis]
+    scores: Floats = (((answers - truth) ** 2).sum(axis=1) + (targets < 0)) / 2
+    return scores

@@ -1,0 +1,53 @@
+"""Starts a Ray that listens and connects on loopback alone.
+
+Left to itself, Ray 2.61 listens on every interface and asks cloud metadata addresses who it is, even with
+usage statistics off. What prevents that rests on its internals, so its version is pinned and tested.
+"""
+
+import logging
+import os
+import secrets
+import sys
+from pathlib import Path
+
+OBJECT_STORE_BYTES = 1_000_000_000
+
+
+def loopback_environment(home: Path) -> dict[str, str]:
+    """For Ray's processes. `home` is an empty folder with a short path, since sockets are made in it."""
+    # Ray takes this file as a sign that it knows its cloud.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        # Despite its name, without this Ray replaces 127.0.0.1 on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        # Loopback is open to every user of this machine, and Ray runs whatever it is sent.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        # Its workers find a user's models where we do.
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+
+
+def start_local_ray(home: Path) -> None:
+    """It changes this process's environment, and must come before any import of Ray, which reads it."""
+    assert "ray" not in sys.modules
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.update(loopback_environment(home))
+    import ray
+
+    ray.init(
+        address="local",
+        _node_ip_address="127.0.0.1",
+        include_dashboard=False,
+        # Counting accelerators would ask a metadata address.
+        num_gpus=0,
+        resources={"TPU": 0},
+        object_store_memory=OBJECT_STORE_BYTES,
+        _temp_dir=str(home / "t"),
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+    )

@@ -1,0 +1,86 @@
+"""A job as Ray tasks: one to read each partition's examples, one for each trial, one to train the winner."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.topology import Topology
+from tailrace.topology.retraining import Retrain
+from tailrace.training.examples import ExampleSet
+from tailrace.training.jobs import Job, JobFailed, Trained
+from tailrace.training.search import run_job
+
+TASK_RETRIES = 3
+SKEW = 2
+"""A partition may give this many times its share of `max_rows`."""
+
+
+class RayRunner:
+    """Ray must have been started or joined. A task whose worker dies is run again."""
+
+    def share(self, examples: ExampleSet) -> Any:
+        import ray
+
+        return ray.put(examples)
+
+    def map(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        import ray
+
+        task = ray.remote(max_retries=TASK_RETRIES, scheduling_strategy="SPREAD")(function)
+        try:
+            results: list[Any] = ray.get([task.remote(*arguments) for arguments in calls])
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", error)
+            raise JobFailed(f"a Ray task failed: {type(cause).__name__}: {str(cause)[:200]}") from None
+        return results
+
+
+class _Example(msgspec.Struct):
+    time: int
+    label_time: int
+    features: dict[str, float | str | None]
+    label: bool | int | float | str
+
+
+def read_examples(topology: Topology, kafka: KafkaSettings, partition: int, most: int) -> ExampleSet:
+    """The latest examples of one partition."""
+    logs, source = Logs(kafka), Source(topology.output_topics["examples"], partition)
+    decode, parts, count = msgspec.json.Decoder(_Example).decode, deque([_as_set(topology, [])]), 0
+    try:
+        first, end = logs.bounds(source)
+        # At worst each example has a transaction's marker beside it.
+        for records in logs.read(source, max(first, end - 2 * most), end):
+            parts.append(_as_set(topology, [decode(record.value() or b"") for record in records]))
+            count += len(parts[-1])
+            while count - len(parts[0]) >= most:
+                count -= len(parts.popleft())
+    finally:
+        logs.close()
+    return ExampleSet.latest(parts, -(2**62), most)
+
+
+def _as_set(topology: Topology, rows: list[_Example]) -> ExampleSet:
+    features = {name: [row.features.get(name) for row in rows] for name in topology.features.fields}
+    times_ms, label_times_ms = [row.time for row in rows], [row.label_time for row in rows]
+    return ExampleSet.of(topology, times_ms, label_times_ms, features, [row.label for row in rows])
+
+
+def run_on_ray(
+    job: Job,
+    topology: Topology,
+    settings: Retrain,
+    kafka: KafkaSettings,
+    partitions: int,
+    previous: bytes | None,
+) -> Trained:
+    until, runner = time.monotonic() + settings.budget.time_ms / 1000, RayRunner()
+    most = min(settings.max_rows, SKEW * -(-settings.max_rows // partitions))
+    parts = runner.map(read_examples, [(topology, kafka, n, most) for n in range(partitions)])
+    examples = ExampleSet.latest(parts, job.clock_ms - settings.window_ms, settings.max_rows)
+    return run_job(job, topology, settings, examples, runner, previous, until)

@@ -1,0 +1,96 @@
+"""Pools the partitions' evidence on one seat, and promotes, rejects or rolls back its versions."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from msgspec import Struct, field
+
+from tailrace.engine.messages import Command, SeatName, SeatReport, Service, Trial
+from tailrace.engine.retrained.evidence import SERVED_RIVAL, WEIGHTS
+from tailrace.engine.retrained.seat import RETIRED_REMEMBERED
+
+FALSE_PROMOTIONS = 0.05
+"""The greatest chance that a version which adds nothing is promoted."""
+HOPELESS_WEALTH = 0.02
+HARM_TO_ROLL_BACK = 10.0
+"""In log wealth, since its lowest. For each bet, a harmless version lasts e to this many rows or more."""
+
+
+class Verdicts(Struct):
+    seat: SeatName
+    latest: int = 0
+    on_trial: bool = False
+    """Whether the latest version still waits for its verdict."""
+    retired: list[int] = field(default_factory=list)
+    lowest: dict[int, list[float]] = field(default_factory=dict)
+    """For each version that votes: the lowest that the bets against it have stood."""
+
+    def next_version(self) -> int:
+        self.latest, self.on_trial = self.latest + 1, True
+        return self.latest
+
+    def judge(self, reports: list[SeatReport]) -> list[Command]:
+        if (latest := max(report.latest for report in reports)) > self.latest:
+            self.latest, self.on_trial = latest, True
+        commands = []
+        for version in sorted({version for report in reports for version in report.retired}):
+            if version not in self.retired and version > self.latest - RETIRED_REMEMBERED:
+                commands.append(self._retire(version, {"reason": "another partition has withdrawn it"}))
+
+        services = [report.serving for report in reports if report.serving]
+        voting = {service.version for service in services} - set(self.retired)
+        self.on_trial &= self.latest not in voting  # An operator may have promoted it.
+        self.lowest = {version: lowest for version, lowest in self.lowest.items() if version in voting}
+        for version in sorted(voting):
+            commands += self._watch(version, [service for service in services if service.version == version])
+        trials = [
+            report.shadow for report in reports if report.shadow and report.shadow.version == self.latest
+        ]
+        if self.on_trial and trials:
+            commands += self._try(trials)
+        return commands
+
+    def _try(self, trials: list[Trial]) -> Iterable[Command]:
+        # The mean over the bets is itself a bettor's wealth.
+        wealth = np.exp(np.minimum(np.sum([trial.log_wealth for trial in trials], axis=0), 500)).mean(axis=2)
+        against_all = wealth.min(axis=0) if self.seat == "retrained" else wealth[SERVED_RIVAL]
+        proved = against_all.max() >= len(WEIGHTS) / FALSE_PROMOTIONS
+        if not proved and against_all.max() > HOPELESS_WEALTH:
+            return
+        figures = trial_figures(trials) | {"e_value": float(against_all.max() / len(WEIGHTS))}
+        if not proved:
+            yield self._retire(self.latest, figures | {"reason": "it does not improve the vote"})
+        elif figures["loss_with"] < figures["loss_without"]:
+            self.on_trial = False
+            yield Command("promote", self.latest, self.seat, figures)
+
+    def _watch(self, version: int, services: list[Service]) -> Iterable[Command]:
+        wealth = np.sum([service.log_wealth for service in services], axis=0)
+        self.lowest[version] = np.minimum(self.lowest.get(version, wealth), wealth).tolist()
+        if (harm := float((wealth - self.lowest[version]).max())) >= HARM_TO_ROLL_BACK:
+            rows = sum(service.rows for service in services)
+            figures = {
+                "reason": "the vote is now worse with it",
+                "rows": rows,
+                "e_value": math.exp(min(harm, 500)),
+            }
+            yield self._retire(version, figures)
+
+    def withdraw(self, reason: str) -> Command:
+        return self._retire(self.latest, {"reason": reason})
+
+    def _retire(self, version: int, figures: dict[str, Any]) -> Command:
+        self.retired = sorted([*self.retired, version])[-2 * RETIRED_REMEMBERED :]
+        self.on_trial &= version != self.latest
+        return Command("retire", version, self.seat, figures)
+
+
+def trial_figures(trials: list[Trial]) -> dict[str, Any]:
+    """The weight that has done best, and the vote's mean loss without the version and with it."""
+    rows = sum(trial.rows for trial in trials)
+    losses = np.sum([trial.losses_with for trial in trials], axis=0) / max(rows, 1)
+    best = int(losses.argmin()) if rows else WEIGHTS.index(0.5)
+    without = sum(trial.loss_without for trial in trials) / max(rows, 1)
+    return {"weight": WEIGHTS[best], "rows": rows, "loss_without": without, "loss_with": float(losses[best])}
