@@ -127,6 +127,36 @@ def test_a_producer_that_runs_ahead_of_the_other_is_no_silence(ahead):
     assert driver.counts.keys() == {"joined", "defaulted", "matched", "waiting"}
 
 
+def test_a_row_whose_label_was_rejected_never_gets_the_default():
+    rows = [row(key, 10) for key in ("bad", "mended", "none")]
+    labels = [label("bad", 20, "yes"), label("mended", 20, b"{"), label("mended", 30)]
+    driver = Driver(labels={"default": False}).send(*rows, *labels).tick(5000)
+    assert learned(driver) == [("mended", True, "joined"), ("none", False, "defaulted")]
+    assert driver.counts == {"censored": 1, "joined": 1, "defaulted": 1, "matched": 1, "rejected": 2}
+
+
+def test_a_label_topic_that_never_had_a_label_raises_an_alert():
+    driver = Driver(labels={"default": False}).send(*(row(i, 10 * i) for i in range(3000)))
+    assert len(driver.alerts_of("labels_silent")) == 1
+
+
+def test_a_stray_tombstone_with_no_time_does_not_cancel_a_much_later_row():
+    driver = Driver(features={"time_field": "at"}, labels={"time_field": "at"})
+    dated = [label(key, NOW_MS, {"label": True, "at": at}) for key, at in (("a", 10), ("x", 90_010))]
+    driver.send(
+        row("a", NOW_MS, {"at": 0}), row("x", NOW_MS, {"at": 90_000}), label("x", NOW_MS, None), *dated
+    )
+    assert driver.counts == {"joined": 2, "matched": 2, "orphan": 1}
+
+
+def test_a_producer_whose_clock_is_wrong_moves_no_clock():
+    later = NOW_MS + 10**10
+    driver = Driver(features={"time_field": "at"}).send(
+        row("x", NOW_MS, {"at": NOW_MS}), row("y", later, {"at": later})
+    )
+    assert driver.counts == {"waiting": 1, "rejected": 1}
+
+
 def test_labels_known_to_be_lost_censor_rows_until_the_next_label():
     driver = Driver(labels={"default": False}).send(row("before", 0))
     driver.apply(Events.signal(LABELS_LOST))

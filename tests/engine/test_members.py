@@ -98,6 +98,27 @@ def test_classes_keep_their_type_and_appear_only_once_learned():
     assert driver.predictions[5]["prediction"] == 2
 
 
+def test_true_and_1_are_one_class_of_many():
+    driver = Driver(task="multiclass", models={"prior": "river.dummy.PriorClassifier"})
+    assert driver.send(*stream([({}, y) for y in (1, True, "x", "True", 1)])).predictions[-1][
+        "probabilities"
+    ] == {"1": 0.75, "x": 0.25}
+
+
+def test_a_panic_in_rivers_rust_code_is_a_members_failure():
+    broken = {"use": "river.drift.ADWIN", "with": {"clock": 0}}
+    forest = {"use": "river.forest.ARFClassifier", "with": {"n_models": 1, "drift_detector": broken}}
+    assert "Panic" in Driver(models={"m": forest}).send(*stream(examples(10))).alerts[0]["error"]
+
+
+@pytest.mark.parametrize(
+    "drift", [{"use": "page_hinkley", "with": {"threshold": "50"}}, {"with": {"clock": 0}}]
+)
+def test_a_detector_that_would_fail_later_stops_the_start(drift):
+    with pytest.raises(ConfigError, match="fails with these settings"):
+        Partition(topology(drift=drift)).compile()
+
+
 def test_a_class_past_the_cap_is_rejected():
     driver = Driver(task="multiclass", labels={"max_classes": 2}).send(
         *stream([({"a": 1}, y) for y in "abcab"])

@@ -93,6 +93,7 @@ def test_labels_that_aged_out_stop_the_worker_and_never_become_defaults(job):
 
     job.start("--accept-gap")
     job.read("predictions", 3)
+    assert job.read("alerts", 1)[0]["records"] == 2
     assert [(example["id"], example["outcome"]) for example in job.read("examples", 1)] == [
         ("after", "defaulted")
     ]

@@ -1,12 +1,15 @@
 """Real workers on real Kafka, with no faults injected."""
 
+import signal
 import time
 from datetime import UTC, datetime
 
 import orjson
 from confluent_kafka import Producer
 from confluent_kafka.admin import ConfigResource, ResourceType
+from typer.testing import CliRunner
 
+from tailrace.cli import app
 from tests.kafka.cluster import eventually
 from tests.kafka.oracle import assert_exactly_once
 from tests.streams import LOGISTIC, Driver, examples, label, row, stream
@@ -146,6 +149,51 @@ def test_producers_that_stall_past_the_wait_and_then_race_lose_no_label(job):
         assert min(message.timestamp()[1] for message in job.messages(output)) > an_hour_ago_ms()
 
 
+def test_a_worker_that_restarts_while_labels_lag_gives_no_default(job):
+    job.define(
+        features={"time_field": "at"}, labels={"time_field": "at", "wait": "5s", "default": False}
+    ).create()
+    job.send([row(0, 0, {"at": 0})])
+    worker = job.start()
+    job.read("predictions", 1)
+    worker.stop()
+
+    worker = job.start().wait_for("Joining")
+    worker.process.send_signal(signal.SIGSTOP)
+    job.send([row(i, 0, {"at": 1000 * i}) for i in range(1, 50)])
+    worker.process.send_signal(signal.SIGCONT)
+    job.read("predictions", 50)
+    job.send([label(i, 0, {"label": True, "at": 1000 * i + 500}) for i in range(60)])
+    assert {example["outcome"] for example in job.read("examples", 50)} == {"joined"}
+
+
+def test_keys_are_rotated_as_the_manual_says(job):
+    job.define(labels={"wait": "1h"}).create()
+    for n, keys in enumerate(["old", "new,old", "new"]):
+        worker = job.send([row(n, 0)]).start(env={"TAILRACE_STATE_KEYS": keys})
+        job.read("predictions", n + 1)
+        worker.stop()
+        assert ("signing its state with the first key" in worker.log) == (n == 1)
+
+
+def test_status_shows_each_partitions_owner_lag_and_waiting_rows(job):
+    def status(*options):
+        return CliRunner().invoke(app, ["status", str(job.path), *options], catch_exceptions=False).stdout
+
+    job.define(labels={"wait": "1h"}).create(2).send([row(i, 0) for i in range(10)])
+    worker = job.start()
+    job.read("predictions", 10)
+    assert {part["owner"].rpartition("-")[2] for part in orjson.loads(status("--json"))["partitions"]} == {
+        str(worker.process.pid)
+    }
+    worker.stop()
+    job.send([row(i, 0) for i in range(10, 13)])
+    parts = orjson.loads(status("--json"))["partitions"]
+    assert [sum(part[figure] for part in parts) for figure in ("waiting", "lag")] == [10, 3]
+    assert [part["owner"] for part in parts] == [None, None]
+    assert "model" in status()
+
+
 def test_a_row_whose_owner_is_killed_before_its_deadline_gets_one_default_label(job):
     job.define(labels={"wait": "4s", "default": False}).create()
     owner = job.start().wait_for("Serving")
@@ -177,9 +225,8 @@ def test_a_slow_model_with_a_long_queue_is_neither_evicted_nor_timed_out(job):
 
 def test_a_backlog_that_outgrows_the_buffers_is_merged_in_time_order(job):
     job.define(models={"last": "last_label"}, labels={"wait": "1h"}, outputs={"examples": False}).create()
-    count, padding = 150_000, "x" * 200
-    job.send([row(i, 2 * i, {"a": 1, "padding": padding}) for i in range(count)], an_hour_ago_ms() - 1)
-    base_ms = job.messages("features")[0].timestamp()[1]
+    count, padding, base_ms = 150_000, "x" * 200, an_hour_ago_ms()
+    job.send([row(i, 2 * i, {"a": 1, "padding": padding}) for i in range(count)], base_ms)
     job.send([label(i, 2 * i + 1, i % 3 == 0) for i in range(count)], base_ms)
     job.start()
     served = [prediction["prediction"] for prediction in job.read("predictions", count)]

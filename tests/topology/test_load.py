@@ -86,7 +86,16 @@ def test_a_mistake_is_named(load, content, words):
         load(content)
 
 
-def test_a_syntax_error_does_not_quote_a_password(load):
+@pytest.mark.parametrize(
+    "kafka",
+    [
+        '{sasl.password: "hunter2',
+        "{sasl.password: *hunter2}",
+        "{sasl.password: !hunter2 x}",
+        "{sasl.password:hunter2}",
+    ],
+)
+def test_a_syntax_error_does_not_quote_a_password(load, kafka):
     with pytest.raises(ConfigError) as raised:
-        load(SMALLEST + 'kafka:\n  sasl.password: "hunter2\n')
+        load(f"{SMALLEST}kafka: {kafka}")
     assert "hunter2" not in str(raised.value)

@@ -156,7 +156,7 @@ def test_a_model_that_turns_worse_is_rolled_back_even_with_no_trainer(trainer):
     cluster.play(crossed(3000, seed=1))
     assert cluster.story[-1] == ("promoted", 1)
     cluster.play(
-        [(x, not y) for x, y in crossed(200 if trainer else 1200, seed=2)], rows_per_look=40, trainer=trainer
+        [(x, not y) for x, y in crossed(240 if trainer else 1200, seed=2)], rows_per_look=40, trainer=trainer
     )
     assert cluster.story[-1] == ("rolled_back", 1)
     assert {driver.partition.model_version for driver in cluster.drivers} == {3}

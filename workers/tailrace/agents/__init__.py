@@ -27,9 +27,9 @@ def _app_from_environment() -> Any:
 
     from tailrace.agents.learning import build_app
     from tailrace.agents.service import start_worker
-    from tailrace.topology import load_topology
+    from tailrace.topology.load import open_topology
 
     try:
-        return build_app(start_worker(load_topology(Path(os.environ["TAILRACE_TOPOLOGY"]))))
+        return build_app(start_worker(open_topology(Path(os.environ["TAILRACE_TOPOLOGY"]))))
     except TailraceError as error:
         raise SystemExit(f"error: {error}") from None

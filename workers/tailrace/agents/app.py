@@ -17,6 +17,8 @@ class Handler(Protocol):
 
     def handle(self, batch: Batch) -> None: ...
 
+    def stand_by(self) -> None: ...
+
     def leave(self) -> None: ...
 
 
@@ -43,6 +45,7 @@ def batch_app(name: str, agent_name: str, handler: Handler) -> App:
         worker_redirect_stdouts=False,
     )
     app.batches.group, app.batches.on_leave = handler.group, handler.leave
+    app.batches.on_stand_by = handler.stand_by
 
     @app.agent(app.topic(*handler.topics, schema=DeliverySchema(), acks=False), name=agent_name)
     async def agent(deliveries: faust.StreamT[Delivery]) -> None:

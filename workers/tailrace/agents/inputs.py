@@ -24,6 +24,7 @@ class Input(Generic[Records]):
     ) -> None:
         self.source, self.queue = source, queue
         self.last_record_s = now_s
+        self.newest_timestamp_ms = 0
         self.first_end = end
         """Where the topic ended when we were assigned it."""
         self._decode = decode
@@ -45,6 +46,7 @@ class Input(Generic[Records]):
 
     def take(self, batch: Batch, group: Group, logs: Logs, now_s: float, now_ms: int) -> None:
         for raw in batch.records.get(self.source, ()):
+            self.newest_timestamp_ms = max(self.newest_timestamp_ms, int(raw.timestamps_ms.max()))
             self.queue.push(self._decode(raw, now_ms))
             self._next, self._at_end, self.last_record_s = int(raw.offsets[-1]) + 1, False, now_s
         if batch.ends.get(self.source, -1) >= self._next:

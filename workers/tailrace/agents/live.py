@@ -55,6 +55,14 @@ class LivePartition:
         )
         self._ticker = Ticker(topology, self.state.partition.join, now_s)
         self._labels_lost = restored.labels_lost
+        first_start = not self.state.commit and topology.labels.default is not None
+        self._first_start_until_s = now_s + first_start * self._ticker.grace_s
+        for side, offset, first in zip(self.inputs, self.state.offsets, start, strict=True):
+            if first > offset:
+                message = f"Offsets {offset} to {first - 1} of {side.source.topic} were deleted unread."
+                self.alert(
+                    Notice("records_lost", message, {"topic": side.source.topic, "records": first - offset})
+                )
         self.starts = {side.source: side.offset for side in self.inputs}
         self._control, self._obeyed = None, False
         if retrained := self.state.partition.retrained:
@@ -98,19 +106,27 @@ class LivePartition:
 
     def _next_events(self) -> Events | None:
         join = self.state.partition.join
+        if join.labels_read_ms > join.next_row_deadline_ms:
+            return Events.signal(TICK)  # Waits that the last run had no time to end.
         if self._labels_lost:
             self._labels_lost = False
             return Events.signal(LABELS_LOST)
         if self._control and self._control.has_commands and not self._obeyed:
             self._obeyed = True
             return self._control.next_events()
-        if join.labels_read_ms > join.next_row_deadline_ms:
-            return Events.signal(TICK)  # Waits that the last run had no time to end.
-        if tick := self._tick():
-            return tick
-        in_backlog = any(side.offset < side.first_end for side in self.inputs)
-        complete = in_backlog and not any(side.behind_open_transaction for side in self.inputs)
-        return self._merge.peek(self._run_size, drained_is_complete=complete)
+        return self._tick() or self._records()
+
+    def _records(self) -> Events | None:
+        """A drained topic counts as complete only in a backlog that its producers have left for a while."""
+        backlog = any(side.offset < side.first_end for side in self.inputs)
+        age_s = time.time() - max(side.newest_timestamp_ms for side in self.inputs) / 1000
+        complete = age_s >= self._ticker.grace_s and not any(
+            side.behind_open_transaction for side in self.inputs
+        )
+        if backlog and not complete and time.monotonic() < self._first_start_until_s:
+            # A file that was just fed must give what its backtest gives, up to the last default label.
+            return self._merge.peek(self._run_size, drained_is_complete=False, to_the_end=False)
+        return self._merge.peek(self._run_size, drained_is_complete=backlog and complete)
 
     def _tick(self) -> Events | None:
         now_s = time.monotonic()
@@ -138,7 +154,8 @@ class LivePartition:
 
     @property
     def _offsets(self) -> Offsets:
-        return Offsets(*(side.offset for side in self.inputs))
+        # The journal must not step over a gap before it holds the event that says so.
+        return self.state.offsets if self._labels_lost else Offsets(*(side.offset for side in self.inputs))
 
     def _mark(self) -> Mark:
         journal_end = self._logs.bounds(Source(self._topology.journal_topic, self.number))[1]
@@ -147,6 +164,8 @@ class LivePartition:
     def snapshot(self) -> None:
         """Start a snapshot of the committed state. The next transactions write it."""
         mark = self._mark()
+        if self.state.signed_with_old_key:
+            log.info("Partition %d: signing its state with the first key", self.number)
         try:
             self.snapshots.take(mark)
         except Exception as error:
@@ -176,7 +195,7 @@ class LivePartition:
         state = self.state
         self._report()
         journal = self.snapshots.next_records(whole=state.commit == 0)
-        if state.has_runs or self._save_offsets:
+        if state.has_runs or self._save_offsets or (self._outputs and self._offsets != state.offsets):
             journal += state.segment(self._offsets)
         outputs, self._outputs, self._save_offsets = self._outputs, [], False
         if not journal and not outputs:

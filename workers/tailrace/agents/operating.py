@@ -102,7 +102,7 @@ class Operator:
 
     def _commit(self, writes: list[Writes]) -> None:
         topics = {topic for part in writes for topic, _ in part.records}
-        Transactions(self.settings.transactional_producer, topics, timeout_s=30).commit(writes, None)
+        Transactions(self.settings.transactional_producer(), topics).commit(writes, None)
 
 
 def _figures(status: PartitionStatus) -> dict[str, Any]:

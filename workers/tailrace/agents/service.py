@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 from collections.abc import Callable
 
@@ -41,8 +42,14 @@ def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: F
 
 async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> None:
     signalled, app = asyncio.Event(), make_app()
+
+    def on_signal() -> None:
+        if signalled.is_set():
+            os._exit(1)  # As safe as a kill, and it does not wait for a broker that is gone.
+        signalled.set()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
     log.info("Joining group %s", app.conf.name)
     app.finalize()
     starting = asyncio.ensure_future(app.start())

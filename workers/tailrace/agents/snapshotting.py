@@ -30,6 +30,8 @@ class Snapshotter:
         state = self._state
         if self._unwritten:
             return False
+        if state.signed_with_old_key:
+            return True
         if self._every_records:
             return state.records_since_snapshot >= self._every_records
         return (

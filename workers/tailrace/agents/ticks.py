@@ -22,7 +22,7 @@ class Ticker:
     def __init__(self, topology: Topology, join: Join, now_s: float) -> None:
         self._join = join
         self._time_passes = not (topology.features.time_field or topology.labels.time_field)
-        self._grace_s = GRACE_S if self._time_passes else GRACE_WITH_TIME_FIELD_S
+        self.grace_s = GRACE_S if self._time_passes else GRACE_WITH_TIME_FIELD_S
         self._clocks = deque([(now_s, join.clock_ms)])
         """When records were applied, and the clock that they left."""
         self._records = join.rows + join.labels
@@ -36,7 +36,7 @@ class Ticker:
 
     def propose(self, now_s: float, features_quiet_s: float, labels_quiet_s: float) -> Events | None:
         """A tick that would change something. Its topics must still be confirmed as read to their end."""
-        join, clocks, then_s = self._join, self._clocks, now_s - self._grace_s
+        join, clocks, then_s = self._join, self._clocks, now_s - self.grace_s
         if self._records != join.rows + join.labels:
             self._records = join.rows + join.labels
             clocks.append((now_s, join.clock_ms))
@@ -46,7 +46,7 @@ class Ticker:
         if at_s > then_s or time_ms == NO_TIME:
             return None
 
-        features_quiet, labels_quiet = features_quiet_s >= self._grace_s, labels_quiet_s >= self._grace_s
+        features_quiet, labels_quiet = features_quiet_s >= self.grace_s, labels_quiet_s >= self.grace_s
         if self._time_passes and features_quiet and labels_quiet and len(clocks) == 1:
             time_ms += int(1000 * (then_s - at_s))
 

@@ -64,11 +64,10 @@ class Trainer:
     def _take_over(self) -> None:
         setting, self._rebalances = self._setting, self.group.rebalances
         self.group.read_from({})
+        self._host.give_up()
         # All trainers share one transactional id, so this fences the last and settles its transaction.
         identity = {"transactional.id": self.name, "transaction.timeout.ms": 1000 * TRANSACTION_S}
-        self._transactions = Transactions(
-            lambda: setting.kafka.producer() | identity, self._topics.values(), TRANSACTION_S
-        )
+        self._transactions = Transactions(setting.kafka.producer() | identity, self._topics.values())
         self._transactions.ready()
 
         ledger = Ledger.from_bytes(self._logs.last_value(Source(self.name, 0)), self.name)
@@ -125,6 +124,10 @@ class Trainer:
                 log.info("Version %d: %s", command.version, command.action)
         if decisions.job:
             self._host.submit(decisions.job)
+
+    def stand_by(self) -> None:
+        self._coordinator = None
+        self._host.give_up()
 
     def leave(self) -> None:
         self._host.close()

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY_S = 0.1
 RETRY_AFTER_S = 0.2
+RESTORE_NOTE_EVERY_S = 30
 LOOKS_TO_MISS_TRAINER = 4
 REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
 
@@ -40,10 +41,7 @@ class Worker:
         self.topology, self._topics = topology, topics
         self._partition_count = topics.prepare()
         self.topics: Sequence[str] = [topology.features.topic, topology.labels.topic]
-        timeout_s = topology.state.transaction_timeout_ms / 1000
-        self._transactions = Transactions(
-            settings.transactional_producer, topology.own_topics.values(), timeout_s
-        )
+        self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
         try:
             self._transactions.ready()
         except KafkaException as failure:
@@ -117,18 +115,35 @@ class Worker:
         if not keep_memory:
             self._kept.clear()
         self.partitions.clear()
+        self._next_restore_note_s = time.monotonic() + RESTORE_NOTE_EVERY_S
         self._restoring = self._restore(sorted({source.partition for source in self.group.assignment}))
 
     def _go_on_restoring(self, restoring: Generator[None]) -> None:
         self.group.wait_s, until = 0, time.monotonic() + COMMIT_EVERY_S
         for _ in restoring:
             if time.monotonic() >= until:
+                self._say_if_stuck()
                 return
+        self._restoring = None
+
+    def _say_if_stuck(self) -> None:
+        if time.monotonic() >= self._next_restore_note_s:
+            self._next_restore_note_s = time.monotonic() + RESTORE_NOTE_EVERY_S
+            log.warning(
+                "Still restoring, with partitions %s done. A restore waits for open transactions: "
+                "if this goes on, look for one with `kafka-transactions.sh find-hanging`, and abort it.",
+                sorted(self._kept),
+            )
+
+    def stand_by(self) -> None:
+        self.partitions.clear()
+        self._kept.clear()
         self._restoring = None
 
     def _restore(self, numbers: list[int]) -> Generator[None]:
         began = time.monotonic()
         self.group.read_from({})
+        self._transactions.ready()
         self._topics.require_partitions(self._partition_count, self._topics.input_partitions())
         origin = Origin.of(self.topology, self._topics.input_ids())
         self._kept = {number: state for number, state in self._kept.items() if number in numbers}
@@ -137,6 +152,7 @@ class Worker:
             restored[number] = yield from self._restorer.restore(number, origin, self._kept.get(number))
             self._kept[number] = restored[number].state
         self._kept.clear()
+        self._restorer.served.update(numbers)
         self.partitions.extend(
             LivePartition(self.topology, n, restored[n], self._logs, self._keys) for n in numbers
         )

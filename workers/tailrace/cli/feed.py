@@ -31,7 +31,7 @@ def feed(
         raise ConfigError("--rate must be a number of rows a second above 0.")
     topology = open_topology(path)
 
-    from tailrace.kafka.feed import prepare_topics, publish
+    from tailrace.kafka.feed import prepare_topics, publish, records_held
     from tailrace.kafka.settings import KafkaSettings
     from tailrace.records.files.datafile import open_data_file
     from tailrace.records.files.messages import check_topology
@@ -44,6 +44,8 @@ def feed(
         if not data.was_in_order:
             note(f"{file} is not in time order. Its rows are sent by their times.")
         partitions = prepare_topics(topology, settings, partitions)
+        if held := records_held(topology, settings, partitions):
+            note(f"{topology.features.topic} already holds about {held:,} records. These add to them.")
         with row_progress("Sending", data.rows) as on_sent:
             fed = publish(data, settings, rows_per_s=rate, on_progress=lambda so_far: on_sent(so_far.rows))
     typer.echo(

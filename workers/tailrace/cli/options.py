@@ -1,7 +1,6 @@
 """Arguments that several commands take."""
 
 import logging
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,11 +24,9 @@ MOST_PARTITIONS = 1_024
 
 
 def open_topology(path: Path) -> "Topology":
-    """Load a topology, and let it import models from its own folder and from the working one."""
-    from tailrace.topology import load_topology
+    from tailrace.topology import load
 
-    sys.path += [str(path.resolve().parent), str(Path.cwd())]
-    return load_topology(path)
+    return load.open_topology(path)
 
 
 def start_logging() -> None:

@@ -5,6 +5,7 @@ unit. The raw losses must then confirm it: that gives the direction and the figu
 a detector's false alarms and those that the scaling itself could cause.
 """
 
+import inspect
 import pickle
 from typing import Any, NamedTuple
 
@@ -47,14 +48,29 @@ class Change(NamedTuple):
 class DriftWatch:
     """`bounded` losses already lie between 0 and 1, and reach 0.25 only when the wrong class was served."""
 
-    def __init__(self, settings: Drift, bounded: bool) -> None:
+    def __init__(self, settings: Drift, bounded: bool, seed: int = 0) -> None:
         self._factory = locate("drift", settings.use, DETECTORS)
         self._settings = _SETTINGS.get(settings.use, {}) | settings.settings
+        if "seed" in inspect.signature(self._factory).parameters:
+            self._settings = {"seed": seed} | self._settings
         self._name = f"drift: {settings.use}"
         self._bounded = bounded
         self.restart()
         if not isinstance(self._detector, base.DriftDetector | base.BinaryDriftDetector):
             raise ConfigError(f"{self._name} is not one of River's drift detectors.")
+
+    def check(self) -> None:
+        """Try a spare detector, since River looks at most settings only once values come."""
+        spare = construct(self._name, self._factory, **self._settings)
+        try:
+            for n in range(1_000):
+                spare.update(n % 3 == 0 or n > 700)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A panic in River's Rust code is no Exception.
+            raise ConfigError(
+                f"{self._name}: fails with these settings: {type(error).__name__}: {error}."
+            ) from None
 
     def restart(self) -> None:
         self._detector = construct(self._name, self._factory, **self._settings)

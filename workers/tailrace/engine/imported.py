@@ -64,7 +64,9 @@ class ImportedPlayer:
                     answers += predict(x, width) or [math.nan] * width
                 else:
                     learn_one(x, label if classes is None else classes[int(label)])
-            except Exception as error:
+            except (KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException as error:  # A panic in River's Rust code is no Exception.
                 self.errors[step] = f"{type(error).__name__}: {error}"[:300]
                 if label != label:
                     answers += [math.inf] * width

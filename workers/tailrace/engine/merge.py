@@ -55,11 +55,12 @@ class Merge:
         self.features = Queue(FeatureBlock.empty())
         self.labels = Queue(LabelBlock.empty())
 
-    def peek(self, count: int, *, drained_is_complete: bool) -> Events | None:
+    def peek(self, count: int, *, drained_is_complete: bool, to_the_end: bool = True) -> Events | None:
         """Return the next events whose order is certain: up to `count` records of each side.
 
         In a backlog, a drained topic has nothing more for the times still to be applied. On live
-        topics its producer may just be a moment behind, so only a later record shows that.
+        topics its producer may just be a moment behind, so only a later record shows that. Without
+        `to_the_end`, such records are held back too.
         """
         if any(not len(side) and not side.drained for side in (self.features, self.labels)):
             return None
@@ -74,11 +75,13 @@ class Merge:
         labels_end = int(np.flatnonzero(is_label)[-1]) + 1 if len(labels) else 0
 
         end = len(is_label)
-        if len(self.features) > len(features) or not self.features.drained:
+        if len(self.features) > len(features) or not (self.features.drained and to_the_end):
             end = min(end, features_end)
-        if len(self.labels) > len(labels) or not self.labels.drained:
+        if len(self.labels) > len(labels) or not (self.labels.drained and to_the_end):
             end = min(end, labels_end)
 
+        if end == 0:
+            return None
         read = np.full(end, BOTH_READ, dtype=np.uint8)
         if not drained_is_complete:
             read[features_end:], read[labels_end:] = LABELS_READ, FEATURES_READ

@@ -75,5 +75,5 @@ class Report(Struct):
     """The latest drift that asked for retraining."""
     seats: dict[SeatName, SeatReport]
     observed: dict[str, float]
-    """This and the next: by class, the sums of the labels and of the online members' answers to them."""
+    """This and the next: by class, the sums of the labels and of the uncorrected answers to them."""
     expected: dict[str, float]

@@ -83,7 +83,9 @@ class Partition:
         self.members = Members(topology, self._table, self.rows.vocabularies, self.classes)
         self.scores = Scoreboard(topology.task, self.members.voices, topology.metrics.window)
         bounded = topology.task != "regression"
-        self._drift = None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded)
+        self._drift = (
+            None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded, topology.seed)
+        )
 
         self.retrained = None
         if topology.retrain:
@@ -115,6 +117,8 @@ class Partition:
         losses(labels, places, table["served"], False)
         if self.retrained:
             self.retrained.learn(places, labels)
+        if self._drift:
+            self._drift.check()
         self.apply(Events.signal(TICK), most_defaults=0)
         self.join.state()
 

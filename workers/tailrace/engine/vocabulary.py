@@ -61,7 +61,7 @@ class Classes:
             self._admit(default)
 
     def _admit(self, label: Class) -> float:
-        name = class_name(label)
+        name = str(int(label)) if isinstance(label, bool) else str(label)  # To River, true is 1.
         if name not in self._numbers and len(self._arrived) < self._most:
             self._numbers[name] = len(self._arrived)
             self._arrived.append(label)
@@ -83,7 +83,10 @@ class Classes:
         labels = replace(labels, ids=list(labels.ids), rejects=list(labels.rejects))
         reason = f"the label is a new class, and there are {self._most} already. See labels.max_classes"
         for i in refused.tolist():
-            labels.ids[i], labels.rejects[i] = None, Reject(reason, class_name(labels.labels[i]))
+            labels.ids[i], labels.rejects[i] = (
+                None,
+                Reject(reason, class_name(labels.labels[i]), labels.ids[i]),
+            )
         times_ms = events.times_ms.copy()
         times_ms[np.flatnonzero(events.kinds == LABEL)[refused]] = NO_TIME
         return replace(events, times_ms=times_ms, labels=labels), numbers

@@ -3,11 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.errors import ClusterError
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
 from tailrace.records.files.datafile import DataFile
@@ -50,6 +53,14 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
         if topic not in existing:
             topics.create(topic, partitions or next(iter(existing.values()), DEFAULT_PARTITIONS))
     return topics.input_partitions()
+
+
+def records_held(topology: Topology, settings: KafkaSettings, partitions: int) -> int:
+    """By the feature topic's offsets. A topic that was made a moment ago may not answer yet, and is empty."""
+    with closing(Logs(settings)) as logs, suppress(KafkaException):
+        bounds = [logs.bounds(Source(topology.features.topic, n)) for n in range(partitions)]
+        return sum(end - first for first, end in bounds)
+    return 0
 
 
 def publish(

@@ -44,6 +44,7 @@ class Batch:
 class Group:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.assignment: frozenset[Source] = frozenset()
+        self.standing_by = False
         self.rebalances = 0
         self.metadata: Any = None
         """The generation in which the assignment was made. Sent with offsets, it fences a zombie."""
@@ -58,10 +59,14 @@ class Group:
         consumer.assign([])  # Fetch nothing until the journal has said where from.
         self.metadata = consumer.consumer_group_metadata()
         self.assignment = frozenset(Source(part.topic, part.partition) for part in assignment)
+        if not assignment:
+            self.standing_by = True
+            log.info("Standing by: other members hold all the partitions")
         self.rebalances += 1
 
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
-        self.assignment = frozenset()
+        self.assignment, self.standing_by = frozenset(), False
+        self.wait_s, self.appetite = IDLE_WAIT_S, MOST_RECORDS
         self.rebalances += 1
 
     def poll(self) -> Batch:

@@ -5,7 +5,7 @@ that yields often, so that the worker keeps polling however long a restore takes
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
@@ -37,6 +37,8 @@ class Restorer:
     group: Group
     logs: Logs
     accept_gap: bool
+    served: set[int] = field(default_factory=set)
+    """A gap that opens after this worker has served a partition is not one that the user accepted."""
 
     def restore(
         self, number: int, origin: Origin, kept: Journalled | None
@@ -112,7 +114,7 @@ class Restorer:
         where = f"{source.topic} partition {source.partition}"
         if offset > end:
             raise ClusterError(f"{where} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
-        if offset < first and not self.accept_gap:
+        if offset < first and (not self.accept_gap or source.partition in self.served):
             raise ClusterError(
                 f"{where} has a gap: offsets {offset} to {first - 1} were deleted before they were read. "
                 "Lengthen its retention. To go on without them, start once with --accept-gap: rows whose "

@@ -55,6 +55,23 @@ _RESERVED = {
 }
 
 
+class _OneLineAWhile(logging.Filter):
+    """In an outage each client reports each attempt to connect."""
+
+    _next_s = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            if record.created < self._next_s:
+                return False
+            self._next_s = record.created + 5
+        return True
+
+
+_client_log = logging.getLogger("tailrace.librdkafka")
+_client_log.addFilter(_OneLineAWhile())
+
+
 class KafkaSettings:
     def __init__(self, topology: Topology, brokers: str | None = None) -> None:
         self._topology = topology
@@ -80,8 +97,8 @@ class KafkaSettings:
         return _COMMON | _CONSUMER | self._user | _EXACTLY_ONCE | {"group.id": self._topology.name}
 
     def reader(self, *, uncommitted: bool = False) -> dict[str, Any]:
-        """For a consumer that is assigned its partitions by hand. It never joins the group."""
-        settings = self.group_member() | {"fetch.wait.max.ms": 10}
+        """For a consumer that is assigned partitions by hand. It joins no group, and raises what fails."""
+        settings = self.group_member() | {"fetch.wait.max.ms": 10, "log_level": 0}
         settings.pop("group.instance.id", None)
         return settings | ({"isolation.level": "read_uncommitted"} if uncommitted else {})
 
@@ -99,7 +116,7 @@ class KafkaSettings:
 def connect(client: Callable[..., Client], settings: dict[str, Any]) -> Client:
     """Make a client whose own log goes to Python's."""
     try:
-        return client(settings, logger=logging.getLogger("tailrace.librdkafka"))
+        return client(settings, logger=_client_log)
     except KafkaException as error:
         raise ConfigError(f"kafka: {error.args[0].str()}.") from None
 

@@ -1,18 +1,17 @@
 """One transaction for each commit: outputs, journal records and offsets land together or not at all."""
 
-import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
+from tailrace.errors import ClusterError
 from tailrace.kafka.group import Source
 from tailrace.kafka.settings import connect
 from tailrace.records.encode import Encoded
 
-TRIES = 3
+START_S = 20
 
 
 @dataclass(slots=True)
@@ -27,19 +26,23 @@ class Writes:
 
 
 class Transactions:
-    def __init__(
-        self, settings: Callable[[], dict[str, Any]], topics: Iterable[str], timeout_s: float
-    ) -> None:
-        self._settings, self._topics, self._timeout_s = settings, list(topics), timeout_s
+    """A producer that has failed is never called again: after a time-out, librdkafka can block for good.
+
+    Its successor has the same transactional id, so starting it settles whatever was left open.
+    """
+
+    def __init__(self, settings: dict[str, Any], topics: Iterable[str]) -> None:
+        self._settings, self._topics = settings, list(topics)
+        self._timeout_s = settings["transaction.timeout.ms"] / 1000
         self._producer: Producer | None = None
 
     def ready(self) -> Producer:
         if self._producer is None:
-            producer = connect(Producer, self._settings())
-            self._retried(producer.init_transactions)
+            producer = connect(Producer, self._settings)
+            producer.init_transactions(START_S)
             # Left to itself, the producer looks a topic up as late as a second after its first record.
             for topic in self._topics:
-                producer.list_topics(topic, self._timeout_s)
+                producer.list_topics(topic, START_S)
             self._producer = producer
         return self._producer
 
@@ -58,10 +61,11 @@ class Transactions:
                 for topic, records in part.records:
                     self._produce(producer, topic, part.partition, records)
             if offsets:
-                self._retried(partial(producer.send_offsets_to_transaction, offsets, group_metadata))
-            self._retried(producer.commit_transaction)
+                producer.send_offsets_to_transaction(offsets, group_metadata, self._timeout_s)
+            producer.commit_transaction(self._timeout_s)
         except KafkaException:
-            self._abort(producer)
+            self._producer = None
+            producer.purge(blocking=False)
             raise
 
     def _produce(self, producer: Producer, topic: str, partition: int, records: Encoded) -> None:
@@ -69,24 +73,13 @@ class Transactions:
         for key, value in zip(*records, strict=True):
             try:
                 produce(topic, value, key, partition)
-            except BufferError:
-                producer.flush()  # It ends: a record times out with its transaction.
-                produce(topic, value, key, partition)
-
-    def _retried(self, call: Callable[[float], object]) -> None:
-        for tries_left in reversed(range(TRIES)):
-            try:
-                call(self._timeout_s)
-                return
             except KafkaException as failure:
-                if not (tries_left and failure.args[0].retriable()):
+                if failure.args[0].code() != KafkaError.MSG_SIZE_TOO_LARGE:
                     raise
-
-    def _abort(self, producer: Producer) -> None:
-        """A producer that cannot abort is replaced, and the broker times its transaction out."""
-        self._producer = None
-        with contextlib.suppress(KafkaException):
-            producer.abort_transaction(self._timeout_s)
-            self._producer = producer
-            return
-        producer.purge(blocking=False)
+                raise ClusterError(
+                    f"A record of {len(value):,} bytes is too large for {topic}. Raise message.max.bytes "
+                    "under kafka and max.message.bytes on the topic, or turn that output off."
+                ) from None
+            except BufferError:
+                producer.flush(self._timeout_s)
+                produce(topic, value, key, partition)

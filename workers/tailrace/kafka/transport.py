@@ -49,9 +49,10 @@ class DeliverySchema(faust.Schema[Any, Any]):
 
 
 class Consumer(base.Consumer):
-    """Give it its `group`, and what to do `on_leave`, before the app starts."""
+    """Give it its `group`, `on_stand_by` and `on_leave` before the app starts."""
 
     group: Group
+    on_stand_by: Callable[[], None]
     on_leave: Callable[[], None]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -77,6 +78,8 @@ class Consumer(base.Consumer):
             if self.group.rebalances != rebalances:
                 rebalances = self.group.rebalances
                 await self._tell_faust({TP(*source) for source in self.group.assignment})
+                if self.group.standing_by:
+                    await self.on_its_thread(self.on_stand_by)
             if self._owned:
                 await self._deliver(batch)
 

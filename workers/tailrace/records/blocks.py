@@ -19,6 +19,8 @@ class Reject(NamedTuple):
     reason: str
     value: str
     """The start of the record's value."""
+    row_id: str | None = None
+    """Where it is known. A row whose label was rejected must not get the default one."""
 
 
 @dataclass(slots=True)

@@ -95,7 +95,7 @@ def _times_ms(
     stamped_ms = np.where(raw.timestamps_ms < 0, now_ms, raw.timestamps_ms)
     if side.time_field:
         times_ms = columns.times_ms(side.time_field, fields[side.time_field], side.time_unit)
-        ahead = times_ms > stamped_ms + FURTHEST_AHEAD_MS
+        ahead = times_ms > np.minimum(stamped_ms, now_ms) + FURTHEST_AHEAD_MS
         fault = f"field {side.time_field!r} lies more than an hour in the future"
     else:
         times_ms = stamped_ms
@@ -111,6 +111,6 @@ def _refuse(raw: RawRecords, columns: Columns, ids: list[str | None], times_ms: 
     rejects: list[Reject | None] = [None] * len(ids)
     for i, reason in columns.faults.items():
         start = (raw.values[i] or b"")[:REJECTED_VALUE_BYTES]
-        rejects[i] = Reject(reason, start.decode("utf-8", "backslashreplace"))
+        rejects[i] = Reject(reason, start.decode("utf-8", "backslashreplace"), ids[i])
         ids[i], times_ms[i] = None, NO_TIME
     return rejects

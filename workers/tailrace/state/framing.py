@@ -39,6 +39,7 @@ class Framing:
 
     def __init__(self, keys: Sequence[bytes], journal: str, partition: int) -> None:
         self._keys = keys
+        self.needed_old_key = False
         self.where = f"{journal} partition {partition}"
 
     def records(self, kind: int, commit: int, payload: bytes) -> list[bytes]:
@@ -73,6 +74,7 @@ class Framing:
         signature, payload = body[:_SIGNATURE_BYTES], body[_SIGNATURE_BYTES:]
         for key in self._keys:
             if hmac.compare_digest(signature, self._signature(key, entry.header, payload)):
+                self.needed_old_key |= key != self._keys[0]
                 return payload
         raise StateError(
             f"{self.where}: the signature of commit {entry.commit} matches no state key. Add the key that "

@@ -25,6 +25,7 @@ class Journalled:
         self.records_since_snapshot = self.segments_since_snapshot = self.bytes_since_snapshot = 0
         self.seconds_since_snapshot = 0.0
         """This and the three above tell how long a restore would take."""
+        self.signed_with_old_key = False
         self._framing, self._origin = framing, origin
         self._horizon_ms = topology.audit.horizon_ms
         self._runs: list[Run] = []
@@ -60,6 +61,7 @@ class Journalled:
         assert not self._runs, "a snapshot must describe a committed position"
         self.records_since_snapshot = self.segments_since_snapshot = self.bytes_since_snapshot = 0
         self.seconds_since_snapshot = 0.0
+        self.signed_with_old_key = False
         marks = [*self.marks, mark]
         if len(marks) > 3 and marks[-2].taken_ms - marks[-4].taken_ms < self._horizon_ms / MARKS_PER_HORIZON:
             del marks[-3]
@@ -104,6 +106,7 @@ class Journalled:
                 yield
             restored.commit, restored.offsets = entry.commit, segment.offsets
             restored._count_segment(len(payload))
+        restored.signed_with_old_key = framing.needed_old_key
         return restored
 
 

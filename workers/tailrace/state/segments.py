@@ -11,8 +11,6 @@ from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
 from tailrace.records.outputs import Answers
 from tailrace.state.packing import pack, unpack
 
-_REJECTED = Reject("see the rejects topic", "")
-
 
 class Offsets(NamedTuple):
     """The next record of each input to apply."""
@@ -65,15 +63,17 @@ def _run_to_data(run: Run) -> dict[str, Any]:
     }
 
 
-def _rejected(block: Block) -> list[int]:
-    return [i for i, reject in enumerate(block.rejects) if reject] if any(block.rejects) else []
+def _rejected(block: Block) -> list[tuple[int, str | None]]:
+    return (
+        [(i, reject.row_id) for i, reject in enumerate(block.rejects) if reject] if any(block.rejects) else []
+    )
 
 
 def _run_from_data(data: dict[str, Any]) -> Run:
-    def common(kind: int, ids: list[str | None], keys: list[Any], rejected: list[int]) -> list[Any]:
+    def common(kind: int, ids: list[str | None], keys: list[Any], rejected: list[Any]) -> list[Any]:
         rejects: list[Reject | None] = [None] * len(ids)
-        for i in rejected:
-            rejects[i] = _REJECTED
+        for i, row_id in rejected:
+            rejects[i] = Reject("see the rejects topic", "", row_id)
         # A replay publishes no rejects, so it needs no record's own offset.
         return [np.full(len(ids), -1), data["times_ms"][data["kinds"] == kind], keys, ids, rejects]
 

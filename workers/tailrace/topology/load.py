@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,7 +31,11 @@ def load_topology(path: Path) -> Topology:
         document = YAML(typ="safe", pure=True).load(content)
     except MarkedYAMLError as error:
         # The parser's own message quotes the line, which may hold a password.
-        problem = "a key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
+        problem = (
+            "a key is given twice"
+            if isinstance(error, DuplicateKeyError)
+            else re.sub(r" ['\"].{2,}", "", error.problem)
+        )
         line = error.problem_mark.line
         if re.search(rb"\t|\xc2\xa0", b"".join(content.splitlines()[max(line - 1, 0) : line + 1])):
             problem = "it has a tab or a no-break space. Use plain spaces"
@@ -38,6 +43,12 @@ def load_topology(path: Path) -> Topology:
     except (YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path}: is not YAML text in UTF-8.") from None
     return parse_topology(document, str(path))
+
+
+def open_topology(path: Path) -> Topology:
+    """Load a topology, and let it import models from its own folder and from the working one."""
+    sys.path += [str(path.resolve().parent), str(Path.cwd())]
+    return load_topology(path)
 
 
 def parse_topology(document: object, source: str = "topology") -> Topology:
@@ -63,7 +74,8 @@ def _key_of(fault: ErrorDetails, document: Any) -> str:
         if (isinstance(document, dict) and part in document) or (
             isinstance(document, list) and isinstance(part, int)
         ):
-            parts.append(part)
+            # With no space after its colon, a password is read as part of the key.
+            parts.append(re.sub(r"[:=].*", "", str(part)))
             document = document[part]
     return ".".join(map(str, [*parts, fault["loc"][-1]] if fault["type"] == "missing" else parts))
 

@@ -31,7 +31,7 @@ def as_number(value: object) -> float | None:
         number = float(value) if isinstance(value, str) else value
     except ValueError:
         raise ValueError("is text that is not a number") from None
-    if not abs(number) <= LARGEST_NUMBER:
+    if not (abs(number) < 2 * LARGEST_NUMBER and abs(float(number)) <= LARGEST_NUMBER):
         raise ValueError(f"is not a finite number of at most {LARGEST_NUMBER:g} in size")
     return float(number)
 

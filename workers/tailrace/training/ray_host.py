@@ -60,9 +60,13 @@ class RayHost:
             self._process.start()
             theirs.close()
 
+    def give_up(self) -> None:
+        """End the running job, if there is one."""
+        if self._deadline is not None:
+            self.close()
+
     def submit(self, job: Job) -> None:
-        """Any job that is still running is given up."""
-        if self._deadline is not None or (self._process and not self._process.is_alive()):
+        if self._process and not self._process.is_alive():
             self.close()
         self.start()
         self._pipe.send(job)

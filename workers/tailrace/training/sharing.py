@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from tailrace.engine.messages import Report
 
-MEMORY_ROWS = 100
+MEMORY_ROWS = 50
 PRIOR_ROWS = 5.0
 """Imagined labels of each class that came just as expected."""
 

@@ -14,8 +14,8 @@ from tailrace.engine.retrained.seat import RETIRED_REMEMBERED
 FALSE_PROMOTIONS = 0.05
 """The greatest chance that a version which adds nothing is promoted."""
 HOPELESS_WEALTH = 0.02
-HARM_TO_ROLL_BACK = 10.0
-"""In log wealth, since its lowest. For each bet, a harmless version lasts e to this many rows or more."""
+HARM_TO_ROLL_BACK = 20.0
+"""In log wealth, since its lowest. Real streams have bad hours, after which a good model is good again."""
 
 
 class Verdicts(Struct):

@@ -15,9 +15,11 @@ from tailrace.engine.join import rules
 from tailrace.engine.join.ledger import CONTENT, COUNT, OLDEST, Ledger, contents, hashes, ledger_of, with_room
 from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
 from tailrace.engine.join.silence import new_silence
-from tailrace.records.blocks import FOREVER, NO_TIME
+from tailrace.records.blocks import FOREVER, NO_TIME, Reject
 from tailrace.records.outputs import Alert
 from tailrace.topology.model import Labels
+
+_LEDGERS = ("waiting", "parked", "settled", "doubted")
 
 
 class Plan(NamedTuple):
@@ -43,13 +45,15 @@ class Join:
             self._progress[name] = NO_TIME
         self._silence = new_silence()
         self._tally = np.zeros(len(OUTCOMES), dtype=TALLY)
-        self._waiting, self._parked, self._settled = (ledger_of(np.zeros(0, CONTENT)) for _ in range(3))
+        self._waiting, self._parked, self._settled, self._doubted = (
+            ledger_of(np.zeros(0, CONTENT)) for _ in _LEDGERS
+        )
         self._read_progress()
 
     def _read_progress(self) -> None:
         progress: tuple[int, ...] = self._progress.item()
         self.clock_ms, self.labels_read_ms, _, self.rows, self.labels, _, self.steps, self.forgotten = (
-            progress
+            progress[:8]
         )
 
     @property
@@ -77,8 +81,10 @@ class Join:
         kinds = _kinds_with_refusals(events)
         label_ids: list[Any] = events.labels.ids
         if not all(label_ids):
-            labels = labels[[row_id is not None for row_id in label_ids]]
-            label_ids = [row_id for row_id in label_ids if row_id is not None]
+            named = zip(label_ids, events.labels.rejects, strict=True)
+            label_ids = [reject.row_id if reject else row_id for row_id, reject in named]
+            labels, label_ids = labels[list(map(bool, label_ids))], list(filter(None, label_ids))
+            self._doubted = with_room(self._doubted, len(label_ids), self._limits.max_remembered)
 
         limits, rows_at_most = self._limits, len(places) + self._waiting.ends.item(COUNT)
         self._waiting = with_room(self._waiting, len(places), limits.max_waiting)
@@ -93,9 +99,10 @@ class Join:
             waiting=self._waiting,
             parked=self._parked,
             settled=self._settled,
+            doubted=self._doubted,
             steps=np.empty(len(places) + rows_at_most, dtype=rules.STEP),
             dropped=np.empty(rows_at_most, dtype=np.int64),
-            notices=np.empty(2 * (len(events) + len(CONCERNS)), dtype=rules.NOTICE),
+            notices=np.empty(3 * (len(events) + len(CONCERNS)), dtype=rules.NOTICE),
         )
         finished = rules.apply_events(
             work,
@@ -118,13 +125,13 @@ class Join:
         waiting = contents(self._waiting)
         places = waiting["tag"].astype(np.int64)
         waiting["tag"] = np.arange(len(waiting))
-        ledgers = {"waiting": waiting, "parked": contents(self._parked), "settled": contents(self._settled)}
+        ledgers = {name: contents(getattr(self, f"_{name}")) for name in _LEDGERS[1:]} | {"waiting": waiting}
         return {"progress": self._progress, "silence": self._silence, "tally": self._tally, **ledgers}, places
 
     def load(self, state: dict[str, Any]) -> None:
         self._progress, self._silence, self._tally = state["progress"], state["silence"], state["tally"]
-        self._waiting, self._parked, self._settled = (
-            ledger_of(state[name]) for name in ("waiting", "parked", "settled")
+        self._waiting, self._parked, self._settled, self._doubted = (
+            ledger_of(state[name]) for name in _LEDGERS
         )
         self._read_progress()
 
@@ -138,10 +145,16 @@ def _kinds_with_refusals(events: Events) -> Flags:
     for kind, block in ((ROW, events.features), (LABEL, events.labels)):
         if not all(block.ids):
             kinds[events.kinds == kind] = [
-                kind if row_id is not None else rules.REJECTED_RECORD if reject else rules.SKIPPED_RECORD
+                kind if row_id else _refusal(kind, reject)
                 for row_id, reject in zip(block.ids, block.rejects, strict=True)
             ]
     return kinds
+
+
+def _refusal(kind: int, reject: Reject | None) -> int:
+    if reject is None:
+        return rules.SKIPPED_RECORD
+    return rules.REJECTED_LABEL if kind == LABEL and reject.row_id else rules.REJECTED_RECORD
 
 
 def _alert(outcome: int, step: int, clock_ms: int, count: int, among: int) -> Alert:
@@ -150,6 +163,9 @@ def _alert(outcome: int, step: int, clock_ms: int, count: int, among: int) -> Al
             f"No label has come for {count} rows, where one in {max(among, 1)} is usual. "
             "Rows that wait through the silence get no default label."
         )
+        return Alert(step, "labels_silent", clock_ms, message, {"rows": count})
+    if outcome == rules.NO_LABEL_YET:
+        message = f"{count} rows have got the default label, and no label has yet found its row."
         return Alert(step, "labels_silent", clock_ms, message, {"rows": count})
     concern = CONCERNS[outcome]
     message = f"{count} of the last {among} {concern.among} {concern.advice}."

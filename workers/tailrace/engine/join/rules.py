@@ -36,10 +36,12 @@ from tailrace.engine.join.silence import begin, has_begun, note_label, note_matc
 from tailrace.records.blocks import NO_TIME
 
 FULL_SAMPLE_SHARE = 0.8
-SILENCE_BEGAN = -1
+_TAG_BITS = 2**31 - 1
+DEFAULTS_WITH_NO_LABEL = 1_000
+SILENCE_BEGAN, NO_LABEL_YET = -1, -2
 
 # Events that are records but take no part, beside the kinds that `Events` has.
-SKIPPED_RECORD, REJECTED_RECORD = 254, 255
+SKIPPED_RECORD, REJECTED_RECORD, REJECTED_LABEL = 253, 254, 255
 
 SETTINGS = [
     *[(name, "<i8") for name in ("wait_ms", "max_waiting", "max_remembered", "match_all")],
@@ -47,7 +49,7 @@ SETTINGS = [
 ]
 PROGRESS = [
     *[(name, "<i8") for name in ("clock_ms", "labels_read_ms", "features_read_ms")],
-    *[(name, "<i8") for name in ("rows", "labels", "refused", "steps", "forgotten")],
+    *[(name, "<i8") for name in ("rows", "labels", "refused", "steps", "forgotten", "timed_labels")],
 ]
 STEP = [
     ("place", "<i8"),
@@ -73,6 +75,8 @@ class Work(NamedTuple):
     parked: Ledger
     settled: Ledger
     """The tag is the outcome of a further label."""
+    doubted: Ledger
+    """Ids whose label was rejected. Such a record has no time, so only its row or the cap ends one."""
     steps: NDArray[Any]
     dropped: Ints
     notices: NDArray[Any]
@@ -111,7 +115,10 @@ def apply_events(
         elif kind >= SKIPPED_RECORD:
             progress.refused += 1
             records = progress.rows + progress.labels + progress.refused
-            _count_bad(work, REJECTED if kind == REJECTED_RECORD else SKIPPED, records)
+            _count_bad(work, SKIPPED if kind == SKIPPED_RECORD else REJECTED, records)
+            if kind == REJECTED_LABEL:
+                _keep_latest(work, work.doubted, label_ids[n_labels, 0], label_ids[n_labels, 1])
+                n_labels += 1
     return len(kinds)
 
 
@@ -149,7 +156,7 @@ def _on_row(work: Work, high: int, low: int, place: int) -> None:
         remove(work.parked, early)
     if not _has_room(work, high):
         _drop(work, place, UNSAMPLED)
-        _remember(work, high, low, UNUSED)
+        _keep_latest(work, work.settled, high, low).tag = UNUSED
         work.tally[UNUSED].count += early != NONE
         return
     row = add(work.waiting, high, low, progress.clock_ms + settings.wait_ms)
@@ -172,6 +179,7 @@ def _on_label(work: Work, high: int, low: int, label: float, time_ms: int) -> No
     progress, parked, settled = work.progress, work.parked, work.settled
     progress.labels += 1
     if time_ms != NO_TIME:
+        progress.timed_labels += 1
         note_label(work.silence, progress.labels_read_ms, progress.rows)
     if find(work.waiting, high, low, NONE) != NONE:
         _match(work, high, low, label, time_ms, progress.labels_read_ms)
@@ -184,7 +192,7 @@ def _on_label(work: Work, high: int, low: int, label: float, time_ms: int) -> No
             remove(parked, parked.ends[OLDEST])
             _count_bad(work, ORPHAN, progress.labels)
         entry = add(parked, high, low, progress.clock_ms + work.settings.wait_ms)
-        entry.label, entry.time_ms = label, time_ms
+        entry.label, entry.time_ms, entry.tag = label, time_ms, progress.timed_labels & _TAG_BITS
 
 
 @helper
@@ -215,6 +223,9 @@ def _end_wait(work: Work, slot: int) -> None:
     row, settings = work.waiting.entries[slot], work.settings
     _release(work, slot, LATE if math.isnan(row.label) else REPEATED)
     work.written.defaults += 1
+    doubt = find(work.doubted, row.high, row.low, NONE)
+    if doubt != NONE and find(work.waiting, row.high, row.low, NONE) == NONE:
+        remove(work.doubted, doubt)
     if row.deadline_ms - settings.wait_ms < work.silence.censor_before_ms:
         # Labelled rows go too: keeping them alone would inflate their share.
         _drop(work, row.tag, CENSORED)
@@ -222,18 +233,23 @@ def _end_wait(work: Work, slot: int) -> None:
         _learn(work, row.tag, row.label, row.time_ms, JOINED)
     elif math.isnan(settings.default):
         _drop(work, row.tag, EXPIRED)
+    elif doubt != NONE:
+        _drop(work, row.tag, CENSORED)
     else:
         _learn(work, row.tag, settings.default, row.deadline_ms, DEFAULTED)
+        if work.tally[DEFAULTED].count == DEFAULTS_WITH_NO_LABEL and not work.silence.matches:
+            _notify(work, NO_LABEL_YET, DEFAULTS_WITH_NO_LABEL, 0)
 
 
 @helper
 def _end_parking(work: Work) -> None:
     oldest = work.parked.entries[work.parked.ends[OLDEST]]
     remove(work.parked, work.parked.ends[OLDEST])
-    if oldest.time_ms == NO_TIME:
-        # A tombstone under a time field may have been read long before its row. Only the cap ends it.
+    tag = work.progress.timed_labels & _TAG_BITS
+    if oldest.time_ms == NO_TIME and oldest.tag == tag:
+        # A tombstone under a time field may have been read long before its row. The next label dates it.
         renewed = add(work.parked, oldest.high, oldest.low, work.progress.clock_ms + work.settings.wait_ms)
-        renewed.label, renewed.time_ms = math.nan, NO_TIME
+        renewed.label, renewed.time_ms, renewed.tag = math.nan, NO_TIME, tag
     else:
         _count_bad(work, ORPHAN, work.progress.labels)
 
@@ -242,19 +258,19 @@ def _end_parking(work: Work) -> None:
 def _release(work: Work, slot: int, further_label: int) -> None:
     row = work.waiting.entries[slot]
     remove(work.waiting, slot)
-    _remember(work, row.high, row.low, further_label)
+    _keep_latest(work, work.settled, row.high, row.low).tag = further_label
 
 
 @helper
-def _remember(work: Work, high: int, low: int, further_label: int) -> None:
-    settled = work.settled
-    slot = find(settled, high, low, NONE)
-    if slot == NONE and settled.ends[COUNT] >= work.settings.max_remembered:
-        slot = settled.ends[OLDEST]
+def _keep_latest(work: Work, ids: Ledger, high: int, low: int) -> Any:
+    """Put an id last in a ledger of the latest `max_remembered`, and return its entry."""
+    slot = find(ids, high, low, NONE)
+    if slot == NONE and ids.ends[COUNT] >= work.settings.max_remembered:
+        slot = ids.ends[OLDEST]
         work.progress.forgotten += 1
     if slot != NONE:
-        remove(settled, slot)
-    add(settled, high, low, work.progress.clock_ms + work.settings.wait_ms).tag = further_label
+        remove(ids, slot)
+    return add(ids, high, low, work.progress.clock_ms + work.settings.wait_ms)
 
 
 @helper

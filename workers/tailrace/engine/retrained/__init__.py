@@ -1,6 +1,7 @@
 """What the trainer adds to a partition's vote: the errors that all partitions share, and retrained models.
 
-Both take a seat after the online members have voted. Each is first tried in shadow, and votes only
+Retrained models take a seat after the online members have voted, and the shared errors correct the
+result. Each is first tried in shadow, and votes only
 when a command says that it has proved better. A partition withdraws one by itself if it does harm, so
 that a trainer which is down cannot leave a stale model serving.
 """
@@ -24,7 +25,7 @@ from tailrace.topology.retraining import Retrain
 from tailrace.topology.values import Class, class_name
 
 ONLINE = "(online members)"
-HARM_TO_WITHDRAW = 14.0
+HARM_TO_WITHDRAW = 30.0
 """In log wealth. The trainer, which sees all partitions, acts sooner."""
 FAILURES_TO_WITHDRAW = 16
 
@@ -142,11 +143,11 @@ class Retrained:
         return answers
 
     def vote(self, places: Ints, answers: Floats) -> None:
+        self._models.vote(places, answers)
         corrected = np.full(answers.shape, np.nan)
         if self._shift and (self._shared.serving or self._shared.shadow):
             corrected[:, 0 if self._shared.serving else 1] = self._corrected(self._table["served"][places])
         self._shared.vote(places, corrected)
-        self._models.vote(places, answers)
         for n, version in enumerate((self._models.serving, self._models.shadow)):
             if version:
                 version.failures += int(np.isinf(answers[:, n, 0]).sum())
@@ -167,7 +168,7 @@ class Retrained:
         for seat in self._seats.values():
             seat.learn(places, labels)
         add_up(places, labels, self._shared.answers, self._regression, self._totals)
-        self.online_scores.update(labels, self._shared.answers[places, BEFORE][:, np.newaxis])
+        self.online_scores.update(labels, self._models.answers[places, BEFORE][:, np.newaxis])
 
     def decide(self) -> list[Notice]:
         """At a decision point, withdraw what fails or does harm."""
@@ -193,7 +194,7 @@ class Retrained:
             "(retrained)": answers[:, SERVING],
             "(shadow)": answers[:, SHADOW],
         }
-        weights = dict(zip(votes, (shared * (1 - models), models, np.zeros(len(places))), strict=True))
+        weights = dict(zip(votes, (shared, models * (1 - shared), np.zeros(len(places))), strict=True))
         return Seats(votes, weights)
 
     def report(self, clock_ms: int, learned: int) -> Report:

@@ -55,7 +55,10 @@ def _records(table: pa.Table) -> tuple[Ints, Ints, list[bytes | None], list[str 
     times_ms, ids = table["rank"].to_numpy().copy(), as_list(table["id"])
     rejects: list[Reject | None] = [None] * len(table)
     for i, (reason, value) in refused_records(table).items():
+        row_id = ids[i]
         ids[i], times_ms[i] = None, NO_TIME
         if reason:
-            rejects[i] = Reject(reason, value[:REJECTED_VALUE_BYTES].decode("utf-8", "backslashreplace"))
+            rejects[i] = Reject(
+                reason, value[:REJECTED_VALUE_BYTES].decode("utf-8", "backslashreplace"), row_id
+            )
     return table["line"].to_numpy(), times_ms, keys_of(table), ids, rejects
