@@ -85,8 +85,9 @@ def announced(wait_for_last_owner):
 
 
 def install():
-    # Small chunks, so that a small model's snapshot spans transactions.
-    framing.CHUNK_BYTES, snapshotting.RECORDS_PER_TRANSACTION = 16_000, 4
+    if os.environ.get("SMALL_CHUNKS"):
+        # So that a small model's snapshot spans transactions.
+        framing.CHUNK_BYTES, snapshotting.RECORDS_PER_TRANSACTION = 16_000, 4
     transactions.Producer = HookedProducer
     Restorer._wait_for_last_owner = announced(Restorer._wait_for_last_owner)
 

@@ -25,7 +25,7 @@ def shortest_session_ms(job):
 
 
 def start_faulty(job, **env):
-    return job.start(module="tests.kafka.faulty", env={"FAULTS": str(job.folder)} | env)
+    return job.start(module="tests.kafka.faulty", env={"FAULTS": str(job.folder), "SMALL_CHUNKS": "1"} | env)
 
 
 def is_frozen(worker):

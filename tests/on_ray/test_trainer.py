@@ -54,8 +54,8 @@ def wait_for_alerts(job, kind, count):
     def story():
         return f"{count} of {kind}:\n" + "\n".join(worker.log for worker in job.workers)
 
-    eventually(lambda: len(alerts(job, kind)) >= count, story, seconds=300)
-    assert len(alerts(job, kind)) == count
+    eventually(lambda: len(alerts(job, kind)) >= count or "Traceback" in story(), story, seconds=300)
+    assert len(alerts(job, kind)) == count, story()
     return alerts(job, kind)
 
 
@@ -108,6 +108,7 @@ def test_after_a_drift_the_loop_runs_by_itself_on_loopback_and_lowers_the_error(
     assert len(alerts(job, "retrain_requested")) >= 2
 
     # The online member's own votes are what would have been served without retraining.
+    eventually(lambda: len(job.messages("votes")) > served_before + 1000, "votes")
     votes = {
         vote["id"]: vote["votes"]["online"]
         for vote in (orjson.loads(m.value()) for m in job.messages("votes"))

@@ -5,10 +5,7 @@ import json
 import os
 import socket
 import struct
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from tailrace.training.jobs import Job
@@ -20,8 +17,7 @@ from tests.streams import topology
 from tests.training.given import crossed
 from tests.training.test_jobs import FIELDS, TREE, example_set
 
-ADDRESS = "127.0.0.1:6379"
-SET_INTERFACE_FLAGS, UP = 0x8914, 0x1
+GET_INTERFACE_FLAGS, SET_INTERFACE_FLAGS, UP = 0x8913, 0x8914, 0x1
 
 
 class Traced(RayRunner):
@@ -44,29 +40,15 @@ def main(home):
     with socket.socket() as handle:
         fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
     os.environ.update(loopback_environment(home))
-    start = [
-        sys.executable,
-        "-m",
-        "ray.scripts.scripts",
-        "start",
-        "--node-ip-address=127.0.0.1",
-        "--num-cpus=1",
-    ]
-    start += [
-        "--num-gpus=0",
-        '--resources={"TPU": 0}',
-        "--object-store-memory=100000000",
-        "--disable-usage-stats",
-    ]
-    head = ["--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={home / 't'}"]
-    for node in (head, [f"--address={ADDRESS}"]):
-        subprocess.run(start + node, check=True, stdout=sys.stderr)
+    from ray.cluster_utils import Cluster
 
-    connect(ADDRESS, home)
-    import ray
-
-    while len(ray.nodes()) < 2:
-        time.sleep(0.2)
+    # `ray start` refuses a second node under the loopback settings; Ray's own test cluster does not.
+    node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
+    cluster = Cluster(
+        initialize_head=True, head_node_args=node | {"include_dashboard": False, "temp_dir": str(home / "t")}
+    )
+    cluster.add_node(**node)
+    connect(cluster.address, home)
     defined = topology(features=FIELDS, retrain={"candidates": {"tree": TREE}})
     given = (
         Job(1, "operator", "restart", 0, None, []),
@@ -84,7 +66,10 @@ def main(home):
 def _is_up(name):
     with socket.socket() as handle:
         return (
-            struct.unpack("16sH14x", fcntl.ioctl(handle, 0x8913, struct.pack("32s", name.encode())))[1] & UP
+            struct.unpack(
+                "16sH14x", fcntl.ioctl(handle, GET_INTERFACE_FLAGS, struct.pack("32s", name.encode()))
+            )[1]
+            & UP
         )
 
 
