@@ -39,14 +39,12 @@ def main(home):
     assert [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)] == []
     with socket.socket() as handle:
         fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
-    os.environ.update(loopback_environment(home))
+    os.environ.update(loopback_environment(home), RAY_TMPDIR=str(home))
     from ray.cluster_utils import Cluster
 
     # `ray start` refuses a second node under the loopback settings; Ray's own test cluster does not.
     node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
-    cluster = Cluster(
-        initialize_head=True, head_node_args=node | {"include_dashboard": False, "temp_dir": str(home / "t")}
-    )
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     cluster.add_node(**node)
     connect(cluster.address, home)
     defined = topology(features=FIELDS, retrain={"candidates": {"tree": TREE}})

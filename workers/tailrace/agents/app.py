@@ -23,8 +23,6 @@ class Handler(Protocol):
 
 
 class App(faust.App):
-    logger = faust.App.logger
-
     @property
     def batches(self) -> Consumer:
         return cast(Consumer, self.consumer)

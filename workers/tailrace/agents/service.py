@@ -31,7 +31,7 @@ def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: 
 def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: False) -> None:
     """Return after SIGTERM or SIGINT, with the last batch committed and the group left."""
     # Faust logs a crash with its traceback. We raise it, so that a user's mistake is one message.
-    for name in ("faust", "mode", "tailrace.kafka.transport"):
+    for name in ("faust", "mode", "tailrace.kafka.transport", App.__module__):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     # A batch allocates many short-lived containers and no cycles, so frequent collections find nothing.
     gc.collect()
