@@ -2,12 +2,15 @@
 
 import gc
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
+import tailrace
 from tailrace.learners.ensembles import Stacking, Weighted
 from tailrace.learners.tape import Tape
 from tests.learners.playing import REGISTERED, estimator, make_stream, play, serve
@@ -55,3 +58,13 @@ def test_an_empty_tape_compiles_everything():
         before, after = fresh_process.submit(kernels_before_and_after_the_first_rows).result()
     assert before
     assert after == before
+
+
+def test_compiled_code_imports_in_the_way_that_the_cache_follows():
+    """After `from package import module`, an edit to that module would leave stale kernels in the cache."""
+    root = Path(tailrace.__file__).parent
+    for path in (root / "learners").rglob("*.py"):
+        source = path.read_text()
+        if re.search(r"^@(kernel|lean_kernel|helper|subroutine)$", source, re.MULTILINE):
+            for name in re.findall(r"^from tailrace\.([\w.]+) import", source, re.MULTILINE):
+                assert root.joinpath(*name.split(".")).with_suffix(".py").is_file(), f"{path} imports {name}"

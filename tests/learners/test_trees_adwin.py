@@ -11,7 +11,7 @@ from tailrace.learners.trees import adwin, arrays, chance
 
 @numba.njit
 def changes(windows, values, delta):
-    return [adwin.update(windows[0], value, delta) for value in values]
+    return [adwin.update_window(windows[0], value, delta) for value in values]
 
 
 @numba.njit

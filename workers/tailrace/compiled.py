@@ -37,9 +37,18 @@ def lean_kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile into the kernels that call it. It allocates no array."""
+    return _registered(function, forceinline=True)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile like `helper`, but as a call: for long or seldom-run code, which is slow to compile inline."""
+    return _registered(function, forceinline=False)
+
+
+def _registered(function: Function, **options: Any) -> Function:
     # Unlike `njit`, this does not compile a copy for each constant that it is called with.
     register: Any = register_jitable
-    return cast(Function, register(error_model="numpy", forceinline=True, **_NO_REFERENCE_COUNTS)(function))
+    return cast(Function, register(error_model="numpy", **options, **_NO_REFERENCE_COUNTS)(function))
 
 
 def _cached(function: Function, **options: Any) -> Function:

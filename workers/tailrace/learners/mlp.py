@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Codes, Floats, Ints, Singles
+from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.numerics import helper, lean_kernel, new_generator, softmax, uniform
+from tailrace.learners.numerics import new_generator, softmax, uniform
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import ModelPlayer, Steps, capped_window
 from tailrace.learners.tape import Layout, Player

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Codes, Floats
+from tailrace.compiled import Codes, Floats, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.numerics import helper, lean_kernel
 from tailrace.learners.settings import whole
 from tailrace.learners.steps import ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player

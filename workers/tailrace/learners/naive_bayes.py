@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Floats, Singles
+from tailrace.compiled import Floats, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
-from tailrace.learners.numerics import helper, lean_kernel, softmax
+from tailrace.learners.numerics import softmax
 from tailrace.learners.settings import whole
 from tailrace.learners.steps import ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player

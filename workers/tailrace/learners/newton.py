@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Floats
+from tailrace.compiled import Floats, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
-from tailrace.learners.numerics import helper, lean_kernel, softmax
+from tailrace.learners.numerics import softmax
 from tailrace.learners.steps import Steps
 from tailrace.learners.tape import Layout
 

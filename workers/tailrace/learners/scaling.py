@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Floats, Singles
+from tailrace.compiled import Floats, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.numerics import helper, lean_kernel
 
 MEMORY = 5000
 """Values that the mean and variance rest on, once there are as many."""

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
-from tailrace.compiled import Codes, Floats, Ints, Singles
+from tailrace.compiled import Codes, Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import Parts
-from tailrace.learners.numerics import lean_kernel
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.tape import Layout, Tape
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.compiled import Codes, Floats, Ints, Singles
-from tailrace.learners.numerics import helper, lean_kernel, uniform
+from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
+from tailrace.learners.numerics import uniform
 from tailrace.learners.steps import Steps
 
 BINS = 32

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Floats, Ints, Singles
+from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, Parts
 from tailrace.learners.ensembles.weighted import Weighted
-from tailrace.learners.numerics import helper, lean_kernel, softmax
+from tailrace.learners.numerics import softmax
 from tailrace.learners.tape import Layout, Tape
 
 CANDIDATES = ("weighted", "naive", "steady", "quick")

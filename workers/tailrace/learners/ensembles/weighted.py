@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Floats, Singles
+from tailrace.compiled import Floats, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.numerics import helper, lean_kernel
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.tape import Layout, Tape
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Codes, Floats, Ints, Singles
+from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.numerics import helper, lean_kernel
 from tailrace.learners.portfolio.levels import MOST_LEVELS
 from tailrace.learners.tape import Layout
 

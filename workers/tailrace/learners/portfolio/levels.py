@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Codes, Floats, Ints
+from tailrace.compiled import Codes, Floats, Ints, lean_kernel
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.numerics import lean_kernel
 
 MOST_LANES = 8
 MOST_LEVELS = 64

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from tailrace.compiled import helper, subroutine
 from tailrace.learners.trees.arrays import BUCKETS, LEVELS, Record
-from tailrace.learners.trees.jit import helper, inlined
 
 CHECK_EVERY = 32
 SHORTEST_SIDE = 5
@@ -17,8 +17,8 @@ SHORTEST_SIDE = 5
 FELL, STEADY, ROSE = -1, 0, 1
 
 
-@inlined
-def clear(window: Record) -> None:
+@helper
+def clear_window(window: Record) -> None:
     window["width"] = 0
     window["total"] = 0.0
     window["squares"] = 0.0
@@ -26,8 +26,8 @@ def clear(window: Record) -> None:
         window["filled"][level] = 0
 
 
-@helper
-def update(window: Record, value: float, delta: float) -> int:
+@subroutine
+def update_window(window: Record, value: float, delta: float) -> int:
     """Add a value, and say whether the mean `ROSE`, `FELL` or is `STEADY`."""
     width = window["width"]
     if width > 0:
@@ -39,11 +39,11 @@ def update(window: Record, value: float, delta: float) -> int:
         return STEADY
     change = _find_change(window, delta)
     if change != STEADY or window["filled"][LEVELS - 1] == BUCKETS:
-        clear(window)
+        clear_window(window)
     return change
 
 
-@inlined
+@helper
 def _add_bucket(window: Record, total: float) -> None:
     """A bucket of level n sums 2**n values. A full level passes its two oldest up, as one."""
     filled, buckets = window["filled"], window["buckets"]
@@ -60,7 +60,7 @@ def _add_bucket(window: Record, total: float) -> None:
         total = merged
 
 
-@inlined
+@helper
 def _find_change(window: Record, delta: float) -> int:
     """Compare the older values with the newer ones, at each border between buckets."""
     width = window["width"]

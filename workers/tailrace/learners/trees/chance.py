@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.learners.trees.jit import inlined
+from tailrace.compiled import helper
 
 Generator = NDArray[np.uint64]
 
@@ -15,7 +15,7 @@ def new_generator(seed: int | None) -> Generator:
     return entropy.generate_state(1, np.uint64).astype(np.uint64)
 
 
-@inlined
+@helper
 def uniform(generator: Generator) -> float:
     """A draw from [0, 1)."""
     generator[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -26,7 +26,7 @@ def uniform(generator: Generator) -> float:
     return float(np.int64(bits >> np.uint64(11))) / 2.0**53
 
 
-@inlined
+@helper
 def poisson(generator: Generator, mean: float) -> int:
     draw = uniform(generator)
     count = 0

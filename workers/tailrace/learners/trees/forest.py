@@ -8,12 +8,14 @@ import math
 
 import numpy as np
 
-from tailrace.compiled import Floats
+from tailrace.compiled import Floats, helper, kernel
 from tailrace.learners.tape import Tape
-from tailrace.learners.trees import adwin, inputs, leaves, structure
+from tailrace.learners.trees.adwin import ROSE, clear_window, update_window
 from tailrace.learners.trees.arrays import BINARY, REGRESSION, Forest, Row, Settings, Summary, Trees
 from tailrace.learners.trees.chance import poisson
-from tailrace.learners.trees.jit import entry, inlined
+from tailrace.learners.trees.inputs import read, read_label, summarise
+from tailrace.learners.trees.leaves import answer
+from tailrace.learners.trees.structure import evict, find_leaf, least_useful
 from tailrace.learners.trees.tree import learn
 
 WARNING, DRIFT = 0, 1
@@ -27,7 +29,7 @@ APPRENTICESHIP = 16
 """How many labels a background tree learns before it may vote."""
 
 
-@entry
+@kernel
 def play(
     settings: Settings,
     forest: Forest,
@@ -40,25 +42,25 @@ def play(
 ) -> None:
     for step in range(len(tape.rows)):
         place, label = tape.rows[step], tape.labels[step]
-        inputs.read(settings, summary, tape, place, row)
+        read(settings, summary, tape, place, row)
         if math.isnan(label):
             _predict(settings, forest, trees, summary, row, votes[place, voice])
         else:
             _learn(settings, forest, trees, summary, row, label)
 
 
-@entry
+@kernel
 def shrink(forest: Forest, trees: Trees, max_leaves: int) -> None:
     """Evict leaves until no tree has more than `max_leaves`."""
     for tree in range(len(trees.heads)):
         while trees.heads[tree]["n_leaves"] > max_leaves:
             # No leaf has this index, so none is spared.
             spared = trees.leaves.shape[1]
-            structure.evict(trees, tree, structure.least_useful(trees, tree, spared, forest.generator))
+            evict(trees, tree, least_useful(trees, tree, spared, forest.generator))
             forest.counts[0]["evictions"] += 1
 
 
-@inlined
+@helper
 def _predict(
     settings: Settings, forest: Forest, trees: Trees, summary: Summary, row: Row, vote: Floats
 ) -> None:
@@ -71,7 +73,7 @@ def _predict(
     total_say = 0.0
     for seat in range(len(forest.seats)):
         tree = forest.seats[seat]["live"]
-        leaves.answer(settings, trees, tree, structure.find_leaf(trees, tree, row.columns), row)
+        answer(settings, trees, tree, find_leaf(trees, tree, row.columns), row)
         say = 1 / (trees.heads[tree]["loss"] + 0.001) ** 4
         total_say += say
         for output in range(len(row.answer)):
@@ -93,12 +95,12 @@ def _predict(
         vote[output] /= total
 
 
-@inlined
+@helper
 def _learn(
     settings: Settings, forest: Forest, trees: Trees, summary: Summary, row: Row, label: float
 ) -> None:
     counts = forest.counts[0]
-    label = inputs.read_label(settings, summary, label, counts["labels"], row)
+    label = read_label(settings, summary, label, counts["labels"], row)
     error_scale = 1.0
     if settings.task == REGRESSION:
         error_scale = summary.scales[settings.n_numbers]["inverse_deviation"] / WORST_MISS
@@ -116,16 +118,16 @@ def _learn(
         if settings.is_forest:
             _watch_for_drift(settings, forest, trees, index, live_error)
 
-    inputs.summarise(settings, summary, row, label, counts)
+    summarise(settings, summary, row, label, counts)
 
 
-@inlined
+@helper
 def _watch_for_drift(settings: Settings, forest: Forest, trees: Trees, index: int, error: float) -> None:
     """A warning starts a background tree, and a drift has it take the seat. A falling error is neither."""
     seat, counts = forest.seats[index], forest.counts[0]
     live, background = trees.heads[seat["live"]], trees.heads[seat["live"] ^ 1]
-    warned = adwin.update(forest.windows[index, WARNING], error, settings.warning_delta) == adwin.ROSE
-    drifted = adwin.update(forest.windows[index, DRIFT], error, settings.drift_delta) == adwin.ROSE
+    warned = update_window(forest.windows[index, WARNING], error, settings.warning_delta) == ROSE
+    drifted = update_window(forest.windows[index, DRIFT], error, settings.drift_delta) == ROSE
     counts["warnings"] += warned
     counts["drifts"] += drifted
     if warned or (drifted and not seat["has_background"]):
@@ -138,5 +140,5 @@ def _watch_for_drift(settings: Settings, forest: Forest, trees: Trees, index: in
         live["n_leaves"] = 0
         seat["live"] ^= 1
         seat["has_background"] = seat["has_drifted"] = False
-        adwin.clear(forest.windows[index, WARNING])
-        adwin.clear(forest.windows[index, DRIFT])
+        clear_window(forest.windows[index, WARNING])
+        clear_window(forest.windows[index, DRIFT])

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
+from tailrace.compiled import helper, subroutine
 from tailrace.learners.tape import Tape
 from tailrace.learners.trees.arrays import MULTICLASS, REGRESSION, Record, Row, Settings, Summary
-from tailrace.learners.trees.jit import helper, inlined
 
 MEMORY = 1000
 """Roughly how many labels a scale, or a code's effect, remembers."""
@@ -30,7 +30,7 @@ COLLAPSE = 1e-3
 LABELS_ON_TRUST = 30
 
 
-@inlined
+@helper
 def read(settings: Settings, summary: Summary, tape: Tape, place: int, row: Row) -> None:
     """Fill `row.columns`, `row.inputs` and `row.energy`."""
     n_numbers, n_categories = settings.n_numbers, settings.n_categories
@@ -65,32 +65,32 @@ def read(settings: Settings, summary: Summary, tape: Tape, place: int, row: Row)
     row.energy[0] = energy
 
 
-@inlined
+@helper
 def _label_variance(settings: Settings, summary: Summary, output: int) -> float:
     if settings.task == REGRESSION:
         return float(summary.scales[settings.n_numbers]["variance"])
     return float(summary.label_means[output] * (1 - summary.label_means[output]))
 
 
-@inlined
+@helper
 def effect_column(settings: Settings, category: int, output: int) -> int:
     # Ordered by output, so that a new class moves no column.
     return settings.n_numbers + (1 + output) * settings.n_categories + category
 
 
-@inlined
+@helper
 def field_of(settings: Settings, column: int) -> int:
     if column < settings.n_numbers:
         return column
     return settings.n_numbers + (column - settings.n_numbers) % settings.n_categories
 
 
-@inlined
+@helper
 def holds_codes(settings: Settings, column: int) -> bool:
     return settings.n_numbers <= column < settings.n_numbers + settings.n_categories
 
 
-@inlined
+@helper
 def read_label(settings: Settings, summary: Summary, label: float, n_labels: int, row: Row) -> float:
     """Fill `row.target`, and return the label as far as it is believed.
 
@@ -106,7 +106,7 @@ def read_label(settings: Settings, summary: Summary, label: float, n_labels: int
     return label
 
 
-@inlined
+@helper
 def summarise(settings: Settings, summary: Summary, row: Row, label: float, counts: Record) -> None:
     """Take in the row that was just read."""
     counts["labels"] += 1
@@ -133,7 +133,7 @@ def summarise(settings: Settings, summary: Summary, row: Row, label: float, coun
             summary.code_effects[field, code, output] = effect + surprise / (count + CODE_PRIOR)
 
 
-@helper
+@subroutine
 def _rescale(scale: Record, value: float) -> None:
     """Follow a mean and a variance that one outlier cannot wreck, and that a change of units renews."""
     if scale["count"] % REVIEW_EVERY == 0:

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from tailrace.compiled import helper
+from tailrace.learners.numerics import softmax
 from tailrace.learners.trees.arrays import BINARY, MULTICLASS, REGRESSION, Row, Settings, Trees
-from tailrace.learners.trees.jit import inlined
 
 MEMORY = 200.0
 """The most weight that the past has in a leaf's mean."""
@@ -17,7 +18,7 @@ LOSS_RATE = 0.03
 LEAST_STEP = 0.1
 
 
-@inlined
+@helper
 def answer(settings: Settings, trees: Trees, tree: int, leaf: int, row: Row) -> None:
     """Fill `row.linear` and `row.answer`."""
     n_outputs, n_inputs = row.inputs.shape
@@ -29,7 +30,7 @@ def answer(settings: Settings, trees: Trees, tree: int, leaf: int, row: Row) -> 
     if settings.task == BINARY:
         row.linear[0] = 1 / (1 + math.exp(-row.linear[0]))
     elif settings.task == MULTICLASS:
-        _softmax(row)
+        softmax(row.linear)
 
     record = trees.leaves[tree, leaf]
     trust = 1 / (1 + ((record["linear_loss"] + 1e-300) / (record["mean_loss"] + 1e-300)) ** 4)
@@ -38,20 +39,7 @@ def answer(settings: Settings, trees: Trees, tree: int, leaf: int, row: Row) -> 
         row.answer[output] = mean + trust * (row.linear[output] - mean)
 
 
-@inlined
-def _softmax(row: Row) -> None:
-    top = -np.inf
-    for output in range(len(row.linear)):
-        top = max(top, row.linear[output])
-    total = 0.0
-    for output in range(len(row.linear)):
-        row.linear[output] = math.exp(row.linear[output] - top)
-        total += row.linear[output]
-    for output in range(len(row.linear)):
-        row.linear[output] /= total
-
-
-@inlined
+@helper
 def fit(settings: Settings, trees: Trees, tree: int, leaf: int, row: Row, weight: float, pace: float) -> None:
     """Move the leaf's models toward the label. `answer` must have run on this row and leaf."""
     n_outputs, n_inputs = row.inputs.shape

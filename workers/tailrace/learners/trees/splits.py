@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.compiled import helper, subroutine
 from tailrace.learners.trees.arrays import CUTS, LEFT, MULTICLASS, REGRESSION, RIGHT, Row, Settings, Trees
 from tailrace.learners.trees.chance import Generator, uniform
 from tailrace.learners.trees.inputs import effect_column, field_of, holds_codes
-from tailrace.learners.trees.jit import helper, inlined
 from tailrace.learners.trees.structure import add_branch
 
 WAIT, SPLIT, START_OVER = range(3)
@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
     cut: int
 
 
-@helper
+@subroutine
 def start_search(settings: Settings, trees: Trees, tree: int, leaf: int, generator: Generator) -> None:
     """Forget the counts, and draw the columns to watch."""
     record = trees.leaves[tree, leaf]
@@ -68,7 +68,7 @@ def start_search(settings: Settings, trees: Trees, tree: int, leaf: int, generat
                 trees.left_sums[tree, leaf, index, output, cut] = 0.0
 
 
-@inlined
+@helper
 def _draw_output(trees: Trees, tree: int, leaf: int, generator: Generator) -> int:
     """A class, as often as the leaf sees it."""
     draw = uniform(generator)
@@ -79,7 +79,7 @@ def _draw_output(trees: Trees, tree: int, leaf: int, generator: Generator) -> in
     return 0
 
 
-@inlined
+@helper
 def count(
     settings: Settings, trees: Trees, tree: int, leaf: int, row: Row, label: float, weight: float
 ) -> bool:
@@ -115,7 +115,7 @@ def count(
     return bool((n_rows + 1 - CUTS) % settings.grace_period == 0)
 
 
-@helper
+@subroutine
 def judge(settings: Settings, trees: Trees, tree: int, leaf: int) -> Verdict:
     """Split if the best cut beats chance, and either beats all other fields or is tied with them for good."""
     record = trees.leaves[tree, leaf]
@@ -154,7 +154,7 @@ def judge(settings: Settings, trees: Trees, tree: int, leaf: int) -> Verdict:
     return Verdict(WAIT, 0, 0)
 
 
-@inlined
+@helper
 def _gain(trees: Trees, tree: int, leaf: int, watch: int, cut: int) -> float:
     weight = trees.leaves[tree, leaf]["weight"]
     left = float(trees.watches[tree, leaf, watch]["left_weights"][cut])
@@ -167,7 +167,7 @@ def _gain(trees: Trees, tree: int, leaf: int, watch: int, cut: int) -> float:
     return float(excess * weight / (left * (weight - left)))
 
 
-@helper
+@subroutine
 def split(
     settings: Settings, trees: Trees, tree: int, leaf: int, verdict: Verdict, generator: Generator
 ) -> None:

@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from tailrace.compiled import Floats
+from tailrace.compiled import Floats, helper, subroutine
 from tailrace.learners.trees.arrays import LEFT, NO_PARENT, RIGHT, Trees
 from tailrace.learners.trees.chance import Generator, uniform
-from tailrace.learners.trees.jit import helper, inlined
 
 EVICTION_SAMPLE = 32
 
 
-@inlined
+@helper
 def find_leaf(trees: Trees, tree: int, columns: Floats) -> int:
     link = trees.heads[tree]["root"]
     while link >= 0:
@@ -26,14 +25,14 @@ def find_leaf(trees: Trees, tree: int, columns: Floats) -> int:
     return int(~link)
 
 
-@inlined
+@helper
 def note_visit(trees: Trees, tree: int, leaf: int) -> None:
     record, clock = trees.leaves[tree, leaf], trees.heads[tree]["clock"]
     record["visit_gap"] += 0.1 * (clock - record["last_visit"] - record["visit_gap"])
     record["last_visit"] = clock
 
 
-@helper
+@subroutine
 def depth_of(trees: Trees, tree: int, leaf: int) -> int:
     depth = 0
     parent = trees.leaves[tree, leaf]["parent"]
@@ -43,7 +42,7 @@ def depth_of(trees: Trees, tree: int, leaf: int) -> int:
     return depth
 
 
-@helper
+@subroutine
 def add_branch(trees: Trees, tree: int, leaf: int) -> int:
     """Put a new branch in the leaf's place, with the leaf on its left and a copy on its right."""
     head = trees.heads[tree]
@@ -57,7 +56,7 @@ def add_branch(trees: Trees, tree: int, leaf: int) -> int:
     return int(branch)
 
 
-@helper
+@subroutine
 def least_useful(trees: Trees, tree: int, spared: int, generator: Generator) -> int:
     """The leaf that would be missed least, of a run that starts at random. Never the `spared` one."""
     n_leaves = trees.heads[tree]["n_leaves"]
@@ -71,7 +70,7 @@ def least_useful(trees: Trees, tree: int, spared: int, generator: Generator) -> 
     return choice
 
 
-@helper
+@subroutine
 def stalest_beside(trees: Trees, tree: int, leaf: int) -> int:
     """Of the leaves that hang beside the path to this one, the longest unvisited."""
     choice, earliest = -1, np.inf
@@ -84,7 +83,7 @@ def stalest_beside(trees: Trees, tree: int, leaf: int) -> int:
     return choice
 
 
-@helper
+@subroutine
 def evict(trees: Trees, tree: int, leaf: int) -> None:
     """Drop a leaf and its branch; its sibling takes their rows. The last leaf takes its index."""
     head = trees.heads[tree]
@@ -104,7 +103,7 @@ def evict(trees: Trees, tree: int, leaf: int) -> None:
             _set_parent(trees, tree, moved["children"][side], branch)
 
 
-@inlined
+@helper
 def _worth(trees: Trees, tree: int, leaf: int) -> float:
     """How much the leaf's mean differs from its neighbour's, times how often rows reach it."""
     record = trees.leaves[tree, leaf]
@@ -116,13 +115,13 @@ def _worth(trees: Trees, tree: int, leaf: int) -> float:
     return float(difference / (1 + record["visit_gap"] + idle))
 
 
-@inlined
+@helper
 def _sibling(trees: Trees, tree: int, parent: int, link: int) -> int:
     children = trees.branches[tree, parent]["children"]
     return int(children[RIGHT] if children[LEFT] == link else children[LEFT])
 
 
-@inlined
+@helper
 def _usual_leaf(trees: Trees, tree: int, link: int) -> int:
     while link >= 0:
         branch = trees.branches[tree, link]
@@ -130,7 +129,7 @@ def _usual_leaf(trees: Trees, tree: int, link: int) -> int:
     return ~link
 
 
-@inlined
+@helper
 def _relink(trees: Trees, tree: int, parent: int, old: int, new: int) -> None:
     if parent == NO_PARENT:
         trees.heads[tree]["root"] = new
@@ -140,7 +139,7 @@ def _relink(trees: Trees, tree: int, parent: int, old: int, new: int) -> None:
     _set_parent(trees, tree, new, parent)
 
 
-@inlined
+@helper
 def _set_parent(trees: Trees, tree: int, link: int, parent: int) -> None:
     if link >= 0:
         trees.branches[tree, link]["parent"] = parent
@@ -148,7 +147,7 @@ def _set_parent(trees: Trees, tree: int, link: int, parent: int) -> None:
         trees.leaves[tree, ~link]["parent"] = parent
 
 
-@helper
+@subroutine
 def _copy_leaf(trees: Trees, tree: int, source: int, target: int) -> None:
     trees.leaves[tree, target] = trees.leaves[tree, source]
     _, _, n_outputs, n_inputs = trees.slopes.shape
