@@ -9,7 +9,7 @@ from benchmarks.accuracy.tables import print_table
 from tests.learners.unpredictable import KINDS, shortfall, unpredictable
 
 SEEDS = range(100, 120)
-LENGTHS_AND_DELAYS = [(100, 1), (300, 1), (1000, 1), (1000, 10), (5000, 10)]
+LENGTHS_AND_DELAYS = [(100, 1), (300, 1), (1000, 1), (200, 10), (1000, 10), (5000, 10)]
 
 
 def main() -> None:

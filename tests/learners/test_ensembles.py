@@ -6,8 +6,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 from tailrace.learners.ensembles import Stacking, Weighted
+from tailrace.learners.ensembles.chain import Chain
 from tailrace.learners.registry import ENSEMBLES, default_ensemble
-from tests.learners.playing import TASKS, errors, make_stream, serve
+from tests.learners.playing import TASKS, cut, errors, make_stream, serve, steps_of
 
 every_ensemble = pytest.mark.parametrize(
     ("cls", "task"),
@@ -157,6 +158,34 @@ def test_stacking_is_never_certain_on_the_word_of_naive_voices():
     stream = make_stream("binary", n_rows=100)
     served, _ = run(Stacking, stream, np.tile([1.0, 0.0], (100, 2, 1)), naive=("a", "b"))
     assert served.min() > 0.005
+
+
+def latest_labels(stream, delay):
+    return np.r_[np.zeros(delay), stream.labels[:-delay]]
+
+
+@pytest.mark.parametrize(("naive", "pulled"), [(("a", "b"), True), (("b",), False), ((), False)])
+def test_wandering_labels_pull_only_where_a_naive_voice_repeats_them(naive, pulled):
+    stream = make_stream("regression", n_rows=40).with_labels(np.arange(40))
+    votes = np.zeros((40, 2, 1))
+    votes[:, 0, 0] = latest_labels(stream, 20)
+    votes[:20] = math.nan  # So no vote has been scored by the last row.
+    weight = run(Weighted, stream, votes, naive, delay=20)[1][-1, 0]
+    assert weight > 0.99 if pulled else weight <= 0.5
+
+
+@pytest.mark.parametrize("delay", [1, 5, 40])
+@pytest.mark.parametrize("repeats", [True, False])
+def test_the_chain_knows_what_a_late_label_is_worth(delay, repeats):
+    flips = np.random.default_rng(0).random(8000) < 0.1
+    stream = make_stream("binary", n_rows=8000).with_labels(np.cumsum(flips) % 2)
+    latest = latest_labels(stream, delay).astype(int)
+    votes = np.eye(2)[latest, None] if repeats else np.full((8000, 1, 2), 0.5)
+    ((_, tape),) = cut(stream, steps_of(stream, delay), 10**6)
+    chain = Chain(stream.layout, np.zeros(1, np.int64))
+    answers = chain.play(tape, np.zeros((8000, 1), np.float32), votes)[np.isnan(tape.labels)]
+    trust = answers[np.arange(8000), latest][4000:].mean()
+    assert trust == pytest.approx(0.5 + repeats * 0.5 * 0.8**delay, abs=0.025)
 
 
 def test_stacking_is_for_classes():

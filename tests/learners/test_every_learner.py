@@ -216,3 +216,12 @@ def test_imports_are_light():
         assert "scipy.stats" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("name", "task"), REGISTERED)
+def test_every_saved_part_learns(name, task):
+    stream = make_stream(task, n_rows=100)
+    player = estimator(name, task).player(stream.layout)
+    play(lambda: player, stream)
+    for title, part in getattr(player, "parts", {}).items():
+        assert any(np.nan_to_num(leaf).any() for leaf in leaves_of(part.state())), title

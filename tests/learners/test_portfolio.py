@@ -23,6 +23,13 @@ def test_late_labels_on_a_random_walk_do_not_pass_luck_off_as_skill():
     assert np.mean([shortfall(unpredictable("walk", 5000, seed), delay=48) for seed in range(5)]) < 0.015
 
 
+@pytest.mark.parametrize(
+    ("kind", "n_rows", "most"), [("walk", 200, 0.02), ("far walk", 200, 0.02), ("noise", 60, 0.03)]
+)
+def test_the_labels_alone_guide_it_while_the_first_scores_are_awaited(kind, n_rows, most):
+    assert np.mean([shortfall(unpredictable(kind, n_rows, seed), delay=10) for seed in range(16)]) < most
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_history_reveals_a_cycle_that_no_field_shows(task):
     stream = make_stream(task, n_rows=1500)

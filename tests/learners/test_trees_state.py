@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import tailrace.learners.trees
+import tailrace
 from tailrace.learners.tape import Tape
 from tailrace.learners.trees import forest
 from tailrace.state.packing import pack, unpack
@@ -201,19 +201,19 @@ def test_an_empty_tape_compiles_everything_and_changes_nothing():
     assert len(forest.play.signatures) == len(forest.shrink.signatures) == 1
 
 
-def test_editing_a_callee_renews_the_cache(tmp_path):
-    package = shutil.copytree(
-        Path(tailrace.learners.trees.__file__).parent, tmp_path / "trees", ignore=lambda *_: ["__pycache__"]
-    )
-    (tmp_path / "kernels.py").write_text("def answer():\n    return 1\n")
+@pytest.mark.parametrize("callee", ["trees/adwin", "trees/leaves", "trees/splits", "numerics"])
+def test_editing_a_callee_renews_the_cache(tmp_path, callee):
+    ignore = shutil.ignore_patterns("__pycache__")
+    package = shutil.copytree(Path(tailrace.__file__).parent, tmp_path / "tailrace", ignore=ignore)
 
-    def is_found_in_cache():
-        entry = runpy.run_path(package / "jit.py")["entry"]
-        kernel = entry(runpy.run_path(tmp_path / "kernels.py", run_name="__main__")["answer"])
-        kernel()
-        return bool(kernel.stats.cache_hits)
+    def name_in_cache():
+        def play(): ...
 
-    assert [is_found_in_cache(), is_found_in_cache()] == [False, True]
-    with (package / "leaves.py").open("a") as file:
+        play.__module__ = forest.__name__
+        return runpy.run_path(package / "compiled.py")["kernel"](play).py_func.__qualname__
+
+    before = name_in_cache()
+    assert name_in_cache() == before
+    with (package / "learners" / f"{callee}.py").open("a") as file:
         file.write("# edited\n")
-    assert not is_found_in_cache()
+    assert name_in_cache() != before

@@ -125,7 +125,7 @@ class CategoryLast(ArrayState[Echoes]):
 
 class _LastLabel(CompiledEstimator):
     def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(Mean, memory=1), naive=True)
+        return ModelPlayer(layout, partial(Mean, memory=1), naive=True, scaled=False)
 
 
 class LastLabelClassifier(_LastLabel, CompiledClassifier):
@@ -148,7 +148,7 @@ class _Mean(CompiledEstimator):
         self.memory = whole("memory", memory, 1, 10**12)
 
     def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(Mean, memory=self.memory), naive=True)
+        return ModelPlayer(layout, partial(Mean, memory=self.memory), naive=True, scaled=False)
 
 
 class MeanClassifier(_Mean, CompiledClassifier):
@@ -161,7 +161,7 @@ class MeanRegressor(_Mean, CompiledRegressor):
 
 class _CategoryLast(CompiledEstimator):
     def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, CategoryLast, naive=True)
+        return ModelPlayer(layout, CategoryLast, naive=True, scaled=False)
 
 
 class CategoryLastClassifier(_CategoryLast, CompiledClassifier):

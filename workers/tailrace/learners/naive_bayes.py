@@ -149,4 +149,4 @@ class NaiveBayesClassifier(CompiledClassifier):
         self.memory = whole("memory", memory, 2, 10_000_000)
 
     def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(NaiveBayes, memory=self.memory))
+        return ModelPlayer(layout, partial(NaiveBayes, memory=self.memory), scaled=False)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from tailrace.compiled import Codes, Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import Parts
 from tailrace.learners.scaling import Scaler
@@ -68,16 +70,21 @@ def cast_votes(rows: Ints, labels: Floats, answers: Floats, votes: Floats, voice
 
 
 class ModelPlayer(Parts):
-    """Plays one model on the fields as they come, without label history."""
+    """Plays one model on the fields as they come, without label history.
+
+    A model that is not `scaled` gets no standard scores, and no scaler is kept for it.
+    """
 
     voices: tuple[str, ...] = ("",)
     note_width = 0
 
-    def __init__(self, layout: Layout, build: Callable[[Layout], Model], naive: bool = False) -> None:
+    def __init__(
+        self, layout: Layout, build: Callable[[Layout], Model], naive: bool = False, scaled: bool = True
+    ) -> None:
         self._layout = with_capped_codes(layout)
-        self._scaler = Scaler(layout.n_numbers)
+        self._scaler = Scaler(layout.n_numbers) if scaled else None
         self._model = build(self._layout)
-        self.parts = {"scaler": self._scaler, "model": self._model}
+        self.parts = {"model": self._model, **({"scaler": self._scaler} if self._scaler else {})}
         self.naive_voices = self.voices if naive else ()
 
     def widen(self, width: int) -> None:
@@ -85,6 +92,8 @@ class ModelPlayer(Parts):
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         values = tape.numbers.take(tape.rows, axis=0)
-        scaled = self._scaler.play(tape.labels, values)
+        scaled = (
+            self._scaler.play(tape.labels, values) if self._scaler else np.empty((len(values), 0), np.float32)
+        )
         steps = Steps(tape.labels, values, scaled, gather_codes(tape, self._layout.max_codes))
         cast_votes(tape.rows, tape.labels, self._model.play(steps), votes, first)

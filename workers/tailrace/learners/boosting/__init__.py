@@ -97,7 +97,7 @@ class _BoostedTrees(CompiledEstimator):
             shrinkage=self.shrinkage,
             seed=self.seed,
         )
-        return ModelPlayer(layout, build)
+        return ModelPlayer(layout, build, scaled=False)
 
 
 class BoostedTreesClassifier(_BoostedTrees, CompiledClassifier):

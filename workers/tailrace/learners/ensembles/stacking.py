@@ -2,8 +2,8 @@
 
 Unlike a weighted mean, it can sharpen timid votes, discount voices that repeat each other, and use one that
 is reliably wrong. Three stacks learn by Newton steps: a steady one, a quick one, and one that hears the
-naive voices alone. They and a plain weighted mean are *candidates*, and exponential weights choose among
-them, so the full stacks are served only once they have earned it.
+naive voices alone, and never bets against one. They, a plain weighted mean and a `Chain` are *candidates*.
+Exponential weights choose among them, so the full stacks are served only once they have earned it.
 """
 
 import math
@@ -13,11 +13,13 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, Parts
-from tailrace.learners.ensembles.weighted import Weighted
+from tailrace.learners.ensembles.chain import Chain
+from tailrace.learners.ensembles.weighted import Weighted, places_of
 from tailrace.learners.numerics import softmax
 from tailrace.learners.tape import Layout, Tape
 
-CANDIDATES = ("weighted", "naive", "steady", "quick")
+CANDIDATES = ("weighted", "naive", "steady", "quick", "chain")
+CHAIN = CANDIDATES.index("chain")
 DRIFTS = (1e-6, 1e-6, 1e-4)
 """The variance that each stack's coefficients gain with each label."""
 FIRST_VARIANCE = 0.1
@@ -83,6 +85,8 @@ def _propose(
     labels: Floats,
     votes: Floats,
     mean: Floats,
+    chained: Floats,
+    naive: Ints,
     notes: Singles,
     coefficients: Coefficients,
     candidates: Floats,
@@ -114,15 +118,19 @@ def _propose(
             if not predicting:
                 covariance = coefficients.covariances[stack]
                 _learn(means, covariance, evidence, answer, int(labels[step]), DRIFTS[stack], work)
+        for voice in naive:
+            coefficients.means[0, voice] = max(coefficients.means[0, voice], 0.0)
         coefficients.seen[0] += not predicting
         # Naive voices are certain and often wrong. One imagined label of each class keeps the mean modest.
         doubt = 1 / (coefficients.seen[0] + width + 1)
         for k in range(width):
             candidates[step, 0, k] = mean[row, k] * (1 - width * doubt) + doubt
+            candidates[step, CHAIN, k] = chained[step, k]
             for candidate in range(len(CANDIDATES)):
+                at = 1 + k * len(CANDIDATES) + candidate
                 if predicting:
-                    notes[row, k * len(CANDIDATES) + candidate] = candidates[step, candidate, k]
-                candidates[step, candidate, k] = notes[row, k * len(CANDIDATES) + candidate]
+                    notes[row, at] = candidates[step, candidate, k]
+                candidates[step, candidate, k] = notes[row, at]
 
 
 @lean_kernel
@@ -140,6 +148,7 @@ def _serve(
             served[row, k] = chosen[step, k] / total
         for voice in range(weights.shape[1]):
             weights[row, voice] *= shares[step, 0]
+        shares[step, 1] += shares[step, CHAIN]  # Both speak for the naive voices.
         for stack in range(len(DRIFTS)):
             total = 0.0
             for voice in range(weights.shape[1]):
@@ -166,12 +175,20 @@ class Stacking(Parts):
             raise ValueError("stacking combines probabilities of classes. For regression, use weighted.")
         self._mean = Weighted(layout, voices, naive)
         self._stacks = _Stacks(voices, naive)
-        self._choice = Weighted(layout, CANDIDATES, naive=("weighted", "naive"), memory=2000)
-        self.parts = {"mean": self._mean, "stacks": self._stacks, "choice": self._choice}
+        self._naive = places_of(naive, voices)
+        self._chain = Chain(layout, self._naive)
+        self._choice = Weighted(layout, CANDIDATES, naive=("weighted", "naive", "chain"), memory=2000)
+        self.parts = {
+            "mean": self._mean,
+            "stacks": self._stacks,
+            "chain": self._chain,
+            "choice": self._choice,
+        }
         self.widen(layout.first_width)
 
     def widen(self, width: int) -> None:
-        self.note_width = width * len(CANDIDATES)
+        self.note_width = 1 + width * len(CANDIDATES)
+        self._chain.widen(width)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         n_steps, n_voices, width = len(tape.rows), weights.shape[1], served.shape[1]
@@ -181,9 +198,8 @@ class Stacking(Parts):
         candidates = np.full((n_steps, len(CANDIDATES) + 1, width), math.nan)
         sizes = np.empty((n_steps, len(DRIFTS), n_voices))
         scratch = (np.empty((n_voices, width)), np.empty((2, n_voices)))
-        _propose(
-            tape.rows, tape.labels, votes, served, notes, self._stacks.memory, candidates, sizes, *scratch
-        )
+        heard = (votes, served, self._chain.play(tape, notes, votes), self._naive)
+        _propose(tape.rows, tape.labels, *heard, notes, self._stacks.memory, candidates, sizes, *scratch)
 
         chosen, shares = np.empty((n_steps, width)), np.empty((n_steps, len(CANDIDATES)))
         by_step = tape._replace(rows=np.arange(n_steps, dtype=np.int64))

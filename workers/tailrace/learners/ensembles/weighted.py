@@ -9,6 +9,10 @@ sharply at first. And if there are naive voices, the others start some rows behi
 
 When labels are late on a time series, a whole run of rows shares one error, and luck looks like skill. The
 leader's errors show how long such runs are, and both the memory and the handicap *stretch* to match.
+
+Late labels also keep the first regrets waiting, while the labels themselves soon show whether they wander. So
+where a naive voice repeats the latest number, voices are judged as if a few more labels had come: a *pull*
+toward that number if labels wander, and a weak one toward their recent mean if they do not.
 """
 
 import math
@@ -16,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.compiled import Floats, Singles, helper, lean_kernel
+from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.tape import Layout, Tape
@@ -33,7 +37,17 @@ NEGLIGIBLE = 14.0
 STRETCH_A_RUN_ROW = 0.2
 LONGEST_STRETCH = 200.0
 
+PULL_TO_LATEST_ROWS, PULL_TO_MEAN_ROWS = 8.0, 0.5
+RECENT_LABELS = 16
+RECENT_FADE = 0.998
+WANDERING = 1.5
+"""Labels wander if they lie this many times as far from the recent ones as from the one before."""
+
 LOSS, COUNT, ERROR_SIZE, ERROR_CHANGE, LAST_ERROR = range(5)
+NEAR, FAR, MOVES = range(3)
+
+Pull = tuple[float, float]
+"""The rows that a vote loses for each unit of its distance from a number, and that number."""
 
 
 class Standings(NamedTuple):
@@ -43,6 +57,10 @@ class Standings(NamedTuple):
     """[voice]: in rows. They fade like regrets."""
     leaders: Floats
     """Faded sums over the leaders' rows, from LOSS to ERROR_CHANGE, and then their LAST_ERROR."""
+    recent: Floats
+    """The latest labels, newest first, and NaN at the start. Empty, like `distances`, if there is no pull."""
+    distances: Floats
+    """Faded sums: of each label's distance from the one before, from the recent ones, and of 1."""
 
 
 @helper
@@ -63,6 +81,41 @@ def _stretch(leaders: Floats) -> float:
     # This is 1 for independent errors, and n for errors that are sums over a moving run of n rows.
     run_rows = 2 * (leaders[ERROR_SIZE] / leaders[ERROR_CHANGE]) ** 2
     return float(max(1.0, min(STRETCH_A_RUN_ROW * run_rows, LONGEST_STRETCH)))
+
+
+@helper
+def _follow(recent: Floats, distances: Floats, label: float) -> None:
+    far, count = 0.0, 0
+    for age in range(len(recent)):
+        if not math.isnan(recent[age]):
+            far, count = far + abs(label - recent[age]), count + 1
+    if count:
+        distances[NEAR] = RECENT_FADE * distances[NEAR] + abs(label - recent[0])
+        distances[FAR] = RECENT_FADE * distances[FAR] + far / count
+        distances[MOVES] = RECENT_FADE * distances[MOVES] + 1
+    for age in range(len(recent) - 1, -1, -1):
+        recent[age] = recent[age - 1] if age else label
+
+
+@helper
+def _pull(standings: Standings, votes: Floats, naive: Ints, row_loss: float, stretch: float) -> Pull:
+    recent, distances, repeated = standings.recent, standings.distances, False
+    if len(recent) == 0 or distances[NEAR] == 0:
+        return 0.0, 0.0
+    for voice in naive:
+        repeated |= votes[voice, 0] == recent[0]
+    if not repeated:
+        return 0.0, 0.0
+    wandering = distances[FAR] / distances[NEAR] / WANDERING
+    unit = max(row_loss, distances[NEAR] / distances[MOVES], 1e-200)
+    if wandering > 1:
+        return PULL_TO_LATEST_ROWS * math.sqrt(stretch) * (1 - 1 / wandering) / unit, recent[0]
+    total, count = 0.0, 0
+    for age in range(len(recent)):
+        if not math.isnan(recent[age]):
+            total, count = total + recent[age], count + 1
+    # This one gives way to the first regrets: just after a jump, wandering labels look independent too.
+    return PULL_TO_MEAN_ROWS * (1 - wandering) / unit / (1 + standings.leaders[COUNT]), total / count
 
 
 @helper
@@ -98,6 +151,7 @@ def _play(
     served: Floats,
     weights: Floats,
     standings: Standings,
+    naive: Ints,
     classify: bool,
     rate: float,
     memory: int,
@@ -106,22 +160,29 @@ def _play(
     for step in range(len(tape.rows)):
         row, label = tape.rows[step], tape.labels[step]
         row_loss, stretch = leaders[LOSS] / max(leaders[COUNT], 1.0), _stretch(leaders)
+        pull, toward = 0.0, 0.0
+        if math.isnan(label):
+            pull, toward = _pull(standings, votes[row], naive, row_loss, stretch)
+            pull *= min(1.0, memory / 500)  # A short memory must still be able to outweigh it.
         leader, lead, answered = n_voices, math.inf, 0
         for voice in range(n_voices):
             if not math.isnan(votes[row, voice, 0]):
                 answered += 1
                 standing = _standing(standings, voice, row_loss, stretch)
+                standing += pull * abs(votes[row, voice, 0] - toward)
                 if standing < lead or answered == 1:
                     leader, lead = voice, standing
 
         if not math.isnan(label):
+            _follow(standings.recent, standings.distances, label)
             if answered > 1:
                 _learn(votes[row], label, standings, leader, classify, 1 - 1 / (memory * stretch))
             continue
 
         sharpness, total = rate / stretch + EARLY_RATE / (stretch + leaders[COUNT]), 0.0
         for voice in range(n_voices):
-            behind = sharpness * (_standing(standings, voice, row_loss, stretch) - lead)
+            standing = _standing(standings, voice, row_loss, stretch)
+            behind = sharpness * (standing + pull * abs(votes[row, voice, 0] - toward) - lead)
             counts = behind < NEGLIGIBLE and not math.isnan(votes[row, voice, 0])
             if not classify and row_loss > 0:
                 counts &= abs(votes[row, voice, 0] - votes[row, leader, 0]) <= LARGEST_LOSS_ROWS * row_loss
@@ -136,6 +197,10 @@ def _play(
                 if voice != leader:
                     for k in range(served.shape[1]):
                         served[row, k] += weights[row, voice] * (votes[row, voice, k] - votes[row, leader, k])
+
+
+def places_of(chosen: tuple[str, ...], voices: tuple[str, ...]) -> Ints:
+    return np.array([place for place, voice in enumerate(voices) if voice in chosen], np.int64)
 
 
 class Weighted(ArrayState[Standings]):
@@ -155,9 +220,12 @@ class Weighted(ArrayState[Standings]):
         memory: int = 500,
     ) -> None:
         handicaps = np.array([HANDICAP_ROWS * bool(naive and voice not in naive) for voice in voices], float)
-        self.memory = Standings(np.zeros(len(voices)), handicaps, np.zeros(5))
+        classify = layout.task != "regression"
+        pulled = bool(naive) and not classify
+        recent, distances = np.full(RECENT_LABELS * pulled, math.nan), np.zeros(3 * pulled)
+        self.memory = Standings(np.zeros(len(voices)), handicaps, np.zeros(5), recent, distances)
         memory = whole("memory", memory, 2, 10**9)
-        self._settings = (layout.task != "regression", positive("rate", rate, 100), memory)
+        self._settings = (places_of(naive, voices), classify, positive("rate", rate, 100), memory)
 
     def widen(self, width: int) -> None:
         """Nothing is kept by class."""

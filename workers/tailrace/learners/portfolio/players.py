@@ -158,7 +158,9 @@ class NumberPortfolio(_Portfolio):
             "trees": Boosting(self._tree_inputs, n_trees=24, depth=4, window=3000, shrinkage=0.5, seed=seed),
         }
         models = self._linear | self._direct | self._refining
-        self._parts |= {"spikes": self._spikes, "tamed_mean": self._tamed_mean, **models}
+        self._parts |= {"spikes": self._spikes, **models}
+        if not history:
+            self._parts["tamed_mean"] = self._tamed_mean
         self.voices = (*models, "knn_short", "knn_long", *self.naive_voices)
 
     def _labels_to_learn(self, labels: Floats) -> Floats:
