@@ -188,6 +188,18 @@ def test_the_chain_knows_what_a_late_label_is_worth(delay, repeats):
     assert trust == pytest.approx(0.5 + repeats * 0.5 * 0.8**delay, abs=0.025)
 
 
+def test_rows_that_share_one_error_move_the_full_stacks_little():
+    def certainty(labels):
+        stream = make_stream("binary", n_rows=600).with_labels(labels)
+        votes = np.tile([[0.4, 0.6], [0.5, 0.5]], (600, 1, 1))
+        stacking = Stacking(stream.layout, ("a", "b"))
+        serve(lambda: stacking, stream, votes)
+        return 1 / stacking.state()["stacks"]["covariances"][1, 0, 0]
+
+    in_runs = np.arange(600) // 30 % 2
+    assert certainty(in_runs) < 0.5 * certainty(np.random.default_rng(0).permutation(in_runs))
+
+
 def test_stacking_is_for_classes():
     assert [default_ensemble(task, True) for task in TASKS] == ["stacking", "stacking", "weighted"]
     assert {default_ensemble(task, False) for task in TASKS} == {"weighted"}

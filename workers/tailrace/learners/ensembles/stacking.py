@@ -23,6 +23,8 @@ CHAIN = CANDIDATES.index("chain")
 DRIFTS = (1e-6, 1e-6, 1e-4)
 """The variance that each stack's coefficients gain with each label."""
 FIRST_VARIANCE = 0.1
+LABELS_A_RUN = 2.0
+"""For the full stacks, a run of rows that share one error counts as at most this many labels."""
 FLOOR = 0.04
 """Shared among the classes and added to a vote, so that a voice that is certain gives finite evidence."""
 
@@ -54,6 +56,7 @@ def _learn(
     evidence: Floats,
     answer: Floats,
     label: int,
+    weight: float,
     drift: float,
     work: Floats,
 ) -> None:
@@ -66,7 +69,7 @@ def _learn(
         gradient[voice] = slope
         for other in range(n_voices):
             gain[other] += covariance[voice, other] * slope
-    curvature = 1.0
+    curvature = 1 / weight
     for voice in range(n_voices):
         curvature += gain[voice] * gradient[voice]
     damping = 1 / curvature
@@ -85,6 +88,7 @@ def _propose(
     labels: Floats,
     votes: Floats,
     mean: Floats,
+    runs: Floats,
     chained: Floats,
     naive: Ints,
     notes: Singles,
@@ -117,7 +121,8 @@ def _propose(
             softmax(answer)
             if not predicting:
                 covariance = coefficients.covariances[stack]
-                _learn(means, covariance, evidence, answer, int(labels[step]), DRIFTS[stack], work)
+                weight = min(1.0, LABELS_A_RUN / runs[step]) if stack > 0 else 1.0
+                _learn(means, covariance, evidence, answer, int(labels[step]), weight, DRIFTS[stack], work)
         for voice in naive:
             coefficients.means[0, voice] = max(coefficients.means[0, voice], 0.0)
         coefficients.seen[0] += not predicting
@@ -192,13 +197,13 @@ class Stacking(Parts):
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         n_steps, n_voices, width = len(tape.rows), weights.shape[1], served.shape[1]
-        self._mean.play(tape, notes, votes, served, weights)
+        runs = self._mean.weigh(tape, votes, served, weights)
 
         # The last place is a baseline with no opinion.
         candidates = np.full((n_steps, len(CANDIDATES) + 1, width), math.nan)
         sizes = np.empty((n_steps, len(DRIFTS), n_voices))
         scratch = (np.empty((n_voices, width)), np.empty((2, n_voices)))
-        heard = (votes, served, self._chain.play(tape, notes, votes), self._naive)
+        heard = (votes, served, runs, self._chain.play(tape, notes, votes), self._naive)
         _propose(tape.rows, tape.labels, *heard, notes, self._stacks.memory, candidates, sizes, *scratch)
 
         chosen, shares = np.empty((n_steps, width)), np.empty((n_steps, len(CANDIDATES)))

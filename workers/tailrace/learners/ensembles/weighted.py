@@ -35,7 +35,7 @@ NEGLIGIBLE = 14.0
 """A weight below exp(-14) of the leader's is 0."""
 
 STRETCH_A_RUN_ROW = 0.2
-LONGEST_STRETCH = 200.0
+LONGEST_RUN_ROWS = 1000.0
 
 PULL_TO_LATEST_ROWS, PULL_TO_MEAN_ROWS = 8.0, 0.5
 RECENT_LABELS = 16
@@ -75,12 +75,11 @@ def _loss(vote: Floats, label: float, classify: bool) -> float:
 
 
 @helper
-def _stretch(leaders: Floats) -> float:
+def _run_rows(leaders: Floats) -> float:
+    """Return 1 for independent errors, and n for errors that are sums over a moving run of n rows."""
     if leaders[ERROR_CHANGE] == 0:
         return 1.0
-    # This is 1 for independent errors, and n for errors that are sums over a moving run of n rows.
-    run_rows = 2 * (leaders[ERROR_SIZE] / leaders[ERROR_CHANGE]) ** 2
-    return float(max(1.0, min(STRETCH_A_RUN_ROW * run_rows, LONGEST_STRETCH)))
+    return float(min(2 * (leaders[ERROR_SIZE] / leaders[ERROR_CHANGE]) ** 2, LONGEST_RUN_ROWS))
 
 
 @helper
@@ -150,6 +149,7 @@ def _play(
     votes: Floats,
     served: Floats,
     weights: Floats,
+    runs: Floats,
     standings: Standings,
     naive: Ints,
     classify: bool,
@@ -159,7 +159,8 @@ def _play(
     n_voices, leaders = len(standings.regrets), standings.leaders
     for step in range(len(tape.rows)):
         row, label = tape.rows[step], tape.labels[step]
-        row_loss, stretch = leaders[LOSS] / max(leaders[COUNT], 1.0), _stretch(leaders)
+        runs[step] = _run_rows(leaders)
+        row_loss, stretch = leaders[LOSS] / max(leaders[COUNT], 1.0), max(1.0, STRETCH_A_RUN_ROW * runs[step])
         pull, toward = 0.0, 0.0
         if math.isnan(label):
             pull, toward = _pull(standings, votes[row], naive, row_loss, stretch)
@@ -231,4 +232,10 @@ class Weighted(ArrayState[Standings]):
         """Nothing is kept by class."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
-        _play(tape, votes, served, weights, self.memory, *self._settings)
+        self.weigh(tape, votes, served, weights)
+
+    def weigh(self, tape: Tape, votes: Floats, served: Floats, weights: Floats) -> Floats:
+        """Play the tape, and return [step]: how many rows have lately shared one error."""
+        runs = np.empty(len(tape.rows))
+        _play(tape, votes, served, weights, runs, self.memory, *self._settings)
+        return runs
