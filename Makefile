@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--custom-compile-command "make lock"
 
-.PHONY: help demo test test-ray lint kafka schemas lock runtime dev
+.PHONY: help demo test test-ray lint kafka schemas lock runtime dev compiled
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
@@ -18,11 +18,14 @@ help: ## List these targets
 demo: runtime ## Watch a worker learn from real flights; needs no Kafka
 	@$(BIN)/tailrace demo
 
-test: dev ## Run the tests on real Kafka; ARGS="-k name" picks some
+test: compiled ## Run the tests on real Kafka; ARGS="-k name" picks some
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
 
-test-ray: dev ## Run the trainer's tests on real Kafka and a local Ray
+test-ray: compiled ## Run the trainer's tests on real Kafka and a local Ray
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/on_ray $(ARGS)
+
+compiled: dev
+	@$(BIN)/python -m tests.compile_all
 
 lint: dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
