@@ -14,6 +14,7 @@ from river import base
 
 from tailrace.engine.models import construct, locate
 from tailrace.errors import ConfigError
+from tailrace.records.outputs import Notice
 from tailrace.topology.model import Drift
 
 DETECTORS = {
@@ -43,6 +44,14 @@ class Change(NamedTuple):
     loss_before: float
     loss_after: float
     rows_after: int
+
+    def notice(self, settings: Drift, regression: bool) -> Notice:
+        message = (
+            f"The {'mean absolute error' if regression else 'Brier score'} rose from {self.loss_before:.3g} "
+            f"to {self.loss_after:.3g} over the last {self.rows_after} labelled rows."
+        )
+        losses = {"loss_before": self.loss_before, "loss_after": self.loss_after, "rows": self.rows_after}
+        return Notice("drift", message, {"detector": settings.use, "action": settings.action, **losses})
 
 
 class DriftWatch:

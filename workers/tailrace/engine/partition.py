@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.drift import Change, DriftWatch
+from tailrace.engine.drift import DriftWatch
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.join import Join, Plan
 from tailrace.engine.members import Members
@@ -252,7 +252,8 @@ class Partition:
         alerts = []
         for change in changes:
             step = int(lessons[change.position])
-            alerts.append(self._drift_alert(change, steps, step))
+            notice = change.notice(self._topology.drift, regression)
+            alerts.append(notice.at(steps.first + step + 1, int(steps.clocks_ms[step])))
             if self.retrained and self._topology.drift.action == "retrain":
                 learned = self._learned + int(np.searchsorted(steps.learned, step))
                 self.retrained.drift = DriftNotice(alerts[-1].time_ms, learned - change.rows_after)
@@ -260,22 +261,6 @@ class Partition:
                     alerts[-1]._replace(kind="retrain_requested", message="A drift asks for retraining.")
                 )
         return alerts
-
-    def _drift_alert(self, change: Change, steps: Steps, step: int) -> Alert:
-        settings = self._topology.drift
-        loss = "mean absolute error" if self._topology.task == "regression" else "Brier score"
-        message = (
-            f"The {loss} rose from {change.loss_before:.3g} to {change.loss_after:.3g} "
-            f"over the last {change.rows_after} labelled rows."
-        )
-        figures = {
-            "detector": settings.use,
-            "action": settings.action,
-            "loss_before": change.loss_before,
-            "loss_after": change.loss_after,
-            "rows": change.rows_after,
-        }
-        return Alert(steps.first + step + 1, "drift", int(steps.clocks_ms[step]), message, figures)
 
     def _decide(self, step: int, time_ms: int) -> list[Alert]:
         any_reset, alerts = self.members.reset_failing(step, time_ms)
