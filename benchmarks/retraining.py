@@ -23,9 +23,9 @@ from tailrace.cli import app
 ROWS = 100_000
 FLIGHTS = Path(__file__).parents[1] / "topologies/flights.yaml"
 RUNS = {
-    "1": (1, None, "No retraining"),
-    "4": (4, None, "No retraining"),
-    "16": (16, None, "No retraining"),
+    "1": (1, "off", "No retraining"),
+    "4": (4, "off", "No retraining"),
+    "16": (16, "off", "No retraining"),
     "default": (16, {}, "`retrain: {}`"),
     "boosting": (16, {"share_errors": False}, "Boosted trees alone"),
     "errors": (16, {"every": "off"}, "Shared errors alone"),

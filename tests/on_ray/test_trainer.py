@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tailrace.cli import app
-from tailrace.errors import ClusterError
+from tailrace.errors import ClusterError, StateError
 from tests.broker import available_port
 from tests.kafka.cluster import eventually
 from tests.streams import label, row
@@ -143,6 +143,9 @@ def test_after_a_drift_the_loop_runs_by_itself_on_loopback_and_lowers_the_error(
     # An operator's rollback needs no trainer.
     trainer.stop()
     assert_all_end(processes)
+    with pytest.MonkeyPatch.context() as elsewhere, pytest.raises(StateError, match="would refuse"):
+        elsewhere.setenv("TAILRACE_STATE_KEYS", "another")
+        command(job, "rollback")
     assert "withdraw version 1" in command(job, "rollback")
     wait_for_alerts(job, "rolled_back", 2)
     wait_for_alerts(job, "trainer_absent", 1)

@@ -56,7 +56,7 @@ def test_one_drift_on_four_partitions_is_one_job_and_it_pays(backtest):
     assert len(alerts(result, "promoted")) == 4
     assert result["metrics"]["accuracy"] > result["retraining"]["without"]["accuracy"] + 0.15
 
-    plain = backtest(crossed(9000, drift_at=3000), "--json", retrain=None)
+    plain = backtest(crossed(9000, drift_at=3000), "--json", retrain="off")
     assert plain["metrics"] == result["retraining"]["without"]
 
 

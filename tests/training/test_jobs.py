@@ -176,6 +176,15 @@ def test_jobs_that_cannot_be_done_say_why():
             {"retrain": {"candidates": {"c": TREE | {"search": {"max_depth": {"low": 9, "high": 1}}}}}},
             "low must not be above",
         ),
+        ({"retrain": {"candidates": {"c": TREE | {"with": {"min_samples_leaf": -1}}}}}, "min_samples_leaf"),
+        (
+            {"retrain": {"candidates": {"c": ["river.preprocessing.StandardScaler", TREE]}}},
+            "cannot be a step",
+        ),
+        (
+            {"retrain": {"candidates": {"c": TREE | {"search": {"max_depth": {"min": 1}}}}}},
+            "are: low, high, log",
+        ),
         ({"retrain": {"every": "daily"}}, "retrain.every: 'daily' is not a span"),
         ({"retrain": {"evry": 5}}, "Did you mean 'every'"),
         ({"retrain": {}, "outputs": {"examples": False}}, "outputs.examples: cannot be off"),

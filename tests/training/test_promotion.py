@@ -19,10 +19,10 @@ from tests.training.given import Given, crossed, raises_sometimes, right, unrela
 
 
 class Cluster:
-    def __init__(self, partitions=4, model="linear", **retrain):
+    def __init__(self, partitions=4, model="linear", task="binary", **retrain):
         retrain = {"every": "off", "share_errors": False} | retrain
         self.topology = topology(
-            models={"online": model}, retrain=retrain, drift="off", labels={"wait": "1h"}
+            task=task, models={"online": model}, retrain=retrain, drift="off", labels={"wait": "1h"}
         )
         self.drivers = [Driver(self.topology) for _ in range(partitions)]
         self.coordinator, self.rows = Coordinator(self.topology, self.topology.retrain), 0
@@ -248,3 +248,86 @@ def test_retraining_can_be_turned_on_and_off_over_existing_state():
         driver.partition.load(state)
         driver.send(*(record for record in records if record.time_ms // 1100 == n))
     assert driver.predictions == Driver(plain).send(*records).predictions
+
+
+def test_turning_retraining_off_keeps_versions_rising_and_never_brings_one_back():
+    cluster = Cluster(partitions=1)
+    commands = [*cluster.offer(Given(right)), Command("promote", 1, figures={"weight": 1.0})]
+    cluster.tell(commands)
+    (driver,) = cluster.drivers
+    for retrain in ("off", {}):
+        state = unpack(pack(driver.partition.state()))
+        driver.partition = Driver(models={"online": "linear"}, retrain=retrain, drift="off").partition
+        driver.partition.load(state)
+        cluster.tell(driver.partition.retrained.withdrawals() if retrain == "off" else commands)
+        assert driver.partition.model_version == 3
+    assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
+
+
+def test_a_version_that_is_replaced_in_shadow_raises_an_alert():
+    cluster = Cluster(partitions=1)
+    for _ in range(2):
+        cluster.offer(Given(right))
+    assert cluster.story == [
+        ("candidate_shadowing", 1),
+        ("candidate_rejected", 1),
+        ("candidate_shadowing", 2),
+    ]
+
+
+def test_partitions_that_promote_at_different_moments_do_not_retire_the_version_before():
+    cluster = Cluster().play(crossed(400))
+    cluster.offer(Given(right))
+    cluster.play(crossed(4000, seed=1))
+    cluster.offer(Given(right))
+    for driver in cluster.drivers:
+        driver.apply(Events.of_commands([Command("promote", 2, figures={"weight": 1.0})]))
+        reports = {n: each.partition.report() for n, each in enumerate(cluster.drivers)}
+        assert cluster.coordinator.decide(reports).commands == []
+
+
+def always_likely(a, b):
+    return 0.9
+
+
+def test_quick_positive_labels_do_not_promote_a_model_that_always_says_yes():
+    rng, cluster = random.Random(0), Cluster(partitions=1, model="tests.models.KnowsTheChances")
+    truths = [rng.random() < 0.3 for _ in range(6000)]
+    arrivals = sorted((10 * i + (5 if y else 10_000), i, y) for i, y in enumerate(truths))
+    records = [row(i, 10 * i, {"a": -0.42}) for i in range(6000)] + [label(i, at, y) for at, i, y in arrivals]
+    (driver,) = cluster.drivers
+    for start in range(0, 60_000, 1000):
+        if start == 20_000:
+            cluster.offer(Given(always_likely))
+        driver.send(*(record for record in records if start <= record.time_ms < start + 1000))
+        cluster.tell(cluster.coordinator.decide({0: driver.partition.report()}).commands)
+    assert cluster.story == [("candidate_shadowing", 1), ("candidate_rejected", 1)]
+
+
+def test_one_wild_label_is_not_shared_with_every_partition():
+    rng = random.Random(0)
+    pairs = [({}, 100 + 10 * (-1) ** (i // 500) + rng.gauss(0, 1)) for i in range(4000)]
+    pairs[3000] = ({}, 1e9)
+    steady = {"use": "tests.models.Constant", "with": {"value": 100}}
+    cluster = Cluster(8, steady, "regression", share_errors=True).play(pairs, rows_per_look=40)
+    assert cluster.story[0][0] == "sharing_started"
+    assert max(made["prediction"] for driver in cluster.drivers for made in driver.predictions) < 130
+
+
+class ThreeClasses(Given):
+    classes = ("c", "a", "b")
+
+    def _predict(self, numbers, texts):
+        return np.tile([0.5, 0.3, 0.2], (len(numbers), 1))
+
+
+def test_a_partition_meets_new_classes_while_a_version_answers():
+    def votes(rows_per_look):
+        cluster = Cluster(1, "last_label", "multiclass")
+        cluster.offer(ThreeClasses(None))
+        cluster.play([({}, y) for y in "aabxbca"], rows_per_look, trainer=False)
+        return [vote["votes"]["(shadow)"] for vote in cluster.drivers[0].votes]
+
+    assert votes(100) == votes(1)
+    assert votes(100)[:2] == [None, {"a": 1}]
+    assert votes(100)[-1] == pytest.approx({"a": 0.3, "b": 0.2, "x": 0, "c": 0.5})

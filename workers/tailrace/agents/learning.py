@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.agents.app import App, batch_app
+from tailrace.agents.batch_app import App, batch_app
 from tailrace.agents.status import Status, status_of
 from tailrace.agents.worker import Worker
 

@@ -12,6 +12,7 @@ from tailrace.agents.snapshotting import Snapshotter
 from tailrace.agents.ticks import Ticker
 from tailrace.engine.events import FEATURES_READ, LABELS_LOST, LABELS_READ, TICK, Events
 from tailrace.engine.merge import Merge
+from tailrace.engine.messages import Command
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.restore import Restored
@@ -19,6 +20,7 @@ from tailrace.kafka.transactions import Writes
 from tailrace.records.decode import Decoder
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.outputs import Notice
+from tailrace.state.keys import key_print
 from tailrace.state.segments import Offsets
 from tailrace.state.snapshots import Mark
 from tailrace.state.status import PartitionStatus
@@ -65,11 +67,15 @@ class LivePartition:
                 )
         self.starts = {side.source: side.offset for side in self.inputs}
         self._control, self._obeyed = None, False
-        if retrained := self.state.partition.retrained:
+        retrained, self._withdrawals = self.state.partition.retrained, list[Command]()
+        if retrained and topology.retrain:
             self._control = Control(
                 Source(topology.own_topics["control"], number), keys, logs, retrained.next_offset
             )
             self.starts[self._control.source] = self._control.offset
+        elif retrained:
+            self._withdrawals = retrained.withdrawals()
+        self._key_prints = [key_print(key, topology.name) for key in keys]
         self._status_is_stale, self._next_status_s = self.state.commit > 0, 0.0
 
     @property
@@ -111,6 +117,9 @@ class LivePartition:
         if self._labels_lost:
             self._labels_lost = False
             return Events.signal(LABELS_LOST)
+        if self._withdrawals:
+            commands, self._withdrawals = self._withdrawals, []
+            return Events.of_commands(commands)
         if self._control and self._control.has_commands and not self._obeyed:
             self._obeyed = True
             return self._control.next_events()
@@ -187,7 +196,9 @@ class LivePartition:
         if self._status_is_stale and time.monotonic() >= self._next_status_s:
             self._status_is_stale = False
             self._next_status_s = time.monotonic() + (REPORT_EVERY_S if self._control else STATUS_EVERY_S)
-            record = Encoded([b"%d" % self.number], [PartitionStatus.of(self.state.partition).to_bytes()])
+            record = Encoded(
+                [b"%d" % self.number], [PartitionStatus.of(self.state.partition, self._key_prints).to_bytes()]
+            )
             self._outputs.append((self._topology.own_topics["status"], record))
 
     def writes(self) -> Writes | None:

@@ -97,6 +97,8 @@ class Operator:
     def _send(self, command: Command) -> Command:
         """Straight to the partitions, so that it works while the trainer is down."""
         keys = state_keys(loopback=self.settings.is_loopback)
+        for status in latest_statuses(self.topology, self.logs, self.partitions).values():
+            status.require_key(keys[0], self.topology.name)
         self._commit(to_every_partition(self.topology, keys, self.partitions, [command]))
         return command
 
@@ -111,7 +113,7 @@ def _figures(status: PartitionStatus) -> dict[str, Any]:
         "serving": None,
         "shadow": None,
     }
-    del figures["retraining"]
+    del figures["retraining"], figures["key_prints"]
     if report := status.retraining:
         seat = report.seats["retrained"]
         if seat.serving:

@@ -7,7 +7,7 @@ import os
 import signal
 from collections.abc import Callable
 
-from tailrace.agents.app import App
+from tailrace.agents.batch_app import App
 from tailrace.agents.worker import Worker
 from tailrace.engine.warmup import warm_up
 from tailrace.kafka.settings import KafkaSettings

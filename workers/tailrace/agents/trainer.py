@@ -79,11 +79,18 @@ class Trainer:
             {requests: ledger.next_request} | {source: self._logs.bounds(source)[1] for source in statuses}
         )
         latest = latest_statuses(self._topology, self._logs, setting.partitions)
-        self._reports = {n: status.retraining for n, status in latest.items() if status.retraining}
+        self._reports = {}
+        for n, status in latest.items():
+            self._hear(n, status)
 
         self._coordinator = Coordinator(self._topology, setting.retrain, ledger)
         self._commit(self._coordinator, self._coordinator.resume())
         log.info("Serving retraining requests")
+
+    def _hear(self, partition: int, status: PartitionStatus) -> None:
+        if status.retraining:
+            status.require_key(self._keys[0], self._topology.name)
+            self._reports[partition] = status.retraining
 
     def _serve(self, coordinator: Coordinator, batch: Batch) -> None:
         for source, runs in batch.records.items():
@@ -92,8 +99,8 @@ class Trainer:
                 for mode in get_args(Mode):
                     if any(msgspec.json.encode({"mode": mode}) in raw.values for raw in runs):
                         coordinator.ask(mode)
-            elif (status := PartitionStatus.from_bytes(runs[-1].values[-1])) and status.retraining:
-                self._reports[source.partition] = status.retraining
+            elif status := PartitionStatus.from_bytes(runs[-1].values[-1]):
+                self._hear(source.partition, status)
 
         if (outcome := self._host.outcome()) and coordinator.ledger.running:
             done = (

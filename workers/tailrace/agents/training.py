@@ -1,6 +1,6 @@
 """The trainer's Faust app: one agent that serves retraining requests."""
 
-from tailrace.agents.app import App, batch_app
+from tailrace.agents.batch_app import App, batch_app
 from tailrace.agents.trainer import Trainer
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics

@@ -49,7 +49,8 @@ class SimulatedTrainer:
         periods = [np.maximum.accumulate(events.times_ms) // self._latency_ms for _, events in runs]
         done = [0] * len(runs)
         for period, count in zip(*np.unique(np.concatenate(periods), return_counts=True), strict=True):
-            if period > self._period and self._events >= FEWEST_EVENTS_BETWEEN_REPORTS:
+            job_is_done = self._running and period * self._latency_ms >= self._running[0]
+            if period > self._period and (job_is_done or self._events >= FEWEST_EVENTS_BETWEEN_REPORTS):
                 for i, (n, events) in enumerate(runs):
                     start, done[i] = done[i], int(np.searchsorted(periods[i], period))
                     if done[i] > start:
@@ -87,19 +88,20 @@ class SimulatedTrainer:
     def _report(self, now_ms: int) -> Iterator[tuple[int, Events]]:
         coordinator, made = self._coordinator, []
         if self._running and now_ms >= self._running[0]:
-            (_, outcome), self._running = self._running, None
+            (done_ms, outcome), self._running = self._running, None
             made.append(
                 coordinator.finish(outcome)
                 if isinstance(outcome, Trained)
                 else coordinator.fail(str(outcome))
             )
+            self.alerts += [notice.at(0, done_ms) for notice in made[-1].notices]
         reports = {
             n: report for n, partition in enumerate(self._partitions) if (report := partition.report())
         }
         made.append(coordinator.decide(reports))
         if job := made[-1].job:
             self._running = (now_ms + self._latency_ms, self._run(job))
-        self.alerts += [notice.at(0, now_ms) for decisions in made for notice in decisions.notices]
+        self.alerts += [notice.at(0, now_ms) for notice in made[-1].notices]
         if commands := [command for decisions in made for command in decisions.commands]:
             for n in range(len(self._partitions)):
                 yield n, Events.of_commands(commands)

@@ -63,7 +63,7 @@ def _shown(found: dict[str, Any]) -> "RenderableType":
         members.add_row(plain(name), figure(sum(values) / len(values) if values else None))
     lines = []
     if retraining:
-        job = f"Job {retraining['jobs']} is running." if retraining["running"] else "No job is running."
+        job = f"Job {retraining['jobs']} is under way." if retraining["running"] else "No job is under way."
         lines = [f"Trainer: {retraining['trainer'] or 'none'}. {job}"]
         lines += [f"Last: {retraining['last']['message']}"] if retraining["last"] else []
     return Group(plain(found["name"], "bold"), table, members, *map(plain, lines))

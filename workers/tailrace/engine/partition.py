@@ -29,6 +29,7 @@ from tailrace.learners.tape import Tape
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.outputs import Alert, Answers, Examples, Outputs, Predictions
 from tailrace.topology import Topology
+from tailrace.topology.retraining import Retrain
 from tailrace.topology.values import Class
 
 STEPS_PER_DECISION = 256
@@ -87,13 +88,11 @@ class Partition:
             None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded, topology.seed)
         )
 
-        self.retrained = None
-        if topology.retrain:
-            self.retrained = Retrained(topology.retrain, topology.task, self._table, self.rows, self.classes)
-            self.retrained.widen(self.members.width)
-
-        may_reset = topology.drift.action == "reset" or self.members.any_imported or topology.retrain
+        may_reset = topology.drift.action == "reset" or self.members.any_imported
         self._decide_every = STEPS_PER_DECISION if may_reset else STEPS_PER_RARE_DECISION
+        self.retrained: Retrained | None = None
+        if topology.retrain:
+            self._with_retraining()
         self._resets, self._watch_from_version, self._learned = 0, 1, 0
         self._cold, self._reset_due = True, False
 
@@ -106,7 +105,19 @@ class Partition:
         return 1 + self._resets + (self.retrained.changes if self.retrained else 0)
 
     def report(self) -> Report | None:
-        return self.retrained.report(self.join.clock_ms, self._learned) if self.retrained else None
+        join, retrained = self.join, self.retrained
+        if retrained is None or self._topology.retrain is None:
+            return None
+        return retrained.report(join.clock_ms, self._learned, join.steps, join.oldest_waiting_place)
+
+    def _with_retraining(self) -> Retrained:
+        """Once there, it stays even if the topology turns it off: its versions must never come twice."""
+        if self.retrained is None:
+            settings = self._topology.retrain or Retrain()
+            self.retrained = Retrained(settings, self._topology.task, self._table, self.rows, self.classes)
+            self.retrained.widen(self.members.width)
+            self._decide_every = STEPS_PER_DECISION
+        return self.retrained
 
     def compile(self) -> None:
         """Play nothing, so that compiled code is ready before the first record."""
@@ -116,7 +127,7 @@ class Partition:
         self.members.combine(tape)
         losses(labels, places, table["served"], False)
         if self.retrained:
-            self.retrained.learn(places, labels)
+            self.retrained.learn(places, places, labels)
         if self._drift:
             self._drift.check()
         self.apply(Events.signal(TICK), most_defaults=0)
@@ -153,7 +164,7 @@ class Partition:
             block.times_ms,
             Answers(table["votes"][predicted], table["served"][predicted], retrained),
             table["weights"][predicted],
-            self.retrained.seats(predicted) if self.retrained else None,
+            self.retrained.seats(predicted) if self.retrained and self._topology.retrain else None,
             table["versions"][predicted],
             cold,
             classes_before + np.searchsorted(new_classes, steps.predicted),
@@ -168,8 +179,8 @@ class Partition:
         return Applied(events, outputs, len(plan.steps))
 
     def obey(self, commands: Sequence[Command]) -> list[Alert]:
-        notices = map(self.retrained.obey, commands) if self.retrained else ()
-        return [notice.at(self.join.steps, self.join.clock_ms) for notice in notices if notice]
+        notices = [notice for command in commands for notice in self._with_retraining().obey(command)]
+        return [notice.at(self.join.steps, self.join.clock_ms) for notice in notices]
 
     def _lay_out(self, plan: Plan, first_step: int) -> tuple[Steps, list[int]]:
         """Return the steps, and the numbers of those that learn a class for the first time."""
@@ -220,10 +231,16 @@ class Partition:
             if self.retrained and made.retrained is not None:
                 # A replay needs no model: they learn nothing here, and their answers are in the journal.
                 given = served_before and served_before.retrained
-                answers = self.retrained.answer(places) if given is None else given[rows, :, : members.width]
+                no_class_yet = (
+                    self._multiclass and not self._learned + first_lesson and start not in new_classes
+                )
+                if given is None:
+                    answers = self.retrained.answer(places, 0 if no_class_yet else members.width)
+                else:
+                    answers = given[rows, :, : members.width]
                 made.retrained[rows, :, : members.width] = answers
-                self.retrained.vote(places, answers)
-                self.retrained.learn(steps.places[lessons], steps.labels[lessons])
+                self.retrained.vote(places, steps.first + 1 + steps.predicted[rows], answers)
+                self.retrained.learn(steps.places[lessons], steps.first + 1 + lessons, steps.labels[lessons])
             if served_before:
                 members.overwrite("served", places, served_before.served[rows])
 
@@ -314,9 +331,9 @@ class Partition:
         self.rows.load(state["vocabularies"])
         self.members.load(state["members"])
         self._widen(self.members.width)
+        if state["retrained"]:
+            self._with_retraining().load(state["retrained"])
         self._table.load(state["table"])
-        if self.retrained and state["retrained"]:
-            self.retrained.load(state["retrained"])
         self.scores.load(state["scores"])
         if self._drift:
             self._drift.load(state["drift"])

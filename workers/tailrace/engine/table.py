@@ -53,5 +53,4 @@ class Table:
         """Into a new table, where the rows get the places 0, 1, 2…"""
         places = self.take(len(next(iter(state.values()))))
         for name, values in state.items():
-            if name in self._arrays:  # Retraining may have been turned off since.
-                self._arrays[name][places] = values
+            self._arrays[name][places] = values

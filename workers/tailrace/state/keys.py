@@ -1,6 +1,7 @@
 """The keys that sign state. A snapshot can hold pickles, which are code, so nothing unsigned is loaded."""
 
 import contextlib
+import hmac
 import os
 import secrets
 import tempfile
@@ -32,6 +33,11 @@ def state_keys(*, loopback: bool) -> list[bytes]:
     if not key:
         raise ConfigError(f"The key file {path} is empty. Put its key back, or set {VARIABLE}.")
     return [key]
+
+
+def key_print(key: bytes, name: str) -> str:
+    """Enough to tell whether two processes have the same key, and too little to confirm a guess at it."""
+    return hmac.digest(key, name.encode(), "sha256")[:2].hex()
 
 
 def _make_key_file(path: Path) -> None:

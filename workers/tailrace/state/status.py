@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from tailrace.engine.messages import Report
 from tailrace.engine.partition import Partition
+from tailrace.errors import StateError
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
+from tailrace.state.keys import VARIABLE, key_print
 
 Metrics = dict[str, float | None]
 
@@ -22,9 +24,11 @@ class PartitionStatus(Struct):
     baseline: Metrics
     members: dict[str, Metrics]
     retraining: Report | None
+    key_prints: list[str]
+    """Of the state keys that its worker accepts."""
 
     @classmethod
-    def of(cls, partition: Partition) -> Self:
+    def of(cls, partition: Partition, key_prints: list[str]) -> Self:
         recent = partition.scores.recent
         members = {name: recent.metrics(name) for name in recent.names}
         served, baseline = members.pop(SERVED), members.pop(BASELINE)
@@ -36,7 +40,14 @@ class PartitionStatus(Struct):
             baseline,
             members,
             partition.report(),
+            key_prints,
         )
+
+    def require_key(self, key: bytes, name: str) -> None:
+        if key_print(key, name) not in self.key_prints:
+            raise StateError(
+                f"The workers would refuse what we sign: they lack the first key in our {VARIABLE}."
+            )
 
     def to_bytes(self) -> bytes:
         return msgspec.json.encode(self)

@@ -14,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tailrace.errors import ConfigError
 from tailrace.topology.model import Topology
+from tailrace.topology.retraining import Range
 from tailrace.topology.sections import Use
 
 LARGEST_FILE_BYTES = 1_000_000
@@ -105,6 +106,8 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def _keys_at(location: tuple[int | str, ...]) -> list[str]:
+    if "search" in location:
+        return list(Range.model_fields)
     section: type[BaseModel] = Topology
     for part in location:
         if not issubclass(section, Use) and (field := section.model_fields.get(str(part))):

@@ -1,6 +1,6 @@
 """The keys of a topology file. The docstrings become the descriptions in its JSON Schema."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -137,12 +137,20 @@ class Topology(Section):
         default_factory=Drift
     )
     retrain: Retrain | None = None
+    """With no keys under it, the defaults. `off` is the same as leaving it out."""
     outputs: Outputs = Field(default_factory=Outputs)
     metrics: Metrics = Field(default_factory=Metrics)
     state: State = Field(default_factory=State)
     audit: Audit = Field(default_factory=Audit)
     kafka: dict[str, Scalar] = Field(default={}, repr=False)
     """librdkafka's own keys. ${NAME} is read from the environment."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_retrain(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("retrain", {}) in (None, "off", False):
+            return given | {"retrain": {} if given["retrain"] is None else None}
+        return given
 
     @model_validator(mode="after")
     def _check_labels(self) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.engine.models import build_model, build_part
+from tailrace.engine.models import build_model, build_part, construct
 from tailrace.errors import ConfigError
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Range, Retrain
@@ -95,6 +95,11 @@ def build(topology: Topology, choice: Choice) -> BatchModel | StreamModel:
         raise ConfigError(f"{key}: {choice.steps[-1].use} is not a scikit-learn or River estimator.")
     if is_regressor(parts[-1]) != (topology.task == "regression"):
         raise ConfigError(f"{key}: {choice.steps[-1].use} cannot do a {topology.task} task.")
+    for part, step in zip(parts, choice.steps, strict=True):
+        if not hasattr(part, "fit"):
+            raise ConfigError(f"{key}: {step.use} cannot be a step of a scikit-learn pipeline.")
+        if hasattr(part, "_parameter_constraints"):
+            construct(f"{key}: {step.use}", part._validate_params)
     if "raw" in encodings:
         raise ConfigError(f"{key}: categories: raw is for River's models.")
     return BatchModel(

@@ -52,7 +52,7 @@ class Coordinator:
         if reports:
             self.clock_ms = max(0, *(report.clock_ms for report in reports.values()))
             decisions.commands += ledger.models.judge(
-                [report.seats["retrained"] for report in reports.values()]
+                {n: report.seats["retrained"] for n, report in reports.items()}
             )
             decisions.commands += self._share_errors(reports)
         learned = sum(report.learned for report in reports.values())
@@ -67,7 +67,10 @@ class Coordinator:
         return decisions
 
     def _share_errors(self, reports: Mapping[int, Report]) -> list[Command]:
-        shared, seats = self.ledger.shared, [report.seats["shared_errors"] for report in reports.values()]
+        shared, seats = (
+            self.ledger.shared,
+            {n: report.seats["shared_errors"] for n, report in reports.items()},
+        )
         commands = shared.judge(seats)
         in_use = shared.latest > 0 and shared.latest not in shared.retired
         if not self._settings.share_errors or len(reports) < 2:

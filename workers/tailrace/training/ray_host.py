@@ -12,6 +12,7 @@ import socket
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -102,13 +103,21 @@ class RayHost:
         return JobFailed(reason)
 
     def close(self) -> None:
-        """A local Ray's processes end with their driver."""
         if self._process:
+            _kill_descendants(self._process.pid)
             self._process.kill()
             self._process.join()
             self._pipe.close()
             shutil.rmtree(self._home, ignore_errors=True)
         self._process, self._deadline, self._ready = None, None, False
+
+
+def _kill_descendants(pid: int | None) -> None:
+    """A local Ray's servers end with their driver, but its agents would linger for a minute."""
+    with suppress(psutil.NoSuchProcess):
+        for process in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def _serve(setting: Setting, home: Path, pipe: Connection) -> None:
@@ -157,6 +166,7 @@ def _end_with_trainer(home: Path) -> None:
     trainer = multiprocessing.parent_process()
     assert trainer is not None
     trainer.join()
+    _kill_descendants(os.getpid())
     shutil.rmtree(home, ignore_errors=True)
     os._exit(1)
 
@@ -168,4 +178,5 @@ def _end_with_ray(started: list[psutil.Process]) -> None:
         while all(server.status() != psutil.STATUS_ZOMBIE for server in servers):
             time.sleep(0.5)
     finally:
+        _kill_descendants(os.getpid())
         os._exit(1)

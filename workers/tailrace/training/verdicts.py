@@ -1,14 +1,14 @@
 """Pools the partitions' evidence on one seat, and promotes, rejects or rolls back its versions."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 
 from tailrace.engine.messages import Command, SeatName, SeatReport, Service, Trial
-from tailrace.engine.retrained.evidence import SERVED_RIVAL, WEIGHTS
+from tailrace.engine.retrained.evidence import BETS, SERVED_RIVAL, WEIGHTS
 from tailrace.engine.retrained.seat import RETIRED_REMEMBERED
 
 FALSE_PROMOTIONS = 0.05
@@ -24,27 +24,34 @@ class Verdicts(Struct):
     on_trial: bool = False
     """Whether the latest version still waits for its verdict."""
     retired: list[int] = field(default_factory=list)
-    lowest: dict[int, list[float]] = field(default_factory=dict)
-    """For each version that votes: the lowest that the bets against it have stood."""
+    harm: dict[int, list[float]] = field(default_factory=dict)
+    """For each version that votes, by bet: the log wealth won against it since that was at its lowest."""
+    last_heard: dict[int, Service] = field(default_factory=dict)
+    """By partition."""
 
     def next_version(self) -> int:
         self.latest, self.on_trial = self.latest + 1, True
         return self.latest
 
-    def judge(self, reports: list[SeatReport]) -> list[Command]:
+    def judge(self, by_partition: Mapping[int, SeatReport]) -> list[Command]:
+        reports = by_partition.values()
         if (latest := max(report.latest for report in reports)) > self.latest:
             self.latest, self.on_trial = latest, True
-        commands = []
-        for version in sorted({version for report in reports for version in report.retired}):
-            if version not in self.retired and version > self.latest - RETIRED_REMEMBERED:
-                commands.append(self._retire(version, {"reason": "another partition has withdrawn it"}))
+        withdrawn = {version for report in reports for version in report.retired} - set(self.retired)
+        commands = [
+            self._retire(version, {"reason": "another partition has withdrawn it"})
+            for version in sorted(withdrawn)
+        ]
 
-        services = [report.serving for report in reports if report.serving]
-        voting = {service.version for service in services} - set(self.retired)
+        services = {n: report.serving for n, report in by_partition.items() if report.serving}
+        voting = {service.version for service in services.values()} - set(self.retired)
         self.on_trial &= self.latest not in voting  # An operator may have promoted it.
-        self.lowest = {version: lowest for version, lowest in self.lowest.items() if version in voting}
+        self.harm = {version: harm for version, harm in self.harm.items() if version in voting}
         for version in sorted(voting):
-            commands += self._watch(version, [service for service in services if service.version == version])
+            commands += self._watch(
+                version, {n: own for n, own in services.items() if own.version == version}
+            )
+        self.last_heard = services
         trials = [
             report.shadow for report in reports if report.shadow and report.shadow.version == self.latest
         ]
@@ -66,11 +73,15 @@ class Verdicts(Struct):
             self.on_trial = False
             yield Command("promote", self.latest, self.seat, figures)
 
-    def _watch(self, version: int, services: list[Service]) -> Iterable[Command]:
-        wealth = np.sum([service.log_wealth for service in services], axis=0)
-        self.lowest[version] = np.minimum(self.lowest.get(version, wealth), wealth).tolist()
-        if (harm := float((wealth - self.lowest[version]).max())) >= HARM_TO_ROLL_BACK:
-            rows = sum(service.rows for service in services)
+    def _watch(self, version: int, services: dict[int, Service]) -> Iterable[Command]:
+        # By what is new in each report: partitions change versions at different times, so totals jump.
+        won = np.array(self.harm.get(version, [0.0] * len(BETS)))
+        for n, service in services.items():
+            if (last := self.last_heard.get(n)) and last.version == version:
+                won += np.subtract(service.log_wealth, last.log_wealth)
+        self.harm[version] = np.maximum(won, 0).tolist()
+        if (harm := float(won.max())) >= HARM_TO_ROLL_BACK:
+            rows = sum(service.rows for service in services.values())
             figures = {
                 "reason": "the vote is now worse with it",
                 "rows": rows,
@@ -82,7 +93,7 @@ class Verdicts(Struct):
         return self._retire(self.latest, {"reason": reason})
 
     def _retire(self, version: int, figures: dict[str, Any]) -> Command:
-        self.retired = sorted([*self.retired, version])[-2 * RETIRED_REMEMBERED :]
+        self.retired = [*self.retired, version][-4 * RETIRED_REMEMBERED :]
         self.on_trial &= version != self.latest
         return Command("retire", version, self.seat, figures)
 

@@ -71,6 +71,11 @@ class Join:
         return _next_deadline_ms(self._parked)
 
     @property
+    def oldest_waiting_place(self) -> int | None:
+        waiting = self._waiting
+        return int(waiting.entries["tag"][waiting.ends[OLDEST]]) if waiting.ends[COUNT] else None
+
+    @property
     def may_be_silent(self) -> bool:
         return bool(self.rows >= self._silence["check_from_row"].item())
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.messages import Command, DriftNotice, Report, SeatName
-from tailrace.engine.retrained.evidence import BEFORE, SERVING, SHADOW, add_up
+from tailrace.engine.retrained.evidence import BEFORE, LONGEST_WAIT, SERVING, SHADOW, add_up
 from tailrace.engine.retrained.frozen import Loaded
 from tailrace.engine.retrained.seat import Seat, Version
 from tailrace.engine.rows import Rows
@@ -38,6 +38,8 @@ class Retrained:
         self._shared = Seat("shared_errors", table, self._regression, keep=1)
         self._models = Seat("retrained", table, self._regression, settings.keep)
         self._seats = {seat.name: seat for seat in (self._shared, self._models)}
+        table.shape("predicted_at", np.int64)
+        self._habits = np.zeros(3)
         self._loaded: dict[int, Loaded] = {}
         self._chunks: tuple[int, list[bytes]] = (0, [])
         self._shift: dict[str, float] = {}
@@ -54,8 +56,26 @@ class Retrained:
         for seat in self._seats.values():
             seat.widen(width)
 
-    def obey(self, command: Command) -> Notice | None:
-        self.next_offset = command.offset + 1
+    def obey(self, command: Command) -> list[Notice]:
+        if command.offset >= 0:
+            self.next_offset = command.offset + 1
+        seat, notices = self._seats[command.seat], []
+        if command.action == "shadow" and seat.shadow and command.version > seat.latest:
+            notices.append(
+                self._retire(seat, seat.shadow.number, {"reason": "a newer version takes its place"})
+            )
+        return list(filter(None, [*notices, self._obey(command)]))
+
+    def withdrawals(self) -> list[Command]:
+        """What leaves the online members to serve alone."""
+        return [
+            Command("retire", version.number, seat.name, {"reason": "retraining is turned off"})
+            for seat in self._seats.values()
+            for version in (seat.shadow, *seat.promoted)
+            if version
+        ]
+
+    def _obey(self, command: Command) -> Notice | None:
         seat, number, figures = self._seats[command.seat], command.version, command.figures
         match command.action:
             case "shift":
@@ -128,7 +148,7 @@ class Retrained:
         held = {version.number for version in (*self._models.promoted, self._models.shadow) if version}
         self._loaded = {number: loaded for number, loaded in self._loaded.items() if number in held}
 
-    def answer(self, places: Ints) -> Floats:
+    def answer(self, places: Ints, known_classes: int) -> Floats:
         """The models' answers: [row, serving or shadow, class]. None has seen a row that it answers."""
         table = self._table
         answers = np.full((len(places), 2, table["served"].shape[1]), np.nan)
@@ -138,11 +158,12 @@ class Retrained:
                 if (unseen := table["times_ms"][places] > model.cutoff_ms).any():
                     rows = places[unseen]
                     answers[unseen, n] = model.predict_for(
-                        self._classes, table["numbers"][rows], self._rows.texts(rows)
+                        self._classes[:known_classes], table["numbers"][rows], self._rows.texts(rows)
                     )
         return answers
 
-    def vote(self, places: Ints, answers: Floats) -> None:
+    def vote(self, places: Ints, steps: Ints, answers: Floats) -> None:
+        self._table["predicted_at"][places] = steps
         self._models.vote(places, answers)
         corrected = np.full(answers.shape, np.nan)
         if self._shift and (self._shared.serving or self._shared.shadow):
@@ -164,10 +185,14 @@ class Retrained:
     def _names(self) -> list[str]:
         return [""] if self._regression else list(map(class_name, self._classes))
 
-    def learn(self, places: Ints, labels: Floats) -> None:
+    def learn(self, places: Ints, steps: Ints, labels: Floats) -> None:
         for seat in self._seats.values():
             seat.learn(places, labels)
-        add_up(places, labels, self._shared.answers, self._regression, self._totals)
+        # Rows that were predicted before retraining was turned on have nothing noted.
+        noted = self._table["predicted_at"][places] > 0
+        places, labels = places[noted], labels[noted]
+        waits = steps[noted] - self._table["predicted_at"][places]
+        add_up(places, labels, waits, self._shared.answers, self._regression, self._totals, self._habits)
         self.online_scores.update(labels, self._models.answers[places, BEFORE][:, np.newaxis])
 
     def decide(self) -> list[Notice]:
@@ -197,14 +222,23 @@ class Retrained:
         weights = dict(zip(votes, (shared, models * (1 - shared), np.zeros(len(places))), strict=True))
         return Seats(votes, weights)
 
-    def report(self, clock_ms: int, learned: int) -> Report:
-        seats: dict[SeatName, Any] = {name: self._seats[name].report() for name in get_args(SeatName)}
+    def report(self, clock_ms: int, learned: int, step: int, oldest_waiting: int | None) -> Report:
+        """`oldest_waiting` is a place. A label that takes twice as long as any lately is not waited for."""
+        complete_before = np.inf
+        if oldest_waiting is not None:
+            complete_before = max(
+                self._table["predicted_at"][oldest_waiting], step - 2 * self._habits[LONGEST_WAIT]
+            )
+        seats: dict[SeatName, Any] = {
+            name: self._seats[name].report(complete_before) for name in get_args(SeatName)
+        }
         observed, expected = (dict(zip(self._names, sums, strict=False)) for sums in self._totals.tolist())
         return Report(clock_ms, learned, self.drift, seats, observed, expected)
 
     def state(self) -> dict[str, Any]:
         return {
             "seats": {name: seat.state() for name, seat in self._seats.items()},
+            "habits": self._habits,
             "online_scores": self.online_scores.state(),
             "scalars": (self._chunks, self._shift, self._totals, self.drift, self.next_offset, self.changes),
         }
@@ -212,6 +246,7 @@ class Retrained:
     def load(self, state: dict[str, Any]) -> None:
         chunks, self._shift, self._totals, drift, self.next_offset, self.changes = state["scalars"]
         self._chunks, self.drift = tuple(chunks), msgspec.convert(drift, DriftNotice | None)
+        self._habits = state["habits"]
         self.online_scores.load(state["online_scores"])
         for name, seat in self._seats.items():
             seat.load(state["seats"][name])

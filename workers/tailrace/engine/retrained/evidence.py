@@ -4,6 +4,9 @@ Each labelled row gives a gain between -1 and 1: the loss of one vote less that 
 stakes a fixed share of its wealth on it. If the gain's expectation is never positive, the chance that
 the wealth ever reaches 1/a is at most a. Rows of different partitions are bets of one bettor, so log
 wealth adds up over partitions.
+
+Quick labels are a biased sample, as when positives come sooner than negatives. So a trial keeps its bets
+in cohorts, by when the row was predicted, and a cohort counts only once its slow labels are in too.
 """
 
 import math
@@ -23,10 +26,22 @@ BEFORE, SERVING, SHADOW = range(3)
 
 ERRORS_TO_CLIP_AT = 3.0
 SCALE_MEMORY = 1_000
+DELAY_MEMORY = 5_000
+COHORTS = 64
+
+# A trial's `span`: the step at which it began, and the steps in each cohort.
+FIRST_STEP, COHORT_STEPS = range(2)
+# `habits`: labels seen, their usual absolute error, and the longest recent wait for one, in steps.
+SEEN, USUAL_ERROR, LONGEST_WAIT = range(3)
 
 
 def new_trial() -> dict[str, Floats]:
-    return {"log_wealth": np.zeros((2, len(WEIGHTS), len(BETS))), "sums": np.zeros(2 + len(WEIGHTS))}
+    """`sums` holds, for each cohort, its rows and the losses of the served vote and of each weight."""
+    return {
+        "log_wealth": np.zeros((COHORTS, 2, len(WEIGHTS), len(BETS))),
+        "sums": np.zeros((COHORTS, 2 + len(WEIGHTS))),
+        "span": np.array([-1.0, 1.0]),
+    }
 
 
 def new_service() -> dict[str, Floats]:
@@ -52,19 +67,40 @@ def _bet(log_wealth: Floats, gain: float, weight: float, unit: float) -> None:
         log_wealth[bet] += math.log1p(BETS[bet] * bounded)
 
 
+@helper
+def _note_error(habits: Floats, error: float) -> None:
+    """One outlier barely moves what is usual."""
+    habits[SEEN] += 1
+    usual = habits[USUAL_ERROR]
+    habits[USUAL_ERROR] += ((min(error, 10 * usual) if usual else error) - usual) / min(
+        habits[SEEN], SCALE_MEMORY
+    )
+
+
+@helper
+def _halve(cohorts: Floats) -> None:
+    """Merge the cohorts in pairs."""
+    for n in range(COHORTS):
+        for k in range(cohorts.shape[1]):
+            cohorts[n, k] = cohorts[2 * n, k] + cohorts[2 * n + 1, k] if 2 * n < COHORTS else 0.0
+
+
 @lean_kernel
 def gather(
     places: Ints,
     labels: Floats,
+    predicted_at: Ints,
     answers: Floats,
     weights: Floats,
     versions: Ints,
     votes: Floats,
     current: Ints,
     regression: bool,
-    scale: Floats,
+    habits: Floats,
     trial_wealth: Floats,
+    flat_wealth: Floats,
     trial_sums: Floats,
+    trial_span: Floats,
     service_wealth: Floats,
     service_sums: Floats,
 ) -> None:
@@ -77,10 +113,8 @@ def gather(
         without = _loss(before, before, 0.0, label, regression)
         served = _loss(before, answers[row, SERVING], weight, label, regression)
         # The unit is fixed before the row is seen, as a stake must be.
-        unit = max(ERRORS_TO_CLIP_AT * scale[1], 1e-300) if regression else 1.0
-        scale[0] += 1
-        usual = scale[1]
-        scale[1] += ((min(without, 10 * usual) if usual else without) - usual) / min(scale[0], SCALE_MEMORY)
+        unit = max(ERRORS_TO_CLIP_AT * habits[USUAL_ERROR], 1e-300) if regression else 1.0
+        _note_error(habits, without)
 
         if current[0] and versions[row, 0] == current[0]:
             service_sums[0] += 1
@@ -90,20 +124,41 @@ def gather(
             for bet in range(len(BETS)):
                 service_wealth[1, bet] = min(service_wealth[1, bet], service_wealth[0, bet])
         if current[1] and versions[row, 1] == current[1]:
-            trial_sums[0] += 1
-            trial_sums[1] += served
+            while predicted_at[row] - trial_span[FIRST_STEP] >= COHORTS * trial_span[COHORT_STEPS]:
+                _halve(flat_wealth)
+                _halve(trial_sums)
+                trial_span[COHORT_STEPS] *= 2
+            cohort = int((predicted_at[row] - trial_span[FIRST_STEP]) // trial_span[COHORT_STEPS])
+            trial_sums[cohort, 0] += 1
+            trial_sums[cohort, 1] += served
             for w in range(len(WEIGHTS)):
                 tried = _loss(before, answers[row, SHADOW], WEIGHTS[w], label, regression)
                 timid = _loss(before, votes[row, votes.shape[1] - 1], WEIGHTS[w], label, regression)
-                trial_sums[2 + w] += tried
-                _bet(trial_wealth[SERVED_RIVAL, w], served - tried, max(WEIGHTS[w], weight), unit)
-                _bet(trial_wealth[BASELINE_RIVAL, w], timid - tried, WEIGHTS[w], unit)
+                trial_sums[cohort, 2 + w] += tried
+                _bet(trial_wealth[cohort, SERVED_RIVAL, w], served - tried, max(WEIGHTS[w], weight), unit)
+                _bet(trial_wealth[cohort, BASELINE_RIVAL, w], timid - tried, WEIGHTS[w], unit)
 
 
 @lean_kernel
-def add_up(places: Ints, labels: Floats, answers: Floats, regression: bool, totals: Floats) -> None:
+def add_up(
+    places: Ints,
+    labels: Floats,
+    waits: Ints,
+    answers: Floats,
+    regression: bool,
+    totals: Floats,
+    habits: Floats,
+) -> None:
     """Add the labels to `totals[0]` and the answers to `totals[1]`, one by one, as any batch would."""
     for n in range(len(places)):
-        totals[0, 0 if regression else int(labels[n])] += labels[n] if regression else 1.0
-        for k in range(answers.shape[2]):
-            totals[1, k] += answers[places[n], BEFORE, k]
+        habits[LONGEST_WAIT] = max(waits[n], habits[LONGEST_WAIT] * (1 - 1 / DELAY_MEMORY))
+        answer = answers[places[n], BEFORE]
+        for k in range(len(answer)):
+            totals[1, k] += answer[k]
+        if regression:
+            # Unclipped, one wild label would be added to every partition's answers.
+            furthest = ERRORS_TO_CLIP_AT * habits[USUAL_ERROR]
+            totals[0, 0] += answer[0] + max(-furthest, min(labels[n] - answer[0], furthest))
+            _note_error(habits, abs(labels[n] - answer[0]))
+        else:
+            totals[0, int(labels[n])] += 1.0

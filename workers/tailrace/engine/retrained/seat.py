@@ -7,7 +7,16 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.messages import SeatName, SeatReport, Service, Trial
-from tailrace.engine.retrained.evidence import BEFORE, SERVING, SHADOW, gather, new_service, new_trial
+from tailrace.engine.retrained.evidence import (
+    BEFORE,
+    COHORTS,
+    FIRST_STEP,
+    SERVING,
+    SHADOW,
+    gather,
+    new_service,
+    new_trial,
+)
 from tailrace.engine.table import Table
 
 RETIRED_REMEMBERED = 16
@@ -30,6 +39,10 @@ class Version:
         return float((now - lowest).max())
 
 
+_UNUSED = Version(0)
+"""Stands in for a version that is not there. Nothing is written to it."""
+
+
 class Seat:
     def __init__(self, name: SeatName, table: Table, regression: bool, keep: int) -> None:
         self.name = name
@@ -38,7 +51,7 @@ class Seat:
         """The last of these votes."""
         self.latest = 0
         self._retired: list[int] = []
-        self._scale = np.zeros(2)
+        self._habits = np.zeros(3)
         self._table, self._regression, self._keep = table, regression, keep
         table.shape(f"{name}.versions", np.int64, 2)
         table.shape(f"{name}.weight", np.float64)
@@ -60,8 +73,6 @@ class Seat:
         self._table.shape(f"{self.name}.answers", np.float64, 3, width)
 
     def start_trial(self, version: Version) -> None:
-        if self.shadow:
-            self.retire(self.shadow.number)
         self.shadow, self.latest = version, version.number
 
     def promote(self, number: int, weight: float) -> bool:
@@ -81,6 +92,8 @@ class Seat:
     def vote(self, places: Ints, answers: Floats) -> None:
         """Mix in the serving version. `answers` is [row, serving or shadow, class]: not finite to abstain."""
         table, before = self._table, self._table["served"][places]
+        if self.shadow and len(places) and self.shadow.trial["span"][FIRST_STEP] < 0:
+            self.shadow.trial["span"][FIRST_STEP] = table["predicted_at"][places[0]]
         answered = np.isfinite(answers.sum(axis=2))
         answers = np.where(answered[..., np.newaxis], answers, np.nan)
         weights = answered[:, 0] * (self.serving.weight if self.serving else 0.0)
@@ -93,25 +106,38 @@ class Seat:
             table["served"][places[mixed]] = (1 - weight) * before[mixed] + weight * answers[mixed, 0]
 
     def learn(self, places: Ints, labels: Floats) -> None:
-        trial = self.shadow.trial if self.shadow else new_trial()
-        service = self.serving.service if self.serving else new_service()
-        rows = (self.answers, self.weights, self._table[f"{self.name}.versions"], self._table["votes"])
-        evidence = (trial["log_wealth"], trial["sums"], service["log_wealth"], service["sums"])
-        gather(places, labels, *rows, self._current, self._regression, self._scale, *evidence)
+        trial = self.shadow.trial if self.shadow else _UNUSED.trial
+        service = self.serving.service if self.serving else _UNUSED.service
+        table, wealth = self._table, trial["log_wealth"]
+        rows = (
+            table["predicted_at"],
+            self.answers,
+            self.weights,
+            table[f"{self.name}.versions"],
+            table["votes"],
+        )
+        on_trial = (wealth, wealth.reshape(COHORTS, -1), trial["sums"], trial["span"])
+        in_service = (service["log_wealth"], service["sums"])
+        gather(places, labels, *rows, self._current, self._regression, self._habits, *on_trial, *in_service)
 
     @property
     def _current(self) -> Ints:
         return np.array([version.number if version else 0 for version in (self.serving, self.shadow)])
 
-    def report(self) -> SeatReport:
+    def report(self, complete_before: float) -> SeatReport:
+        """Rows that were predicted before that step have had all the time that labels take."""
         trial = service = None
         if shadow := self.shadow:
-            rows, without, *losses = shadow.trial["sums"].tolist()
-            trial = Trial(shadow.number, int(rows), shadow.trial["log_wealth"].tolist(), without, losses)
+            first_step, cohort_steps = shadow.trial["span"]
+            complete = int(np.clip((complete_before - first_step) / cohort_steps, 0, COHORTS))
+            wealth, sums = (
+                shadow.trial[name][:complete].sum(axis=0).tolist() for name in ("log_wealth", "sums")
+            )
+            trial = Trial(shadow.number, int(sums[0]), wealth, sums[1], sums[2:])
         if serving := self.serving:
             rows, without, loss = serving.service["sums"].tolist()
-            wealth = serving.service["log_wealth"][0].tolist()
-            service = Service(serving.number, serving.weight, int(rows), wealth, without, loss)
+            against = serving.service["log_wealth"][0].tolist()
+            service = Service(serving.number, serving.weight, int(rows), against, without, loss)
         return SeatReport(trial, service, self.latest, self._retired)
 
     def state(self) -> dict[str, Any]:
@@ -120,10 +146,10 @@ class Seat:
             "promoted": self.promoted,
             "latest": self.latest,
             "retired": self._retired,
-            "scale": self._scale,
+            "habits": self._habits,
         }
 
     def load(self, state: dict[str, Any]) -> None:
         self.shadow = state["shadow"] and Version(**state["shadow"])
         self.promoted = [Version(**version) for version in state["promoted"]]
-        self.latest, self._retired, self._scale = state["latest"], state["retired"], state["scale"]
+        self.latest, self._retired, self._habits = state["latest"], state["retired"], state["habits"]
