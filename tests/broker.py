@@ -11,6 +11,7 @@ import base64
 import contextlib
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -87,11 +88,15 @@ def running_broker(port=None):
 
 
 def available_port(wanted=None):
+    """By default one below the range that clients draw from, or one could take it while Java starts."""
+    while not wanted:
+        with contextlib.suppress(BrokerError):
+            return available_port(20_000 + secrets.randbelow(12_000))
     with socket.socket() as probe:
         # As Kafka does: a port that was closed a moment ago is free.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind((HOST, wanted or 0))
+            probe.bind((HOST, wanted))
         except (OSError, OverflowError) as error:
             raise BrokerError(
                 f"Port {wanted} on {HOST} is taken or cannot be used ({error}).\n"

@@ -106,7 +106,8 @@ def test_workers_share_a_broker_that_is_gone_when_pytest_returns(start_pytest, t
 def test_the_broker_goes_even_when_pytest_is_killed(start_pytest, tmp_path):
     run = start_pytest(USES_KAFKA, LINGER_S="200")
     file = tmp_path / "a.address"
-    wait_for(lambda: file.exists() and file.read_text())
+    wait_for(lambda: (file.exists() and file.read_text()) or run.poll() is not None, timeout_s=280)
+    assert run.poll() is None, run.stdout.read()
     descendants = run.children(recursive=True)
     assert is_listening(file.read_text())
 
