@@ -34,7 +34,8 @@ START_TIMEOUT_S = 120
 DOCKER_SOCKET = Path("/var/run/docker.sock")
 
 # A short-lived broker never earns back the CPU that the optimising compiler spends.
-JVM_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+JIT_LEVEL = os.environ.get("TAILRACE_TEST_JIT_LEVEL", "1")
+JVM_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", f"-XX:TieredStopAtLevel={JIT_LEVEL}", "-XX:-UsePerfData"]
 
 POM = f"""\
 <project>

@@ -59,6 +59,7 @@ def main():
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     versions = f"Kafka {KAFKA_VERSION}, Python {platform.python_version()}"
     print(f"{versions}, {machine}, load {os.getloadavg()[0]:.1f} at the start.\n", flush=True)
+    os.environ["TAILRACE_TEST_JIT_LEVEL"] = "4"  # Java's default, as on a real cluster.
     broker = SharedBroker.for_this_process()
     try:
         cluster = Cluster(broker.address(), Elec2(options.elec2))

@@ -14,12 +14,16 @@ from benchmarks.kafka.worker import running
 HEADER = ["System", "p50, ms", "p99, ms", "Range of p99"]
 ROWS_A_SECOND = 500
 WARM_UP_S = 2
+BROKER_WARM_UP_S = 60
 # How long a worker may take to join, or to finish, before it is taken for stuck.
 PATIENCE_S = 60
 
 
 def measure(cluster, options, report):
     runs = {name: [] for name in options.systems if name in LATENCY_SYSTEMS}
+    # Java compiles the broker's paths for transactions only after some thousands of them.
+    with report.attempt("warming the broker"):
+        run_load(LATENCY_SYSTEMS["tailrace-river"], cluster, BROKER_WARM_UP_S)
     # Systems take turns, so that none alone meets a cold broker or a slow spell of the machine.
     for repeat in range(options.repeats):
         for name in runs:

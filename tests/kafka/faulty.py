@@ -12,8 +12,8 @@ from pathlib import Path
 
 from confluent_kafka import Producer, TopicPartition
 
+from tailrace.__main__ import main
 from tailrace.agents import snapshotting
-from tailrace.cli import main
 from tailrace.engine.partition import Partition
 from tailrace.kafka import transactions
 from tailrace.kafka.logs import Logs

@@ -1,4 +1,14 @@
-from tailrace.cli import main
+"""The `tailrace` program. It fixes the hash seed before it imports anything that it would import twice."""
+
+from tailrace.repeatable import fix_hash_seed
+
+
+def main() -> None:
+    fix_hash_seed()
+    from tailrace.cli import run_command
+
+    run_command()
+
 
 if __name__ == "__main__":
     main()

@@ -33,10 +33,8 @@ def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: F
     # Faust logs a crash with its traceback. We raise it, so that a user's mistake is one message.
     for name in ("faust", "mode", "tailrace.kafka.transport", App.__module__):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    # A batch allocates many short-lived containers and no cycles, so frequent collections find nothing.
-    gc.collect()
+    # What was imported lives for good, and need not be searched for cycles again.
     gc.freeze()
-    gc.set_threshold(200_000)
     asyncio.run(_serve(make_app, stop_when))
 
 

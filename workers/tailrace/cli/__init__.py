@@ -1,5 +1,6 @@
 """The `tailrace` command. Each subcommand has a module, and imports what is heavy only when it runs."""
 
+import gc
 import sys
 
 import typer
@@ -13,7 +14,6 @@ from tailrace.cli.run import run
 from tailrace.cli.status import status
 from tailrace.cli.trainer import trainer
 from tailrace.errors import TailraceError
-from tailrace.repeatable import fix_hash_seed
 
 app = typer.Typer(
     help="Keeps machine-learning models learning on Kafka.",
@@ -25,8 +25,9 @@ for command in (demo, run, feed, backtest, status, trainer, retrain, promote, ro
     app.command()(command)
 
 
-def main() -> None:
-    fix_hash_seed()
+def run_command() -> None:
+    # Imports and batches make many containers and few cycles, so frequent collections find nothing.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="tailrace")
     except TailraceError as error:

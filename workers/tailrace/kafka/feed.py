@@ -49,9 +49,8 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
                 f"{topic} exists with {count} partitions, and --partitions asks for {partitions}. "
                 "Leave the option out, or name other topics."
             )
-    for topic in inputs:
-        if topic not in existing:
-            topics.create(topic, partitions or next(iter(existing.values()), DEFAULT_PARTITIONS))
+    count = partitions or next(iter(existing.values()), DEFAULT_PARTITIONS)
+    topics.create({topic: (count, {}) for topic in inputs if topic not in existing})
     return topics.input_partitions()
 
 

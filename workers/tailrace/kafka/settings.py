@@ -32,8 +32,8 @@ _CONSUMER = {
 }
 _PRODUCER = {
     "compression.type": "lz4",
-    # A commit flushes at once, so lingering costs no latency.
-    "linger.ms": 100,
+    # A commit's records come in one burst. Sending them at once overlaps with sending its offsets.
+    "linger.ms": 2,
     # A transaction that follows another closely is told to retry. The default would add 100 ms.
     "retry.backoff.ms": 2,
     "queue.buffering.max.messages": 1_000_000,

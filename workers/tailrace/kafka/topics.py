@@ -22,6 +22,7 @@ TIMEOUT_S = 10
 JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Kafka frees disk a whole file at a time, and its default of 1 GB would outlast any trimming.
 _JOURNAL_FILES = {"segment.bytes": str(128 * 2**20)}
+_OUTPUT = {"cleanup.policy": "delete"}
 _LATEST_ONLY = {"cleanup.policy": "compact", "segment.bytes": str(16 * 2**20)}
 _SETTINGS = {"journal": JOURNAL_SETTINGS | _JOURNAL_FILES, "status": _LATEST_ONLY, "trainer": _LATEST_ONLY}
 _UNPARTITIONED = ("requests", "trainer")
@@ -52,19 +53,23 @@ class Topics:
                     raise KafkaException(found.error)
         return counts
 
-    def create(self, topic: str, partitions: int, settings: Mapping[str, str] | None = None) -> None:
-        """Create a topic with the cluster's own replication, unless another worker just has."""
-        with self._explained(f"create the topic {topic}"):
-            new = NewTopic(topic, partitions, config=dict(settings or {}))
-            try:
-                self._admin.create_topics([new], request_timeout=3 * TIMEOUT_S)[topic].result()
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
+    def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
+        """Each with its partitions and settings, at the cluster's own replication, unless it exists."""
+        new = [NewTopic(topic, count, config=dict(settings)) for topic, (count, settings) in topics.items()]
+        created = self._admin.create_topics(new, request_timeout=3 * TIMEOUT_S) if new else {}
+        for topic, done in created.items():
+            with self._explained(f"create the topic {topic}"):
+                try:
+                    done.result()
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                        raise
         deadline = time.monotonic() + TIMEOUT_S
-        while not self.partition_counts(topic):
+        while missing := topics.keys() - self.partition_counts(*topics).keys():
             if time.monotonic() > deadline:
-                raise ClusterError(f"The topic {topic} was created, but the brokers do not list it yet.")
+                raise ClusterError(
+                    f"The topic {min(missing)} was created, but the brokers do not list it yet."
+                )
             time.sleep(0.05)
 
     def input_partitions(self) -> int:
@@ -97,9 +102,8 @@ class Topics:
                     f"The topic {topic} has {existing[topic]} partitions and the inputs have {partitions}. "
                     "Add partitions to it."
                 )
-        for role, topic in topology.own_topics.items():
-            if topic not in existing:
-                self.create(topic, counts[role], _SETTINGS.get(role, {"cleanup.policy": "delete"}))
+        missing = {role: topic for role, topic in topology.own_topics.items() if topic not in existing}
+        self.create({topic: (counts[role], _SETTINGS.get(role, _OUTPUT)) for role, topic in missing.items()})
         if topology.journal_topic in existing:
             self._check_journal_settings()
         if topology.retrain:
