@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 import pytest
 
-from tailrace.cli import main
+from tailrace.cli import run_command
 from tailrace.engine.drift import DETECTORS
 from tailrace.learners.registry import ENSEMBLES, MODELS
 from tests.datafiles import TIMED, table, write_csv, write_jsonl
@@ -39,7 +39,7 @@ def tailrace(folder, monkeypatch, capsys):
     def run(command):
         monkeypatch.setattr(sys, "argv", ["tailrace", *command.split()])
         with pytest.raises(SystemExit) as ended:
-            main()
+            run_command()
         return Ran(ended.value.code, *capsys.readouterr())
 
     return run
