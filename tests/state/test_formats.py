@@ -1,0 +1,74 @@
+"""Journals that released versions wrote must open in every later one.
+
+`python -m tests.state.test_formats` writes those of the current format. Never write an old one again.
+"""
+
+import lzma
+import random
+from pathlib import Path
+
+import orjson
+import pytest
+
+from tailrace.state.framing import FORMAT
+from tailrace.state.packing import pack, unpack
+from tailrace.state.snapshots import Mark
+from tests.state.test_simulation import FIELDS, Simulation, messy_stream
+from tests.streams import LOGISTIC, topology
+
+FOLDER = Path(__file__).with_name("formats")
+SETUPS = {
+    "binary": {"models": {"portfolio": "portfolio", "forest": "forest", "river": LOGISTIC}, "retrain": {}},
+    "multiclass": {"task": "multiclass", "models": None, "labels": {"default": "a"}},
+    "regression": {"task": "regression", "models": None},
+}
+
+
+def simulation(setup, rng=None):
+    defined = topology(features=FIELDS, metrics={"window": 50}, **SETUPS[setup])
+    return Simulation(defined, messy_stream(defined.task, seed=0, count=300), rng)
+
+
+def to_the_end(run):
+    run.rng = None
+    run.published.clear()
+    return [orjson.loads(value) for value in run.run().published["t.predictions"]], run.state.partition.counts
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.iterdir()), ids=lambda file: file.name)
+def test_a_stored_journal_goes_on_as_it_did_when_it_was_written(file):
+    stored, run = unpack(lzma.decompress(file.read_bytes())), simulation(file.name.split(".")[1])
+    run.journal = stored["journal"]
+    run.restore()
+    assert run.state.partition.counts["waiting"] > 0
+    predictions, counts = to_the_end(run)
+    assert counts == stored["counts"]
+    assert [made["id"] for made in predictions] == [made["id"] for made in stored["predictions"]]
+    # The first answer shows that the models came back. Later ones may differ with the CPU.
+    first, then = predictions[0], stored["predictions"][0]
+    assert not first["cold"]
+    for field in first.keys() & {"prediction", "probability", "probabilities"}:
+        assert first[field] == pytest.approx(then[field], rel=1e-3)
+
+
+def write(setup):
+    """A snapshot of 100 rows or more, and segments after it."""
+    run = simulation(setup, random.Random(0))
+    run.size, run.chance = lambda: 20, lambda probability: False
+    for rows in (100, 160):
+        while run.state.partition.join.rows < rows:
+            run.step()
+            run.commit()
+        if rows == 100:
+            run.journal = run.state.snapshot(Mark(0, 0))
+    journal, after = list(run.journal), simulation(setup)
+    after.journal = run.journal
+    after.restore()
+    predictions, counts = to_the_end(after)
+    content = pack({"journal": journal, "predictions": predictions, "counts": counts})
+    (FOLDER / f"{FORMAT}.{setup}.xz").write_bytes(lzma.compress(content))
+
+
+if __name__ == "__main__":
+    for name in SETUPS:
+        write(name)
