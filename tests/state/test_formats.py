@@ -48,7 +48,7 @@ def test_a_stored_journal_goes_on_as_it_did_when_it_was_written(file):
     first, then = predictions[0], stored["predictions"][0]
     assert not first["cold"]
     for field in first.keys() & {"prediction", "probability", "probabilities"}:
-        assert first[field] == pytest.approx(then[field], rel=1e-3)
+        assert first[field] == then[field] or first[field] == pytest.approx(then[field], rel=1e-3)
 
 
 def write(setup):
