@@ -19,6 +19,8 @@ ROWS_PER_S = 3_000
 LARGEST_LAG = 10_000
 """The embedded broker drops old records, so the feed waits for a worker that falls behind."""
 REPORT_EVERY_S = 0.25
+FEWEST_ROWS = 12_000
+"""Fewer would show no learning, however long a slow machine took to compile."""
 
 # Its group takes three seconds to form, and stalls if the session is shorter than that.
 _CLIENTS = {"compression.type": "zstd", "session.timeout.ms": 6_000, "log_level": 2}
@@ -56,7 +58,7 @@ def run_demo(data: DataFile, feed_until: float, show: Callable[[Status], None]) 
             latest = status
             serving.set()
             show(status)
-            if time.monotonic() >= feed_until and applied():
+            if time.monotonic() >= feed_until and status.predictions >= FEWEST_ROWS:
                 stop.set()
 
         feeding = thread.submit(feed)
