@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
+from tailrace.engine.messages import Command, Trial
 from tailrace.state.commands import seal, unseal
 from tailrace.state.framing import Framing
 from tailrace.state.packing import pack, unpack
 from tailrace.training.coordinator import Coordinator
 from tailrace.training.jobs import Trained
+from tailrace.training.verdicts import trial_figures
 from tests.streams import Driver, examples, label, row, topology
 from tests.training.given import Given, crossed, raises_sometimes, right, unrelated, wrong
 
@@ -331,3 +332,11 @@ def test_a_partition_meets_new_classes_while_a_version_answers():
     assert votes(100) == votes(1)
     assert votes(100)[:2] == [None, {"a": 1}]
     assert votes(100)[-1] == pytest.approx({"a": 0.3, "b": 0.2, "x": 0, "c": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("losses", "weight"),
+    [([0.8, 0.6, 0.55, 0.5], 0.5), ([0.95, 0.9, 0.8, 0.5], 1.0), ([1.1, 1.2, 1.3, 1.4], 0.25)],
+)
+def test_a_version_gets_the_least_weight_that_gives_most_of_its_gain(losses, weight):
+    assert trial_figures([Trial(1, 1, [], 1.0, losses)])["weight"] == weight

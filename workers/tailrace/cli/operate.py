@@ -35,7 +35,8 @@ def promote(
     path: TopologyPath,
     brokers: Brokers = None,
     weight: Annotated[
-        float | None, typer.Option(min=0.01, max=1, help="Its share of the vote. Default: the best so far.")
+        float | None,
+        typer.Option(min=0.01, max=1, help="Its share of the vote. Default: by its trial so far."),
     ] = None,
 ) -> None:
     """Let the version in shadow vote, without waiting for its test."""

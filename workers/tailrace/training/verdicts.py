@@ -14,6 +14,8 @@ from tailrace.engine.retrained.seat import RETIRED_REMEMBERED
 FALSE_PROMOTIONS = 0.05
 """The greatest chance that a version which adds nothing is promoted."""
 HOPELESS_WEALTH = 0.02
+ENOUGH_OF_THE_GAIN = 0.7
+"""The least weight that gains this much is given. A trial ends in a good spell, so its best is too high."""
 HARM_TO_ROLL_BACK = 20.0
 """In log wealth, since its lowest. Real streams have bad hours, after which a good model is good again."""
 
@@ -99,9 +101,10 @@ class Verdicts(Struct):
 
 
 def trial_figures(trials: list[Trial]) -> dict[str, Any]:
-    """The weight that has done best, and the vote's mean loss without the version and with it."""
+    """The weight to give the version, and the vote's mean loss without it and with it."""
     rows = sum(trial.rows for trial in trials)
     losses = np.sum([trial.losses_with for trial in trials], axis=0) / max(rows, 1)
-    best = int(losses.argmin()) if rows else WEIGHTS.index(0.5)
     without = sum(trial.loss_without for trial in trials) / max(rows, 1)
+    gains = without - losses
+    best = int(np.argmax(gains >= min(ENOUGH_OF_THE_GAIN * gains.max(), gains.max())))
     return {"weight": WEIGHTS[best], "rows": rows, "loss_without": without, "loss_with": float(losses[best])}
