@@ -102,7 +102,7 @@ def test_after_a_drift_the_loop_runs_by_itself_on_loopback_and_lowers_the_error(
     send(job, itertools.islice(numbered, 2000))
     with traffic(job, numbered):
         wait_for_alerts(job, "promoted", 2)
-        served_before = len(job.messages("predictions"))
+        served_before = sum(job.bounds("features", n)[1] for n in range(2))
         eventually(lambda: len(job.messages("examples")) > served_before + 1000, "more rows")
     assert [alert["trigger"] for alert in alerts(job, "retrain_started")] == ["drift"]
     assert len(alerts(job, "retrain_requested")) >= 2

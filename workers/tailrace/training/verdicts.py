@@ -68,7 +68,9 @@ class Verdicts(Struct):
         proved = against_all.max() >= len(WEIGHTS) / FALSE_PROMOTIONS
         if not proved and against_all.max() > HOPELESS_WEALTH:
             return
-        figures = trial_figures(trials) | {"e_value": float(against_all.max() / len(WEIGHTS))}
+        # Shared errors follow the spells, good and bad, so their best weight holds.
+        enough = ENOUGH_OF_THE_GAIN if self.seat == "retrained" else 1.0
+        figures = trial_figures(trials, enough) | {"e_value": float(against_all.max() / len(WEIGHTS))}
         if not proved:
             yield self._retire(self.latest, figures | {"reason": "it does not improve the vote"})
         elif figures["loss_with"] < figures["loss_without"]:
@@ -100,11 +102,11 @@ class Verdicts(Struct):
         return Command("retire", version, self.seat, figures)
 
 
-def trial_figures(trials: list[Trial]) -> dict[str, Any]:
+def trial_figures(trials: list[Trial], enough: float = ENOUGH_OF_THE_GAIN) -> dict[str, Any]:
     """The weight to give the version, and the vote's mean loss without it and with it."""
     rows = sum(trial.rows for trial in trials)
     losses = np.sum([trial.losses_with for trial in trials], axis=0) / max(rows, 1)
     without = sum(trial.loss_without for trial in trials) / max(rows, 1)
     gains = without - losses
-    best = int(np.argmax(gains >= min(ENOUGH_OF_THE_GAIN * gains.max(), gains.max())))
+    best = int(np.argmax(gains >= min(enough * gains.max(), gains.max())))
     return {"weight": WEIGHTS[best], "rows": rows, "loss_without": without, "loss_with": float(losses[best])}
