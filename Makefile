@@ -10,10 +10,10 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--custom-compile-command "make lock"
 
-.PHONY: help demo test test-ray lint kafka schemas lock runtime dev compiled
+.PHONY: help demo test test-ray test-cluster test-browser test-deploy lint kafka schemas lock runtime dev compiled
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-13s %s\n", $$1, $$2}' Makefile
 
 demo: runtime ## Watch a worker learn from real flights; needs no Kafka
 	@$(BIN)/tailrace demo
@@ -23,6 +23,15 @@ test: compiled ## Run the tests on real Kafka; ARGS="-k name" picks some
 
 test-ray: compiled ## Run the trainer's tests on real Kafka and a local Ray
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/on_ray $(ARGS)
+
+test-cluster: compiled ## Run the tests that start their own brokers, or a schema registry
+	$(BIN)/python -m pytest -n 3 --dist loadfile tests/on_cluster $(ARGS)
+
+test-browser: compiled ## Open the reports in Chromium
+	$(BIN)/python -m pytest tests/on_browser $(ARGS)
+
+test-deploy: compiled ## Test the chart on a real API server, and the metrics on a real Prometheus
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/on_deploy $(ARGS)
 
 compiled: dev
 	@$(BIN)/python -m tests.compile_all

@@ -1,5 +1,6 @@
 """The members of the vote. One that fails abstains, and one that keeps failing starts afresh."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -40,6 +41,8 @@ class Member:
     player: Player
     voices: slice
     health: Health
+    seconds: float = 0.0
+    """CPU time that it has taken in this process. No decision rests on it."""
 
 
 class Members:
@@ -119,7 +122,9 @@ class Members:
         """Have each member play the tape. `lessons` is how many of its steps learn."""
         votes = self._table["votes"]
         for member in self.members:
+            began = time.thread_time()
             member.player.play(tape, self._table[f"notes.{member.name}"], votes, member.voices.start)
+            member.seconds += time.thread_time() - began
         failed = self._screen.play(tape, votes)
         self._lessons += lessons
         self._predictions += len(tape.rows) - lessons
