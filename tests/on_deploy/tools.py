@@ -1,4 +1,4 @@
-"""The programs that these tests drive, from conda-forge at pinned versions, or else from PATH."""
+"""The programs that these tests drive: fetched once into the user's cache folder, or else taken from PATH."""
 
 import shutil
 import subprocess
@@ -6,15 +6,15 @@ import subprocess
 import platformdirs
 from filelock import FileLock
 
-PACKAGES = {
+CONDA_FORGE = {
     "helm": "kubernetes-helm=4.2.0",
     "etcd": "etcd=3.4.16",
     "kube-apiserver": "kubernetes-server=1.34.3",
     "kubectl": "kubernetes-client=1.34.3",
-    "prometheus": "prometheus=2.34.0",
-    "promtool": "prometheus=2.34.0",
     "docker-compose": "docker-compose=5.5.1",
 }
+# conda-forge's Prometheus has no promtool.
+DEBIAN = {"prometheus": "prometheus", "promtool": "prometheus"}
 
 
 class ToolError(Exception):
@@ -22,28 +22,44 @@ class ToolError(Exception):
 
 
 def find_tool(name):
-    package = PACKAGES[name]
+    if name in DEBIAN:
+        found = shutil.which(name) or _cached(DEBIAN[name], f"usr/bin/{name}", "apt-get", _unpack_debian)
+        remedy = "It comes with Prometheus."
+    else:
+        found = _cached(CONDA_FORGE[name], f"bin/{name}", "micromamba", _install_conda) or shutil.which(name)
+        remedy = f"Or install micromamba: the tests then fetch {CONDA_FORGE[name]} from conda-forge."
+    if not found:
+        raise ToolError(f"This test needs {name} on PATH. {remedy}")
+    return found
+
+
+def _cached(package, program, installer, install):
     folder = platformdirs.user_cache_path("tailrace") / "tools" / package.replace("=", "-")
     folder.parent.mkdir(parents=True, exist_ok=True)
     installed = folder / "installed"
     with FileLock(f"{folder}.lock"):
-        if not installed.exists() and shutil.which("micromamba"):
-            _install(package, folder)
+        if not installed.exists() and shutil.which(installer):
+            shutil.rmtree(folder, ignore_errors=True)  # What an interrupted install left.
+            install(package, folder)
             installed.touch()
-    if installed.exists():
-        return str(folder / "bin" / name)
-    if on_path := shutil.which(name):
-        return on_path
-    raise ToolError(
-        f"This test needs {name}. Put it on PATH, or install micromamba: "
-        f"the tests then fetch {package} from conda-forge by themselves."
-    )
+    return str(folder / program) if (folder / program).exists() else None
 
 
-def _install(package, folder):
-    shutil.rmtree(folder, ignore_errors=True)  # What an interrupted install left.
+def _install_conda(package, folder):
     channel = ["--override-channels", "--channel", "conda-forge"]
-    command = ["micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, package]
-    done = subprocess.run(command, capture_output=True, text=True)
+    _run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, package)
+
+
+def _unpack_debian(package, folder):
+    """Installing it would need root, and would start a server on every interface."""
+    folder.mkdir()
+    _run("apt-get", "download", package, cwd=folder)
+    (archive,) = folder.glob("*.deb")
+    _run("dpkg-deb", "--extract", archive, folder)
+    archive.unlink()
+
+
+def _run(*command, cwd=None):
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     if done.returncode:
-        raise ToolError(f"micromamba could not install {package}:\n{done.stdout}{done.stderr}")
+        raise ToolError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
