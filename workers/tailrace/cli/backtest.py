@@ -12,8 +12,8 @@ from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tailrace.backtest.replay import OnPredictions
-    from tailrace.backtest.result import Result
+    from tailrace.backtesting.replay import OnPredictions
+    from tailrace.backtesting.result import Result
     from tailrace.topology import Topology
 
 
@@ -54,8 +54,8 @@ def backtest(
     import orjson
     from rich.console import Console
 
-    from tailrace.backtest.predictions import predictions_file
-    from tailrace.backtest.summary import summary
+    from tailrace.backtesting.predictions import predictions_file
+    from tailrace.backtesting.summary import summary
 
     for topology in topologies:
         with ExitStack() as stack:
@@ -77,8 +77,8 @@ def _replay_file(
     latency_ms: int | None,
     keep: "OnPredictions | None",
 ) -> "Result":
-    from tailrace.backtest.replay import Replay
-    from tailrace.backtest.source import FileSource
+    from tailrace.backtesting.replay import Replay
+    from tailrace.backtesting.source import FileSource
     from tailrace.engine.warmup import warm_up
     from tailrace.records.files.datafile import open_data_file
 

@@ -1,0 +1,1 @@
+"""Replays history through the live engine, and reports how the topology would have done."""

@@ -1,0 +1,55 @@
+"""Where a backtest's events come from. The replay knows only `Source`."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from tailrace.engine.events import Events
+from tailrace.records.files.blocks import feature_block, keys_of, label_block
+from tailrace.records.files.datafile import DataFile
+from tailrace.records.files.formats import place_word
+from tailrace.records.files.order import Span
+from tailrace.records.partitioner import partitions_of
+
+
+class Source(Protocol):
+    partitions: int
+    rows: int
+    """How many feature records there are."""
+
+    def spans(self) -> Iterator[list[tuple[int, Events]]]:
+        """Yield one stretch of time after another: the events of each partition that has some in it."""
+
+    def place(self, topic: str, partition: int, offset: int) -> str:
+        """Say where a user can find a record."""
+
+
+class FileSource:
+    def __init__(self, data: DataFile, partitions: int = 1) -> None:
+        self._data = data
+        self.partitions, self.rows = partitions, data.rows
+
+    def spans(self) -> Iterator[list[tuple[int, Events]]]:
+        topology = self._data.layout.topology
+        for span in self._data.spans():
+            if runs := [
+                (n, Events.interleave(is_label, feature_block(rows, topology), label_block(labels, topology)))
+                for n, (is_label, rows, labels) in self._split(span)
+            ]:
+                yield runs
+
+    def place(self, topic: str, partition: int, offset: int) -> str:
+        return f"{place_word(self._data.path)} {offset}"
+
+    def _split(self, span: Span) -> Iterator[tuple[int, Span]]:
+        if self.partitions == 1:
+            if len(span.is_label):
+                yield 0, span
+            return
+        of_rows, of_labels = (partitions_of(keys_of(side), self.partitions) for side in span[1:])
+        of_events = np.empty(len(span.is_label), dtype=np.int64)
+        of_events[~span.is_label], of_events[span.is_label] = of_rows, of_labels
+        for n in np.unique(of_events).tolist():
+            rows, labels = span.rows.filter(of_rows == n), span.labels.filter(of_labels == n)
+            yield n, Span(span.is_label[of_events == n], rows, labels)
