@@ -1,0 +1,30 @@
+"""How the records of a topic are written."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tailrace.topology.sections import ANY_CASE, Section
+
+FieldPath = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]{1,256}$', coerce_numbers_to_str=True)]
+RegistryFormat = Literal["avro", "protobuf", "json-schema"]
+OutputFormat = Annotated[Literal["json", "avro"], ANY_CASE]
+
+
+class InputFormat(Section):
+    format: Annotated[Literal["json", RegistryFormat], ANY_CASE] = "json"
+    """How the values are written. All but `json` need the `registry` block."""
+    key_format: Annotated[Literal["text", RegistryFormat], ANY_CASE] = "text"
+    """How the keys are written. With `text`, a key's bytes are the id."""
+    key_field: FieldPath | None = None
+    """The field of a decoded key that is the id. Default: the whole key."""
+
+    @model_validator(mode="after")
+    def _check_key_field(self) -> Self:
+        if self.key_field and self.key_format == "text":
+            raise ValueError("key_field needs a key_format, since a text key has no fields")
+        return self
+
+    @property
+    def uses_registry(self) -> bool:
+        return self.format != "json" or self.key_format != "text"
