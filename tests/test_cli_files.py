@@ -3,22 +3,15 @@
 import os
 import subprocess
 import sys
-from typing import NamedTuple
 
 import orjson
 import pytest
 
-from tailrace.cli import run_command
 from tailrace.engine.drift import DETECTORS
 from tailrace.learners.registry import ENSEMBLES, MODELS
+from tests.command import command_runner
 from tests.datafiles import TIMED, table, write_csv, write_jsonl
 from tests.streams import BAYES, topology_document
-
-
-class Ran(NamedTuple):
-    exit: object
-    out: str
-    err: str
 
 
 @pytest.fixture
@@ -31,18 +24,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def tailrace(folder, monkeypatch, capsys):
-    """The real entry point in this process. An error that would be a traceback fails the test."""
-    monkeypatch.setenv("PYTHONHASHSEED", "0")
-    monkeypatch.setenv("COLUMNS", "200")
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["tailrace", *command.split()])
-        with pytest.raises(SystemExit) as ended:
-            run_command()
-        return Ran(ended.value.code, *capsys.readouterr())
-
-    return run
+    return command_runner(monkeypatch, capsys)
 
 
 def define(path, **settings):

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.command import command_runner
+from tests.kafka.conftest import job  # noqa: F401 (a fixture)
+
+
+@pytest.fixture
+def tailrace(monkeypatch, capsys):
+    return command_runner(monkeypatch, capsys)

@@ -1,0 +1,48 @@
+"""`tailrace check`: the preflight."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tailrace.cli.options import Brokers, TopologyPath, open_topology
+from tailrace.cli.progress import note
+
+if TYPE_CHECKING:
+    from tailrace.preflight.findings import Finding
+
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
+
+
+def check(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Check the topics, rights, records and models that a worker would use. Exits 1 on a failure."""
+    topology = open_topology(path)
+
+    import orjson
+
+    from tailrace.preflight.run import preflight
+
+    findings, out = [], sys.stdout
+    # What a user's model prints must not break the JSON.
+    with redirect_stdout(sys.stderr):
+        for finding in preflight(topology, brokers, on_compile=note):
+            findings.append(finding)
+            if not as_json:
+                typer.echo(_line(finding), out)
+    counts = {status: sum(finding.status == status for finding in findings) for status in _COLOURS}
+    if as_json:
+        checks = [finding._asdict() for finding in findings]
+        typer.echo(orjson.dumps({"name": topology.name, "ok": not counts["fail"], "checks": checks}))
+    else:
+        typer.echo("\n{pass} passed, {warn} warned, {fail} failed.".format(**counts))
+    raise typer.Exit(1 if counts["fail"] else 0)
+
+
+def _line(finding: "Finding") -> str:
+    message = "".join(character if character.isprintable() else " " for character in finding.message)
+    return f"{typer.style(finding.status, _COLOURS[finding.status])}  {finding.check:<12}  {message}"

@@ -1,0 +1,138 @@
+"""Topics, their retention, and our rights."""
+
+from collections.abc import Iterator
+
+from tailrace.errors import ClusterError
+from tailrace.kafka.inspection import Inspector, Rights, try_transactions
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Unreachable
+from tailrace.preflight.findings import Finding, counted
+from tailrace.topology import Topology
+from tailrace.topology.spans import spelled
+
+_BEYOND_WRITE = {"journal": {"READ", "DELETE", "DESCRIBE_CONFIGS"}}
+_FOR_RETRAINING = {
+    "examples": {"READ", "DESCRIBE_CONFIGS"},
+    **{role: {"READ"} for role in ("status", "control", "requests", "trainer")},
+}
+
+
+class Cluster:
+    def __init__(self, topology: Topology, settings: KafkaSettings, inspector: Inspector) -> None:
+        self._topology, self._settings, self._inspector = topology, settings, inspector
+        self._inputs = [topology.features.topic, topology.labels.topic]
+        self.partitions: dict[str, int] = {}
+        """Of the topics that exist."""
+        self._hidden: dict[str, str] = {}
+        for topic in [*self._inputs, *topology.own_topics.values()]:
+            try:
+                self.partitions |= inspector.partition_counts(topic)
+            except Unreachable:
+                raise
+            except ClusterError as error:
+                self._hidden[topic] = str(error)
+        self._described = {topic: inspector.describe(topic) for topic in self.partitions}
+
+    @property
+    def has_inputs(self) -> bool:
+        return all(topic in self.partitions for topic in self._inputs)
+
+    def topics(self) -> Iterator[Finding]:
+        partitions = self._inspector.input_partitions()
+        counts = ", ".join(f"{t} ({counted(self.partitions[t], 'partition')})" for t in self._inputs)
+        yield Finding("pass", "topics", f"The inputs exist: {counts}.")
+        missing = self._inspector.missing(partitions)
+        if missing:
+            yield Finding("pass", "topics", f"A worker will create {', '.join(missing)}.")
+        else:
+            yield Finding("pass", "topics", "The outputs and the journal exist, and fit the inputs.")
+        for topic, (_, replicas, in_sync) in self._described.items():
+            if in_sync < replicas:
+                message = f"A partition of {topic} has {in_sync} of {counted(replicas, 'replica')} in sync."
+                yield Finding("warn" if in_sync else "fail", "topics", message)
+
+    def retention(self) -> Iterator[Finding]:
+        for topic in filter(self.partitions.__contains__, self._inputs):
+            try:
+                settings = self._inspector.settings_of(topic)
+            except ClusterError as error:
+                # A worker never reads these settings, so it may lack the right.
+                yield Finding("warn", "retention", f"{error} Its retention was not checked.")
+            else:
+                yield from self._retention_of(topic, settings)
+
+    def _retention_of(self, topic: str, settings: dict[str, str]) -> Iterator[Finding]:
+        policy, wait_ms = settings.get("cleanup.policy", "delete"), self._topology.labels.wait_ms
+        if "compact" in policy:
+            yield Finding(
+                "warn",
+                "compaction",
+                f"{topic} is compacted, so Kafka drops all but the last record of each key. A worker that is "
+                "behind, or a backtest, would not see what a live worker saw. Set cleanup.policy=delete.",
+            )
+        kept_ms, kept_bytes = (
+            int(settings.get(key, -1)) if "delete" in policy else -1
+            for key in ("retention.ms", "retention.bytes")
+        )
+        kept = f"{topic} keeps records {f'for {spelled(kept_ms)}' if kept_ms >= 0 else 'with no time limit'}"
+        if 0 <= kept_ms < wait_ms:
+            yield Finding(
+                "warn",
+                "retention",
+                f"{kept}, less than the wait of {spelled(wait_ms)}. A first start or a backtest cannot join "
+                "the slow labels, and a worker that is away for longer loses records. Raise retention.ms.",
+            )
+        elif kept_bytes >= 0:
+            yield Finding(
+                "warn",
+                "retention",
+                f"{kept}, but at most {kept_bytes:,} bytes a partition (retention.bytes). "
+                f"Make sure that this holds more than the wait of {spelled(wait_ms)}.",
+            )
+        else:
+            yield Finding("pass", "retention", f"{kept}, which covers the wait of {spelled(wait_ms)}.")
+
+    def rights(self) -> Iterator[Finding]:
+        topology = self._topology
+        problems = [f"{error} Allow DESCRIBE on it." for error in self._hidden.values()]
+        held: dict[str, tuple[Rights, set[str]]] = {
+            f"the topic {topic}": (self._described[topic].rights, needed)
+            for topic, needed in self._needed().items()
+            if topic in self._described
+        }
+        for group in [topology.name, *([topology.own_topics["trainer"]] if topology.retrain else [])]:
+            try:
+                held[f"the group {group}"] = self._inspector.group_rights(group), {"READ"}
+            except ClusterError as error:
+                problems.append(f"{error} Allow READ on it.")
+        for resource, (rights, needed) in held.items():
+            if rights is not None and (lacking := needed - rights):
+                problems.append(f"Allow {', '.join(sorted(lacking))} on {resource}.")
+
+        to_create = [t for t in topology.own_topics.values() if t not in self.partitions | self._hidden]
+        for topic in to_create:
+            try:
+                self._inspector.try_creating(topic, self.partitions.get(self._inputs[0], 1))
+            except ClusterError as error:
+                problems.append(f"{error} Allow CREATE on it, or create it yourself.")
+        try:
+            try_transactions(self._settings, topology.name)
+        except ClusterError as error:
+            problems.append(
+                f"{error} A worker needs WRITE on the transactional ids that begin with {topology.name}-, "
+                "and brokers that can hold transactions."
+            )
+
+        yield from (Finding("fail", "rights", problem) for problem in problems)
+        if untold := [resource for resource, (rights, _) in held.items() if rights is None]:
+            yield Finding("warn", "rights", f"The brokers do not tell our rights on {', '.join(untold)}.")
+        elif not problems:
+            own = "create its topics" if to_create else "use its topics"
+            later = " Kafka tells the rights on a topic only once it exists." if to_create else ""
+            message = f"A worker may read the inputs, join its group, use transactions and {own}.{later}"
+            yield Finding("pass", "rights", message)
+
+    def _needed(self) -> dict[str, set[str]]:
+        more = _BEYOND_WRITE | (_FOR_RETRAINING if self._topology.retrain else {})
+        own = {topic: {"WRITE", *more.get(role, ())} for role, topic in self._topology.own_topics.items()}
+        return {topic: {"READ"} for topic in self._inputs} | own

@@ -1,0 +1,120 @@
+"""Puts each member through the engine by itself: does it learn, and does it come back from a snapshot?"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.engine.events import Events
+from tailrace.engine.models import DEFAULT_MODELS
+from tailrace.engine.partition import Partition
+from tailrace.engine.warmup import warm_up
+from tailrace.errors import TailraceError
+from tailrace.preflight.findings import Finding
+from tailrace.preflight.records import Labelled
+from tailrace.records.blocks import FeatureBlock, LabelBlock
+from tailrace.records.outputs import Outputs
+from tailrace.state.packing import pack, unpack
+from tailrace.topology import Topology
+from tailrace.topology.model import Drift
+
+ROWS = 400
+ROWS_AFTER_RESTORE = 50
+FEWEST_SAMPLED = 200
+
+
+def check_models(
+    topology: Topology, sampled: Labelled | None, on_compile: Callable[[str], object]
+) -> Iterator[Finding]:
+    # One label for all rows would teach nothing.
+    if sampled and len(sampled.labels) >= FEWEST_SAMPLED and len(set(sampled.labels[-ROWS:])) > 1:
+        data, origin = Labelled(sampled.rows, sampled.positions[-ROWS:], sampled.labels[-ROWS:]), "sampled"
+    else:
+        data, origin = _made_up(topology), "made-up"
+    all_built = True
+    for name in topology.models or DEFAULT_MODELS:
+        alone = _alone(topology, name)
+        try:
+            warm_up(alone, on_compile)
+        except TailraceError as error:
+            all_built = False
+            yield Finding("fail", "models", str(error))
+        else:
+            yield _trial(alone, name, data, f"{len(data.labels)} {origin} rows")
+    if all_built:
+        warm_up(topology, on_compile)  # It raises for the ensemble and the drift detector.
+
+
+def _trial(topology: Topology, name: str, data: Labelled, rows: str) -> Finding:
+    count = len(data.labels)
+    cut, trained = count - ROWS_AFTER_RESTORE, Partition(topology)
+    alerts = trained.apply(_events(data, range(cut))).outputs.alerts
+    failures = trained.members.members[0].health.failures
+    cause = next((alert.figures["error"] for alert in alerts if alert.kind == "model_failed"), "")
+    if failures >= cut / 2:
+        return Finding("fail", "models", f"{name} fails on most of {rows}: {cause}.")
+    try:
+        restored = Partition(topology)
+        restored.load(unpack(pack(trained.state())))
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        return Finding("fail", "models", f"{name} cannot be saved and restored after {rows}: {problem}.")
+
+    rest = range(cut, count)
+    went_on, resumed, untrained = (
+        _votes(partition.apply(_events(data, rest)).outputs)
+        for partition in (trained, restored, Partition(topology))
+    )
+    if failures:
+        return Finding("warn", "models", f"{name} failed at {failures} of the steps of {rows}: {cause}.")
+    if not np.array_equal(went_on, resumed, equal_nan=True):
+        message = (
+            f"{name} answers differently once restored, so an audit cannot reproduce it. Give it a seed."
+        )
+        return Finding("warn", "models", message)
+    if np.array_equal(went_on, untrained, equal_nan=True):
+        return Finding("warn", "models", f"{name} answers as it did untrained, after {rows}.")
+    return Finding("pass", "models", f"{name} learns from {rows}, and answers the same once restored.")
+
+
+def _votes(outputs: Outputs) -> Floats:
+    return outputs.predictions.answers.votes[:, :-1]  # The last is the baseline's.
+
+
+def _alone(topology: Topology, name: str) -> Topology:
+    """One member, which learns each label as it comes and which no drift resets."""
+    return topology.model_copy(
+        update={
+            "models": topology.models and {name: topology.models[name]},
+            "labels": topology.labels.model_copy(update={"default": None}),
+            "ensemble": None,
+            "drift": Drift(use="off"),
+            "retrain": None,
+        }
+    )
+
+
+def _events(data: Labelled, span: range) -> Events:
+    """Each label comes right after its row."""
+    positions, numbers = [data.positions[n] for n in span], np.array(span)
+    ids: list[Any] = list(map(str, span))
+    nothing: list[Any] = [None] * len(span)
+    shared = numbers, numbers, nothing, ids, nothing
+    rows = FeatureBlock(*shared, data.rows.numbers[positions], [data.rows.categories[i] for i in positions])
+    labels = LabelBlock(*shared, [data.labels[n] for n in span])
+    return Events.interleave(np.tile([False, True], len(span)), rows, labels)
+
+
+def _made_up(topology: Topology) -> Labelled:
+    """Positive numbers, which suit most models, and labels that follow from the first field of each kind."""
+    features, rng = topology.features, np.random.default_rng(topology.seed)
+    levels = rng.integers(2 if topology.task == "binary" else 3, size=ROWS)
+    rows = FeatureBlock.empty()
+    rows.numbers = rng.uniform(0.1, 1, (ROWS, len(features.numbers)))
+    rows.numbers[:, :1] += levels[:, None]
+    codes = rng.integers(3, size=(ROWS, len(features.categories)))
+    codes[:, :1] = levels[:, None]
+    rows.categories = codes.astype(str).tolist()
+    kind = {"binary": bool, "regression": float}.get(topology.task, int)
+    return Labelled(rows, list(range(ROWS)), levels.astype(kind).tolist())

@@ -1,0 +1,55 @@
+"""The checks, in order. One that cannot be made is a failure, and the others still run."""
+
+from collections.abc import Callable, Iterator
+
+from tailrace.errors import ConfigError, TailraceError
+from tailrace.kafka.inspection import Inspector
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.preflight.cluster import Cluster
+from tailrace.preflight.findings import Finding
+from tailrace.preflight.models import check_models
+from tailrace.preflight.records import Records, sample_records
+from tailrace.state.keys import state_keys
+from tailrace.topology import Topology
+
+
+def preflight(
+    topology: Topology, brokers: str | None, on_compile: Callable[[str], object]
+) -> Iterator[Finding]:
+    records: Records | None = None
+    try:
+        settings = KafkaSettings(topology, brokers)
+        cluster = Cluster(topology, settings, Inspector(topology, settings))
+    except TailraceError as error:
+        yield Finding("fail", "brokers", str(error))
+    else:
+        yield Finding("pass", "brokers", f"Kafka answers at {settings.brokers}.")
+        yield from _contained("topics", cluster.topics())
+        yield from _contained("retention", cluster.retention())
+        yield from _contained("rights", cluster.rights())
+        yield from _state_key(settings)
+        if cluster.has_inputs:
+            try:
+                records = sample_records(topology, settings, cluster.partitions)
+            except TailraceError as error:
+                yield Finding("fail", "records", str(error))
+            else:
+                yield from records.findings()
+    yield from _contained("models", check_models(topology, records and records.labelled(), on_compile))
+
+
+def _contained(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from findings
+    except TailraceError as error:
+        yield Finding("fail", check, str(error))
+
+
+def _state_key(settings: KafkaSettings) -> Iterator[Finding]:
+    """Only a warning: the workers may have a key that this shell lacks."""
+    try:
+        if not settings.is_loopback:
+            state_keys(loopback=False)
+            yield Finding("pass", "state", "A key to sign the state with is set.")
+    except ConfigError as error:
+        yield Finding("warn", "state", str(error))
