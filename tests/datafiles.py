@@ -6,8 +6,8 @@ from itertools import chain
 
 import orjson
 
-from tailrace.backtest.replay import Replay
-from tailrace.backtest.source import FileSource
+from tailrace.backtesting.replay import Replay
+from tailrace.backtesting.source import FileSource
 from tailrace.records.files.datafile import open_data_file
 from tests.streams import examples
 

@@ -34,7 +34,7 @@ def _shown(found: dict[str, Any]) -> "RenderableType":
     from rich.console import Group
     from rich.table import Table
 
-    from tailrace.backtest.summary import HEADINGS, figure, plain
+    from tailrace.backtesting.summary import HEADINGS, figure, plain
     from tailrace.evaluation.scores import HEADLINE
 
     metric, retraining = HEADLINE[found["task"]], found["retraining"]

@@ -6,7 +6,7 @@ the events were batched, so neither do the outputs.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -58,6 +58,17 @@ class Steps(NamedTuple):
     learned: Ints
 
 
+class Played(NamedTuple):
+    """One run, while the table still holds the rows that it learned and dropped."""
+
+    rows: FeatureBlock
+    """Those that were predicted."""
+    plan: Plan
+    steps: Steps
+    new_classes: list[int]
+    """The numbers of the steps that learn a class for the first time."""
+
+
 class Made(NamedTuple):
     """For each row that is predicted, what its tape fills in."""
 
@@ -95,6 +106,12 @@ class Partition:
             self._with_retraining()
         self._resets, self._watch_from_version, self._learned = 0, 1, 0
         self._cold, self._reset_due = True, False
+        self.on_played: Callable[[Played], None] | None = None
+
+    @property
+    def table(self) -> Table:
+        """For `on_played`, which may keep columns of its own with each waiting row."""
+        return self._table
 
     @property
     def counts(self) -> dict[str, int]:
@@ -171,6 +188,8 @@ class Partition:
         )
         examples = self._examples(plan, steps) if self._with_examples else None
         alerts.sort(key=lambda alert: (alert.step, alert.kind))
+        if self.on_played:
+            self.on_played(Played(block, plan, steps, new_classes))
         table.release(learned)
         table.release(plan.dropped)
         outputs = Outputs(
