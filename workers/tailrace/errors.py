@@ -1,5 +1,7 @@
 """Mistakes that a user can put right. The command line prints these without a traceback."""
 
+from collections.abc import Callable
+
 
 class TailraceError(Exception):
     """A failure whose message names the cause and the way out."""
@@ -19,3 +21,12 @@ class ClusterError(TailraceError):
 
 class StateError(TailraceError):
     """Stored state cannot be trusted or resumed. The worker stops; it never starts afresh."""
+
+
+class TryLater(TailraceError):
+    """The schema registry cannot answer now. No record is to blame: a service waits, and a command stops."""
+
+    def __init__(self, message: str, retry: Callable[[], object] = lambda: None) -> None:
+        super().__init__(message)
+        self.retry = retry
+        """Raises `TryLater` for as long as the cause lasts. It may be called often."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tailrace.topology.durations import DurationMs
+from tailrace.topology.formats import FieldPath, InputFormat, OutputFormat
 from tailrace.topology.retraining import Retrain
 from tailrace.topology.sections import ANY_CASE, MemberName, Pipeline, Section, Use, from_name
 from tailrace.topology.values import Class, as_label, spelling
@@ -15,11 +16,10 @@ MOST_FIELDS = 2_000
 Task = Annotated[Literal["binary", "multiclass", "regression"], ANY_CASE]
 Scalar = bool | int | float | str
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-FieldPath = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]{1,256}$', coerce_numbers_to_str=True)]
 TimeUnit = Literal["auto", "s", "ms", "us", "ns"]
 
 
-class Features(Section):
+class Features(InputFormat):
     """The topic of rows to predict."""
 
     topic: TopicName
@@ -45,7 +45,7 @@ class Features(Section):
         return [name for name, kind in self.fields.items() if kind == "category"]
 
 
-class Labels(Section):
+class Labels(InputFormat):
     """The topic of outcomes, and how they are joined to rows."""
 
     topic: TopicName
@@ -94,6 +94,8 @@ class Outputs(Section):
     examples: Annotated[bool, Field(strict=True)] | TopicName = True
     alerts: Literal[True] | TopicName = True
     rejects: Literal[True] | TopicName = True
+    format: OutputFormat = "json"
+    """How the values of all outputs are written. `avro` needs the `registry` block."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -144,6 +146,8 @@ class Topology(Section):
     audit: Audit = Field(default_factory=Audit)
     kafka: dict[str, Scalar] = Field(default={}, repr=False)
     """librdkafka's own keys. ${NAME} is read from the environment."""
+    registry: dict[str, Scalar] = Field(default={}, repr=False)
+    """The keys of confluent-kafka's schema registry client, such as `url`. ${NAME} works as under `kafka`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -201,7 +205,7 @@ class Topology(Section):
         return {
             output: f"{self.name}.{output}" if setting is True else setting
             for output, setting in self.outputs
-            if setting
+            if setting and output != "format"
         }
 
 
