@@ -37,6 +37,13 @@ DOCKER_SOCKET = Path("/var/run/docker.sock")
 JIT_LEVEL = os.environ.get("TAILRACE_TEST_JIT_LEVEL", "1")
 JVM_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", f"-XX:TieredStopAtLevel={JIT_LEVEL}", "-XX:-UsePerfData"]
 
+# Tests of crashes would spend most of their time waiting for the defaults of these three.
+QUICK = {
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+}
+
 POM = f"""\
 <project>
   <modelVersion>4.0.0</modelVersion>
@@ -106,6 +113,13 @@ def available_port(wanted=None):
         return probe.getsockname()[1]
 
 
+def available_ports(count):
+    ports = set()
+    while len(ports) < count:
+        ports.add(available_port())
+    return list(ports)
+
+
 def settings(port, controller_port, interface=HOST):
     return {
         "process.roles": "broker,controller",
@@ -121,10 +135,6 @@ def settings(port, controller_port, interface=HOST):
         "transaction.state.log.replication.factor": 1,
         "transaction.state.log.min.isr": 1,
         "transaction.state.log.num.partitions": 3,
-        # Tests of crashes would spend most of their time waiting for the defaults of these three.
-        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
-        "group.initial.rebalance.delay.ms": 0,
-        "group.min.session.timeout.ms": 1000,
         # Records stamped with the times of an old data set would be deleted within minutes.
         "log.retention.ms": -1,
     }
@@ -166,7 +176,7 @@ def in_container(port):
     # `with_bind_ports` cannot name an interface, and would publish on all of them.
     container.ports[f"{port}/tcp"] = (HOST, port)
     container.with_env("KAFKA_JVM_PERFORMANCE_OPTS", " ".join(JVM_OPTIONS))
-    for key, value in settings(port, available_port(), interface="0.0.0.0").items():
+    for key, value in (settings(port, available_port(), interface="0.0.0.0") | QUICK).items():
         container.with_env("KAFKA_" + key.upper().replace(".", "_"), str(value))
 
     def require_alive():
@@ -179,34 +189,56 @@ def in_container(port):
         yield require_alive
 
 
+class Node:
+    """One Kafka server on Java. Its data outlives a stop, so it can be started again."""
+
+    def __init__(self, folder, chosen, cluster_id):
+        folder.mkdir()
+        self._properties, self._log = folder / "server.properties", folder / "server.log"
+        chosen = chosen | {"log.dirs": folder / "data"}
+        self._properties.write_text("".join(f"{key}={value}\n" for key, value in chosen.items()))
+        logging = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+        self._java = ["java", *JVM_OPTIONS, logging, "-cp", f"{jars()}/*"]
+        storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", self._properties]
+        run_to_end([*self._java, *storage], failure="Kafka could not format its storage")
+
+    def start(self):
+        with self._log.open("a") as log:
+            command = [*self._java, "kafka.Kafka", self._properties]
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def stop(self):
+        """In order: it hands its partitions over first."""
+        self.process.terminate()
+        self.process.wait(START_TIMEOUT_S)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def require_alive(self):
+        if self.process.poll() is not None:
+            raise BrokerError(f"Kafka stopped while starting:\n{self._log.read_text()[-3000:]}")
+
+
+@contextlib.contextmanager
+def java_nodes(settings_of_each):
+    """Yield the nodes of a new cluster, started and not yet ready."""
+    require_java()
+    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    with tempfile.TemporaryDirectory(prefix="tailrace-kafka-") as folder, contextlib.ExitStack() as stack:
+        nodes = [Node(Path(folder, str(n)), chosen, cluster_id) for n, chosen in enumerate(settings_of_each)]
+        for node in nodes:
+            node.start()
+            # Its data is about to be deleted, so an orderly shutdown would only take longer.
+            stack.callback(node.kill)
+        yield nodes
+
+
 @contextlib.contextmanager
 def on_java(port):
-    require_java()
-    java = ["java", *JVM_OPTIONS, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars()}/*"]
-    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-    with tempfile.TemporaryDirectory(prefix="tailrace-kafka-") as folder:
-        properties, log = Path(folder, "server.properties"), Path(folder, "server.log")
-        chosen = settings(port, available_port()) | {"log.dirs": Path(folder, "data")}
-        properties.write_text("".join(f"{key}={value}\n" for key, value in chosen.items()))
-        run_to_end(
-            [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", properties],
-            failure="Kafka could not format its storage",
-        )
-        with log.open("w") as output:
-            server = subprocess.Popen(
-                [*java, "kafka.Kafka", properties], stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
-
-        def require_alive():
-            if server.poll() is not None:
-                raise BrokerError(f"Kafka stopped while starting:\n{log.read_text()[-3000:]}")
-
-        try:
-            yield require_alive
-        finally:
-            # Its data is about to be deleted, so an orderly shutdown would only take longer.
-            server.kill()
-            server.wait()
+    with java_nodes([settings(port, available_port()) | QUICK]) as [node]:
+        yield node.require_alive
 
 
 def require_java():
