@@ -1,28 +1,100 @@
 """Tells the Kafka errors that need a person from those that pass."""
 
-from confluent_kafka import KafkaError
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import ClusterError
+from tailrace.kafka.rights import Kind, Right
 
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+RETRY_AFTER_S = 1.0
+
+DENIALS: dict[int, Kind] = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "topic",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "group",
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "transactional id",
+}
 _PERMANENT = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    *DENIALS,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     KafkaError.INCONSISTENT_GROUP_PROTOCOL,
     KafkaError.INVALID_SESSION_TIMEOUT,
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.RECORD_LIST_TOO_LARGE,
     KafkaError.INVALID_RECORD,
-    KafkaError._UNSUPPORTED_FEATURE,
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.UNSUPPORTED_VERSION,
 }
 # librdkafka goes on past records that it cannot unpack, and they would be lost.
 _UNREADABLE = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
 
 
+class Unreachable(ClusterError):
+    """Kafka cannot answer just now. A worker or a trainer tries again, and a command stops."""
+
+
+class Denied(ClusterError):
+    def __init__(self, rights: str) -> None:
+        super().__init__(rights)  # As given, so that it can be pickled: Ray's tasks raise it too.
+
+    def __str__(self) -> str:
+        return f"Kafka denies this user {self.args[0]}. Add an ACL that allows it."
+
+
+def is_permanent(error: KafkaError) -> bool:
+    return error.code() in _PERMANENT
+
+
+def raise_if_denied(error: KafkaError, needs: Iterable[Right]) -> None:
+    """Kafka says only what kind of thing it guards. `needs` are the rights that the call used."""
+    if suspects := [str(right) for right in needs if right.kind == DENIALS.get(error.code())]:
+        raise Denied(", or ".join(suspects)) from None
+
+
 def raise_if_permanent(error: KafkaError, *, consumer: bool = False) -> None:
     """A producer that has failed for good can be replaced. The group's consumer cannot."""
     unusable = consumer and (error.fatal() or error.code() in {KafkaError._FATAL, *_UNREADABLE})
-    if unusable or error.code() in _PERMANENT:
-        raise ClusterError(f"Kafka: {error.str()} ({error.name()}).")
+    if unusable or is_permanent(error):
+        raise ClusterError(f"Kafka: {error.str()} ({error.name()}).") from None
+
+
+def passing_reason(failure: KafkaException | Unreachable) -> str:
+    """One sentence on a failure that may pass. Any other is raised."""
+    if isinstance(failure, Unreachable):
+        return str(failure)
+    raise_if_permanent(failure.args[0])
+    return f"Kafka: {failure.args[0].str().rstrip('.')}."
+
+
+def patiently(attempt: Callable[[], Result]) -> Result:
+    """Try for as long as Kafka is away."""
+    while True:
+        try:
+            return attempt()
+        except (KafkaException, Unreachable) as failure:
+            log.warning("%s Trying again.", passing_reason(failure))
+            time.sleep(RETRY_AFTER_S)
+
+
+class OneLineAWhile(logging.Filter):
+    """In an outage each attempt fails, and all say the same."""
+
+    _next_s = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            if record.created < self._next_s:
+                return False
+            self._next_s = record.created + 5
+        return True

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from tailrace.kafka.failures import raise_if_permanent
+from tailrace.kafka.failures import OneLineAWhile, raise_if_denied, raise_if_permanent
+from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import connect
 from tailrace.records.decode import RawRecords
 
 log = logging.getLogger(__name__)
+log.addFilter(OneLineAWhile())
 
 MOST_RECORDS = 30_000
 RECORDS_AT_ONCE = 1_000
@@ -38,7 +40,7 @@ class Batch:
     emptied: bool = True
     """Whether nothing else had been fetched by then."""
     lost_position: bool = False
-    """An offset that we were reading from is no longer in its topic."""
+    """Reading cannot go on from where it was, as when that offset is no longer in its topic."""
 
 
 class Group:
@@ -50,7 +52,12 @@ class Group:
         """The generation in which the assignment was made. Sent with offsets, it fences a zombie."""
         self.appetite = MOST_RECORDS
         self.wait_s = IDLE_WAIT_S
+        self._needs = Right("Read", "group", settings["group.id"])
         self._consumer = connect(Consumer, settings)
+
+    def hurry(self, *, only_to_stay: bool = False) -> None:
+        """There is other work, so the next poll waits for nothing. `only_to_stay`: nor does it take more."""
+        self.wait_s, self.appetite = 0, 1 if only_to_stay else MOST_RECORDS
 
     def subscribe(self, topics: Iterable[str]) -> None:
         self._consumer.subscribe(sorted(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
@@ -66,10 +73,18 @@ class Group:
 
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
         self.assignment, self.standing_by = frozenset(), False
-        self.wait_s, self.appetite = IDLE_WAIT_S, MOST_RECORDS
         self.rebalances += 1
 
     def poll(self) -> Batch:
+        try:
+            return self._poll()
+        except KafkaException as failure:
+            self._warn_or_raise(failure.args[0], None)
+            return Batch(lost_position=True)  # Records that it had taken are gone with it.
+        finally:
+            self.wait_s, self.appetite = IDLE_WAIT_S, MOST_RECORDS
+
+    def _poll(self) -> Batch:
         # consume(n, t) sits out all of t unless n records come, so wait for one and take the rest.
         batch, rebalances, first = Batch(), self.rebalances, self._consumer.poll(self.wait_s)
         messages, taken = [] if first is None else [first], 0
@@ -105,8 +120,13 @@ class Group:
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             batch.lost_position = True
         else:
-            raise_if_permanent(error, consumer=True)
-            log.warning("Kafka: %s", error.str())
+            self._warn_or_raise(error, message.topic())
+
+    def _warn_or_raise(self, error: KafkaError, topic: str | None) -> None:
+        topics = [topic] if topic else sorted({source.topic for source in self.assignment})
+        raise_if_denied(error, [self._needs, *on_topics("Read", topics)])
+        raise_if_permanent(error, consumer=True)
+        log.warning("Kafka: %s", error.str())
 
     def stable_offsets(self, sources: list[Source], timeout_s: float) -> list[TopicPartition] | None:
         """The group's offsets, or None while a transaction that would move them is still open."""
@@ -115,9 +135,11 @@ class Group:
         except KafkaException as failure:
             if failure.args[0].code() in (KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT):
                 return None
+            raise_if_denied(failure.args[0], [self._needs])
             raise
         for offset in offsets:
             if offset.error is not None:
+                raise_if_denied(offset.error, [self._needs, Right("Read", "topic", offset.topic)])
                 raise_if_permanent(offset.error)
                 return None
         return offsets

@@ -12,7 +12,10 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 
 from tailrace.errors import ConfigError
+from tailrace.kafka.failures import OneLineAWhile
+from tailrace.kafka.secrets import NoSecrets, remember_secrets, without_secrets
 from tailrace.topology import Topology
+from tailrace.topology.environment import from_environment
 
 Client = TypeVar("Client")
 
@@ -20,6 +23,9 @@ _COMMON = {
     "client.id": f"{socket.gethostname()}-{os.getpid()}",
     "allow.auto.create.topics": False,
     "log_level": 3,
+    # As Java's clients have it. With the default, a broker that is back could go unused for 10 seconds.
+    "reconnect.backoff.max.ms": 1_000,
+    "socket.keepalive.enable": True,
 }
 _CONSUMER = {
     "session.timeout.ms": 10_000,
@@ -30,6 +36,7 @@ _CONSUMER = {
     # A partition that is added to an input must be noticed before many keys have moved.
     "topic.metadata.refresh.interval.ms": 5_000,
 }
+_READER = {"fetch.wait.max.ms": 10, "queued.max.messages.kbytes": 16_384, "log_level": 0}
 _PRODUCER = {
     "compression.type": "lz4",
     # A commit's records come in one burst. Sending them at once overlaps with sending its offsets.
@@ -55,21 +62,9 @@ _RESERVED = {
 }
 
 
-class _OneLineAWhile(logging.Filter):
-    """In an outage each client reports each attempt to connect."""
-
-    _next_s = 0.0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            if record.created < self._next_s:
-                return False
-            self._next_s = record.created + 5
-        return True
-
-
 _client_log = logging.getLogger("tailrace.librdkafka")
-_client_log.addFilter(_OneLineAWhile())
+_client_log.addFilter(OneLineAWhile())
+_client_log.addFilter(NoSecrets())
 
 
 class KafkaSettings:
@@ -79,12 +74,14 @@ class KafkaSettings:
         for key in given.keys() & _RESERVED:
             hint = " Use state.transaction_timeout." if key == "transaction.timeout.ms" else ""
             raise ConfigError(f"kafka.{key}: cannot be set, since exactly-once depends on it.{hint}")
-        self._user = {key: _from_environment(key, value) for key, value in given.items()}
+        self._user = {key: from_environment(f"kafka.{key}", value) for key, value in given.items()}
         self.brokers = str(self._user.get("bootstrap.servers", "")).strip()
         if not self.brokers:
             raise ConfigError(
                 "Kafka's address is not known. Give --brokers, or bootstrap.servers under kafka."
             )
+        if "@" in self.brokers:
+            raise ConfigError("Kafka's address cannot hold a login. Use sasl.username and sasl.password.")
 
     @property
     def is_loopback(self) -> bool:
@@ -98,7 +95,7 @@ class KafkaSettings:
 
     def reader(self, *, uncommitted: bool = False) -> dict[str, Any]:
         """For a consumer that is assigned partitions by hand. It joins no group, and raises what fails."""
-        settings = self.group_member() | {"fetch.wait.max.ms": 10, "log_level": 0}
+        settings = self.group_member() | _READER
         settings.pop("group.instance.id", None)
         return settings | ({"isolation.level": "read_uncommitted"} if uncommitted else {})
 
@@ -115,19 +112,13 @@ class KafkaSettings:
 
 def connect(client: Callable[..., Client], settings: dict[str, Any]) -> Client:
     """Make a client whose own log goes to Python's."""
+    remember_secrets(settings)
     try:
         return client(settings, logger=_client_log)
     except KafkaException as error:
-        raise ConfigError(f"kafka: {error.args[0].str()}.") from None
-
-
-def _from_environment(key: str, value: object) -> object:
-    def look_up(name: re.Match[str]) -> str:
-        if name[1] not in os.environ:
-            raise ConfigError(f"kafka.{key}: the environment variable {name[1]} is not set.")
-        return os.environ[name[1]]
-
-    return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
+        reason = without_secrets(error.args[0].str())
+        hint = " Check the key, and ssl.key.password." if re.search(r"ssl\.key\.\w+ failed", reason) else ""
+        raise ConfigError(f"kafka: {reason}.{hint}") from None
 
 
 def _is_loopback(broker: str) -> bool:

@@ -7,11 +7,17 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from tailrace.errors import ClusterError
+from tailrace.kafka.failures import raise_if_denied
 from tailrace.kafka.group import Source
+from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import connect
 from tailrace.records.encode import Encoded
 
-START_S = 20
+START_S = 10
+_NO_TRANSACTIONS = (
+    "transactions do not start. Brokers are down, or there are fewer than "
+    "transaction.state.log.replication.factor"
+)
 
 
 @dataclass(slots=True)
@@ -34,12 +40,19 @@ class Transactions:
     def __init__(self, settings: dict[str, Any], topics: Iterable[str]) -> None:
         self._settings, self._topics = settings, list(topics)
         self._timeout_s = settings["transaction.timeout.ms"] / 1000
+        self._needs = Right("Write", "transactional id", settings["transactional.id"])
         self._producer: Producer | None = None
 
     def ready(self) -> Producer:
         if self._producer is None:
             producer = connect(Producer, self._settings)
-            producer.init_transactions(START_S)
+            try:
+                producer.init_transactions(START_S)
+            except KafkaException as failure:
+                raise_if_denied(failure.args[0], [self._needs])
+                if failure.args[0].code() == KafkaError._TIMED_OUT:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, _NO_TRANSACTIONS)) from None
+                raise
             # Left to itself, the producer looks a topic up as late as a second after its first record.
             for topic in self._topics:
                 producer.list_topics(topic, START_S)
@@ -63,9 +76,13 @@ class Transactions:
             if offsets:
                 producer.send_offsets_to_transaction(offsets, group_metadata, self._timeout_s)
             producer.commit_transaction(self._timeout_s)
-        except KafkaException:
+        except KafkaException as failure:
             self._producer = None
             producer.purge(blocking=False)
+            written = sorted({topic for part in writes for topic, records in part.records if records.values})
+            read = sorted({offset.topic for offset in offsets})
+            needs = [self._needs, *on_topics("Write", written), *on_topics("Read", read)]
+            raise_if_denied(failure.args[0], needs)
             raise
 
     def _produce(self, producer: Producer, topic: str, partition: int, records: Encoded) -> None:
@@ -81,5 +98,6 @@ class Transactions:
                     "under kafka and max.message.bytes on the topic, or turn that output off."
                 ) from None
             except BufferError:
-                producer.flush(self._timeout_s)
+                if producer.flush(self._timeout_s):
+                    raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
                 produce(topic, value, key, partition)

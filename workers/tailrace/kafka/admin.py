@@ -1,0 +1,167 @@
+"""Asks the cluster about topics and rights, and says why when it cannot."""
+
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic
+
+from tailrace.errors import ClusterError
+from tailrace.kafka.failures import DENIALS, Denied, Unreachable, is_permanent, raise_if_denied
+from tailrace.kafka.replication import Replication
+from tailrace.kafka.rights import Right
+from tailrace.kafka.secrets import without_secrets
+from tailrace.kafka.settings import KafkaSettings, connect
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 10
+FIRST_LOOK_S = 0.5
+DELETED_AFTER_S = 15
+"""A broker that is catching up with the cluster may not know a topic yet."""
+
+_NOT_LISTED = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE)
+_REFUSALS = {
+    "SASL": "Kafka at {} refuses the login. Check the password and the other sasl settings under kafka",
+    "certificate verify failed": (
+        "The certificate of Kafka at {} is not trusted, or is for another host. "
+        "Check ssl.ca.location under kafka"
+    ),
+    "alert (bad|unknown|.*certificate)": (
+        "Kafka at {} wants a client certificate that it trusts. "
+        "Check ssl.certificate.location and ssl.key.location under kafka"
+    ),
+}
+_HUNG_UP = "it does not answer, or hangs up. If it is running, check security.protocol under kafka"
+
+
+class Admin:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._brokers, self._last_error = settings.brokers, _HUNG_UP
+        self._admin = connect(AdminClient, settings.admin() | {"error_cb": self._note_error, "log_level": 0})
+        self._has_answered = False
+        self._copies: dict[str, int] = {}
+        """Of each topic that has been seen."""
+        self._missing_since_s: dict[str, float] = {}
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = without_secrets(error.str())
+
+    def _metadata(self, topic: str) -> ClusterMetadata:
+        """Until a first answer, an outage cannot be told from wrong settings, so none is waited out."""
+        deadline, look_s = time.monotonic() + TIMEOUT_S, FIRST_LOOK_S
+        while not self._has_answered:
+            try:
+                self._admin.list_topics(topic, timeout=look_s)
+                self._has_answered = True
+            except KafkaException:
+                self._raise_if_refused()
+                if (look_s := min(2 * look_s, deadline - time.monotonic())) <= 0:
+                    raise ClusterError(self._cannot_reach()) from None
+        return self._admin.list_topics(topic, timeout=TIMEOUT_S)
+
+    def _raise_if_refused(self) -> None:
+        self._admin.poll(0)
+        for words, refusal in _REFUSALS.items():
+            if re.search(words, self._last_error):
+                raise ClusterError(f"{refusal.format(self._brokers)}. ({self._last_error})") from None
+
+    def _cannot_reach(self) -> str:
+        self._admin.poll(0)
+        return f"Cannot reach Kafka at {self._brokers}: {self._last_error}."
+
+    def partition_counts(self, *topics: str) -> dict[str, int]:
+        """For each of the topics that exists."""
+        counts = {}
+        for topic in topics:
+            with self._explained(f"look up the topic {topic}", Right("Describe", "topic", topic)):
+                found = self._metadata(topic).topics[topic]
+                if found.error is None:
+                    counts[topic] = len(found.partitions)
+                    self._copies[topic] = min(len(part.replicas) for part in found.partitions.values())
+                    self._missing_since_s.pop(topic, None)
+                elif found.error.code() not in _NOT_LISTED:
+                    raise KafkaException(found.error)
+                elif topic in self._copies:
+                    since_s = self._missing_since_s.setdefault(topic, time.monotonic())
+                    if time.monotonic() < since_s + DELETED_AFTER_S:
+                        raise Unreachable(f"Kafka no longer lists the topic {topic}.")
+        return counts
+
+    def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
+        """Each with its partitions and settings, unless it exists."""
+        if not topics:
+            return
+        with self._explained("count the brokers"):
+            brokers = len(self._metadata(min(topics)).brokers)
+        replication = Replication.beside(self._copies.values(), brokers)
+        new = [
+            NewTopic(topic, count, replication.copies, config=replication.settings | dict(settings))
+            for topic, (count, settings) in topics.items()
+        ]
+        for topic, done in self._admin.create_topics(new, request_timeout=3 * TIMEOUT_S).items():
+            with self._explained(f"create the topic {topic}", Right("Create", "topic", topic)):
+                try:
+                    done.result()
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                        raise
+        deadline, unlisted = time.monotonic() + TIMEOUT_S, set(topics)
+        while unlisted := unlisted - self.partition_counts(*unlisted).keys():
+            if time.monotonic() > deadline:
+                raise Unreachable(f"The topic {min(unlisted)} was created, but is not listed yet.")
+            time.sleep(0.05)
+
+    def _warn_if_fragile(self, topic: str, settings: Mapping[str, str]) -> None:
+        safe = Replication.beside(self._copies.values(), brokers=1)
+        if found := safe.weaknesses(self._copies[topic], settings):
+            log.warning("%s has %s, so losing one broker can lose commits.", topic, " and ".join(found))
+
+    def missing(self, rights: Iterable[Right]) -> list[Right]:
+        """Those of the rights on existing topics, and on groups, that the brokers say we lack."""
+        rights = list(rights)
+        topics, groups = (sorted({r.name for r in rights if r.kind == kind}) for kind in ("topic", "group"))
+        ask, answers = {"include_authorized_operations": True, "request_timeout": TIMEOUT_S}, {}
+        if topics:
+            self._metadata(topics[0])
+            answers["topic"] = self._admin.describe_topics(TopicCollection(topics), **ask)
+        if groups:
+            answers["group"] = self._admin.describe_consumer_groups(groups, **ask)
+
+        def is_missing(right: Right) -> bool:
+            with self._explained(f"describe the {right.kind} {right.name}"):
+                try:
+                    allowed = answers[right.kind][right.name].result().authorized_operations
+                except KafkaException as failure:
+                    if failure.args[0].code() in (*DENIALS, *_NOT_LISTED, KafkaError.GROUP_ID_NOT_FOUND):
+                        return failure.args[0].code() in DENIALS
+                    raise
+            names = {operation.name.replace("_", "") for operation in allowed or ()}
+            # It has just let us describe. A broker that does not say so keeps no such list.
+            return "DESCRIBE" in names and right.operation.upper() not in names
+
+        return list(filter(is_missing, rights))
+
+    def require(self, rights: Iterable[Right]) -> None:
+        """Stop now, and not at the first alert or restore, which may be weeks away."""
+        missing = self.missing(rights)
+        if needed := [str(right) for right in missing if not right.without_it]:
+            raise Denied(", and ".join(needed))
+        for right in missing:
+            log.warning("%s %s", Denied(str(right)), right.without_it)
+
+    @contextmanager
+    def _explained(self, action: str, *needs: Right) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as failure:
+            error = failure.args[0]
+            raise_if_denied(error, needs)
+            if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT):
+                raise Unreachable(self._cannot_reach()) from None
+            kind = ClusterError if is_permanent(error) else Unreachable
+            raise kind(f"Cannot {action}: {error.str().rstrip('.')}.") from None

@@ -1,0 +1,51 @@
+"""The rights that a worker and a trainer need on a cluster with ACLs, in Kafka's own words."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from tailrace.topology import Topology
+
+Kind = Literal["topic", "group", "transactional id"]
+
+_READ_BY_WORKER = {"journal", "control"}
+_WRITTEN_BY_OTHERS = {"control", "requests", "trainer"}
+
+
+class Right(NamedTuple):
+    operation: str
+    kind: Kind
+    name: str
+    without_it: str = ""
+    """For a right that can be done without: what happens then."""
+
+    def __str__(self) -> str:
+        return f"{self.operation} on the {self.kind} {self.name}"
+
+
+def on_topics(operation: str, topics: Iterable[str]) -> list[Right]:
+    return [Right(operation, "topic", topic) for topic in topics]
+
+
+def worker_rights(topology: Topology) -> list[Right]:
+    """Those that it may first use long after its start. Its start shows the lack of any other."""
+    own = topology.own_topics
+    rights = [
+        *on_topics("Read", [topology.features.topic, topology.labels.topic]),
+        *on_topics("Read", (topic for role, topic in own.items() if role in _READ_BY_WORKER)),
+        *on_topics("Write", (topic for role, topic in own.items() if role not in _WRITTEN_BY_OTHERS)),
+        Right("DescribeConfigs", "topic", own["journal"]),
+        Right("Delete", "topic", own["journal"], "The journal grows until it is granted."),
+        Right("Read", "group", topology.name),
+    ]
+    if topology.retrain:
+        rights.append(Right("Describe", "group", own["trainer"], "A trainer's absence goes unreported."))
+    return rights
+
+
+def trainer_rights(topology: Topology) -> list[Right]:
+    own = topology.own_topics
+    return [
+        *on_topics("Read", (own[role] for role in ("requests", "status", "trainer", "examples"))),
+        *on_topics("Write", (own[role] for role in ("control", "alerts", "trainer"))),
+        Right("Read", "group", own["trainer"]),
+    ]
