@@ -121,7 +121,7 @@ class Admin:
         if found := safe.weaknesses(self._copies[topic], settings):
             log.warning("%s has %s, so losing one broker can lose commits.", topic, " and ".join(found))
 
-    def missing(self, rights: Iterable[Right]) -> list[Right]:
+    def lacking(self, rights: Iterable[Right]) -> list[Right]:
         """Those of the rights on existing topics, and on groups, that the brokers say we lack."""
         rights = list(rights)
         topics, groups = (sorted({r.name for r in rights if r.kind == kind}) for kind in ("topic", "group"))
@@ -132,7 +132,7 @@ class Admin:
         if groups:
             answers["group"] = self._admin.describe_consumer_groups(groups, **ask)
 
-        def is_missing(right: Right) -> bool:
+        def is_lacking(right: Right) -> bool:
             with self._explained(f"describe the {right.kind} {right.name}"):
                 try:
                     allowed = answers[right.kind][right.name].result().authorized_operations
@@ -144,14 +144,14 @@ class Admin:
             # It has just let us describe. A broker that does not say so keeps no such list.
             return "DESCRIBE" in names and right.operation.upper() not in names
 
-        return list(filter(is_missing, rights))
+        return list(filter(is_lacking, rights))
 
     def require(self, rights: Iterable[Right]) -> None:
         """Stop now, and not at the first alert or restore, which may be weeks away."""
-        missing = self.missing(rights)
-        if needed := [str(right) for right in missing if not right.without_it]:
+        lacking = self.lacking(rights)
+        if needed := [str(right) for right in lacking if not right.without_it]:
             raise Denied(", and ".join(needed))
-        for right in missing:
+        for right in lacking:
             log.warning("%s %s", Denied(str(right)), right.without_it)
 
     @contextmanager
