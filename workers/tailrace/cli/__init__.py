@@ -6,6 +6,7 @@ import sys
 import typer
 
 from tailrace.cli.backtest import backtest
+from tailrace.cli.check import check
 from tailrace.cli.demo import demo
 from tailrace.cli.feed import feed
 from tailrace.cli.models import models
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, run, feed, backtest, status, trainer, retrain, promote, rollback, models):
+for command in (demo, check, run, feed, backtest, status, trainer, retrain, promote, rollback, models):
     app.command()(command)
 
 
