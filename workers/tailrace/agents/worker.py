@@ -11,6 +11,7 @@ from collections.abc import Generator, Sequence
 
 from confluent_kafka import KafkaException
 
+from tailrace.agents.intake import Intakes
 from tailrace.agents.live import LivePartition
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import raise_if_permanent
@@ -40,7 +41,7 @@ class Worker:
     ) -> None:
         self.topology, self._topics = topology, topics
         self._partition_count = topics.prepare()
-        self.topics: Sequence[str] = [topology.features.topic, topology.labels.topic]
+        self.topics: Sequence[str] = topology.joined_topics
         self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
         try:
             self._transactions.ready()
@@ -48,6 +49,7 @@ class Worker:
             raise ClusterError(f"Kafka does not start transactions: {failure.args[0].str()}.") from None
         self.group, self._logs = Group(settings.group_member()), Logs(settings)
         self._restorer = Restorer(topology, keys, self.group, self._logs, accept_gap)
+        self._intakes = Intakes(topology, settings, topics, self._logs, accept_gap)
 
         self.partitions: deque[LivePartition] = deque()
         self._kept: dict[int, Journalled] = {}
@@ -154,7 +156,10 @@ class Worker:
         self._kept.clear()
         self._restorer.served.update(numbers)
         self.partitions.extend(
-            LivePartition(self.topology, n, restored[n], self._logs, self._keys) for n in numbers
+            LivePartition(
+                self.topology, n, restored[n], self._intakes.open(n, restored[n]), self._logs, self._keys
+            )
+            for n in numbers
         )
         self.group.read_from(
             {source: offset for live in self.partitions for source, offset in live.starts.items()}

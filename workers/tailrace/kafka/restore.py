@@ -44,7 +44,7 @@ class Restorer:
         self, number: int, origin: Origin, kept: Journalled | None
     ) -> Generator[None, None, Restored]:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
-        inputs = [Source(self.topology.features.topic, number), Source(self.topology.labels.topic, number)]
+        inputs = [Source(topic, number) for topic in self.topology.joined_topics]
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
             if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:

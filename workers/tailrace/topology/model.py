@@ -131,6 +131,8 @@ class Topology(Section):
     """Given to every model that takes a seed and names none."""
     features: Features
     labels: Labels
+    rekey: Annotated[bool, Field(strict=True)] = False
+    """Route both inputs by id first, for topics whose keys, partitioners or partition counts differ."""
     models: dict[MemberName, Pipeline] | None = Field(default=None, min_length=1)
     """The members of the vote. A list is a pipeline. Default: the portfolio."""
     ensemble: Annotated[Use, BeforeValidator(from_name, json_schema_input_type=Use | str)] | None = None
@@ -188,7 +190,15 @@ class Topology(Section):
     def own_topics(self) -> dict[str, str]:
         """The outputs that are on, and the internal topics."""
         internal = ("journal", "status", *(("control", "requests", "trainer") if self.retrain else ()))
-        return self.output_topics | {role: f"{self.name}.{role}" for role in internal}
+        routed = ("routed-features", "routed-labels") if self.rekey else ()
+        return self.output_topics | {role: f"{self.name}.{role}" for role in (*internal, *routed)}
+
+    @property
+    def joined_topics(self) -> tuple[str, str]:
+        """The features and labels as the learner reads them: the inputs, or their routed copies."""
+        if self.rekey:
+            return self.own_topics["routed-features"], self.own_topics["routed-labels"]
+        return self.features.topic, self.labels.topic
 
     @property
     def default_label(self) -> Class | float | None:

@@ -178,11 +178,13 @@ def _has_room(work: Work, id_bits: int) -> bool:
 def _on_label(work: Work, high: int, low: int, label: float, time_ms: int) -> None:
     progress, parked, settled = work.progress, work.parked, work.settled
     progress.labels += 1
+    # A routed label may be ahead of the other label partitions, and so of how far they are all read.
+    came_ms = max(progress.labels_read_ms, time_ms)
     if time_ms != NO_TIME:
         progress.timed_labels += 1
-        note_label(work.silence, progress.labels_read_ms, progress.rows)
+        note_label(work.silence, came_ms, progress.rows)
     if find(work.waiting, high, low, NONE) != NONE:
-        _match(work, high, low, label, time_ms, progress.labels_read_ms)
+        _match(work, high, low, label, time_ms, came_ms)
     elif find(parked, high, low, NONE) != NONE:
         work.tally[REPEATED].count += 1
     elif find(settled, high, low, NONE) != NONE:
