@@ -34,7 +34,7 @@ test-deploy: compiled ## Test the chart on a real API server, and the metrics on
 	$(BIN)/python -m pytest -n 2 --dist loadfile tests/on_deploy $(ARGS)
 
 compiled: dev
-	@$(BIN)/python -m tests.compile_all
+	@$(BIN)/python -m tailrace.cli.precompile
 
 lint: dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -54,6 +54,10 @@ lock: | $(BIN)/pip ## Update the locks from pyproject.toml; ARGS=--upgrade takes
 	$(LOCK) $(ARGS) pyproject.toml --all-extras --output-file requirements/dev.txt
 	$(LOCK) pyproject.toml --constraints requirements/dev.txt --no-annotate \
 		--output-file requirements/runtime.txt
+	$(LOCK) pyproject.toml --extra ray --extra registry --constraints requirements/dev.txt --no-annotate \
+		--output-file requirements/image.txt
+	echo hatchling | $(LOCK) - --constraints requirements/dev.txt --no-annotate \
+		--output-file requirements/build.txt
 
 runtime: $(VENV)/runtime.installed ## Only set up .venv, to run Tailrace
 dev: $(VENV)/dev.installed ## Only set up .venv, with the development tools too
