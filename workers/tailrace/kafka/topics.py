@@ -24,7 +24,10 @@ JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention
 _JOURNAL_FILES = {"segment.bytes": str(128 * 2**20)}
 _OUTPUT = {"cleanup.policy": "delete"}
 _LATEST_ONLY = {"cleanup.policy": "compact", "segment.bytes": str(16 * 2**20)}
-_SETTINGS = {"journal": JOURNAL_SETTINGS | _JOURNAL_FILES, "status": _LATEST_ONLY, "trainer": _LATEST_ONLY}
+_TRIMMED = ("journal", "routed-features", "routed-labels")
+_SETTINGS = dict.fromkeys(_TRIMMED, JOURNAL_SETTINGS | _JOURNAL_FILES) | dict.fromkeys(
+    ("status", "trainer"), _LATEST_ONLY
+)
 _UNPARTITIONED = ("requests", "trainer")
 
 
@@ -72,8 +75,8 @@ class Topics:
                 )
             time.sleep(0.05)
 
-    def input_partitions(self) -> int:
-        """The number of partitions, which both inputs must share."""
+    def input_counts(self) -> tuple[int, int]:
+        """How many partitions the features and the labels have."""
         features, labels = inputs = self._topology.features.topic, self._topology.labels.topic
         counts = self.partition_counts(*inputs)
         for topic in inputs:
@@ -82,17 +85,33 @@ class Topics:
                     f"The input topic {topic} does not exist on {self._brokers}. "
                     "Create it, or publish a file to it with `tailrace feed`."
                 )
-        if counts[features] != counts[labels]:
+        return counts[features], counts[labels]
+
+    def input_partitions(self) -> int:
+        """How many partitions the learner reads. With `rekey`, that is settled by the first start."""
+        topology, (features, labels) = self._topology, self.input_counts()
+        if topology.rekey:
+            journal = topology.journal_topic
+            return self.partition_counts(journal).get(journal, max(features, labels))
+        if features != labels:
             raise ClusterError(
-                f"{features} has {counts[features]} partitions and {labels} has {counts[labels]}, so a label "
-                "would miss its row. Give both the same number and partitioner, or rekey one into a topic "
-                "that matches the other."
+                f"{topology.features.topic} has {features} partitions and {topology.labels.topic} has "
+                f"{labels}, so a label would miss its row. Set `rekey: true`, which routes both by id, or "
+                "give both the same number and partitioner."
             )
-        return counts[features]
+        return features
 
     def prepare(self) -> int:
         """Check the inputs, create what is missing of our own, and return the number of partitions."""
         topology, partitions = self._topology, self.input_partitions()
+        self.create(self.missing(partitions))
+        if topology.retrain:
+            self._retain(topology.output_topics["examples"], topology.retrain.window_ms)
+        return partitions
+
+    def missing(self, partitions: int) -> dict[str, tuple[int, Mapping[str, str]]]:
+        """Check those of our own topics that exist, and say how to create the rest. It changes nothing."""
+        topology = self._topology
         existing = self.partition_counts(*topology.own_topics.values())
         self.require_partitions(existing.get(topology.journal_topic, partitions), partitions)
         counts = {role: 1 if role in _UNPARTITIONED else partitions for role in topology.own_topics}
@@ -103,12 +122,10 @@ class Topics:
                     "Add partitions to it."
                 )
         missing = {role: topic for role, topic in topology.own_topics.items() if topic not in existing}
-        self.create({topic: (counts[role], _SETTINGS.get(role, _OUTPUT)) for role, topic in missing.items()})
-        if topology.journal_topic in existing:
-            self._check_journal_settings()
-        if topology.retrain:
-            self._retain(topology.output_topics["examples"], topology.retrain.window_ms)
-        return partitions
+        for role, topic in topology.own_topics.items():
+            if role in _TRIMMED and topic in existing:
+                self._require_unlimited_retention(topic)
+        return {topic: (counts[role], _SETTINGS.get(role, _OUTPUT)) for role, topic in missing.items()}
 
     def require_partitions(self, journalled: int, partitions: int) -> None:
         if journalled != partitions:
@@ -118,13 +135,12 @@ class Topics:
                 "starts from the earliest records."
             )
 
-    def _check_journal_settings(self) -> None:
-        journal = self._topology.journal_topic
-        actual = self._settings_of(journal)
+    def _require_unlimited_retention(self, topic: str) -> None:
+        actual = self._settings_of(topic)
         for key, needed in JOURNAL_SETTINGS.items():
             if key in actual and actual[key] != needed:
                 raise ClusterError(
-                    f"{journal} has {key}={actual[key]}, so Kafka could delete state that is still "
+                    f"{topic} has {key}={actual[key]}, so Kafka could delete state that is still "
                     f"needed. Set {key}={needed} on it: the worker trims it by itself."
                 )
 
@@ -160,14 +176,20 @@ class Topics:
 
     def input_ids(self) -> list[str]:
         """Kafka's own ids of the input topics. A topic that is deleted and made again gets a new one."""
-        inputs = [self._topology.features.topic, self._topology.labels.topic]
+        topology = self._topology
+        inputs = list(
+            dict.fromkeys([topology.features.topic, topology.labels.topic, *topology.joined_topics])
+        )
         with self._explained("describe the input topics"):
             described = self._admin.describe_topics(TopicCollection(inputs), request_timeout=TIMEOUT_S)
             return [str(described[topic].result().topic_id) for topic in inputs]
 
     def trim_journal(self, partition: int, offset: int) -> None:
+        self.trim(self._topology.journal_topic, partition, offset)
+
+    def trim(self, topic: str, partition: int, offset: int) -> None:
         """Delete what lies before the offset."""
-        before = TopicPartition(self._topology.journal_topic, partition, offset)
+        before = TopicPartition(topic, partition, offset)
         with self._explained(f"trim {before.topic}"):
             for done in self._admin.delete_records([before], request_timeout=TIMEOUT_S).values():
                 done.result()

@@ -1,0 +1,142 @@
+"""Tells from samples of both inputs whether labels lie in other partitions than their rows.
+
+A verdict stops a worker, so each rule asks for evidence that a correct set-up does not give: not with
+a partitioner of its own, keys other than the id, or partitions that were added.
+"""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Ints
+from tailrace.records.blocks import Block
+from tailrace.records.partitioner import partitions_of
+from tailrace.topology import Topology
+
+CHANCE = 1e-9
+"""How rarely a side may seem to follow a partitioner that it does not follow."""
+FEWEST_ASTRAY = 10
+LATEST_PAIRS = 50
+
+
+def _fnv1a(key: bytes) -> int:
+    hashed = reduce(lambda hashed, byte: (hashed ^ byte) * 0x01000193 % 2**32, key, 0x811C9DC5)
+    return min(hashed, 2**32 - hashed)
+
+
+_HASHES: dict[str, Callable[[list[bytes]], Ints]] = {
+    "murmur2 (Java's default)": lambda keys: partitions_of(list(keys), 2**31),
+    "CRC32 (librdkafka's default)": lambda keys: np.array(list(map(zlib.crc32, keys)), dtype=np.int64),
+    "FNV-1a (Sarama's default)": lambda keys: np.array(list(map(_fnv1a, keys)), dtype=np.int64),
+}
+
+Placed = list[tuple[bytes, int]]
+"""Keys or ids, each with a partition that it was seen in. Within a partition, the latest is last."""
+
+
+class _Side(NamedTuple):
+    topic: str
+    keys: Placed
+    ids: Placed
+
+    @classmethod
+    def of(cls, topic: str, sample: Mapping[int, Block]) -> "_Side":
+        keys = [(key, n) for n, block in sample.items() for key in block.keys if key]
+        ids = [(row_id.encode(), n) for n, block in sample.items() for row_id in block.ids if row_id]
+        return cls(topic, list(dict.fromkeys(keys)), list(dict.fromkeys(ids)))
+
+
+def mismatch(
+    topology: Topology, features: Mapping[int, Block], labels: Mapping[int, Block], partitions: int
+) -> str | None:
+    """Given the latest records of each partition, say what is wrong and the way out, if it is certain."""
+    if topology.rekey or partitions == 1:
+        return None
+    rows, outcomes = _Side.of(topology.features.topic, features), _Side.of(topology.labels.topic, labels)
+    if _keys_agree(rows, outcomes):
+        return None
+    evidence = (
+        _other_partitioners(rows, outcomes, partitions)
+        or _pairs_apart(rows, outcomes, partitions)
+        or _only_one_by_id(rows, outcomes, partitions)
+        or _only_one_by_id(outcomes, rows, partitions)
+    )
+    return evidence and (
+        f"{evidence}, so labels miss their rows. Set `rekey: true`, which routes both by id, with a new "
+        "name if this topology has already run. Or give both producers the same key and partitioner."
+    )
+
+
+def _partitions_by_name(placed: Placed) -> dict[bytes, set[int]]:
+    found = defaultdict(set)
+    for name, partition in placed:
+        found[name].add(partition)
+    return found
+
+
+def _keys_agree(rows: _Side, labels: _Side) -> bool:
+    """Ids need be unique only under one key, so the same id elsewhere then shows nothing."""
+    homes = _partitions_by_name(rows.keys)
+    together = [homes[key] == {partition} for key, partition in labels.keys if key in homes]
+    return 2 * len(together) > len(labels.keys) and all(together)
+
+
+def _follows(placed: Placed, partitioner: str, counts: range) -> NDArray[np.bool_]:
+    """For each, whether the partitioner puts it where it is, at one of these partition counts."""
+    hashes, found = _HASHES[partitioner]([name for name, _ in placed]), np.array([n for _, n in placed])
+    return np.asarray(np.any([hashes % count == found for count in counts], axis=0))
+
+
+def _partitioner_of(placed: Placed, partitions: int) -> str | None:
+    if len(placed) < math.log(1 / CHANCE, partitions):
+        return None
+    now = range(partitions, partitions + 1)
+    return next((name for name in _HASHES if _follows(placed, name, now).all()), None)
+
+
+def _other_partitioners(rows: _Side, labels: _Side, partitions: int) -> str | None:
+    """It needs no row together with its label, which may be months apart."""
+    of_rows, of_labels = (_partitioner_of(side.keys, partitions) for side in (rows, labels))
+    if of_rows and of_labels and of_rows != of_labels:
+        return f"{rows.topic} is partitioned by {of_rows} and {labels.topic} by {of_labels}"
+    return None
+
+
+def _pairs_apart(rows: _Side, labels: _Side, partitions: int) -> str | None:
+    """It holds for any partitioner."""
+    homes, latest = _partitions_by_name(rows.ids), defaultdict(list)
+    for row_id, partition in labels.ids:
+        if len(homes.get(row_id, ())) == 1:
+            latest[partition].append((row_id, partition))
+    pairs = [pair for own in latest.values() for pair in own[-LATEST_PAIRS:]]
+    apart = [(row_id, partition) for row_id, partition in pairs if partition not in homes[row_id]]
+    if len(apart) < max(FEWEST_ASTRAY, len(pairs) / 3):
+        return None
+    # Adding partitions parts the rows that were waiting then from their labels, and no later ones.
+    keys, ever = rows.keys + labels.keys, range(1, partitions + 1)
+    same_keys = {key for key, _ in rows.keys} & {key for key, _ in labels.keys}
+    if same_keys and any(_follows(keys, name, ever).all() for name in _HASHES):
+        return None
+    row_id, partition = apart[-1]
+    return (
+        f"{len(apart)} of the latest {len(pairs)} labels lie in another partition than their row: the id "
+        f"{row_id.decode()[:60]!r} is in partition {min(homes[row_id])} of {rows.topic} and in partition "
+        f"{partition} of {labels.topic}"
+    )
+
+
+def _only_one_by_id(one: _Side, other: _Side, partitions: int) -> str | None:
+    partitioner = _partitioner_of(one.ids, partitions)
+    if not partitioner or not other.ids:
+        return None
+    never = np.count_nonzero(~_follows(other.ids, partitioner, range(1, partitions + 1)))
+    share_now = _follows(other.ids, partitioner, range(partitions, partitions + 1)).mean()
+    if never >= FEWEST_ASTRAY and share_now < (1 + 1 / partitions) / 2:
+        return f"{one.topic} is partitioned by {partitioner} of the id, and {other.topic} is not"
+    return None
