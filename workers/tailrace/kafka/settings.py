@@ -91,7 +91,8 @@ class KafkaSettings:
         return _COMMON | self._user
 
     def group_member(self) -> dict[str, Any]:
-        return _COMMON | _CONSUMER | self._user | _EXACTLY_ONCE | {"group.id": self._topology.name}
+        defaults = _COMMON | _CONSUMER | _static_membership()
+        return defaults | self._user | _EXACTLY_ONCE | {"group.id": self._topology.name}
 
     def reader(self, *, uncommitted: bool = False) -> dict[str, Any]:
         """For a consumer that is assigned partitions by hand. It joins no group, and raises what fails."""
@@ -119,6 +120,12 @@ def connect(client: Callable[..., Client], settings: dict[str, Any]) -> Client:
         reason = without_secrets(error.args[0].str())
         hint = " Check the key, and ssl.key.password." if re.search(r"ssl\.key\.\w+ failed", reason) else ""
         raise ConfigError(f"kafka: {reason}.{hint}") from None
+
+
+def _static_membership() -> dict[str, Any]:
+    """Each worker needs an id of its own, and they share a topology. The session must outlast a restart."""
+    instance = os.environ.get("TAILRACE_GROUP_INSTANCE_ID")
+    return {"group.instance.id": instance, "session.timeout.ms": 60_000} if instance else {}
 
 
 def _is_loopback(broker: str) -> bool:
