@@ -66,7 +66,8 @@ class Tailrace(System):
             topology["outputs"] = {"votes": False, "examples": False}
         path = folder / "topology.yaml"
         path.write_text(json.dumps(topology, indent=2))
-        return [Path(sys.executable).with_name("tailrace"), "run", path, "--brokers", cluster.brokers]
+        options = ["--brokers", cluster.brokers, "--metrics", "127.0.0.1:0"]
+        return [Path(sys.executable).with_name("tailrace"), "run", path, *options]
 
 
 def quix(**details):

@@ -25,11 +25,24 @@ def _app_from_environment() -> Any:
         raise SystemExit("error: set TAILRACE_TOPOLOGY to the path of a topology file.")
     fix_hash_seed()
 
-    from tailrace.agents.learning import build_app
-    from tailrace.agents.service import start_worker
+    from tailrace.monitoring.endpoint import open_endpoint
+    from tailrace.monitoring.logs import LogFormat, start_logging
+    from tailrace.monitoring.monitor import Monitor
     from tailrace.topology.load import open_topology
 
+    log_format = (os.environ.get("TAILRACE_LOG_FORMAT") or "text").lower()
+    if log_format not in list(LogFormat):
+        raise SystemExit(f"error: TAILRACE_LOG_FORMAT is {log_format!r}. Use text or json.")
     try:
-        return build_app(start_worker(open_topology(Path(os.environ["TAILRACE_TOPOLOGY"]))))
+        topology = open_topology(Path(os.environ["TAILRACE_TOPOLOGY"]))
+        # The root logger is Faust's to set up.
+        start_logging(LogFormat(log_format), topology.name, logger="tailrace")
+        monitor = Monitor(topology.name, "worker")
+        open_endpoint(os.environ.get("TAILRACE_METRICS") or None, monitor)
+
+        from tailrace.agents.learning import build_app
+        from tailrace.agents.service import start_worker
+
+        return build_app(start_worker(topology), monitor=monitor)
     except TailraceError as error:
         raise SystemExit(f"error: {error}") from None

@@ -7,6 +7,7 @@ import faust
 
 from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.transport import Consumer, Delivery, DeliverySchema
+from tailrace.monitoring.monitor import Meter, Monitor
 
 
 class Handler(Protocol):
@@ -31,7 +32,7 @@ class App(faust.App):
         """Faust would make folders for its tables. We write no file."""
 
 
-def batch_app(name: str, agent_name: str, handler: Handler) -> App:
+def batch_app(name: str, agent_name: str, handler: Handler, monitor: Monitor | None, meter: Meter) -> App:
     app = App(
         name,
         broker="batch://",
@@ -42,8 +43,18 @@ def batch_app(name: str, agent_name: str, handler: Handler) -> App:
         stream_wait_empty=False,
         worker_redirect_stdouts=False,
     )
-    app.batches.group, app.batches.on_leave = handler.group, handler.leave
-    app.batches.on_stand_by = handler.stand_by
+
+    def before_poll() -> None:
+        if monitor and meter:
+            monitor.turn(meter)
+
+    def leave() -> None:
+        if monitor:
+            monitor.stopping()
+        handler.leave()
+
+    app.batches.group, app.batches.on_stand_by = handler.group, handler.stand_by
+    app.batches.before_poll, app.batches.on_leave = before_poll, leave
 
     @app.agent(app.topic(*handler.topics, schema=DeliverySchema(), acks=False), name=agent_name)
     async def agent(deliveries: faust.StreamT[Delivery]) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from tailrace.agents.batch_app import App, batch_app
 from tailrace.agents.status import Status, status_of
 from tailrace.agents.worker import Worker
+from tailrace.agents.worker_meter import WorkerMeter
+from tailrace.monitoring.monitor import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +26,14 @@ def log_changes() -> Callable[[Status], None]:
     return report
 
 
-def build_app(worker: Worker, report: Callable[[Status], None] | None = None, every_s: float = 10) -> App:
-    app, tell = batch_app(worker.topology.name, "learn", worker), report or log_changes()
+def build_app(
+    worker: Worker,
+    report: Callable[[Status], None] | None = None,
+    every_s: float = 10,
+    monitor: Monitor | None = None,
+) -> App:
+    app = batch_app(worker.topology.name, "learn", worker, monitor, WorkerMeter(worker) if hasattr(worker, "work") else None)
+    tell = report or log_changes()
 
     async def report_status(*_: Any) -> None:
         if status := await app.batches.on_its_thread(status_of, worker):

@@ -13,6 +13,7 @@ from typing import get_args
 import msgspec
 from confluent_kafka import KafkaException
 
+from tailrace.agents.trainer_meter import TrainerMeter
 from tailrace.engine.messages import Report
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.failures import raise_if_permanent
@@ -47,7 +48,11 @@ class Trainer:
         self._reports: dict[int, Report] = {}
         self._rebalances = 0
         self._next_decision_s = 0.0
+        self.meter = TrainerMeter(self.group, setting.kafka, TRANSACTION_S, self._ledger)
         self._host.start()
+
+    def _ledger(self) -> Ledger | None:
+        return self._coordinator and self._coordinator.ledger
 
     def handle(self, batch: Batch) -> None:
         try:
@@ -124,8 +129,13 @@ class Trainer:
         writes = [Writes(0, 0, offsets, [(self._topics["alerts"], alerts), (self.name, ledger)])]
         writes += to_every_partition(self._topology, self._keys, self._setting.partitions, decisions.commands)
         self._transactions.commit(writes, self.group.metadata)
+        self.meter.committed(decisions)
         for notice in decisions.notices:
-            log.info("%s", notice.message)
+            if notice.kind == "retrain_failed":
+                # The reason can be a model's exception, and so quote a record.
+                log.warning("Job %d has failed. `tailrace status` says why.", notice.figures["job"])
+            else:
+                log.info("%s", notice.message)
         for command in decisions.commands:
             if command.seat == "retrained" and command.action in ("promote", "retire"):
                 log.info("Version %d: %s", command.version, command.action)

@@ -4,6 +4,7 @@ from tailrace.agents.batch_app import App, batch_app
 from tailrace.agents.trainer import Trainer
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
+from tailrace.monitoring.monitor import Monitor
 from tailrace.state.keys import state_keys
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
@@ -20,5 +21,5 @@ def start_trainer(
     return Trainer(Setting(topology, retrain, kafka, Topics(topology, kafka).prepare(), ray_address), keys)
 
 
-def build_app(trainer: Trainer) -> App:
-    return batch_app(trainer.name, "retrain", trainer)
+def build_app(trainer: Trainer, monitor: Monitor) -> App:
+    return batch_app(trainer.name, "retrain", trainer, monitor, trainer.meter)

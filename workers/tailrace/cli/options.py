@@ -1,10 +1,11 @@
 """Arguments that several commands take."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from tailrace.monitoring.logs import LogFormat
 
 if TYPE_CHECKING:
     from tailrace.topology import Topology
@@ -20,6 +21,21 @@ Delay = Annotated[
     int | None,
     typer.Option(metavar="N", min=1, help="Row i's label arrives just before row i+N, whatever its time."),
 ]
+Metrics = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT",
+        envvar="TAILRACE_METRICS",
+        help="Where to serve /metrics, /healthz and /readyz, or `off`. "
+        "Default: 127.0.0.1:9464, or the next free port.",
+    ),
+]
+Logs = Annotated[
+    LogFormat,
+    typer.Option(
+        "--log-format", envvar="TAILRACE_LOG_FORMAT", case_sensitive=False, help="For standard error."
+    ),
+]
 MOST_PARTITIONS = 1_024
 
 
@@ -27,8 +43,3 @@ def open_topology(path: Path) -> "Topology":
     from tailrace.topology import load
 
     return load.open_topology(path)
-
-
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("tailrace").setLevel(logging.INFO)

@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import Brokers, TopologyPath, open_topology, start_logging
+from tailrace.cli.monitored import monitored
+from tailrace.cli.options import Brokers, Logs, Metrics, TopologyPath
+from tailrace.monitoring.logs import LogFormat
 
 AcceptGap = Annotated[
     bool,
@@ -12,13 +14,17 @@ AcceptGap = Annotated[
 ]
 
 
-def run(path: TopologyPath, brokers: Brokers = None, accept_gap: AcceptGap = False) -> None:
+def run(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    accept_gap: AcceptGap = False,
+    metrics: Metrics = None,
+    log_format: Logs = LogFormat.text,
+) -> None:
     """Predict, join labels and learn, exactly once. Start more workers to share the partitions."""
-    topology = open_topology(path)
-    start_logging()
+    with monitored(path, "worker", metrics, log_format) as (topology, monitor):
+        from tailrace.agents.learning import build_app
+        from tailrace.agents.service import serve, start_worker
 
-    from tailrace.agents.learning import build_app
-    from tailrace.agents.service import serve, start_worker
-
-    worker = start_worker(topology, brokers, accept_gap=accept_gap)
-    serve(lambda: build_app(worker))
+        worker = start_worker(topology, brokers, accept_gap=accept_gap)
+        serve(lambda: build_app(worker, monitor=monitor))

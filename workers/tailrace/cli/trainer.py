@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import Brokers, TopologyPath, open_topology, start_logging
+from tailrace.cli.monitored import monitored
+from tailrace.cli.options import Brokers, Logs, Metrics, TopologyPath
 from tailrace.errors import ConfigError
+from tailrace.monitoring.logs import LogFormat
 
 RayAddress = Annotated[
     str | None,
@@ -14,17 +16,22 @@ RayAddress = Annotated[
 ]
 
 
-def trainer(path: TopologyPath, brokers: Brokers = None, ray_address: RayAddress = None) -> None:
+def trainer(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    ray_address: RayAddress = None,
+    metrics: Metrics = None,
+    log_format: Logs = LogFormat.text,
+) -> None:
     """Retrain on the examples of all partitions, and promote what proves better."""
-    topology = open_topology(path)
-    if topology.retrain is None:
-        raise ConfigError(f"{path}: has no retrain block. `retrain: {{}}` gives the defaults.")
-    if not (find_spec("ray") and find_spec("psutil")):
-        raise ConfigError("The trainer needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
-    start_logging()
+    with monitored(path, "trainer", metrics, log_format) as (topology, monitor):
+        if topology.retrain is None:
+            raise ConfigError(f"{path}: has no retrain block. `retrain: {{}}` gives the defaults.")
+        if not (find_spec("ray") and find_spec("psutil")):
+            raise ConfigError("The trainer needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
 
-    from tailrace.agents.service import serve
-    from tailrace.agents.training import build_app, start_trainer
+        from tailrace.agents.service import serve
+        from tailrace.agents.training import build_app, start_trainer
 
-    started = start_trainer(topology, topology.retrain, brokers, ray_address)
-    serve(lambda: build_app(started))
+        started = start_trainer(topology, topology.retrain, brokers, ray_address)
+        serve(lambda: build_app(started, monitor))

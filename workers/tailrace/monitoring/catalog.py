@@ -1,0 +1,95 @@
+"""Every metric that a process exports. The docs, the rules and the dashboard are checked against this.
+
+Counters and histograms count what this process has committed, and name no partition: they neither jump
+nor vanish when one moves. Gauges of a partition describe its state, and go with it.
+"""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["counter", "gauge", "histogram"]
+
+
+class Metric(NamedTuple):
+    name: str
+    kind: Kind
+    help: str
+    labels: tuple[str, ...]
+    """Beside `topology`, which every series has."""
+    bounds: tuple[float, ...]
+
+
+METRICS: list[Metric] = []
+
+MOST_FIELDS = 20
+"""A worker exports the fields with the highest figures, however many a topology has."""
+ALERT_KINDS = (
+    *("drift", "input_drift", "prediction_drift", "values_missing", "model_failed", "model_reset"),
+    *("labels_silent", "labels_late", "labels_orphaned", "duplicate_ids", "buffer_full", "rejects_common"),
+    *("categories_capped", "records_lost", "snapshot_failed", "retrain_requested", "trainer_absent"),
+    *("candidate_shadowing", "candidate_rejected", "promoted", "rolled_back", "command_refused"),
+    *("sharing_started", "sharing_stopped"),
+)
+"""These and the next start at zero, since `increase()` misses a series' first value."""
+TRAINER_ALERT_KINDS = ("retrain_started", "retrain_finished", "retrain_fruitless", "retrain_failed")
+
+_MOMENTS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+_SPELLS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600)
+_WAITS = (0.1, 1, 10, 60, 300, 900, *(3600 * hours for hours in (1, 2, 4, 8, 24, 72, 168, 720)))
+
+
+def _add(name: str, kind: Kind, help: str, *labels: str, bounds: tuple[float, ...] = ()) -> Metric:
+    METRICS.append(Metric(f"tailrace_{name}", kind, help, labels, bounds))
+    return METRICS[-1]
+
+
+INFO = _add("info", "gauge", "Always 1. The role is worker or trainer.", "role", "version")
+PHASE = _add("phase", "gauge", "1 for the phase that the process is in, else 0.", "role", "phase")
+LOOP_AGE = _add("loop_age_seconds", "gauge", "Time since the loop last came round to poll.")
+REBALANCES = _add("rebalances_total", "counter", "Assignments that the group has given this process.")
+COMMITS = _add("commits_total", "counter", "A worker's transactions, committed or failed.", "outcome")
+COMMIT_TIME = _add("commit_seconds", "histogram", "How long a commit took.", bounds=_MOMENTS)
+RESTORE_TIME = _add("restore_seconds", "histogram", "How long an assignment took to restore.", bounds=_SPELLS)
+ALERTS = _add("alerts_total", "counter", "Records on the alerts topic.", "kind")
+
+RECORDS = _add("records_total", "counter", "Records applied, from features or labels.", "input")
+PREDICTIONS = _add("predictions_total", "counter", "Records on the predictions topic.")
+OUTCOMES = _add("outcomes_total", "counter", "Records that have reached their outcome.", "outcome")
+LATENCY = _add(
+    "latency_seconds", "histogram", "From a feature record's Kafka timestamp to its commit.", bounds=_MOMENTS
+)
+LABEL_DELAY = _add(
+    "label_delay_seconds", "histogram", "From a joined row to its label, in event time.", bounds=_WAITS
+)
+
+SCORED = _add("scored_rows_total", "counter", "Labelled rows on which a member gave an answer.", "member")
+LOSS = _add("loss_total", "counter", "Sum of log loss, or for regression of absolute error.", "member")
+CORRECT = _add("correct_rows_total", "counter", "Scored rows whose class was right.", "member")
+MODEL_CPU = _add("model_cpu_seconds_total", "counter", "CPU time spent predicting and learning.", "model")
+MODEL_FAILURES = _add("model_failures_total", "counter", "Steps at which a model failed.", "model")
+
+PARTITIONS = _add("partitions", "gauge", "Partitions that the workers have to share.")
+PARTITION_RECORDS = _add(
+    "partition_records", "gauge", "Records by outcome, since the first start.", "partition", "outcome"
+)
+LAG = _add("lag_records", "gauge", "Offsets that are not yet applied.", "partition", "input")
+LAG_TIME = _add("lag_seconds", "gauge", "Age of the oldest record not yet applied.", "partition", "input")
+BUFFERED = _add("buffer_records", "gauge", "Waiting rows and parked labels.", "partition", "buffer")
+BUFFER_CAP = _add("buffer_capacity_records", "gauge", "The most that each buffer of a partition holds.")
+LABELS_SILENT = _add("labels_silent", "gauge", "1 while labels are due and none comes.", "partition")
+WEIGHT = _add("weight_ratio", "gauge", "A member's share of the latest vote.", "partition", "member")
+MODEL_VERSION = _add("model_version", "gauge", "The model_version of new predictions.", "partition")
+MODEL_SIZE = _add("model_size_bytes", "gauge", "A model's size in the last snapshot.", "partition", "model")
+
+INPUT_DRIFT = _add("input_drift_ratio", "gauge", "Share of a field's values beyond the usual.", "field")
+MISSING = _add("missing_ratio", "gauge", "Share of rows that lack a field.", "field")
+PREDICTION_DRIFT = _add(
+    "prediction_drift_ratio", "gauge", "Share of predictions beyond the usual.", "partition"
+)
+DRIFTING = _add("drifting", "gauge", "Fields, or predictions, whose alert still holds.", "partition", "kind")
+
+RETRAINED_VERSION = _add(
+    "retrained_version", "gauge", "The version that is serving or in shadow, or 0.", "partition", "seat"
+)
+RETRAIN_RUNNING = _add("retrain_running", "gauge", "1 while the trainer has a job running.")
+RETRAIN_FAILED = _add("retrain_last_failed", "gauge", "1 if the last job that ended has failed.")
+RETRAIN_TIME = _add("retrain_seconds", "histogram", "How long a job took.", bounds=_SPELLS)

@@ -1,0 +1,109 @@
+"""What a process last said about itself. The loop writes it, and the endpoint's threads only read it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from typing import Literal, NamedTuple, Protocol, get_args
+
+from prometheus_client import ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import Metric as Family
+
+from tailrace.monitoring.catalog import INFO, LOOP_AGE, PHASE, Metric
+from tailrace.monitoring.counts import Distribution, Sample
+
+Phase = Literal["starting", "joining", "restoring", "serving", "standing_by", "stopping"]
+
+READ_EVERY_S = 1.0
+STALE_AFTER_S = 30.0
+"""By then the loop may have lost its partitions without knowing, so their gauges are withheld."""
+
+
+class Meter(Protocol):
+    """Its methods are called on the loop's thread, between batches."""
+
+    @property
+    def stuck_after_s(self) -> float: ...
+
+    def phase(self) -> Phase: ...
+
+    def samples(self) -> Iterator[Sample]: ...
+
+
+class _Reading(NamedTuple):
+    phase: Phase
+    samples: list[Sample]
+    taken_s: float
+
+
+class Monitor:
+    def __init__(self, topology: str, role: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._topology, self._role, self._clock = topology, role, clock
+        self._version = version("tailrace")
+        self._reading = _Reading("starting", [], clock())
+        self._turned_s, self._stuck_after_s = clock(), math.inf
+        self._process = ProcessCollector("tailrace", registry=None)
+
+    def turn(self, meter: Meter) -> None:
+        """The loop has come round."""
+        now_s, phase = self._clock(), meter.phase()
+        self._turned_s, self._stuck_after_s = now_s, meter.stuck_after_s
+        if phase != self._reading.phase or now_s >= self._reading.taken_s + READ_EVERY_S:
+            self._reading = _Reading(phase, list(meter.samples()), now_s)
+
+    def stopping(self) -> None:
+        self._reading = self._reading._replace(phase="stopping")
+
+    @property
+    def _loop_age_s(self) -> float:
+        return self._clock() - self._turned_s
+
+    def health(self) -> tuple[bool, str]:
+        """It fails only where a restart would help. The loop comes round in a restore and an outage too."""
+        if self._loop_age_s > self._stuck_after_s:
+            return False, f"stuck for {self._loop_age_s:.0f} s"
+        return True, self._reading.phase
+
+    def readiness(self) -> tuple[bool, str]:
+        phase = self._reading.phase
+        if phase not in ("serving", "standing_by"):
+            return False, phase
+        if self._loop_age_s > STALE_AFTER_S:
+            return False, f"held up for {self._loop_age_s:.0f} s"
+        return True, phase
+
+    def collect(self) -> Iterator[Family]:
+        reading, age_s = self._reading, self._loop_age_s
+        samples = [
+            Sample(INFO, (self._role, self._version), 1),
+            *(Sample(PHASE, (self._role, phase), phase == reading.phase) for phase in get_args(Phase)),
+            Sample(LOOP_AGE, (), age_s),
+            *reading.samples,
+        ]
+        if age_s > STALE_AFTER_S or reading.phase == "stopping":
+            samples = [sample for sample in samples if not {"partition", "field"} & {*sample.metric.labels}]
+        by_metric: dict[Metric, list[Sample]] = {}
+        for sample in samples:
+            by_metric.setdefault(sample.metric, []).append(sample)
+        for metric, own in by_metric.items():
+            yield self._family(metric, own)
+        for family in self._process.collect():
+            family.samples = [own._replace(labels={"topology": self._topology}) for own in family.samples]
+            yield family
+
+    def _family(self, metric: Metric, samples: list[Sample]) -> Family:
+        kinds = {
+            "counter": CounterMetricFamily,
+            "gauge": GaugeMetricFamily,
+            "histogram": HistogramMetricFamily,
+        }
+        family = kinds[metric.kind](metric.name, metric.help, labels=("topology", *metric.labels))
+        for _, labels, value in samples:
+            if isinstance(value, Distribution):
+                bounds = [*map(str, map(float, metric.bounds)), "+Inf"]
+                family.add_metric([self._topology], list(zip(bounds, value.counts, strict=True)), value.total)
+            else:
+                family.add_metric([self._topology, *labels], value)
+        collected: Family = family
+        return collected

@@ -1,0 +1,177 @@
+"""Counts work once it is committed. What a restore replays, or a failed commit loses, never counts."""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.join.outcomes import OUTCOMES
+from tailrace.engine.partition import Applied, Partition
+from tailrace.kafka.group import Batch, Source
+from tailrace.monitoring import catalog
+from tailrace.monitoring.catalog import Metric
+from tailrace.monitoring.counts import Counters, Histogram, Sample
+from tailrace.records.outputs import Outputs
+from tailrace.state.journal import Journalled
+from tailrace.topology import Topology
+
+INPUTS = ("features", "labels")
+
+
+class Arrivals:
+    """The Kafka timestamps of one input's records, from when they are read until they are committed."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._runs: deque[tuple[Ints, Ints]] = deque()
+        self._none_before_s = time.time()
+
+    def take(self, batch: Batch) -> None:
+        for raw in batch.records.get(self._source, ()):
+            self._runs.append((raw.offsets, raw.timestamps_ms))
+            self._none_before_s = max(int(raw.timestamps_ms[-1]), 0) / 1000 or time.time()
+
+    def drop_before(self, offset: int) -> list[Ints]:
+        dropped = []
+        while self._runs and self._runs[0][0][0] < offset:
+            offsets, timestamps_ms = self._runs.popleft()
+            count = int(offsets.searchsorted(offset))
+            dropped.append(timestamps_ms[:count])
+            if count < len(offsets):
+                self._runs.appendleft((offsets[count:], timestamps_ms[count:]))
+        return dropped
+
+    def lag_s(self, lag: int) -> float:
+        """A record that is not read yet came after the last one read, and after we last had none to read."""
+        now_s = time.time()
+        if not lag:
+            self._none_before_s = now_s
+        if self._runs and (oldest_ms := int(self._runs[0][1][0])) > 0:
+            return max(now_s - oldest_ms / 1000, 0.0)
+        return max(now_s - self._none_before_s, 0.0)
+
+
+class _Totals(NamedTuple):
+    """A partition's own running figures. Their growth over a commit is that commit's work."""
+
+    series: list[tuple[Metric, tuple[str, ...]]]
+    values: Floats
+
+
+class Uncommitted:
+    """What one partition has done since its last commit. It is dropped with the partition's memory."""
+
+    def __init__(self, state: Journalled, sources: Sequence[Source]) -> None:
+        self.state = state
+        self.arrivals = [Arrivals(source) for source in sources]
+        self.alerts: list[str] = []
+        self.records = [0, 0]
+        self.label_delays_ms: list[Ints] = []
+        self.last_outputs: Outputs | None = None
+        """Of the last run that predicted a row."""
+        self.totals = _Totals(_series(state.partition), _values(state.partition))
+
+    def take(self, batch: Batch) -> None:
+        for arrivals in self.arrivals:
+            arrivals.take(batch)
+
+    def note(self, applied: Applied) -> None:
+        outputs = applied.outputs
+        self.alerts += [alert.kind for alert in outputs.alerts]
+        self.records = [self.records[0] + len(outputs.features), self.records[1] + len(outputs.labels)]
+        self.label_delays_ms.append(applied.label_delays_ms)
+        if outputs.predictions.ids:
+            self.last_outputs = outputs
+
+
+def _series(partition: Partition) -> list[tuple[Metric, tuple[str, ...]]]:
+    scores = (catalog.SCORED, catalog.LOSS, catalog.CORRECT)
+    costs = (catalog.MODEL_CPU, catalog.MODEL_FAILURES)
+    return [
+        (catalog.PREDICTIONS, ()),
+        *((catalog.OUTCOMES, (outcome,)) for outcome in OUTCOMES),
+        *((metric, (name,)) for name in partition.scores.total.names for metric in scores),
+        *((metric, (member.name,)) for member in partition.members.members for metric in costs),
+    ]
+
+
+def _values(partition: Partition) -> Floats:
+    counts = partition.counts
+    return np.array(
+        [
+            partition.join.rows,
+            *(counts[outcome] for outcome in OUTCOMES),
+            *partition.scores.total.sums().ravel().tolist(),
+            *(
+                own
+                for member in partition.members.members
+                for own in (member.seconds, member.health.failures)
+            ),
+        ]
+    )
+
+
+class Work:
+    def __init__(self, topology: Topology) -> None:
+        self._has_classes = topology.task != "regression"
+        self.counters = Counters()
+        self.counters.start_at_zero(catalog.COMMITS, "committed", "failed")
+        self.counters.start_at_zero(catalog.RECORDS, *INPUTS)
+        self.counters.start_at_zero(catalog.PREDICTIONS)
+        self.counters.start_at_zero(catalog.OUTCOMES, *OUTCOMES)
+        self.counters.start_at_zero(catalog.ALERTS, *catalog.ALERT_KINDS)
+        self._commits, self._restores = Histogram(catalog.COMMIT_TIME), Histogram(catalog.RESTORE_TIME)
+        self._latency, self._label_delay = Histogram(catalog.LATENCY), Histogram(catalog.LABEL_DELAY)
+
+    def restored(self, seconds: float, partitions: Sequence[Uncommitted]) -> None:
+        self._restores.observe([seconds])
+        for partition in partitions:
+            for metric, labels in partition.totals.series:
+                self.counters.add(metric, *labels, amount=0)
+
+    @contextmanager
+    def committing(self, partitions: Sequence[Uncommitted]) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        except Exception:
+            self.counters.add(catalog.COMMITS, "failed")
+            raise
+        self.counters.add(catalog.COMMITS, "committed")
+        self._commits.observe([time.perf_counter() - began])
+        stamps_ms, delays_ms = [], []
+        for partition in partitions:
+            (features, labels), offsets = partition.arrivals, partition.state.offsets
+            stamps_ms += features.drop_before(offsets.features)
+            labels.drop_before(offsets.labels)
+            delays_ms += partition.label_delays_ms
+            self._count(partition)
+        if stamps_ms:
+            stamped_ms = np.concatenate(stamps_ms)
+            self._latency.observe(time.time() - stamped_ms[stamped_ms > 0] / 1000)
+        if delays_ms:
+            self._label_delay.observe(np.concatenate(delays_ms) / 1000)
+
+    def _count(self, partition: Uncommitted) -> None:
+        for kind in partition.alerts:
+            self.counters.add(catalog.ALERTS, kind)
+        if partition.label_delays_ms:  # It has an entry for each run.
+            for name, records in zip(INPUTS, partition.records, strict=True):
+                self.counters.add(catalog.RECORDS, name, amount=records)
+            (series, before), now = partition.totals, _values(partition.state.partition)
+            for (metric, labels), growth in zip(series, (now - before).tolist(), strict=True):
+                if growth > 0:
+                    self.counters.add(metric, *labels, amount=growth)
+            partition.totals = _Totals(series, now)
+        partition.alerts, partition.records, partition.label_delays_ms = [], [0, 0], []
+
+    def samples(self) -> Iterator[Sample]:
+        for sample in self.counters.samples():
+            if self._has_classes or sample.metric is not catalog.CORRECT:
+                yield sample
+        for histogram in (self._commits, self._restores, self._latency, self._label_delay):
+            yield histogram.sample()
