@@ -5,11 +5,14 @@ import gc
 import logging
 import os
 import signal
+import threading
 from collections.abc import Callable
 
 from tailrace.agents.batch_app import App
 from tailrace.agents.worker import Worker
 from tailrace.engine.warmup import warm_up
+from tailrace.errors import TailraceError
+from tailrace.kafka.failures import patiently
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.state.keys import state_keys
@@ -17,13 +20,15 @@ from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
 
+STOP_S = 15
+
 
 def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: bool = False) -> Worker:
     """Check all that can be checked, and compile, before the group has to wait for us."""
     settings = KafkaSettings(topology, brokers)
     keys = state_keys(loopback=settings.is_loopback)
     topics = Topics(topology, settings)
-    topics.input_partitions()
+    patiently(topics.input_partitions)
     warm_up(topology, on_compile=log.info, must_snapshot=True)
     return Worker(topology, settings, topics, keys, accept_gap)
 
@@ -36,6 +41,18 @@ def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: F
     # What was imported lives for good, and need not be searched for cycles again.
     gc.freeze()
     asyncio.run(_serve(make_app, stop_when))
+
+
+def _stop_without_kafka(app: App) -> None:
+    """As safe as a kill. In an outage, a commit and a farewell to the group would each sit out a time-out."""
+    if isinstance(app.crash_reason, TailraceError):
+        log.error("%s", app.crash_reason)
+    elif app.crash_reason:
+        log.error("Stopped by an unexpected error", exc_info=app.crash_reason)
+    log.warning(
+        "Stopping without leaving the group, after %d s. What is not committed is read again.", STOP_S
+    )
+    os._exit(1 if app.crash_reason else 0)
 
 
 async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> None:
@@ -57,7 +74,11 @@ async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> 
                 starting.result()
             await asyncio.sleep(0.1)
     finally:
+        limit = threading.Timer(STOP_S, _stop_without_kafka, [app])
+        limit.daemon = True
+        limit.start()
         await app.stop()
+        limit.cancel()
         starting.cancel()
     if app.crash_reason:
         raise app.crash_reason

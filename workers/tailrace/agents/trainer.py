@@ -16,7 +16,7 @@ from confluent_kafka import KafkaException
 from tailrace.agents.trainer_meter import TrainerMeter
 from tailrace.engine.messages import Report
 from tailrace.kafka.control import latest_statuses, to_every_partition
-from tailrace.kafka.failures import raise_if_permanent
+from tailrace.kafka.failures import passing_reason
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.transactions import Transactions, Writes
@@ -61,8 +61,7 @@ class Trainer:
             else:
                 self._serve(self._coordinator, batch)
         except KafkaException as failure:
-            raise_if_permanent(failure.args[0])
-            log.warning("Kafka: %s. Reading the ledger again.", failure.args[0].str())
+            log.warning("%s Reading the ledger again.", passing_reason(failure))
             self._coordinator = None
             time.sleep(1)
 
@@ -77,8 +76,7 @@ class Trainer:
 
         ledger = Ledger.from_bytes(self._logs.last_value(Source(self.name, 0)), self.name)
         requests = Source(self._topics["requests"], 0)
-        first, end = self._logs.bounds(requests)
-        ledger.next_request = ledger.next_request if first <= ledger.next_request <= end else first
+        ledger.next_request = self._logs.resume_at(requests, ledger.next_request)
         statuses = [Source(self._topics["status"], n) for n in range(setting.partitions)]
         self.group.read_from(
             {requests: ledger.next_request} | {source: self._logs.bounds(source)[1] for source in statuses}

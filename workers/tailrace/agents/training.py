@@ -2,6 +2,8 @@
 
 from tailrace.agents.batch_app import App, batch_app
 from tailrace.agents.trainer import Trainer
+from tailrace.kafka.failures import patiently
+from tailrace.kafka.rights import trainer_rights
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.monitoring.monitor import Monitor
@@ -18,7 +20,10 @@ def start_trainer(
     kafka = KafkaSettings(topology, brokers)
     keys = state_keys(loopback=kafka.is_loopback)
     check_candidates(topology, retrain)
-    return Trainer(Setting(topology, retrain, kafka, Topics(topology, kafka).prepare(), ray_address), keys)
+    topics = Topics(topology, kafka)
+    partitions = patiently(topics.prepare)
+    patiently(lambda: topics.require(trainer_rights(topology)))
+    return Trainer(Setting(topology, retrain, kafka, partitions, ray_address), keys)
 
 
 def build_app(trainer: Trainer, monitor: Monitor) -> App:
