@@ -26,10 +26,13 @@ def compile_models(names: list[str]) -> None:
             Partition(parse_topology(document)).compile()
 
 
-def precompile() -> None:
-    # What every model needs comes first: two processes that save one kernel can lose each other's work.
+def compile_shared() -> None:
     partitions_of([b""], 1)
     compile_models(["mean"])
+
+
+def precompile() -> None:
+    compile_shared()  # First, or both processes would compile it.
     # The trees share no other code with the rest, and take as long.
     with ProcessPoolExecutor(2) as pool:
         list(pool.map(compile_models, [TREES, sorted(MODELS.keys() - TREES)]))

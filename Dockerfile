@@ -1,0 +1,47 @@
+# Any Debian or Ubuntu image with Python 3.11 or later, and its venv module.
+ARG BASE=python:3.11-slim-bookworm
+
+FROM ${BASE} AS common
+# Code compiled for a generic CPU runs on every node, and the cache is keyed by this name.
+ENV PATH=/opt/tailrace/venv/bin:$PATH \
+    PYTHONHASHSEED=0 \
+    NUMBA_CPU_NAME=generic
+
+FROM common AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /source
+COPY requirements/build.txt requirements/image.txt ./
+RUN python3 -m venv /opt/builder \
+    && /opt/builder/bin/pip install --require-hashes --no-deps --only-binary :all: -r build.txt \
+    && python3 -m venv /opt/tailrace/venv \
+    && /opt/tailrace/venv/bin/pip install --require-hashes --no-deps --only-binary :all: -r image.txt
+COPY pyproject.toml README.md LICENSE ./
+COPY workers workers
+RUN /opt/builder/bin/hatchling build -t wheel \
+    && pip install --no-deps --no-index dist/*.whl \
+    && pip check \
+    && NUMBA_CACHE_DIR=/opt/tailrace/compiled python -m tailrace.cli.precompile \
+    && chmod -R a+rX /opt/tailrace/compiled
+
+FROM common
+# As process 1, tini passes signals on and reaps what Ray leaves.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && groupadd --gid 10001 tailrace \
+    && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /tmp tailrace \
+    && install --directory --owner 10001 --group 0 --mode 770 /var/cache/tailrace /var/lib/tailrace
+COPY --from=build /opt/tailrace /opt/tailrace
+COPY docker/entrypoint.sh /opt/tailrace/entrypoint.sh
+# XDG_STATE_HOME is not writable, so that no state key is made that would vanish with the container.
+ENV HOME=/tmp \
+    NUMBA_CACHE_DIR=/tmp/numba \
+    TAILRACE_STATE_DIR=/var/cache/tailrace \
+    XDG_STATE_HOME=/opt/tailrace \
+    PYTHONUNBUFFERED=1
+USER 10001:10001
+WORKDIR /tmp
+VOLUME ["/tmp", "/var/cache/tailrace"]
+EXPOSE 9464
+ENTRYPOINT ["tini", "--", "/opt/tailrace/entrypoint.sh"]
+CMD ["--help"]

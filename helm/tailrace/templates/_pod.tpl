@@ -1,0 +1,128 @@
+{{/* A pod's labels and annotations. Takes root and component. */}}
+{{- define "tailrace.podMetadata" -}}
+{{- $labels := dict "app.kubernetes.io/component" .component -}}
+{{- $checksum := dict "checksum/topology" (include "tailrace.files" .root | sha256sum) -}}
+labels:
+  {{- merge $labels (include "tailrace.selector" .root | fromYaml) .root.Values.podLabels | toYaml | nindent 2 }}
+annotations:
+  {{- merge $checksum (.annotations | default dict) .root.Values.podAnnotations | toYaml | nindent 2 }}
+{{- end }}
+
+{{/*
+The spec of every pod. Takes root, component, args, and settings (resources and placement).
+Optionally: serves (metrics and probes), signs (the state key), env, mounts, volumes, and claimsDisk.
+*/}}
+{{- define "tailrace.podSpec" -}}
+{{- $values := .root.Values -}}
+{{- $image := $values.image -}}
+{{- $args := .args -}}
+{{- with $values.kafka.brokers }}{{ $args = concat $args (list "--brokers" .) }}{{ end -}}
+{{- if .serves -}}
+{{- $address := printf "%s:%d" $values.metrics.host (int $values.metrics.port) -}}
+{{- $args = concat $args (list "--metrics" $address "--log-format" $values.logFormat) -}}
+{{- end -}}
+serviceAccountName: {{ include "tailrace.serviceAccount" .root | quote }}
+automountServiceAccountToken: false
+enableServiceLinks: false
+terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
+securityContext:
+  {{- toYaml $values.podSecurityContext | nindent 2 }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with $image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $key, $placement := pick .settings "nodeSelector" "tolerations" "affinity" }}
+{{- with $placement }}
+{{ $key }}:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+containers:
+  - name: {{ .component }}
+    {{- $version := empty $image.digest | ternary (print ":" ($image.tag | default .root.Chart.AppVersion)) (print "@" $image.digest) }}
+    image: {{ print $image.repository $version | quote }}
+    imagePullPolicy: {{ $image.pullPolicy }}
+    args:
+      {{- toYaml $args | nindent 6 }}
+    workingDir: /etc/tailrace
+    terminationMessagePolicy: FallbackToLogsOnError
+    securityContext:
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities:
+        drop: [ALL]
+    resources:
+      {{- toYaml .settings.resources | nindent 6 }}
+    env:
+      - name: TAILRACE_STATE_DIR
+        value: /var/cache/tailrace
+      {{- if .signs }}
+      - name: TAILRACE_STATE_KEYS
+        valueFrom:
+          secretKeyRef:
+            name: {{ include "tailrace.stateKeySecret" .root | quote }}
+            key: {{ quote $values.stateKey.key }}
+      {{- end }}
+      {{- range $name, $source := $values.secrets.env }}
+      - name: {{ quote $name }}
+        valueFrom:
+          secretKeyRef:
+            {{- toYaml $source | nindent 12 }}
+      {{- end }}
+      {{- with concat (.env | default list) $values.extraEnv }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+    {{- if .serves }}
+    ports:
+      - name: metrics
+        containerPort: {{ int $values.metrics.port }}
+    startupProbe:
+      httpGet: {path: /healthz, port: metrics}
+      periodSeconds: 2
+      timeoutSeconds: 5
+      failureThreshold: {{ div $values.probes.startupSeconds 2 }}
+    livenessProbe:
+      httpGet: {path: /healthz, port: metrics}
+      periodSeconds: 10
+      timeoutSeconds: 5
+      failureThreshold: {{ div $values.probes.livenessSeconds 10 }}
+    readinessProbe:
+      httpGet: {path: /readyz, port: metrics}
+      periodSeconds: 5
+      timeoutSeconds: 5
+    {{- end }}
+    volumeMounts:
+      - {name: topology, mountPath: /etc/tailrace, readOnly: true}
+      - {name: tmp, mountPath: /tmp}
+      - {name: disk, mountPath: /var/cache/tailrace}
+      {{- range $n, $name := $values.secrets.files }}
+      - {name: secret-{{ $n }}, mountPath: /etc/secrets/{{ $name }}, readOnly: true}
+      {{- end }}
+      {{- with concat (.mounts | default list) $values.extraVolumeMounts }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+volumes:
+  - name: topology
+    configMap:
+      name: {{ include "tailrace.fullname" .root }}
+  - name: tmp
+    emptyDir: {}
+  {{- if not .claimsDisk }}
+  - name: disk
+    emptyDir:
+      sizeLimit: {{ quote $values.worker.disk.size }}
+  {{- end }}
+  {{- range $n, $name := $values.secrets.files }}
+  - name: secret-{{ $n }}
+    secret:
+      secretName: {{ quote $name }}
+  {{- end }}
+  {{- with concat (.volumes | default list) $values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}

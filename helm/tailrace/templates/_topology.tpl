@@ -1,0 +1,42 @@
+{{/* The topology is read here and never written out again: Helm's YAML would reorder fields and read `y` as true. */}}
+{{- define "tailrace.topology" -}}
+{{ .Values.topology | default (.Files.Get "files/flights.yaml") }}
+{{- end }}
+
+{{/* What the workers and the trainer read. */}}
+{{- define "tailrace.files" -}}
+{{- $files := dict "topology.yaml" (include "tailrace.topology" .) -}}
+{{- range $module, $source := .Values.code -}}
+{{- $_ := set $files (print $module ".py") $source -}}
+{{- end -}}
+{{ toJson $files }}
+{{- end }}
+
+{{- define "tailrace.hasTrainer" -}}
+{{- $topology := include "tailrace.topology" . | fromYaml -}}
+{{- if and .Values.trainer.enabled (hasKey $topology "retrain") -}}
+{{- if not (has (toString $topology.retrain) (list "false" "off")) }}true{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "tailrace.brokers" -}}
+{{- $kafka := (include "tailrace.topology" . | fromYaml).kafka | default dict -}}
+{{ .Values.kafka.brokers | default (get $kafka "bootstrap.servers") }}
+{{- end }}
+
+{{/* Takes where (the value's name) and text. Stops what no worker could read, before it replaces one that works. */}}
+{{- define "tailrace.checkTopology" -}}
+{{- $topology := fromYaml .text -}}
+{{- if not (and $topology.name (kindIs "map" $topology.features)) -}}
+{{- fail (printf "%s: must be a topology's YAML text, with name and features. For a file, use --set-file %s=FILE. `tailrace check FILE` says what is wrong with one." .where .where) -}}
+{{- end -}}
+{{- range $section := list "kafka" "registry" -}}
+{{- if kindIs "map" (get $topology $section) -}}
+{{- range $key, $value := get $topology $section -}}
+{{- if and $value (regexMatch `(password|secret|passphrase|\.key\.pem|user\.info|\.token)$` $key) (not (contains "${" (toString $value))) -}}
+{{- fail (printf "%s: %s.%s would be stored in a ConfigMap. Write ${NAME} there, and give NAME under secrets.env." $.where $section $key) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end }}

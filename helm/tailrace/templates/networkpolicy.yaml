@@ -1,0 +1,27 @@
+{{- with .Values.networkPolicy }}
+{{- if .enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "tailrace.metadata" (dict "root" $) }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "tailrace.selector" $ | nindent 6 }}
+  policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
+  {{- /* A rule with no peers would admit everyone. */}}
+  {{- with .metricsFrom }}
+  ingress:
+    - ports:
+        - port: metrics
+      from:
+        {{- toYaml . | nindent 8 }}
+  {{- end }}
+  {{- with .egress }}
+  egress:
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,141 @@
+# The topology, as text: `--set-file topology=my.yaml`, or a block after `topology: |`.
+# It reaches the pods unchanged. Empty means the flights example.
+topology: ""
+
+# Your own models' code, by module name: `--set-file code.my_models=my_models.py`.
+# For libraries, build an image on top of Tailrace's.
+code: {}
+
+image:
+  repository: tailrace
+  tag: "" # Empty means the chart's appVersion.
+  digest: "" # Takes the place of the tag.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names of Secrets.
+
+kafka:
+  # HOST:PORT, with commas between several. Empty means the topology's bootstrap.servers.
+  brokers: ""
+
+# Existing Secrets. The chart never holds a password.
+secrets:
+  # Variables for the topology's ${NAME}, such as KAFKA_PASSWORD: {name: kafka-user, key: password}
+  env: {}
+  # Names of Secrets. Each key appears as the file /etc/secrets/NAME/KEY.
+  files: []
+
+# The key that signs the workers' state. Without it, that state cannot be restored.
+stateKey:
+  # Empty means FULLNAME-state-key. `helm install` makes that one if it is missing; nothing changes or deletes it.
+  existingSecret: ""
+  key: keys
+
+worker:
+  replicas: 2 # Those beyond the number of partitions stand by.
+  # A pod that is back within a minute keeps its partitions, with no rebalance. They wait while it is away.
+  staticMembership: false
+  acceptGap: false # For one start, after input records were deleted unread.
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 4Gi} # Raise it for many partitions a worker, or for large models.
+  # Waiting rows beyond the topology's state.memory. It is a cache: losing it only lengthens a restore.
+  disk:
+    size: 10Gi
+    persistent: false # A claim for each pod in place of an emptyDir. Choose before the first install.
+    storageClass: "" # Empty means the cluster's default.
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone] # Node labels. Spread is preferred, not required.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+trainer:
+  enabled: true # It runs only if the topology has a retrain block.
+  rayAddress: "" # A KubeRay cluster, as ray://HEAD-SERVICE:10001. Empty starts Ray inside the pod.
+  resources:
+    requests: {cpu: "1", memory: 2Gi}
+    limits: {cpu: "2", memory: 6Gi} # A local Ray runs as many trials at once as the CPU limit says.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# One replay of the input topics. Any change to its pod makes a new Job.
+backtest:
+  enabled: false
+  from: "" # As for `tailrace backtest --from`. Empty means the earliest record.
+  to: ""
+  candidates: {} # Other topologies to compare, as text: `--set-file backtest.candidates.forest=forest.yaml`.
+  reportClaim: "" # An existing PersistentVolumeClaim, to receive JOB-NAME.html. The scores are in the log.
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 4Gi}
+
+logFormat: json # or text
+
+# /metrics, /healthz and /readyz.
+metrics:
+  host: 0.0.0.0
+  port: 9464
+
+probes:
+  startupSeconds: 600 # For reaching Kafka and building the models. A restore has no limit.
+  livenessSeconds: 120 # How long /healthz may fail before a restart.
+
+terminationGracePeriodSeconds: 120 # For the last commit and snapshot.
+
+# These three need the Prometheus Operator, and Grafana's dashboard sidecar.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {} # What your Prometheus selects by, such as release: kube-prometheus-stack
+# The rules and the dashboard cover every topology, so turn them on in one release only.
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach the metrics port, and no other. Add your Prometheus. Empty admits none.
+  metricsFrom:
+    - podSelector: {}
+  # Egress rules for Kafka, a schema registry and Ray. DNS is added. Empty leaves egress open.
+  egress: []
+
+# Scales the workers on the lag of the features topic, up to its number of partitions.
+keda:
+  enabled: false
+  minReplicas: 1
+  maxReplicas: 8
+  lagThreshold: 50000 # Records for each worker. Commit markers count as lag, so it is at least 1000.
+  scaleDownAfterSeconds: 900 # Each change costs a rebalance and restores.
+  triggerAuthentication: "" # The name of an existing one, for TLS or SASL.
+  metadata: {} # More settings of KEDA's Kafka scaler, such as tls: enable
+
+serviceAccount:
+  create: true
+  name: "" # Empty means FULLNAME, or the namespace's default account with create: false.
+  annotations: {}
+
+# The rest applies to every pod.
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+# Where the platform assigns ids, set the three numbers to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+fullnameOverride: "" # Empty means RELEASE-tailrace. Changing it also changes which state key is used.
