@@ -33,7 +33,7 @@ def clean():
         (b"\xff{", "not valid JSON"),
         (b"", "not valid JSON"),
         (b'{"a": 1},{"a": 2}', "not valid JSON"),
-        (b"[" * 100_000, "not valid JSON"),
+        (b"[" * 100_000, "nested more than 256 deep"),
     ],
     ids=lambda value: str(value)[:30],
 )

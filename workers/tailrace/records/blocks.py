@@ -21,6 +21,8 @@ class Reject(NamedTuple):
     """The start of the record's value."""
     row_id: str | None = None
     """Where it is known. A row whose label was rejected must not get the default one."""
+    partition: int | None = None
+    """The one that it was produced to, if it has been routed since."""
 
 
 @dataclass(slots=True)

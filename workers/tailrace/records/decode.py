@@ -1,6 +1,6 @@
 """Turns raw records into checked columns. Whatever the bytes, a record is accepted or refused, alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,12 @@ from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
 from tailrace.records.columns import Columns
 from tailrace.records.documents import Documents
+from tailrace.records.keys import LONG_KEY, Keys
+from tailrace.records.limits import LONGEST_ID, longest
+from tailrace.records.registry.client import registry_of
+from tailrace.records.registry.framed import Framed, without_header
 from tailrace.topology.model import Features, Labels, Topology
 
-LONGEST_ID = 1_024
 REJECTED_VALUE_BYTES = 1_000
 FURTHEST_AHEAD_MS = 3_600_000
 
@@ -26,14 +29,20 @@ class RawRecords(NamedTuple):
 
 
 class Decoder:
+    """With a registry's formats, a call may raise `TryLater`. The same records can then be given again."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._numbers = topology.features.numbers
         self._categories = topology.features.categories
         self._spellings = topology.labels.spellings
-        features, labels = topology.features, topology.labels
-        self._rows = Documents([*features.fields, features.id_field, features.time_field])
-        self._labels = Documents([labels.field, features.id_field, labels.time_field], labels.field)
+        features, labels, registry = topology.features, topology.labels, topology.registry
+        row_paths = [*features.fields, features.id_field, features.time_field]
+        label_paths = [labels.field, features.id_field, labels.time_field]
+        self._rows = _documents(features, "features", registry, row_paths)
+        self._labels = _documents(labels, "labels", registry, label_paths, labels.field)
+        self._row_keys = Keys(features, "features", registry)
+        self._label_keys = Keys(labels, "labels", registry)
 
     def features(self, raw: RawRecords, now_ms: int) -> FeatureBlock:
         settings, columns = self._topology.features, Columns()
@@ -42,11 +51,13 @@ class Decoder:
             ids = columns.texts(settings.id_field, fields[settings.id_field], LONGEST_ID)
             no_id = f"field {settings.id_field!r} is missing, so the row has no id"
         else:
-            ids, no_id = _key_texts(raw.keys), "the record has no key, so it has no id. See features.id_field"
+            ids = self._row_keys.ids(raw.keys, columns)
+            no_id = "the record has no key, so it has no id. See features.id_field"
         _check_ids(raw.keys, ids, no_id, columns)
         times_ms = _times_ms(raw, fields, settings, now_ms, columns)
         numbers = columns.numbers(self._numbers, [fields[name] for name in self._numbers], len(ids))
         texts = [columns.texts(name, fields[name]) for name in self._categories]
+        columns.limit_row_text(texts)
         categories: list[Sequence[str | None]] = list(zip(*texts, strict=True)) if texts else [()] * len(ids)
         for i in tombstones:
             ids[i], times_ms[i] = None, NO_TIME
@@ -57,11 +68,15 @@ class Decoder:
     def labels(self, raw: RawRecords, now_ms: int) -> LabelBlock:
         settings, columns = self._topology.labels, Columns()
         fields, tombstones = self._labels.read(raw.values, columns)
-        ids = _key_texts(raw.keys)
         if id_field := self._topology.features.id_field:
             # A tombstone or a bare scalar has only its key to name its row.
-            named = columns.texts(id_field, fields[id_field], LONGEST_ID)
-            ids = [in_value or in_key for in_value, in_key in zip(named, ids, strict=True)]
+            ids = named = columns.texts(id_field, fields[id_field], LONGEST_ID)
+            if not all(named):
+                needed = [None if in_value else key for in_value, key in zip(named, raw.keys, strict=True)]
+                in_keys = self._label_keys.ids(needed, columns)
+                ids = [in_value or in_key for in_value, in_key in zip(named, in_keys, strict=True)]
+        else:
+            ids = self._label_keys.ids(raw.keys, columns)
         no_id = f"the record has no key{f' and no field {id_field!r}' if id_field else ''}, so it has no id"
         _check_ids(raw.keys, ids, no_id, columns)
         unnamed = set(columns.faults)
@@ -75,18 +90,30 @@ class Decoder:
         return LabelBlock(raw.offsets, times_ms, raw.keys, ids, rejects, labels)
 
 
-def _key_texts(keys: list[bytes | None]) -> list[str | None]:
-    return [key.decode("utf-8", "backslashreplace") if key else None for key in keys]
+def _documents(
+    side: Features | Labels,
+    section: str,
+    registry: Mapping[str, object],
+    paths: list[str | None],
+    bare_field: str | None = None,
+) -> Documents:
+    framed, setting = None, f"{section}.format"
+    if side.format != "json":
+        named = filter(None, paths)
+        framed = Framed(
+            registry_of(registry), side.format, side.topic, "value", setting, named, without_header
+        )
+    return Documents(paths, bare_field, framed, setting)
 
 
 def _check_ids(keys: list[bytes | None], ids: list[str | None], no_id: str, columns: Columns) -> None:
-    if all(ids) and max(map(len, filter(None, keys)), default=0) <= LONGEST_ID:
+    if all(ids) and longest(keys) <= LONGEST_ID:
         return
     for i, key in enumerate(keys):
         if ids[i] is None:
             columns.faults.setdefault(i, no_id)
         elif key and len(key) > LONGEST_ID:
-            columns.faults.setdefault(i, f"the key is longer than {LONGEST_ID} bytes")
+            columns.faults.setdefault(i, LONG_KEY)
 
 
 def _times_ms(

@@ -1,4 +1,4 @@
-"""Reads the fields that a topology names out of JSON values, as columns."""
+"""Reads the fields that a topology names out of records' values, as columns."""
 
 import functools
 import json
@@ -9,27 +9,37 @@ from typing import Any
 import msgspec
 
 from tailrace.records.columns import Columns
+from tailrace.records.limits import TOO_LARGE, json_past_limits, too_large
+from tailrace.records.registry.framed import Framed, schema_id_of
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
 
 class Documents:
-    """With a `bare_field`, a value that is a JSON scalar stands for an object with that one field."""
+    """With a `bare_field`, a value that is a scalar stands for an object with that one field."""
 
-    def __init__(self, paths: Iterable[str | None], bare_field: str | None = None) -> None:
+    def __init__(
+        self,
+        paths: Iterable[str | None],
+        bare_field: str | None = None,
+        framed: Framed | None = None,
+        setting: str = "format",
+    ) -> None:
+        """Values are JSON unless `framed` reads them. `setting` is the topology's key that decides."""
         self._paths = list(dict.fromkeys(filter(None, paths)))
         self._keys = list(dict.fromkeys([*self._paths, *(path.split(".")[0] for path in self._paths)]))
         self._bare_field = bare_field
         # Decoding into a struct skips the fields that nobody named, and builds no dict.
         self._struct = struct_of(tuple(self._keys))
         self._decode = msgspec.json.Decoder(self._struct | bool | int | float | str | list[Any] | None).decode
+        self._framed, self._setting = framed, setting
+        self._is_json = framed is None or framed.format == "json-schema"
 
     def read(self, values: Sequence[bytes | None], checks: Columns) -> tuple[dict[str, list[Any]], list[int]]:
         """Return each path's column, with None for what is absent, and where the tombstones are."""
-        try:
-            documents = list(map(self._decode, values))  # type: ignore[arg-type]
-        except _UNREADABLE:
-            documents = [self._read_one(i, value, checks) for i, value in enumerate(values)]
+        documents = self._unframed(self._framed, values, checks) if self._framed else values
+        if self._is_json:
+            documents = self._parsed(documents, checks)
         tombstones = []
         if set(map(type, documents)) != {self._struct}:
             tombstones = [i for i, document in enumerate(documents) if document is None]
@@ -37,6 +47,21 @@ class Documents:
         cells = list(chain.from_iterable(map(msgspec.structs.astuple, documents)))
         by_key = {key: cells[n :: len(self._keys)] for n, key in enumerate(self._keys)}
         return {path: _at_path(by_key, path) for path in self._paths}, tombstones
+
+    def _unframed(self, framed: Framed, values: Sequence[bytes | None], checks: Columns) -> Sequence[Any]:
+        faults = dict.fromkeys(too_large(values), TOO_LARGE)
+        documents = framed.read(_replaced(values, faults, None), faults)
+        checks.faults |= faults
+        return _replaced(documents, faults, b"{}" if self._is_json else {})
+
+    def _parsed(self, values: Sequence[Any], checks: Columns) -> list[Any]:
+        faults = dict(json_past_limits(values))
+        checks.faults |= faults
+        values = _replaced(values, faults, b"{}")
+        try:
+            return list(map(self._decode, values))
+        except _UNREADABLE:
+            return [self._read_one(i, value, checks) for i, value in enumerate(values)]
 
     def _read_one(self, i: int, value: bytes | None, checks: Columns) -> object:
         if value is None:
@@ -49,7 +74,9 @@ class Documents:
                 return json.loads(value)
             except _UNREADABLE:
                 checks.faults[i] = (
-                    f"the value is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+                    f"the value names a schema. Set {self._setting} to avro, protobuf or json-schema"
+                    if is_framed(value) and not self._framed
+                    else f"the value is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
                 )
                 return {}
 
@@ -58,9 +85,18 @@ class Documents:
             return document
         if not isinstance(document, dict):
             if document is not None and not self._bare_field:
-                checks.faults[i] = "the value is not a JSON object"
+                checks.faults[i] = f"the value is not {'a JSON object' if self._is_json else 'a record'}"
             document = {self._bare_field: document}
         return self._struct(*map(document.get, self._keys))
+
+
+def is_framed(value: bytes | None) -> bool:
+    """Whether it starts as a schema registry's serializers write."""
+    return schema_id_of(value) is not None
+
+
+def _replaced(values: Sequence[Any], faults: dict[int, str], stand_in: object) -> Sequence[Any]:
+    return [stand_in if i in faults else value for i, value in enumerate(values)] if faults else values
 
 
 @functools.cache

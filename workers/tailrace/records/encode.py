@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from orjson import dumps
+from orjson import dumps, loads
 
 from tailrace.compiled import Floats
 from tailrace.records.documents import struct_of
+from tailrace.records.limits import longest
 from tailrace.records.outputs import Alert, Examples, Outputs
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
 LONGEST_REJECTED_KEY = 1_024
+KAFKA_RECORD_BYTES = 1_000_000
+"""The default of `message.max.bytes`."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -26,6 +29,9 @@ class Encoded(NamedTuple):
 class Encoder:
     def __init__(self, topology: Topology, partition: int) -> None:
         self._topology, self._task, self._partition = topology, topology.task, partition
+        allowed = str(topology.kafka.get("message.max.bytes"))
+        # The rest is room for the key, and for Avro, whose numbers can be longer than JSON's.
+        self._largest_bytes = 0.8 * (int(allowed) if allowed.isdecimal() else KAFKA_RECORD_BYTES)
 
     def all(self, outputs: Outputs) -> dict[str, Encoded]:
         """The records of each output that is on, by topic."""
@@ -53,7 +59,7 @@ class Encoder:
                 served, outputs
             )
         columns |= {"model_version": made.versions.tolist(), "cold": made.cold.tolist()}
-        return Encoded(made.keys, _json(columns))
+        return Encoded(made.keys, self._fitted(_json(columns)))
 
     def votes(self, outputs: Outputs) -> Encoded:
         made, voices = outputs.predictions, outputs.voices
@@ -63,9 +69,8 @@ class Encoder:
         if made.seats:
             votes |= {name: self._answers(answers, outputs) for name, answers in made.seats.votes.items()}
             weights |= {name: weight.tolist() for name, weight in made.seats.weights.items()}
-        return Encoded(
-            made.keys, _json({"id": made.ids, "votes": _objects(votes), "weights": _objects(weights)})
-        )
+        values = _json({"id": made.ids, "votes": _objects(votes), "weights": _objects(weights)})
+        return Encoded(made.keys, self._fitted(values))
 
     def examples(self, examples: Examples, classes: Sequence[Class]) -> Encoded:
         labels = examples.labels.tolist()
@@ -99,10 +104,17 @@ class Encoder:
                 continue
             for offset, key, reject in zip(block.offsets.tolist(), block.keys, block.rejects, strict=True):
                 if reject:
-                    where = {"topic": topic, "partition": self._partition, "offset": offset}
+                    partition = self._partition if reject.partition is None else reject.partition
+                    where = {"topic": topic, "partition": partition, "offset": offset}
                     encoded.keys.append(key and key[:LONGEST_REJECTED_KEY])
                     encoded.values.append(dumps(where | {"reason": reject.reason, "value": reject.value}))
         return encoded
+
+    def _fitted(self, values: list[bytes]) -> list[bytes]:
+        """Labels choose the classes' names, so they could make every later record too large to send."""
+        if self._task != "multiclass" or longest(values) <= self._largest_bytes:
+            return values
+        return [_with_likeliest_classes(value, self._largest_bytes) for value in values]
 
     def _called(self, served: Floats, classes: Sequence[Class]) -> list[Any]:
         """The number, or the likeliest class. Before any class is known there is none to name."""
@@ -126,6 +138,17 @@ class Encoder:
                 answers.tolist(), outputs.predictions.known_classes.tolist(), strict=True
             )
         ]
+
+
+def _with_likeliest_classes(value: bytes, largest_bytes: float) -> bytes:
+    document = loads(value)
+    answers = list(filter(None, [document.get("probabilities"), *document.get("votes", {}).values()]))
+    while len(value) > largest_bytes and any(len(chances) > 1 for chances in answers):
+        for chances in answers:
+            for name in sorted(chances, key=lambda name: chances[name] or 0)[: len(chances) // 2]:
+                del chances[name]
+        value = _encode(document)
+    return value
 
 
 def _objects(columns: Mapping[str, Iterable[Any]]) -> Iterator[Any]:

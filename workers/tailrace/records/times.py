@@ -1,8 +1,10 @@
 """Times in records: ISO 8601 text (UTC unless it names a zone), or a count since the epoch."""
 
+import math
 from datetime import UTC, datetime, timedelta
 
 from tailrace.topology.model import TimeUnit
+from tailrace.topology.values import Moment
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -25,6 +27,8 @@ def as_time_ms(value: object, unit: TimeUnit) -> int:
     """Raises `ValueError` with words that can follow a field's name."""
     if value is None or value == "":
         raise ValueError("is missing")
+    if isinstance(value, Moment):
+        value, unit = math.floor(value), "ms"
     if isinstance(value, str):
         value = value.strip()
         try:

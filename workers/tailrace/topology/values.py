@@ -5,6 +5,7 @@ Each function raises `ValueError` with words that can follow a field's name.
 
 import re
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 
 LARGEST_NUMBER = 1e18
 LONGEST_TEXT = 256
@@ -15,6 +16,25 @@ Class = bool | int | str
 _JSON_TYPES: dict[type, str] = {dict: "an object", list: "an array"}
 _WHOLE_NUMBER = re.compile(r"(-?[1-9][0-9]{0,17}|0)(\.0*)?")
 _TRUTH = {"true": True, "false": False}
+
+
+class Moment(float):
+    """A time whose schema gave its unit: as a number, milliseconds since the epoch; as text, ISO 8601."""
+
+    __slots__ = ()
+
+    def text(self) -> str:
+        try:
+            return (datetime(1970, 1, 1) + timedelta(milliseconds=self)).isoformat() + "Z"
+        except OverflowError:
+            raise ValueError("is out of the range of times") from None
+
+
+class Day(Moment):
+    __slots__ = ()
+
+    def text(self) -> str:
+        return super().text().partition("T")[0]
 
 
 def as_number(value: object) -> float | None:
@@ -38,11 +58,15 @@ def as_number(value: object) -> float | None:
 
 def as_text(value: object, longest: int = LONGEST_TEXT) -> str | None:
     """Spell a category or an id, so that 7, 7.0 and "7" are one value. Return None if it is missing."""
+    if isinstance(value, bytes):
+        value = value.decode("utf-8", "backslashreplace")  # As a key is, so that the two can be joined.
     if value is None or value == "":
         return None
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
+        if isinstance(value, Moment):
+            return value.text()
         if not abs(value) <= 2**53:
             raise ValueError("is not a finite number that keeps its digits. Send it as text")
         return str(int(value)) if value.is_integer() else repr(value)

@@ -10,6 +10,7 @@ import msgspec
 from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.settings import KafkaSettings
+from tailrace.records.published import Published
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
 from tailrace.training.examples import ExampleSet
@@ -51,18 +52,27 @@ class _Example(msgspec.Struct):
 def read_examples(topology: Topology, kafka: KafkaSettings, partition: int, most: int) -> ExampleSet:
     """The latest examples of one partition."""
     logs, source = Logs(kafka), Source(topology.output_topics["examples"], partition)
-    decode, parts, count = msgspec.json.Decoder(_Example).decode, deque([_as_set(topology, [])]), 0
+    published, parts, count = Published(topology), deque([_as_set(topology, [])]), 0
     try:
         first, end = logs.bounds(source)
         # At worst each example has a transaction's marker beside it.
         for records in logs.read(source, max(first, end - 2 * most), end):
-            parts.append(_as_set(topology, [decode(record.value() or b"") for record in records]))
+            documents = published.read("examples", [record.value() for record in records])
+            parts.append(_as_set(topology, list(filter(None, map(_example, documents)))))
             count += len(parts[-1])
             while count - len(parts[0]) >= most:
                 count -= len(parts.popleft())
     finally:
         logs.close()
     return ExampleSet.latest(parts, -(2**62), most)
+
+
+def _example(document: object) -> _Example | None:
+    """A stray record in the topic must not fail every job."""
+    try:
+        return msgspec.convert(document, _Example)
+    except msgspec.ValidationError:
+        return None
 
 
 def _as_set(topology: Topology, rows: list[_Example]) -> ExampleSet:

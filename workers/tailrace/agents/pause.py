@@ -1,0 +1,34 @@
+"""Waits for the schema registry between polls, so that the process stays in its group."""
+
+import logging
+import time
+
+from tailrace.errors import TryLater
+
+log = logging.getLogger(__name__)
+
+REMIND_EVERY_S = 30
+
+
+class Pause:
+    def __init__(self) -> None:
+        self.cause: TryLater | None = None
+        self._next_reminder_s = 0.0
+
+    def begin(self, cause: TryLater) -> None:
+        """The caller stops fetching, and afterwards reads again from what it has committed."""
+        self.cause = cause
+        if time.monotonic() >= self._next_reminder_s:
+            self._next_reminder_s = time.monotonic() + REMIND_EVERY_S
+            log.warning("%s Paused: nothing is rejected, and no wait ends.", cause)
+
+    def holds(self) -> bool:
+        if self.cause:
+            try:
+                self.cause.retry()
+            except TryLater as cause:
+                self.begin(cause)
+                return True
+            self.cause = None
+            log.info("The schema registry answers. Going on")
+        return False

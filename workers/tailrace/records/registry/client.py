@@ -1,0 +1,237 @@
+"""Asks the schema registry, and tells "there is no such schema" from "no answer now".
+
+Only the first may reject a record. Messages never quote a response or a failed request, since either
+could hold a secret.
+"""
+
+import functools
+import importlib
+import logging
+import math
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+from tailrace.errors import ConfigError, TryLater
+from tailrace.topology.environment import from_environment
+
+Answer = TypeVar("Answer")
+
+# The caller tries again, between polls. The client's own default is to wait for ever.
+_DEFAULTS = {"timeout": 3, "max.retries": 0}
+_NUMBER_KEY = re.compile(r"timeout|max\.retries|cache\..*|.*\.ms")
+_HINTS = {
+    401: "Check the credentials under registry",
+    403: "Check the rights of the credentials under registry",
+    404: "Check the path in registry.url",
+}
+LARGEST_ID = 2**31 - 1
+REST_AFTER_FAILURE_S = 1.0
+
+MISSES_A_SECOND = 20
+MISS_TRUSTED_S = 2.0
+"""Short, since the id may be given out at any moment."""
+FLOOD_FROM = 5
+"""Unknown ids in one run of records."""
+MISS_TRUSTED_IN_FLOOD_S = 600.0
+MOST_ASKED_AT_ONCE = 40
+MOST_MISSES_KEPT = 100_000
+
+
+class Stored(NamedTuple):
+    kind: str
+    text: str
+    references: tuple[tuple[str, str], ...]
+    """The name and text of each schema that it needs, each after those that it needs itself."""
+
+
+def extra(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"Avro, Protobuf and JSON Schema need Tailrace's extra `registry`, and {error.name or module} "
+            "is missing. In Tailrace's folder, run: pip install '.[registry]'"
+        ) from None
+
+
+def registry_of(settings: Mapping[str, object]) -> "Registry":
+    """All partitions of a process share one client, and so its caches and its pace."""
+    return _shared(
+        tuple((key, from_environment(f"registry.{key}", value)) for key, value in settings.items())
+    )
+
+
+@functools.cache
+def _shared(settings: tuple[tuple[str, object], ...]) -> "Registry":
+    return Registry(dict(settings))
+
+
+class Registry:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._library = extra("confluent_kafka.schema_registry")
+        self._client = _connect(self._library, settings)
+        self._name = f"The schema registry at {settings['url'].rpartition('@')[2].partition('?')[0]}"
+        self._lock = threading.RLock()
+        self._found: dict[int, Stored] = {}
+        self._registered: dict[tuple[str, str], int] = {}
+        self._missing: dict[int, tuple[float, str]] = {}
+        self._next_miss_s = self._resting_until_s = 0.0
+        self._trouble = ""
+
+    def check(self) -> None:
+        self._ask(lambda: self._client.get_schema(LARGEST_ID))
+
+    def schemas(self, ids: Sequence[int], subject: str, fmt: str | None = None) -> dict[int, Stored | str]:
+        """Each id's schema, or why there is none, in words that can follow "the value"."""
+        with self._lock:
+            answers: dict[int, Stored | str] = {}
+            listed, unknown, asked = functools.cache(lambda: self._ids_under(subject)), 0, 0
+            # The ids of real schemas repeat, so they are asked for before a flood is declared.
+            for schema_id, _ in Counter(ids).most_common():
+                flood = unknown >= FLOOD_FROM
+                missed_s, reason = self._missing.get(schema_id, (-math.inf, ""))
+                # A run that gave way to the pace is read again, and must then get further.
+                trusted_s = MISS_TRUSTED_IN_FLOOD_S if flood and not listed() else MISS_TRUSTED_S
+                if schema_id in self._found or time.monotonic() < missed_s + trusted_s:
+                    answers[schema_id] = self._found.get(schema_id, reason)
+                elif flood and listed() and schema_id not in listed():
+                    answers[schema_id] = f"names schema {schema_id}, which the registry lacks under {subject}"
+                elif asked == MOST_ASKED_AT_ONCE:
+                    raise TryLater(
+                        f"Records name many unknown schemas, and the registry is asked about only "
+                        f"{MISSES_A_SECOND} a second. Check the format of the topic behind {subject}."
+                    )
+                else:
+                    answers[schema_id] = self._fetch(schema_id, fmt)
+                    asked += schema_id not in self._found
+                unknown += schema_id not in self._found
+            return answers
+
+    def _fetch(self, schema_id: int, fmt: str | None) -> Stored | str:
+        schema = self._ask(lambda: self._client.get_schema(schema_id, fmt=fmt))
+        references: dict[str, str] = {}
+        if schema is None:
+            reason = f"names schema {schema_id}, which the registry does not have"
+        elif not self._gather(schema, fmt, references, set()):
+            reason = f"names schema {schema_id}, which refers to a schema that the registry does not have"
+        else:
+            stored = Stored(schema.schema_type or "AVRO", schema.schema_str or "", tuple(references.items()))
+            self._found[schema_id] = stored
+            return stored
+        if len(self._missing) >= MOST_MISSES_KEPT:
+            self._missing.clear()
+        self._missing[schema_id] = (time.monotonic(), reason)
+        self._keep_pace()
+        return reason
+
+    def _gather(self, schema: Any, fmt: str | None, texts: dict[str, str], seen: set[str]) -> bool:
+        # JSON is read without its schema. Protobuf's own imports come with the library.
+        for reference in () if schema.schema_type == "JSON" else schema.references or ():
+            if reference.name in seen or reference.name.startswith("google/protobuf/"):
+                continue
+            seen.add(reference.name)
+            found = self._version(reference.subject, reference.version, fmt)
+            if found is None or not self._gather(found.schema, fmt, texts, seen):
+                return False
+            texts[reference.name] = found.schema.schema_str
+        return True
+
+    def _version(self, subject: str, version: int, fmt: str | None = None) -> Any:
+        return self._ask(lambda: self._client.get_version(subject, version, deleted=True, fmt=fmt))
+
+    def _ids_under(self, subject: str) -> set[int]:
+        """One request, since the client keeps the versions that it has seen, settles a whole run's ids."""
+        self._keep_pace()
+        versions = self._ask(lambda: self._client.get_versions(subject, deleted=True)) or ()
+        return {found.schema_id for version in versions if (found := self._version(subject, version))}
+
+    def _keep_pace(self) -> None:
+        time.sleep(max(self._next_miss_s - time.monotonic(), 0))
+        self._next_miss_s = time.monotonic() + 1 / MISSES_A_SECOND
+
+    def register(self, subject: str, avro_schema: str) -> int:
+        """A schema that is there already is only looked up, which needs no right to write."""
+        with self._lock:
+            if (subject, avro_schema) not in self._registered:
+                schema = self._library.Schema(avro_schema, "AVRO")
+                found = self._ask(lambda: self._client.lookup_schema(subject, schema))
+                self._registered[subject, avro_schema] = (
+                    found.schema_id if found else self._add(subject, schema)
+                )
+            return self._registered[subject, avro_schema]
+
+    def _add(self, subject: str, schema: Any) -> int:
+        def request() -> int:
+            try:
+                return int(self._client.register_schema(subject, schema))
+            except self._library.SchemaRegistryError as error:
+                if error.http_status_code not in (404, 409, 422):
+                    raise
+                raise ConfigError(
+                    f"{self._name} refuses Tailrace's schema for the subject {subject} "
+                    f"(HTTP {error.http_status_code}). If the subject holds another schema, rename that "
+                    "topic under outputs, or delete the subject."
+                ) from None
+
+        return self._ask(request) or 0
+
+    def _ask(self, request: Callable[[], Answer]) -> Answer | None:
+        """None means that the registry itself says there is no such thing."""
+        began_s = time.monotonic()
+        if began_s >= self._resting_until_s:
+            try:
+                return request()
+            except ConfigError:
+                raise
+            except self._library.SchemaRegistryError as error:
+                status = error.http_status_code
+                # A proxy, or a wrong path, also answers 404, but with none of these codes.
+                if status == 404 and error.error_code in range(40401, 40500):
+                    return None
+                self._trouble = f"answers HTTP {status}" + (f". {_HINTS[status]}" if status in _HINTS else "")
+            except Exception as error:
+                self._trouble = f"gives no usable answer: {_cause(error)}"
+            now_s = time.monotonic()
+            self._resting_until_s = now_s + max(REST_AFTER_FAILURE_S, now_s - began_s)
+        raise TryLater(f"{self._name} {self._trouble}.", lambda: self._ask(request))
+
+
+def _connect(library: ModuleType, settings: dict[str, Any]) -> Any:
+    if not re.match(r"https?://", str(settings.get("url", ""))):
+        raise ConfigError(
+            "registry.url: the formats avro, protobuf and json-schema need the schema registry's address, "
+            "starting with http:// or https://."
+        )
+    for key, value in settings.items():
+        if _NUMBER_KEY.fullmatch(key):
+            try:
+                settings[key] = float(value)
+            except ValueError:
+                raise ConfigError(f"registry.{key}: should be a number.") from None
+    # They log each request's address, with any password in it.
+    for name in ("httpx", "httpx2", "httpcore", "httpcore2", "authlib"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    try:
+        return library.SchemaRegistryClient(_DEFAULTS | settings)
+    except Exception as error:
+        message = str(error) if type(error) in (ValueError, TypeError) else _cause(error)
+        if message.startswith(("Invalid url", "Unknown scheme")):
+            message = "each address should start with http:// or https://"
+        for value in settings.values():
+            message = message.replace(value, "...") if isinstance(value, str) and value else message
+        raise ConfigError(f"registry: {message}.") from None
+
+
+def _cause(error: BaseException) -> str:
+    """The operating system's or TLS's own words, which hold nothing of the request."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and cause.strerror:
+            return cause.strerror
+        cause = cause.__cause__ or cause.__context__
+    return type(error).__name__

@@ -1,0 +1,107 @@
+"""Reads Confluent's wire format: a zero byte, a schema's id in four bytes, and the payload."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+
+from tailrace.records.limits import PastLimit
+from tailrace.records.registry.client import LARGEST_ID, Registry, Stored, extra
+
+HEADER_BYTES = 5
+MOST_SCHEMAS_KEPT = 1_000
+FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
+
+Read = Callable[[bytes], object]
+Paths = frozenset[str] | None
+"""The fields that will be looked at, or None for all."""
+
+without_header = itemgetter(slice(HEADER_BYTES, None))
+
+
+def schema_id_of(value: bytes | None) -> int | None:
+    if not value or value[0] or len(value) < HEADER_BYTES:
+        return None
+    schema_id = int.from_bytes(value[1:HEADER_BYTES])
+    return schema_id if 0 < schema_id <= LARGEST_ID else None
+
+
+class Framed:
+    """Reads the keys or the values of one topic. `setting` is the topology's key that gave the format."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        name: str,
+        topic: str,
+        part: str,
+        setting: str,
+        paths: Iterable[str] | None = None,
+        read_json: Read = lambda value: json.loads(without_header(value)),
+    ) -> None:
+        self.format = name
+        self._registry, self._part, self._setting = registry, part, setting
+        self._subject = f"{topic}-{part}"
+        self._paths = None if paths is None else frozenset(paths)
+        self._reader_of: Callable[[Stored, Paths], Read] = (
+            (lambda *_: read_json)
+            if name == "json-schema"
+            else extra(f"tailrace.records.registry.{name}").reader_of
+        )
+        self._readers: dict[bytes | None, Read | str] = {}
+
+    def read(self, values: Sequence[bytes | None], faults: dict[int, str]) -> list[object]:
+        """A document for each value, with None for one that is null or at fault. May raise `TryLater`."""
+        headers = [value and value[:HEADER_BYTES] for value in values]
+        readers = self._readers_of(headers)
+        documents: list[object] = [None] * len(values)
+        for i, (header, value) in enumerate(zip(headers, values, strict=True)):
+            if value is None:
+                continue
+            read = readers[header]
+            if isinstance(read, str):
+                faults[i] = f"the {self._part} {read}"
+                continue
+            try:
+                documents[i] = read(value)
+            except PastLimit as limit:
+                faults[i] = f"the {self._part} {limit}"
+            except Exception as error:
+                # The parsers fail in many ways, and some would quote a whole record.
+                cause = "it ends too soon" if isinstance(error, EOFError) else _brief(error)
+                faults[i] = f"the {self._part} does not fit its schema, {schema_id_of(value)}: {cause}"
+        return documents
+
+    def _readers_of(self, headers: list[bytes | None]) -> dict[bytes | None, Read | str]:
+        new = set(headers) - self._readers.keys() - {None}
+        if not new:
+            return self._readers
+        if len(self._readers) > MOST_SCHEMAS_KEPT:
+            self._readers, new = {}, set(headers) - {None}
+        ids = {header: schema_id_of(header) for header in new}
+        fmt = "serialized" if self.format == "protobuf" else None
+        found = self._registry.schemas(list(filter(None, map(ids.get, headers))), self._subject, fmt)
+        refused: dict[bytes | None, Read | str] = {}
+        for header, schema_id in ids.items():
+            if schema_id is None:
+                refused[header] = (
+                    f"does not start with a schema's id, as {self._setting}: {self.format} needs"
+                )
+            elif isinstance(schema := found[schema_id], str):
+                refused[header] = schema
+            else:
+                self._readers[header] = self._reader(schema_id, schema)
+        return self._readers | refused
+
+    def _reader(self, schema_id: int, schema: Stored) -> Read | str:
+        if (actual := FORMATS.get(schema.kind, "unknown")) != self.format:
+            return f"names schema {schema_id}, whose format is {actual}, but {self._setting} is {self.format}"
+        try:
+            return self._reader_of(schema, self._paths)
+        except (OSError, MemoryError):
+            raise  # The machine's fault, which must not reject records.
+        except Exception as error:
+            return f"names schema {schema_id}, which cannot be used: {_brief(error)}"
+
+
+def _brief(error: Exception) -> str:
+    return (str(error) or type(error).__name__)[:200].encode(errors="backslashreplace").decode()

@@ -1,0 +1,125 @@
+"""Outputs as Avro: the same documents as in JSON, converted just before they are sent.
+
+Members, fields and classes are keys of maps, so a schema depends on the task alone, and no edit of a
+topology changes it. For the same reason our own outputs are read back without the registry.
+"""
+
+import functools
+from collections.abc import Iterable
+from io import BytesIO
+from typing import Any
+
+import orjson
+
+from tailrace.records.encode import Encoded
+from tailrace.records.registry.client import extra, registry_of
+from tailrace.records.registry.framed import HEADER_BYTES
+from tailrace.records.schemas import RECORDS
+from tailrace.topology import Topology
+
+_ALERT_FIELDS = ("kind", "partition", "time", "message")
+_NUMBER = ["null", "double"]
+
+
+def _map(values: object) -> dict[str, object]:
+    return {"type": "map", "values": values}
+
+
+def avro_schema(output: str, task: str) -> dict[str, Any]:
+    """A later release may only add fields, with defaults, and must go on reading these."""
+    label = {"binary": ["boolean"], "multiclass": ["boolean", "long", "string"], "regression": ["double"]}[
+        task
+    ]
+    called, chances = ["null", *label], ["null", _map(_NUMBER)]
+    chance = {"binary": {"probability": _NUMBER}, "multiclass": {"probabilities": chances}}.get(task, {})
+    row = {"id": "string", "time": "long"}
+    types: dict[str, Any] = {
+        "predictions": row | {"prediction": called} | chance | {"model_version": "long", "cold": "boolean"},
+        "votes": {
+            "id": "string",
+            "votes": _map(chances if task == "multiclass" else _NUMBER),
+            "weights": _map(_NUMBER),
+        },
+        "examples": row
+        | {
+            "label_time": "long",
+            "features": _map([*_NUMBER, "string"]),
+            "label": label if task == "multiclass" else label[0],
+            "prediction": called,
+            "outcome": "string",
+        },
+        "alerts": {
+            "kind": "string",
+            "partition": "int",
+            "time": "long",
+            "message": "string",
+            "figures": "string",
+        },
+        "rejects": {
+            "topic": "string",
+            "partition": "int",
+            "offset": "long",
+            "reason": "string",
+            "value": "string",
+        },
+    }[output]
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    return {"type": "record", "name": RECORDS[output].__name__, "namespace": "tailrace", "fields": fields}
+
+
+class OutputWriter:
+    """Puts what `Encoder` gives into the topology's `outputs.format`."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._task = topology.task
+        self._outputs: dict[str, str] = {}
+        self._headers: dict[str, bytes] = {}
+        if topology.outputs.format == "avro":
+            self._registry, self._avro = registry_of(topology.registry), extra("fastavro")
+            self._outputs = {topic: output for output, topic in topology.output_topics.items()}
+
+    def register(self) -> None:
+        """Call it before making outputs. It may raise `TryLater`; once it has returned, nothing here does."""
+        for topic, output in self._outputs.items():
+            schema = orjson.dumps(avro_schema(output, self._task)).decode()
+            self._headers[topic] = self._registry.register(f"{topic}-value", schema).to_bytes(HEADER_BYTES)
+
+    def written(self, records: Iterable[tuple[str, Encoded]]) -> list[tuple[str, Encoded]]:
+        """Takes records by topic. Those of internal topics stay as they are."""
+        return [
+            (topic, Encoded(run.keys, self._as_avro(topic, run.values)) if topic in self._outputs else run)
+            for topic, run in records
+        ]
+
+    def _as_avro(self, topic: str, values: list[bytes]) -> list[bytes]:
+        output, header, written = self._outputs[topic], self._headers[topic], []
+        schema, write = _parsed(output, self._task), self._avro.schemaless_writer
+        for document in map(orjson.loads, values):
+            if output == "alerts":
+                figures = {key: value for key, value in document.items() if key not in _ALERT_FIELDS}
+                document["figures"] = orjson.dumps(figures).decode()
+            write(stream := BytesIO(), schema, document)
+            written.append(header + stream.getvalue())
+        return written
+
+
+def read_avro_output(output: str, task: str, value: bytes) -> dict[str, Any] | None:
+    """The document that was written, or None if the value is something else."""
+    schema, read, stream = _parsed(output, task), _reader(), BytesIO(value[HEADER_BYTES:])
+    try:
+        document: dict[str, Any] = read(stream, schema, None)
+        if output == "alerts":
+            document |= orjson.loads(document.pop("figures")).items()
+    except Exception:
+        return None
+    return None if stream.read(1) else document
+
+
+@functools.cache
+def _parsed(output: str, task: str) -> Any:
+    return extra("fastavro").parse_schema(avro_schema(output, task))
+
+
+@functools.cache
+def _reader() -> Any:
+    return extra("fastavro").schemaless_reader

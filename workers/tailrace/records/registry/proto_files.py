@@ -1,0 +1,75 @@
+"""Makes Protobuf's descriptors from what a registry holds: a compiled file in Base64, or .proto text."""
+
+import base64
+import functools
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from confluent_kafka.schema_registry.common import protobuf as confluent
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+
+from tailrace.records.registry.client import Stored, extra
+
+extra("grpc_tools")
+
+_ROOT = "tailrace-schema.proto"
+
+
+@functools.lru_cache(maxsize=1_000)
+def file_of(schema: Stored) -> FileDescriptor:
+    files = dict(_built_in())
+    for name, text in [*schema.references, (_ROOT, schema.text)]:
+        if name not in files:
+            try:
+                files[name] = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
+            except ValueError:
+                files[name] = _compiled(text, files)
+            files[name].name = name
+    pool, added = descriptor_pool.DescriptorPool(), set()
+
+    def add(name: str) -> None:
+        if name not in files:
+            raise ValueError(f"it imports {name}, and lists no reference to it")
+        if name not in added:
+            added.add(name)
+            for needed in files[name].dependency:
+                add(needed)
+            pool.Add(files[name])
+
+    add(_ROOT)
+    return pool.FindFileByName(_ROOT)
+
+
+def _compiled(text: str, files: dict[str, FileDescriptorProto]) -> FileDescriptorProto:
+    """protoc finds imports only among `files` and in a folder that holds nothing else."""
+    with tempfile.TemporaryDirectory(prefix="tailrace-") as folder:
+        source, known, made = Path(folder, "source"), Path(folder, "known"), Path(folder, "made")
+        source.mkdir()
+        (source / _ROOT).write_text(text, encoding="utf-8")
+        known.write_bytes(FileDescriptorSet(file=files.values()).SerializeToString())
+        options = ["--proto_path=.", f"--descriptor_set_in={known}", f"--descriptor_set_out={made}", _ROOT]
+        # In a process of its own, since it writes to our standard error and can crash.
+        program = "import sys, grpc_tools.protoc as p; sys.exit(p.main(sys.argv))"
+        result = subprocess.run(
+            [sys.executable, "-c", program, *options],
+            cwd=source,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            start_new_session=True,  # A Ctrl-C for the worker must not look like a broken schema.
+        )
+        if result.returncode:
+            raise ValueError(result.stderr.strip().partition("\n")[0] or "protoc failed")
+        return FileDescriptorSet.FromString(made.read_bytes()).file[0]
+
+
+@functools.cache
+def _built_in() -> dict[str, FileDescriptorProto]:
+    """Google's and Confluent's own files. Registries take them for granted, and list no reference."""
+    modules = [module for name, module in vars(confluent).items() if name.endswith("_pb2")]
+    files = [FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb) for module in modules]
+    return {file.name: file for file in files}
