@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, kernel
+from tailrace.evaluation.formulas import Metrics, error_sizes, ratio, retrieval, roc_auc
 
 HEADLINE = {"binary": "roc_auc", "multiclass": "accuracy", "regression": "mae"}
 """The measure to show where there is room for one."""
@@ -36,24 +37,21 @@ class Scores:
     def rows(self, name: str) -> int:
         return int(self._sums[self.names.index(name), _ROWS])
 
-    def metrics(self, name: str) -> dict[str, float | None]:
+    def sums(self) -> Floats:
+        """For each predictor: its rows, their log loss or absolute error, and how many were right."""
+        return self._sums[:, (_ROWS, _ABSOLUTE if self.task == "regression" else _LOG_LOSS, _CORRECT)]
+
+    def metrics(self, name: str) -> Metrics:
         """A measure that is not defined yet is None."""
         sums = self._sums[self.names.index(name)].tolist()
         rows = sums[_ROWS]
         if self.task == "regression":
-            squared = _ratio(sums[_SQUARED], rows)
-            return {"mae": _ratio(sums[_ABSOLUTE], rows), "rmse": squared and math.sqrt(squared)}
-        metrics = {"accuracy": _ratio(sums[_CORRECT], rows), "log_loss": _ratio(sums[_LOG_LOSS], rows)}
+            return error_sizes(sums[_ABSOLUTE], sums[_SQUARED], rows)
+        metrics = {"accuracy": ratio(sums[_CORRECT], rows), "log_loss": ratio(sums[_LOG_LOSS], rows)}
         if self.task == "binary":
             negatives, positives = self._ranks[self.names.index(name)].astype(np.float64)
-            ordered_pairs = float(positives @ (negatives.cumsum() - negatives / 2))
-            n_positive, hits = float(positives.sum()), sums[_TRUE_POSITIVES]
-            metrics |= {
-                "roc_auc": _ratio(ordered_pairs, n_positive * float(negatives.sum())),
-                "precision": _ratio(hits, sums[_CALLED_POSITIVE]),
-                "recall": _ratio(hits, n_positive),
-                "f1": _ratio(2 * hits, sums[_CALLED_POSITIVE] + n_positive),
-            }
+            metrics["roc_auc"] = roc_auc(negatives, positives)
+            metrics |= retrieval(sums[_TRUE_POSITIVES], sums[_CALLED_POSITIVE], float(positives.sum()))
         return metrics
 
     def state(self) -> dict[str, Any]:
@@ -61,10 +59,6 @@ class Scores:
 
     def load(self, state: dict[str, Any]) -> None:
         self._sums, self._ranks = state["sums"], state["ranks"]
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
 
 
 @kernel

@@ -1,1 +1,0 @@
-"""Replays history through the live engine, and reports how the topology would have done."""
