@@ -15,9 +15,8 @@ BYTES_PER_COMMIT = 4 * 2**20
 
 class Control:
     def __init__(self, source: Source, keys: list[bytes], logs: Logs, next_offset: int) -> None:
-        first, end = logs.bounds(source)
         self.source = source
-        self.offset = next_offset if first <= next_offset <= end else first
+        self.offset = logs.resume_at(source, next_offset)
         self._framing = Framing(keys, *source)
         self._commands: deque[Command] = deque()
 

@@ -14,12 +14,13 @@ from confluent_kafka import KafkaException
 from tailrace.agents.intake import Intakes
 from tailrace.agents.live import LivePartition
 from tailrace.errors import ClusterError
-from tailrace.kafka.failures import raise_if_permanent
-from tailrace.kafka.group import IDLE_WAIT_S, MOST_RECORDS, Batch, Group
+from tailrace.kafka.failures import Unreachable, passing_reason, patiently
+from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.restore import Restorer
+from tailrace.kafka.rights import worker_rights
 from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics, Unreachable
+from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions
 from tailrace.records.outputs import Notice
 from tailrace.state.journal import Journalled
@@ -40,13 +41,11 @@ class Worker:
         self, topology: Topology, settings: KafkaSettings, topics: Topics, keys: list[bytes], accept_gap: bool
     ) -> None:
         self.topology, self._topics = topology, topics
-        self._partition_count = topics.prepare()
+        self._partition_count = patiently(topics.prepare)
+        patiently(lambda: topics.require(worker_rights(topology)))
         self.topics: Sequence[str] = topology.joined_topics
         self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
-        try:
-            self._transactions.ready()
-        except KafkaException as failure:
-            raise ClusterError(f"Kafka does not start transactions: {failure.args[0].str()}.") from None
+        patiently(self._transactions.ready)
         self.group, self._logs = Group(settings.group_member()), Logs(settings)
         self._restorer = Restorer(topology, keys, self.group, self._logs, accept_gap)
         self._intakes = Intakes(topology, settings, topics, self._logs, accept_gap)
@@ -58,7 +57,6 @@ class Worker:
         self._keys = keys
 
     def handle(self, batch: Batch) -> None:
-        self.group.wait_s, self.group.appetite = IDLE_WAIT_S, MOST_RECORDS
         try:
             if self.group.rebalances != self._rebalances or batch.lost_position:
                 self._rebalances = self.group.rebalances
@@ -68,10 +66,7 @@ class Worker:
             else:
                 self._learn(batch)
         except (KafkaException, Unreachable) as failure:
-            if isinstance(failure, KafkaException):
-                raise_if_permanent(failure.args[0])
-            reason = failure.args[0].str() if isinstance(failure, KafkaException) else failure
-            log.warning("Kafka: %s. Restoring from the journal.", reason)
+            log.warning("%s Restoring from the journal.", passing_reason(failure))
             self._start_restoring(keep_memory=False)
             time.sleep(RETRY_AFTER_S)
         except BaseException:
@@ -91,10 +86,9 @@ class Worker:
                 live.snapshot()
                 break
         if idle < len(self.partitions):
-            # Poll only to stay in the group, until what was read has been applied.
-            self.group.wait_s, self.group.appetite = 0, 1
+            self.group.hurry(only_to_stay=True)  # Until what was read has been applied.
         elif any(live.has_more_to_write for live in self.partitions):
-            self.group.wait_s = 0
+            self.group.hurry()
 
     def _commit(self) -> None:
         snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
@@ -121,7 +115,8 @@ class Worker:
         self._restoring = self._restore(sorted({source.partition for source in self.group.assignment}))
 
     def _go_on_restoring(self, restoring: Generator[None]) -> None:
-        self.group.wait_s, until = 0, time.monotonic() + COMMIT_EVERY_S
+        self.group.hurry()
+        until = time.monotonic() + COMMIT_EVERY_S
         for _ in restoring:
             if time.monotonic() >= until:
                 self._say_if_stuck()
