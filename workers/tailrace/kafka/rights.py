@@ -7,7 +7,7 @@ from tailrace.topology import Topology
 
 Kind = Literal["topic", "group", "transactional id"]
 
-_READ_BY_WORKER = {"journal", "control"}
+_TRIMMED = {"journal", "routed-features", "routed-labels"}
 _WRITTEN_BY_OTHERS = {"control", "requests", "trainer"}
 
 
@@ -29,15 +29,18 @@ def on_topics(operation: str, topics: Iterable[str]) -> list[Right]:
 def worker_rights(topology: Topology) -> list[Right]:
     """Those that it may first use long after its start. Its start shows the lack of any other."""
     own = topology.own_topics
+    trimmed = [topic for role, topic in own.items() if role in _TRIMMED]
     rights = [
-        *on_topics("Read", [topology.features.topic, topology.labels.topic]),
-        *on_topics("Read", (topic for role, topic in own.items() if role in _READ_BY_WORKER)),
+        *on_topics("Read", [topology.features.topic, topology.labels.topic, *trimmed]),
         *on_topics("Write", (topic for role, topic in own.items() if role not in _WRITTEN_BY_OTHERS)),
-        Right("DescribeConfigs", "topic", own["journal"]),
-        Right("Delete", "topic", own["journal"], "The journal grows until it is granted."),
+        *on_topics("DescribeConfigs", trimmed),
+        *(Right("Delete", "topic", topic, "Until then it is not trimmed, and grows.") for topic in trimmed),
         Right("Read", "group", topology.name),
     ]
+    if topology.rekey:
+        rights.append(Right("Read", "group", f"{topology.name}.rekey"))
     if topology.retrain:
+        rights.append(Right("Read", "topic", own["control"]))
         rights.append(Right("Describe", "group", own["trainer"], "A trainer's absence goes unreported."))
     return rights
 
