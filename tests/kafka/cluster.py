@@ -69,7 +69,7 @@ class Job:
         self.brokers, self.folder = brokers, folder
         self.name = f"t{uuid.uuid4().hex[:10]}"
         self.path = folder / f"{self.name}.yaml"
-        self.client = {"bootstrap.servers": brokers, "log_level": 0}
+        self.client = {"bootstrap.servers": brokers, "log_level": 0, "reconnect.backoff.max.ms": 1_000}
         self.admin = AdminClient(self.client)
         self.producer = Producer(
             self.client | {"enable.idempotence": True, "linger.ms": 1, "queue.buffering.max.messages": 0}
@@ -88,9 +88,11 @@ class Job:
         self.path.write_bytes(orjson.dumps(self.document))
         return self
 
-    def create(self, partitions=1, suffixes=("features", "labels"), config=None):
+    def create(self, partitions=1, suffixes=("features", "labels"), config=None, **placement):
         self.partitions = partitions
-        new = [NewTopic(self.topic(suffix), partitions, config=config or {}) for suffix in suffixes]
+        new = [
+            NewTopic(self.topic(suffix), partitions, config=config or {}, **placement) for suffix in suffixes
+        ]
         for created in self.admin.create_topics(new).values():
             created.result()
         for topic in new:
@@ -102,6 +104,11 @@ class Job:
 
     def send(self, records, base_ms=None, producer=None):
         """A record's time becomes its Kafka timestamp, counted from `base_ms`. Without that, it is now."""
+        assert self.post(records, base_ms, producer).flush(120) == 0
+        return self
+
+    def post(self, records, base_ms=None, producer=None):
+        """Send without waiting for the brokers, and return the producer."""
         sender = self.producer if producer is None else producer
         for record in records:
             sender.produce(
@@ -111,8 +118,7 @@ class Job:
                 self.partition_of(record.key),
                 timestamp=0 if base_ms is None else base_ms + record.time_ms,
             )
-        assert sender.flush(30) == 0
-        return self
+        return sender
 
     def start(self, *options, module="tailrace", env=None):
         return self.spawn(["-m", module, "run", str(self.path), *options], env)
