@@ -12,6 +12,7 @@ from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
+from tailrace.monitoring.work import Uncommitted
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.outputs import Notice
 from tailrace.state.keys import key_print
@@ -47,6 +48,7 @@ class LivePartition:
         self._run_size = FIRST_RUN
         self._outputs: list[tuple[str, Encoded]] = []
         self.inputs = intake.inputs
+        self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
         self.starts = {side.source: side.offset for side in self.inputs}
         self._control, self._obeyed = None, False
         retrained, self._withdrawals = self.state.partition.retrained, list[Command]()
@@ -66,6 +68,7 @@ class LivePartition:
 
     def take(self, batch: Batch, group: Group) -> None:
         self._intake.take(batch, group)
+        self.uncommitted.take(batch)
         if self._control:
             self._control.take(batch)
         self._obeyed = False
@@ -80,6 +83,7 @@ class LivePartition:
         began = time.perf_counter()
         applied = self.state.apply(events, most_defaults=self._run_size)
         self._intake.drop(applied.events)
+        self.uncommitted.note(applied)
         self._status_is_stale = True
         self._outputs += self._encoder.all(applied.outputs).items()
         for alert in applied.outputs.alerts:
@@ -122,6 +126,7 @@ class LivePartition:
 
     def alert(self, notice: Notice) -> None:
         log.warning("Partition %d: %s: %s", self.number, notice.kind, notice.message)
+        self.uncommitted.alerts.append(notice.kind)
         encoded = self._encoder.alerts([notice.at(0, self.state.partition.join.clock_ms)])
         self._outputs.append((self._topology.output_topics["alerts"], encoded))
 

@@ -22,6 +22,7 @@ from tailrace.kafka.rights import worker_rights
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions
+from tailrace.monitoring.work import Work
 from tailrace.records.outputs import Notice
 from tailrace.state.journal import Journalled
 from tailrace.state.snapshots import Origin
@@ -41,7 +42,7 @@ class Worker:
         self, topology: Topology, settings: KafkaSettings, topics: Topics, keys: list[bytes], accept_gap: bool
     ) -> None:
         self.topology, self._topics = topology, topics
-        self._partition_count = patiently(topics.prepare)
+        self.partition_count = patiently(topics.prepare)
         patiently(lambda: topics.require(worker_rights(topology)))
         self.topics: Sequence[str] = topology.joined_topics
         self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
@@ -55,6 +56,7 @@ class Worker:
         self._restoring: Generator[None] | None = None
         self._rebalances = self._looks_without_trainer = 0
         self._keys = keys
+        self.settings, self.work = settings, Work(topology)
 
     def handle(self, batch: Batch) -> None:
         try:
@@ -93,7 +95,8 @@ class Worker:
     def _commit(self) -> None:
         snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
         if writes := [part for live in self.partitions if (part := live.writes())]:
-            self._transactions.commit(writes, self.group.metadata)
+            with self.work.committing([live.uncommitted for live in self.partitions]):
+                self._transactions.commit(writes, self.group.metadata)
         for live in snapshotting:
             if not live.snapshots.is_writing:
                 self._trim(live)
@@ -141,7 +144,7 @@ class Worker:
         began = time.monotonic()
         self.group.read_from({})
         self._transactions.ready()
-        self._topics.require_partitions(self._partition_count, self._topics.input_partitions())
+        self._topics.require_partitions(self.partition_count, self._topics.input_partitions())
         origin = Origin.of(self.topology, self._topics.input_ids())
         self._kept = {number: state for number, state in self._kept.items() if number in numbers}
         restored = {}
@@ -159,6 +162,7 @@ class Worker:
         self.group.read_from(
             {source: offset for live in self.partitions for source, offset in live.starts.items()}
         )
+        self.work.restored(time.monotonic() - began, [live.uncommitted for live in self.partitions])
         log.info("Serving partitions %s, restored in %.1f s", numbers, time.monotonic() - began)
 
     def look_for_trainer(self) -> None:
