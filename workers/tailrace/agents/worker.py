@@ -13,7 +13,8 @@ from confluent_kafka import KafkaException
 
 from tailrace.agents.intake import Intakes
 from tailrace.agents.live import LivePartition
-from tailrace.errors import ClusterError
+from tailrace.agents.pause import Pause
+from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import Unreachable, passing_reason, patiently
 from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.logs import Logs
@@ -24,6 +25,7 @@ from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions
 from tailrace.monitoring.work import Work
 from tailrace.records.outputs import Notice
+from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.journal import Journalled
 from tailrace.state.snapshots import Origin
 from tailrace.topology import Topology
@@ -44,6 +46,7 @@ class Worker:
         self.topology, self._topics = topology, topics
         self.partition_count = patiently(topics.prepare)
         patiently(lambda: topics.require(worker_rights(topology)))
+        self._writer, self.pause = OutputWriter(topology), Pause()
         self.topics: Sequence[str] = topology.joined_topics
         self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
         patiently(self._transactions.ready)
@@ -63,6 +66,8 @@ class Worker:
             if self.group.rebalances != self._rebalances or batch.lost_position:
                 self._rebalances = self.group.rebalances
                 self._start_restoring(keep_memory=True)
+            if self.pause.holds():
+                return
             if self._restoring:
                 self._go_on_restoring(self._restoring)
             else:
@@ -71,6 +76,11 @@ class Worker:
             log.warning("%s Restoring from the journal.", passing_reason(failure))
             self._start_restoring(keep_memory=False)
             time.sleep(RETRY_AFTER_S)
+        except TryLater as cause:
+            # It comes before anything of a batch is applied, so memory is as committed.
+            self.pause.begin(cause)
+            self._start_restoring(keep_memory=True)
+            self.group.read_from({})
         except BaseException:
             self.partitions.clear()  # Its memory must not reach a last snapshot.
             raise
@@ -95,6 +105,8 @@ class Worker:
     def _commit(self) -> None:
         snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
         if writes := [part for live in self.partitions if (part := live.writes())]:
+            for part in writes:
+                part.records = self._writer.written(part.records)
             with self.work.committing([live.uncommitted for live in self.partitions]):
                 self._transactions.commit(writes, self.group.metadata)
         for live in snapshotting:
@@ -143,6 +155,7 @@ class Worker:
     def _restore(self, numbers: list[int]) -> Generator[None]:
         began = time.monotonic()
         self.group.read_from({})
+        self._writer.register()
         self._transactions.ready()
         self._topics.require_partitions(self.partition_count, self._topics.input_partitions())
         origin = Origin.of(self.topology, self._topics.input_ids())
