@@ -11,6 +11,7 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.imported import ImportedPlayer
 from tailrace.engine.models import DEFAULT_MODELS, build_model, construct, locate
 from tailrace.engine.screen import Screen
+from tailrace.engine.sizes import bytes_in
 from tailrace.engine.table import Table
 from tailrace.engine.vocabulary import Vocabulary
 from tailrace.learners.registry import ENSEMBLES, default_ensemble
@@ -43,6 +44,13 @@ class Member:
     health: Health
     seconds: float = 0.0
     """CPU time that it has taken in this process. No decision rests on it."""
+    size_bytes: int = 0
+    """Of its state, when that was last saved or loaded."""
+
+    def state(self) -> dict[str, Any]:
+        player = self.player.state()
+        self.size_bytes = bytes_in(player)
+        return {"player": player, "health": asdict(self.health)}
 
 
 class Members:
@@ -206,10 +214,7 @@ class Members:
             "since_decision": (self._predictions, self._lessons),
             "screen": self._screen.state(),
             "ensemble": self._ensemble.state(),
-            "members": {
-                member.name: {"player": member.player.state(), "health": asdict(member.health)}
-                for member in self.members
-            },
+            "members": {member.name: member.state() for member in self.members},
         }
 
     def load(self, state: dict[str, Any]) -> None:
@@ -219,4 +224,5 @@ class Members:
         self._ensemble.load(state["ensemble"])
         for member in self.members:
             member.player.load(state["members"][member.name]["player"])
+            member.size_bytes = bytes_in(state["members"][member.name]["player"])
             member.health = Health(**state["members"][member.name]["health"])

@@ -23,6 +23,7 @@ from tailrace.engine.retrained import Retrained
 from tailrace.engine.rows import Rows
 from tailrace.engine.table import Table
 from tailrace.engine.vocabulary import Classes
+from tailrace.engine.watch import Inputs, Watch
 from tailrace.evaluation.scoreboard import Scoreboard
 from tailrace.evaluation.scores import losses
 from tailrace.learners.tape import Tape
@@ -44,6 +45,8 @@ class Applied(NamedTuple):
     """The events that were applied. They are fewer than those given if `most_defaults` was reached."""
     outputs: Outputs
     steps: int
+    label_delays_ms: Ints
+    """From each row that was joined to its label."""
 
 
 class Steps(NamedTuple):
@@ -98,6 +101,7 @@ class Partition:
         self._drift = (
             None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded, topology.seed)
         )
+        self.watch = Watch(topology) if topology.watch.enabled else None
 
         may_reset = topology.drift.action == "reset" or self.members.any_imported
         self._decide_every = STEPS_PER_DECISION if may_reset else STEPS_PER_RARE_DECISION
@@ -147,6 +151,8 @@ class Partition:
             self.retrained.learn(places, places, labels)
         if self._drift:
             self._drift.check()
+        if self.watch:
+            self.watch.compile()
         self.apply(Events.signal(TICK), most_defaults=0)
         self.join.state()
 
@@ -174,6 +180,11 @@ class Partition:
         retrained = np.zeros((len(predicted), 2, max(len(self.classes), 1))) if self.retrained else None
         alerts += self._play(steps, new_classes, Made(cold, retrained), served_before)
         self.scores.update(steps.labels[steps.learned], table["served"][learned], table["votes"][learned])
+        if self.watch and len(predicted):
+            inputs = Inputs(table["numbers"], table["categories"], table["served"], predicted, cold)
+            alerts += self.watch.update(
+                inputs, steps.first + steps.predicted, steps.clocks_ms[steps.predicted]
+            )
 
         predictions = Predictions(
             block.ids,
@@ -187,6 +198,8 @@ class Partition:
             classes_before + np.searchsorted(new_classes, steps.predicted),
         )
         examples = self._examples(plan, steps) if self._with_examples else None
+        lessons = plan.steps[steps.learned]
+        delays_ms = (lessons["label_time_ms"] - table["times_ms"][learned])[lessons["defaulted"] == 0]
         alerts.sort(key=lambda alert: (alert.step, alert.kind))
         if self.on_played:
             self.on_played(Played(block, plan, steps, new_classes))
@@ -195,7 +208,7 @@ class Partition:
         outputs = Outputs(
             self.classes, self.members.voices, predictions, examples, alerts, events.features, events.labels
         )
-        return Applied(events, outputs, len(plan.steps))
+        return Applied(events, outputs, len(plan.steps), delays_ms)
 
     def obey(self, commands: Sequence[Command]) -> list[Alert]:
         notices = [notice for command in commands for notice in self._with_retraining().obey(command)]
@@ -338,6 +351,7 @@ class Partition:
             "scores": self.scores.state(),
             "retrained": self.retrained and self.retrained.state(),
             "drift": self._drift and self._drift.state(),
+            "watch": self.watch and self.watch.state(),
         }
 
     def load(self, state: dict[str, Any]) -> None:
@@ -356,3 +370,5 @@ class Partition:
         self.scores.load(state["scores"])
         if self._drift:
             self._drift.load(state["drift"])
+        if self.watch and state.get("watch"):
+            self.watch.load(state["watch"])

@@ -9,6 +9,7 @@ from tailrace.topology.formats import FieldPath, InputFormat, OutputFormat
 from tailrace.topology.retraining import Retrain
 from tailrace.topology.sections import ANY_CASE, MemberName, Pipeline, Section, Use, from_name
 from tailrace.topology.values import Class, as_label, spelling
+from tailrace.topology.watch import Watching, from_switch
 
 MOST_FIELDS = 2_000
 
@@ -140,6 +141,9 @@ class Topology(Section):
     drift: Annotated[Drift, BeforeValidator(from_name, json_schema_input_type=Drift | str)] = Field(
         default_factory=Drift
     )
+    watch: Annotated[
+        Watching, BeforeValidator(from_switch, json_schema_input_type=Watching | Literal["off", False] | None)
+    ] = Field(default_factory=Watching)
     retrain: Retrain | None = None
     """With no keys under it, the defaults. `off` is the same as leaving it out."""
     outputs: Outputs = Field(default_factory=Outputs)
@@ -176,6 +180,11 @@ class Topology(Section):
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic!r} is used twice. Each input and output needs its own")
+        return self
+
+    @model_validator(mode="after")
+    def _check_watch(self) -> Self:
+        self.watch.require_known(self.features.fields)
         return self
 
     @model_validator(mode="after")

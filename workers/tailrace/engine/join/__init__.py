@@ -79,6 +79,10 @@ class Join:
     def may_be_silent(self) -> bool:
         return bool(self.rows >= self._silence["check_from_row"].item())
 
+    @property
+    def is_silent(self) -> bool:
+        return bool(self._silence["censor_before_ms"].item() == FOREVER)
+
     def run(
         self, events: Events, row_ids: list[Any], places: Ints, labels: Floats, most_defaults: int
     ) -> Plan:
