@@ -1,0 +1,163 @@
+# Prometheus alert rules for every topology that it scrapes. Each has an entry in docs/runbook.md.
+# `namespace` keeps apart deployments that share a name. Outside Kubernetes it is simply absent.
+groups:
+  - name: tailrace.service
+    rules:
+      - alert: TailraceStalled
+        expr: |
+          max by (namespace, topology, instance) (tailrace_loop_age_seconds)
+            > 120
+            unless on (namespace, topology, instance) tailrace_phase{phase="starting"} == 1
+          or
+          sum by (namespace, topology, instance) (tailrace_lag_records) > 0
+            and sum by (namespace, topology, instance) (increase(tailrace_records_total[5m])) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.topology }}: {{ $labels.instance }} has work to do and does none."
+          runbook: docs/runbook.md#tailracestalled
+
+      # It remembers the partitions for a day, so that it also fires when no worker is left to scrape.
+      - alert: TailracePartitionsUnserved
+        expr: |
+          max by (namespace, topology) (max_over_time(tailrace_partitions[1d]))
+            - count by (namespace, topology) (count by (namespace, topology, partition) (tailrace_model_version))
+            > 0
+          or
+          max by (namespace, topology) (max_over_time(tailrace_partitions[1d]))
+            unless on (namespace, topology) tailrace_model_version
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.topology }}: no worker serves {{ $value }} of its partitions."
+          runbook: docs/runbook.md#tailracepartitionsunserved
+
+      - alert: TailraceNotReady
+        expr: |
+          sum by (namespace, topology, instance) (tailrace_phase{phase=~"starting|joining|restoring"}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: {{ $labels.instance }} is still starting, joining or restoring."
+          runbook: docs/runbook.md#tailracenotready
+
+      - alert: TailraceLagging
+        expr: max by (namespace, topology) (tailrace_lag_seconds) > 300
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }} is {{ $value | humanizeDuration }} behind its inputs."
+          runbook: docs/runbook.md#tailracelagging
+
+      # A rolling update rebalances many times, but not for half an hour.
+      - alert: TailraceRebalancingOften
+        expr: max by (namespace, topology) (increase(tailrace_rebalances_total[10m])) > 1.5
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }} keeps moving its partitions between workers."
+          runbook: docs/runbook.md#tailracerebalancingoften
+
+  - name: tailrace.data
+    rules:
+      - alert: TailraceJoinRateFell
+        expr: |
+          sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="joined"}[1h]))
+            / sum by (namespace, topology) (
+                increase(tailrace_outcomes_total{outcome=~"joined|defaulted|expired|censored"}[1h]))
+          < 0.5
+            * sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="joined"}[1d] offset 1h))
+            / sum by (namespace, topology) (
+                increase(tailrace_outcomes_total{outcome=~"joined|defaulted|expired|censored"}[1d] offset 1h))
+          and sum by (namespace, topology) (
+                increase(tailrace_outcomes_total{outcome=~"joined|defaulted|expired|censored"}[1h])) >= 500
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: {{ $value | humanizePercentage }} of rows find a label, under half the usual."
+          runbook: docs/runbook.md#tailracejoinratefell
+
+      # A worker judges silence by the usual rate of labels. The second half is for when there never was one.
+      - alert: TailraceLabelsSilent
+        expr: |
+          max by (namespace, topology) (tailrace_labels_silent) == 1
+          or
+          sum by (namespace, topology) (tailrace_partition_records{outcome=~"expired|defaulted|censored"}) >= 500
+            and sum by (namespace, topology) (tailrace_partition_records{outcome="matched"}) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: labels are due and none comes."
+          runbook: docs/runbook.md#tailracelabelssilent
+
+      - alert: TailraceRejects
+        expr: |
+          sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="rejected"}[10m]))
+            / sum by (namespace, topology) (increase(tailrace_records_total[10m])) > 0.01
+          and sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="rejected"}[10m])) >= 5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }} rejects {{ $value | humanizePercentage }} of its records."
+          runbook: docs/runbook.md#tailracerejects
+
+      - alert: TailraceBufferNearCap
+        expr: |
+          max by (namespace, topology, buffer) (tailrace_buffer_records)
+            / on (namespace, topology) group_left max by (namespace, topology) (tailrace_buffer_capacity_records)
+            > 0.7
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: a partition's {{ $labels.buffer }} buffer is {{ $value | humanizePercentage }} full."
+          runbook: docs/runbook.md#tailracebuffernearcap
+
+      - alert: TailraceValuesMissing
+        expr: max by (namespace, topology) (tailrace_drifting{kind="values_missing"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: {{ $value }} of its fields are missing more often than usual."
+          runbook: docs/runbook.md#tailracevaluesmissing
+
+      - alert: TailraceDataDrift
+        expr: max by (namespace, topology, kind) (tailrace_drifting{kind=~"input_drift|prediction_drift"}) > 0
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.topology }} has {{ $labels.kind }}."
+          runbook: docs/runbook.md#tailracedatadrift
+
+  - name: tailrace.models
+    rules:
+      - alert: TailraceWorseThanBaseline
+        expr: |
+          sum by (namespace, topology) (increase(tailrace_loss_total{member="(served)"}[1h]))
+            / sum by (namespace, topology) (increase(tailrace_loss_total{member="(baseline)"}[1h])) > 1.05
+          and sum by (namespace, topology) (increase(tailrace_scored_rows_total{member="(served)"}[1h])) >= 500
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: the served loss is {{ $value | humanizePercentage }} of the baseline's."
+          runbook: docs/runbook.md#tailraceworsethanbaseline
+
+      - alert: TailraceRetrainingFailed
+        expr: max by (namespace, topology) (tailrace_retrain_last_failed) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: the last retraining job has failed."
+          runbook: docs/runbook.md#tailraceretrainingfailed

@@ -1,0 +1,404 @@
+"""Writes the Grafana dashboard: python tools/dashboard.py"""
+
+import json
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import units
+from grafana_foundation_sdk.models.common import BigValueGraphMode, SortOrder, TooltipDisplayMode
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardCursorSync,
+    DataSourceRef,
+    Threshold,
+    ThresholdsMode,
+    VariableRefresh,
+    VariableSort,
+)
+
+PATH = Path(__file__).parents[1] / "helm/tailrace/files/dashboard.json"
+SOURCE = DataSourceRef("prometheus", "${datasource}")
+SETTLED = 'outcome=~"joined|defaulted|expired|censored"'
+
+
+def of(metric, matcher=""):
+    return f'tailrace_{metric}{{topology="$topology"{matcher and f", {matcher}"}}}'
+
+
+def rate(counter, matcher="", by="", over="$__rate_interval"):
+    return f"sum{by and f' by ({by}) '}(rate({of(counter, matcher)}[{over}]))"
+
+
+def events(counter, by, matcher=""):
+    return f"sum by ({by}) (increase({of(counter, matcher)}[$__rate_interval]))"
+
+
+def highest(gauge, by="", matcher=""):
+    return f"max{by and f' by ({by}) '}({of(gauge, matcher)})"
+
+
+def over_partitions(gauge, by):
+    """Two workers can report one partition for a moment, while it moves."""
+    return f"sum by ({by}) ({highest(gauge, f'partition, {by}')})"
+
+
+def percentiles(histogram):
+    buckets = rate(f"{histogram}_bucket", by="le")
+    return {f"p{share}": f"histogram_quantile({share / 100}, {buckets})" for share in (50, 95, 99)}
+
+
+def mean(histogram):
+    return f"{rate(f'{histogram}_sum', over='$__range')} / {rate(f'{histogram}_count', over='$__range')}"
+
+
+def per_row(counter):
+    return f"{rate(counter, by='member')} / {rate('scored_rows_total', by='member')}"
+
+
+def gain(over):
+    served, baseline = (rate("loss_total", f'member="({who})"', over=over) for who in ("served", "baseline"))
+    return f"1 - {served} / {baseline}"
+
+
+def join_rate(over="$__rate_interval"):
+    joined = rate("outcomes_total", 'outcome="joined"', over=over)
+    return f"{joined} / {rate('outcomes_total', SETTLED, over=over)}"
+
+
+def panel(kind, title, description, unit):
+    return kind.Panel().title(title).description(description).unit(unit).datasource(SOURCE)
+
+
+def query(expression):
+    return prometheus.Dataquery().expr(expression).datasource(SOURCE)
+
+
+def figure(title, description, unit, expression, color, *steps):
+    """`steps` are each a value, and the color from there up."""
+    colors = [Threshold(color=color), *(Threshold(value, above) for value, above in steps)]
+    return (
+        panel(stat, title, description, unit)
+        .with_target(query(expression).instant().ref_id("A"))
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+        .thresholds(dashboard.ThresholdsConfig().mode(ThresholdsMode.ABSOLUTE).steps(colors))
+        .graph_mode(BigValueGraphMode.NONE)
+        .span(4)
+        .height(4)
+    )
+
+
+def chart(title, description, unit, lines, span=8):
+    """`lines` has the query of each legend."""
+    built = panel(timeseries, title, description, unit).span(span).height(7)
+    for letter, (legend, expression) in zip("ABCD", lines.items(), strict=False):
+        built.with_target(query(expression).range().legend_format(legend).ref_id(letter))
+    tooltip = common.VizTooltipOptions().mode(TooltipDisplayMode.MULTI).sort(SortOrder.DESCENDING)
+    return built.legend(common.VizLegendOptions().show_legend(True)).tooltip(tooltip)
+
+
+def at_a_glance():
+    served = f"(count({highest('model_version', 'partition')}) or vector(0))"
+    return [
+        figure(
+            "Keeping up: lag",
+            "Age of the oldest record that is not yet applied.",
+            units.Seconds,
+            highest("lag_seconds"),
+            *("green", (30, "orange"), (300, "red")),
+        ),
+        figure(
+            "Keeping up: partitions served",
+            "Below 100%, some rows get no prediction until a worker has restored their partition.",
+            units.PercentUnit,
+            f"{served} / max(max_over_time({of('partitions')}[1d]))",
+            *("red", (1, "green")),
+        ),
+        figure(
+            "Better than the baseline: last hour",
+            "How much of the baseline's loss the served predictions save. Below zero they are worse.",
+            units.PercentUnit,
+            gain("1h"),
+            *("red", (0, "orange"), (0.01, "green")),
+        ),
+        figure(
+            "Better than the baseline: last day",
+            "The same over a day, which is steadier where labels are few.",
+            units.PercentUnit,
+            gain("1d"),
+            *("red", (0, "orange"), (0.01, "green")),
+        ),
+        figure(
+            "Labels arriving: rate",
+            "Label records a second, over the last five minutes.",
+            units.CountsPerSecond,
+            rate("records_total", 'input="labels"', over="5m"),
+            *("orange", (1e-6, "green")),
+        ),
+        figure(
+            "Labels arriving: silent partitions",
+            "Partitions where labels are due and none comes.",
+            units.Short,
+            f"sum({highest('labels_silent', 'partition')})",
+            *("green", (1, "red")),
+        ),
+    ]
+
+
+def flow():
+    return [
+        chart(
+            "Records",
+            "Committed work.",
+            units.CountsPerSecond,
+            {"{{input}}": rate("records_total", by="input"), "predictions": rate("predictions_total")},
+        ),
+        chart(
+            "Latency",
+            "From a feature record's Kafka timestamp to its committed prediction.",
+            units.Seconds,
+            percentiles("latency_seconds"),
+        ),
+        chart(
+            "Outcomes",
+            "How rows and labels end.",
+            units.CountsPerSecond,
+            {"{{outcome}}": rate("outcomes_total", by="outcome")},
+        ),
+        chart(
+            "Lag in records",
+            "Offsets that are not yet applied.",
+            units.Short,
+            {"{{input}}": over_partitions("lag_records", "input")},
+            span=12,
+        ),
+        chart(
+            "Lag in time",
+            "Age of the oldest record that is not yet applied.",
+            units.Seconds,
+            {"partition {{partition}}": highest("lag_seconds", "partition")},
+            span=12,
+        ),
+    ]
+
+
+def labels():
+    fullest = f"{highest('buffer_records', 'buffer')} / scalar({highest('buffer_capacity_records')})"
+    return [
+        chart(
+            "Join rate",
+            "Of the rows whose wait has ended, those that found a label.",
+            units.PercentUnit,
+            {"joined": join_rate()},
+            span=6,
+        ),
+        chart(
+            "Label delay",
+            "From a row to its label, in event time. It should stay well below labels.wait.",
+            units.Seconds,
+            percentiles("label_delay_seconds"),
+            span=6,
+        ),
+        chart(
+            "Waiting",
+            "Rows that wait for a label, and labels parked until their row comes.",
+            units.Short,
+            {"{{buffer}}": over_partitions("buffer_records", "buffer")},
+            span=6,
+        ),
+        chart(
+            "Fullest buffer",
+            "As a share of labels.max_waiting.",
+            units.PercentUnit,
+            {"{{buffer}}": fullest},
+            span=6,
+        ),
+    ]
+
+
+def models():
+    return [
+        chart(
+            "Loss",
+            "Mean log loss, or for regression mean absolute error, of the answers given before the label.",
+            units.NoUnit,
+            {"{{member}}": per_row("loss_total")},
+        ),
+        chart(
+            "Accuracy",
+            "Empty for regression.",
+            units.PercentUnit,
+            {"{{member}}": per_row("correct_rows_total")},
+        ),
+        chart(
+            "Weights",
+            "Each member's share of the vote, as a mean over the partitions.",
+            units.PercentUnit,
+            {"{{member}}": f"avg by (member) ({of('weight_ratio')})"},
+        ),
+        chart(
+            "Model size",
+            "In the last snapshots, over all partitions.",
+            units.BytesIEC,
+            {"{{model}}": over_partitions("model_size_bytes", "model")},
+        ),
+        chart(
+            "Model version",
+            "It rises at each reset, promotion and rollback.",
+            units.NoUnit,
+            {"partition {{partition}}": highest("model_version", "partition")},
+        ),
+        chart(
+            "Model failures",
+            "Steps at which a model raised, or gave an unusable answer.",
+            units.Short,
+            {"{{model}}": events("model_failures_total", "model")},
+        ),
+    ]
+
+
+def without_labels():
+    return [
+        chart(
+            "Input drift",
+            "Share of a field's values beyond the usual, for the fields with the most.",
+            units.PercentUnit,
+            {"{{field}}": f"topk(10, {highest('input_drift_ratio', 'field')})"},
+        ),
+        chart(
+            "Prediction drift",
+            "Share of predictions beyond the usual.",
+            units.PercentUnit,
+            {"partition {{partition}}": highest("prediction_drift_ratio", "partition")},
+        ),
+        chart(
+            "Missing values",
+            "Share of rows that lack a field, for the fields with the most.",
+            units.PercentUnit,
+            {"{{field}}": f"topk(10, {highest('missing_ratio', 'field')})"},
+        ),
+    ]
+
+
+def retraining():
+    return [
+        chart(
+            "Jobs",
+            "1 while a job runs, and after one has failed. Empty with no trainer.",
+            units.NoUnit,
+            {"running": highest("retrain_running"), "last one failed": highest("retrain_last_failed")},
+        ),
+        chart(
+            "Retrained versions",
+            "The version that votes, and the one on trial. 0 is none.",
+            units.NoUnit,
+            {"{{seat}}": highest("retrained_version", "seat")},
+        ),
+        chart("Job time", "Mean over the time range.", units.Seconds, {"mean": mean("retrain_seconds")}),
+    ]
+
+
+def processes():
+    return [
+        chart(
+            "Alerts",
+            "Records on the alerts topic.",
+            units.Short,
+            {"{{kind}}": f"{events('alerts_total', 'kind')} > 0"},
+        ),
+        chart(
+            "Phases",
+            "How many processes are in each.",
+            units.Short,
+            {"{{role}} {{phase}}": f"sum by (role, phase) ({of('phase')}) > 0"},
+        ),
+        chart(
+            "Rebalances and failed commits",
+            "Each leads to a restore.",
+            units.Short,
+            {
+                "rebalances": f"max({events('rebalances_total', 'instance')})",
+                "failed commits": events("commits_total", "outcome", 'outcome="failed"'),
+            },
+        ),
+        chart(
+            "Commit and restore time",
+            "Restores are a mean over the time range.",
+            units.Seconds,
+            {"commit p99": percentiles("commit_seconds")["p99"], "restore": mean("restore_seconds")},
+        ),
+        chart(
+            "CPU",
+            "In cores. A worker can use little more than one.",
+            units.NoUnit,
+            {
+                "{{instance}}": rate("process_cpu_seconds_total", by="instance"),
+                "model {{model}}": rate("model_cpu_seconds_total", by="model"),
+            },
+        ),
+        chart(
+            "Memory",
+            "Resident.",
+            units.BytesIEC,
+            {"{{instance}}": highest("process_resident_memory_bytes", "instance")},
+        ),
+    ]
+
+
+ROWS = {
+    "Flow": flow,
+    "Labels": labels,
+    "Models": models,
+    "Without labels": without_labels,
+    "Retraining": retraining,
+    "Processes": processes,
+}
+ANNOTATIONS = {
+    "Drifts": ("orange", "drift|input_drift|prediction_drift|values_missing"),
+    "Promotions": ("blue", "promoted|rolled_back"),
+}
+
+
+def build():
+    topologies = (
+        dashboard.QueryVariable("topology")
+        .label("Topology")
+        .datasource(SOURCE)
+        .query("label_values(tailrace_info, topology)")
+        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(VariableSort.ALPHABETICAL_ASC)
+    )
+    board = (
+        dashboard.Dashboard("Tailrace")
+        .uid("tailrace")
+        .tags(["tailrace"])
+        .time("now-6h", "now")
+        .refresh("30s")
+        .tooltip(DashboardCursorSync.CROSSHAIR)
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(topologies)
+    )
+    for name, (color, kinds) in ANNOTATIONS.items():
+        raised = events("alerts_total", "kind", f'kind=~"{kinds}"') + " > 0"
+        board.annotation(
+            dashboard.AnnotationQuery().name(name).datasource(SOURCE).icon_color(color).expr(raised)
+        )
+    for built in at_a_glance():
+        board.with_panel(built)
+    for title, panels in ROWS.items():
+        board.with_row(dashboard.Row(title))
+        for built in panels():
+            board.with_panel(built)
+    return board.build()
+
+
+def render():
+    document = json.loads(JSONEncoder().encode(build()))
+    for number, built in enumerate(document["panels"], 1):
+        built["id"] = number
+    for annotation in document["annotations"]["list"]:
+        annotation["titleFormat"] = "{{kind}}"  # The SDK lacks the Prometheus source's own keys.
+    return json.dumps(document, indent=1, sort_keys=True) + "\n"
+
+
+if __name__ == "__main__":
+    PATH.write_text(render(), encoding="utf-8")
