@@ -2,9 +2,7 @@
 
 import itertools
 import signal
-import threading
 import time
-from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -13,9 +11,8 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 from tests.kafka.cluster import eventually
 from tests.kafka.faulty import COMMIT_STEPS, RESTORE_STEPS, SNAPSHOT_STEPS
 from tests.kafka.oracle import Verdict, assert_exactly_once, judge, wait_until_done
-from tests.streams import examples, label, row, stream
-
-DELAY_ROWS = 100
+from tests.kafka.traffic import steady_traffic
+from tests.streams import examples, stream
 
 
 def shortest_session_ms(job):
@@ -30,29 +27,6 @@ def start_faulty(job, **env):
 
 def is_frozen(worker):
     return worker.process.poll() is None and psutil.Process(worker.process.pid).status() == "stopped"
-
-
-@contextmanager
-def steady_traffic(job):
-    """Yield the list of the rows sent. All their labels have been sent when the block ends."""
-    pairs, stop = [], threading.Event()
-
-    def send():
-        source = examples(100_000)
-        while not stop.wait(0.1) and (new := list(itertools.islice(source, 15))):
-            numbers = range(len(pairs), len(pairs) + len(new))
-            pairs.extend(new)
-            late = [i - DELAY_ROWS for i in numbers if i >= DELAY_ROWS]
-            job.send([row(i, 0, pairs[i][0]) for i in numbers] + [label(i, 0, pairs[i][1]) for i in late])
-
-    thread = threading.Thread(target=send)
-    thread.start()
-    try:
-        yield pairs
-    finally:
-        stop.set()
-        thread.join()
-    job.send([label(i, 0, pairs[i][1]) for i in range(max(len(pairs) - DELAY_ROWS, 0), len(pairs))])
 
 
 class Supervisor:
