@@ -30,6 +30,7 @@ class Input(Generic[Records]):
         self._decode = decode
         self._next, self._end = start, end
         self._at_end = self._paused = False
+        self._drained_until_s = 0.0
 
     @property
     def offset(self) -> int:
@@ -68,4 +69,10 @@ class Input(Generic[Records]):
 
     def is_read_to_its_end(self, logs: Logs) -> bool:
         """Ask the broker: a topic that cannot be reached looks just like a quiet one from here."""
-        return not len(self.queue) and self._next >= logs.bounds(self.source)[1]
+        return not len(self.queue) and logs.ends_by(self.source, self._next)
+
+    def is_surely_drained(self, logs: Logs, now_s: float) -> bool:
+        """An answer serves for a second: less than the age of any record in a backlog that is complete."""
+        if now_s >= self._drained_until_s and logs.ends_by(self.source, self._next):
+            self._drained_until_s = now_s + 1
+        return now_s < self._drained_until_s

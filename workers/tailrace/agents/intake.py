@@ -1,10 +1,7 @@
 """The events that a partition applies next: its two inputs merged by time, and ticks when they are quiet."""
 
-import logging
 import time
 from typing import Any
-
-from confluent_kafka import KafkaException
 
 from tailrace.agents.inputs import Input
 from tailrace.agents.ticks import Ticker
@@ -20,12 +17,10 @@ from tailrace.records.outputs import Notice
 from tailrace.state.segments import Offsets
 from tailrace.topology import Topology
 
-log = logging.getLogger(__name__)
-
 
 class Intake:
     def __init__(self, topology: Topology, number: int, restored: Restored, logs: Logs) -> None:
-        self._number, self._state, self._logs, self._merge = number, restored.state, logs, Merge()
+        self._state, self._logs, self._merge = restored.state, logs, Merge()
         decoder, now_s, start, ends = Decoder(topology), time.monotonic(), restored.start, restored.ends
         features, labels = Source(topology.features.topic, number), Source(topology.labels.topic, number)
         self.inputs: tuple[Input[Any], ...] = (
@@ -73,6 +68,9 @@ class Intake:
         complete = age_s >= self._ticker.grace_s and not any(
             side.behind_open_transaction for side in self.inputs
         )
+        if backlog and complete:
+            drained = (side for side in self.inputs if side.queue.drained)
+            complete = all(side.is_surely_drained(self._logs, time.monotonic()) for side in drained)
         if backlog and not complete and time.monotonic() < self._first_start_until_s:
             # A file that was just fed must give what its backtest gives, up to the last default label.
             return self._merge.peek(count, drained_is_complete=False, to_the_end=False)
@@ -88,14 +86,9 @@ class Intake:
         if tick is None:
             return None
         moves_clock = tick.times_ms[0] > state.partition.join.clock_ms
-        try:
-            for side, flag in zip(self.inputs, (FEATURES_READ, LABELS_READ), strict=True):
-                if (moves_clock or tick.read[0] & flag) and not side.is_read_to_its_end(self._logs):
-                    return None
-        except KafkaException as failure:
-            reason = failure.args[0].str()
-            log.warning("Partition %d: no wait ends while an input cannot be read: %s", self._number, reason)
-            return None
+        for side, flag in zip(self.inputs, (FEATURES_READ, LABELS_READ), strict=True):
+            if (moves_clock or tick.read[0] & flag) and not side.is_read_to_its_end(self._logs):
+                return None
         return tick
 
 

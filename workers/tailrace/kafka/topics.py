@@ -1,24 +1,15 @@
 """Checks the input topics, and creates and checks those that a topology owns."""
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-
-from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import (
-    AdminClient,
-    AlterConfigOpType,
-    ConfigEntry,
-    ConfigResource,
-    NewTopic,
-    ResourceType,
-)
+from confluent_kafka import TopicCollection, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from tailrace.errors import ClusterError
-from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.admin import TIMEOUT_S, Admin
+from tailrace.kafka.failures import Unreachable as Unreachable
+from tailrace.kafka.rights import Right
+from tailrace.kafka.settings import KafkaSettings
 from tailrace.topology import Topology
 
-TIMEOUT_S = 10
 JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Kafka frees disk a whole file at a time, and its default of 1 GB would outlast any trimming.
 _JOURNAL_FILES = {"segment.bytes": str(128 * 2**20)}
@@ -31,49 +22,10 @@ _SETTINGS = dict.fromkeys(_TRIMMED, JOURNAL_SETTINGS | _JOURNAL_FILES) | dict.fr
 _UNPARTITIONED = ("requests", "trainer")
 
 
-class Topics:
+class Topics(Admin):
     def __init__(self, topology: Topology, settings: KafkaSettings) -> None:
-        self._topology, self._brokers = topology, settings.brokers
-        self._last_error = "no answer"
-        self._admin = connect(AdminClient, settings.admin() | {"error_cb": self._note_error, "log_level": 0})
-
-    def _note_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error.str()
-
-    def partition_counts(self, *topics: str) -> dict[str, int]:
-        """For each of the topics that exists."""
-        counts = {}
-        for topic in topics:
-            with self._explained(f"look up the topic {topic}"):
-                found = self._admin.list_topics(topic, timeout=TIMEOUT_S).topics[topic]
-                if found.error is None:
-                    counts[topic] = len(found.partitions)
-                elif found.error.code() not in (
-                    KafkaError.UNKNOWN_TOPIC_OR_PART,
-                    KafkaError.LEADER_NOT_AVAILABLE,
-                ):
-                    raise KafkaException(found.error)
-        return counts
-
-    def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
-        """Each with its partitions and settings, at the cluster's own replication, unless it exists."""
-        new = [NewTopic(topic, count, config=dict(settings)) for topic, (count, settings) in topics.items()]
-        created = self._admin.create_topics(new, request_timeout=3 * TIMEOUT_S) if new else {}
-        for topic, done in created.items():
-            with self._explained(f"create the topic {topic}"):
-                try:
-                    done.result()
-                except KafkaException as error:
-                    if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                        raise
-        deadline = time.monotonic() + TIMEOUT_S
-        while missing := topics.keys() - self.partition_counts(*topics).keys():
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"The topic {min(missing)} was created, but the brokers do not list it yet."
-                )
-            time.sleep(0.05)
+        super().__init__(settings)
+        self._topology = topology
 
     def input_counts(self) -> tuple[int, int]:
         """How many partitions the features and the labels have."""
@@ -137,6 +89,7 @@ class Topics:
 
     def _require_unlimited_retention(self, topic: str) -> None:
         actual = self._settings_of(topic)
+        self._warn_if_fragile(topic, actual)
         for key, needed in JOURNAL_SETTINGS.items():
             if key in actual and actual[key] != needed:
                 raise ClusterError(
@@ -146,7 +99,7 @@ class Topics:
 
     def _settings_of(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, topic)
-        with self._explained(f"read the settings of {topic}"):
+        with self._explained(f"read the settings of {topic}", Right("DescribeConfigs", "topic", topic)):
             found = self._admin.describe_configs([resource], request_timeout=TIMEOUT_S)[resource].result()
         return {key: entry.value for key, entry in found.items()}
 
@@ -155,14 +108,15 @@ class Topics:
         if 0 <= int(self._settings_of(topic).get("retention.ms", -1)) < span_ms:
             longer = ConfigEntry("retention.ms", str(span_ms), incremental_operation=AlterConfigOpType.SET)
             resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[longer])
-            with self._explained(f"lengthen the retention of {topic} to retrain.window"):
+            right = Right("AlterConfigs", "topic", topic)
+            with self._explained(f"lengthen the retention of {topic} to retrain.window", right):
                 self._admin.incremental_alter_configs([resource], request_timeout=TIMEOUT_S)[
                     resource
                 ].result()
 
     def owners(self, group: str) -> dict[int, str]:
         """Who holds each partition number in a consumer group."""
-        with self._explained(f"describe the group {group}"):
+        with self._explained(f"describe the group {group}", Right("Describe", "group", group)):
             members = (
                 self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group]
                 .result()
@@ -190,21 +144,6 @@ class Topics:
     def trim(self, topic: str, partition: int, offset: int) -> None:
         """Delete what lies before the offset."""
         before = TopicPartition(topic, partition, offset)
-        with self._explained(f"trim {before.topic}"):
+        with self._explained(f"trim {topic}", Right("Delete", "topic", topic)):
             for done in self._admin.delete_records([before], request_timeout=TIMEOUT_S).values():
                 done.result()
-
-    @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except KafkaException as failure:
-            error = failure.args[0]
-            if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT):
-                self._admin.poll(0)
-                raise Unreachable(f"Cannot reach Kafka at {self._brokers}: {self._last_error}.") from None
-            raise ClusterError(f"Cannot {action}: {error.str()}.") from None
-
-
-class Unreachable(ClusterError):
-    """No broker answered in time. A running worker tries again; one that is starting stops."""
