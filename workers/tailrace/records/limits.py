@@ -10,6 +10,7 @@ LARGEST_VALUE_BYTES = 8 * 2**20
 DEEPEST_JSON = 256
 DEEPEST_AVRO = 64
 MOST_AVRO_RECORDS = 100_000
+MOST_EMPTY_ITEMS = 1_000
 LARGEST_ROW_TEXT_BYTES = 400_000
 """Of all a row's categories, as JSON. Its example must fit in one Kafka record."""
 

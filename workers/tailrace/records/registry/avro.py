@@ -15,7 +15,7 @@ from uuid import UUID
 import fastavro
 from fastavro.read import LOGICAL_READERS
 
-from tailrace.records.limits import DEEPEST_AVRO, MOST_AVRO_RECORDS, PastLimit
+from tailrace.records.limits import DEEPEST_AVRO, MOST_AVRO_RECORDS, MOST_EMPTY_ITEMS, PastLimit
 from tailrace.records.registry.client import Stored
 from tailrace.records.registry.framed import HEADER_BYTES, Paths, Read
 from tailrace.records.registry.logical import decimal_text
@@ -40,13 +40,14 @@ class _Reader:
             root = fastavro.parse_schema(json.loads(text), self._named, _ignore_default_error=True)
         self._wanted = {name for path in paths or () for name in path.split(".")}
         self._copies: dict[tuple[str, int], str] = {}
-        self._left = 0
+        self._empty: dict[str, bool] = {}
+        self._left = self._empty_left = 0
         # fastavro would parse any other type than a record again for each value.
         whole = [{"name": "whole", "type": self._rewritten(root, 0)}]
         self._schema = fastavro.parse_schema({"type": "record", "name": "Whole", "fields": whole})
 
     def read(self, value: bytes) -> object:
-        stream, self._left = BytesIO(value), MOST_AVRO_RECORDS
+        stream, self._left, self._empty_left = BytesIO(value), MOST_AVRO_RECORDS, MOST_EMPTY_ITEMS
         stream.seek(HEADER_BYTES)
         document: Any = fastavro.schemaless_reader(stream, self._schema, None)
         if stream.tell() != len(value):
@@ -62,6 +63,10 @@ class _Reader:
         kind = schema["type"]
         if kind in _NESTING and depth == DEEPEST_AVRO:
             return _then({"type": "null"}, _too_deep)
+        if depth and self._is_empty(schema):
+            return _then({"type": "null"}, self._counted)
+        if kind == "array" and self._is_empty(schema["items"]):
+            return {"type": "array", "items": _then({"type": "null"}, self._empty_item)}
         copy = {"type": kind} | {key: schema[key] for key in ("size", "symbols") if key in schema}
         if kind in ("record", "error", "enum", "fixed"):
             if (key := (schema["name"], depth)) in self._copies:
@@ -77,9 +82,18 @@ class _Reader:
                 for field in schema["fields"]
             ]
             return _then(copy | {"type": "record", "fields": fields}, self._counted if depth else None)
-        # Only nulls and records can take no bytes, so the record's size bounds all else.
-        copy = _then(copy, self._counted if kind == "null" else _logical(schema))
+        copy = _then(copy, _logical(schema))
         return copy if len(copy) > 1 else kind
+
+    def _is_empty(self, schema: Any) -> bool:
+        """Whether it takes no bytes, so that a record's size puts no bound on how often it is read."""
+        schema = self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
+        if isinstance(schema, list) or "fields" not in schema:
+            return isinstance(schema, dict) and schema["type"] == "null"
+        if (name := schema["name"]) not in self._empty:
+            self._empty[name] = False  # First, since a record may hold its own kind.
+            self._empty[name] = all(self._is_empty(field["type"]) for field in schema["fields"])
+        return self._empty[name]
 
     def _name_of(self, field: dict[str, Any], taken: set[str]) -> str:
         """A field that was renamed goes on under the alias that the topology knows."""
@@ -89,8 +103,13 @@ class _Reader:
     def _counted(self, value: object) -> object:
         self._left -= 1
         if self._left < 0:
-            raise PastLimit(f"holds more than {MOST_AVRO_RECORDS:,} nested records or nulls")
+            raise PastLimit(f"holds more than {MOST_AVRO_RECORDS:,} nested records")
         return value
+
+    def _empty_item(self, _: None) -> None:
+        self._empty_left -= 1
+        if self._empty_left < 0:
+            raise PastLimit(f"holds more than {MOST_EMPTY_ITEMS:,} array items that take no bytes")
 
 
 def _too_deep(_: None) -> NoReturn:

@@ -1,0 +1,68 @@
+"""Avro outputs hold what the JSON ones hold, for Confluent's deserializer and for us."""
+
+import orjson
+import pytest
+from confluent_kafka.schema_registry.avro import AvroDeserializer
+
+from tailrace.errors import ConfigError
+from tailrace.records.encode import Encoded
+from tailrace.records.published import Published
+from tailrace.records.registry.outputs import OutputWriter
+from tests.streams import Driver, examples, label, row, stream, topology, topology_document
+
+
+def avro_outputs(registry, **settings):
+    return topology(outputs={"format": "avro"}, registry={"url": registry.url}, **settings)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_every_output_is_read_back_as_its_json(registry, writers, task):
+    models = topology_document(task=task)["models"] | {"last": "last_label"}
+    fields = {"a": "number", "b": "number", "c": "category"}
+    chosen = avro_outputs(registry, task=task, models=models, features={"fields": fields})
+    odd = [7, True, "x", 10**17] if task == "multiclass" else [1]
+    driver = Driver(chosen).send(*stream(examples(30, task), 3), *[row("x", 0, b"\xff{")] * 5)
+    for n, value in enumerate(odd):
+        driver.send(row(f"odd{n}", 900, {"a": 1, "c": "é"}), label(f"odd{n}", 901, value))
+    writer, theirs = OutputWriter(chosen), AvroDeserializer(writers.client)
+    writer.register()
+    for output, topic in chosen.output_topics.items():
+        documents = driver.published[topic]
+        plain = Encoded([b"k"] * len(documents), list(map(orjson.dumps, documents)))
+        (_, avro), (_, internal) = writer.written([(topic, plain), (chosen.journal_topic, plain)])
+        assert documents
+        assert (avro.keys, internal) == (plain.keys, plain)
+
+        # A topology that has gone back to JSON has no registry, and still reads both. As text, 1 is not true.
+        read = Published(topology(task=task)).read(output, plain.values + avro.values + plain.values)
+        assert list(map(orjson.dumps, read)) == plain.values * 3
+        for value, document in zip(avro.values, documents, strict=True):
+            found = theirs(value, None)
+            figures = orjson.loads(found.pop("figures", "{}"))
+            assert found | figures == document
+        strays = [None, b"", b"[]", avro.values[0][:-1], avro.values[0] + b"\0"]
+        assert Published(chosen).read(output, strays) == [None] * 5
+
+
+def test_edits_leave_the_schemas_as_they_are_and_need_no_right_to_write(registry):
+    OutputWriter(avro_outputs(registry)).register()
+    assert len(registry.backend.schemas) == 5
+    registry.requests.clear()
+    edited = topology(
+        outputs={"format": "avro"},
+        registry={"url": registry.url, "timeout": 30},
+        features={"fields": {"other": "category"}},
+        models={"one": "last_label", "two": "last_label"},
+    )
+    OutputWriter(edited).register()
+    assert len(registry.requests) == 5
+    assert not any("/versions" in request for request in registry.requests)
+
+
+def test_a_subject_that_refuses_our_schema_is_named(registry):
+    answer = registry.backend
+    registry.backend = lambda method, path, body: (
+        (409, b"{}") if "/versions" in path else answer(method, path, body)
+    )
+    with pytest.raises(ConfigError, match=r"t\.predictions-value .*409"):
+        OutputWriter(avro_outputs(registry)).register()

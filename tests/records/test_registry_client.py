@@ -1,0 +1,179 @@
+"""Only the registry's own "no such schema" rejects a record, and no secret is ever quoted."""
+
+import base64
+import logging
+import subprocess
+import sys
+import traceback
+
+import pytest
+from confluent_kafka.schema_registry import SchemaReference
+
+from tailrace.errors import ConfigError, TryLater
+from tailrace.records.decode import Decoder
+from tailrace.records.registry import check_registry, client
+from tests.records.registries import InMemory, record, serving
+from tests.streams import NOW_MS, raw, row, topology
+
+FIELDS, SECRET = {"a": "number"}, "hunter2-secret"
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(client, "MISSES_A_SECOND", 10_000)
+
+
+@pytest.fixture
+def value(writers):
+    return writers.avro(record(a="int"))({"a": 1})
+
+
+def unknown(number):
+    return (1_000 + number).to_bytes(5) + b"\x02"
+
+
+def avro(registry):
+    return topology(features={"format": "avro"}, registry=registry)
+
+
+@pytest.mark.parametrize("failure", [500, 503, 429, 401, 403, 404, 302, 200, "hang up"])
+def test_a_registry_that_fails_rejects_nothing(registry, decoded, value, failure, monkeypatch):
+    monkeypatch.setattr(client, "REST_AFTER_FAILURE_S", 3600)
+    registry.failure, registry.requests = failure, []
+    for _ in range(20):
+        with pytest.raises(TryLater, match=r"schema registry at http://127\.0\.0\.1") as later:
+            decoded("avro", FIELDS, [value])
+    assert len(registry.requests) == 1
+    registry.failure, now_s = None, client.time.monotonic
+    monkeypatch.setattr(client.time, "monotonic", lambda: now_s() + 3600)
+    later.value.retry()
+    assert decoded("avro", FIELDS, [value]) == [{"a": 1}]
+
+
+def test_known_schemas_need_no_registry(registry, decoded, value):
+    decoded("avro", FIELDS, [value])
+    registry.failure = 503
+    assert decoded("avro", FIELDS, [value]) == [{"a": 1}]
+
+
+def test_an_unknown_id_is_asked_for_once_and_again_a_little_later(registry, writers, decoded, monkeypatch):
+    monkeypatch.setattr(client, "MISS_TRUSTED_S", 3600)
+    early = (1).to_bytes(5) + b"\x02"
+    for _ in range(20):
+        assert set(decoded("avro", FIELDS, [early] * 50)) == {
+            "the value names schema 1, which the registry does not have"
+        }
+    assert len(registry.requests) == 1
+    writers.header(record(a="int"))
+    monkeypatch.setattr(client, "MISS_TRUSTED_S", 0)
+    assert decoded("avro", FIELDS, [early]) == [{"a": 1}]
+
+
+def test_a_flood_of_unknown_ids_costs_few_requests_and_hides_no_new_schema(registry, writers, decoded, value):
+    for run in range(3):
+        new = writers.avro(record(a="int", **{f"added{run}": "null"}))({"a": 2})
+        registry.requests.clear()
+        found = decoded("avro", FIELDS, [*(unknown(1000 * run + n) for n in range(1000)), value, new])
+        assert found[-2:] == [{"a": 1}, {"a": 2}]
+        assert all("names schema" in reason for reason in found[:-2])
+        assert len(registry.requests) <= 10
+
+
+def test_without_a_subject_to_list_a_flood_gives_way_and_gets_further_each_time(registry, writers, decoded):
+    values = [*map(unknown, range(100)), writers.header(record(a="int")) + b"\x02"]
+    for _ in range(2):
+        with pytest.raises(TryLater, match="many unknown schemas"):
+            decoded("avro", FIELDS, values)
+    assert decoded("avro", FIELDS, values)[-1] == {"a": 1}
+    assert len(registry.requests) < 125
+
+
+def test_misses_are_paced(decoded, monkeypatch):
+    slept = []
+    monkeypatch.setattr(client, "MISSES_A_SECOND", 0.001)
+    monkeypatch.setattr(client.time, "sleep", slept.append)
+    decoded("avro", FIELDS, [unknown(n) for n in range(3)])
+    assert [round(seconds, -3) for seconds in slept] == [0, 1000, 1000]
+
+
+def test_nothing_that_a_schema_names_is_fetched(writers, decoded, tmp_path):
+    (tmp_path / "x.proto").write_text('syntax = "proto3"; message X { int32 a = 1; }')
+    with serving(InMemory()) as other:
+        header = writers.header({"$ref": f"{other.url}/schemas/ids/1"}, "JSON")
+        assert decoded("json-schema", FIELDS, [header + b'{"a": 1, "$ref": "x"}']) == [{"a": 1}]
+        assert "cannot be used" in decoded("avro", FIELDS, [writers.header(record(a=other.url))])[0]
+        assert other.requests == []
+    for path in (tmp_path / "x.proto", f"../../..{tmp_path}/x.proto"):
+        header = writers.header(f'syntax = "proto3"; import "{path}"; message R {{ X x = 1; }}', "PROTOBUF")
+        assert "cannot be used" in decoded("protobuf", FIELDS, [header + b"\0"])[0]
+
+
+def test_a_schema_that_cannot_be_used_rejects_only_its_own_records(writers, decoded, value):
+    orphan = writers.header(record(a="X"), references=[SchemaReference("X", "deleted", 1)])
+    found = decoded("avro", FIELDS, [writers.header("{"), orphan, value])
+    assert "cannot be used" in found[0]
+    assert "refers to a schema that the registry does not have" in found[1]
+    assert found[2] == {"a": 1}
+
+
+@pytest.mark.parametrize("failure", [401, 500, "hang up"])
+@pytest.mark.parametrize("in_url", [False, True])
+def test_credentials_are_sent_and_never_shown(registry, value, monkeypatch, caplog, failure, in_url):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("PASSWORD", SECRET)
+    monkeypatch.setenv("SECONDS", "30")
+    settings = {"url": registry.url, "basic.auth.user.info": "me:${PASSWORD}", "timeout": "${SECONDS}"}
+    chosen = avro({"url": registry.url.replace("//", "//me:${PASSWORD}@")} if in_url else settings)
+    registry.failure = failure
+    with pytest.raises(TryLater) as later:
+        Decoder(chosen).features(raw([row("k", 0, value)]), NOW_MS)
+    encoded = base64.b64encode(f"me:{SECRET}".encode()).decode()
+    assert registry.credentials == f"Basic {encoded}"
+    shown = "".join(traceback.format_exception(later.value)) + caplog.text + repr(chosen)
+    assert SECRET not in shown
+    assert encoded not in shown
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"url": ""}, "registry.url"),
+        ({"url": f"me:{SECRET}@127.0.0.1"}, "registry.url"),
+        ({"url": f"http://127.0.0.1, me:{SECRET}@127.0.0.1"}, "http://"),
+        ({"url": "${NOT_SET}"}, "registry.url: the environment variable NOT_SET"),
+        ({"basic.auth.user.info": SECRET}, "basic.auth.user.info"),
+        ({"pasword": SECRET}, "pasword"),
+        ({"timeout": SECRET}, "registry.timeout"),
+        ({"proxy": f"me:{SECRET}@127.0.0.1"}, "http://"),
+        ({"ssl.ca.location": "/no/such/file"}, "No such file"),
+    ],
+)
+def test_wrong_settings_are_named(settings, words):
+    with pytest.raises(ConfigError, match=words) as error:
+        Decoder(avro({"url": "http://127.0.0.1"} | settings))
+    assert SECRET not in "".join(traceback.format_exception(error.value))
+
+
+def test_the_preflight_tells_a_registry_from_a_wrong_path(registry):
+    check_registry(topology())
+    check_registry(avro({"url": registry.url}))
+    with pytest.raises(TryLater, match=r"path in registry\.url"):
+        check_registry(avro({"url": f"{registry.url}/wrong"}))
+
+
+def test_json_loads_none_of_the_extra_and_a_missing_extra_is_named():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["confluent_kafka.schema_registry", "fastavro", "google.protobuf"]))
+from tailrace.records.decode import Decoder
+from tailrace.records.published import Published
+from tailrace.topology import parse_topology
+features, labels = {"topic": "f", "fields": {"a": "number"}}, {"topic": "l", "wait": "1s"}
+for name in ("json", "avro"):
+    document = {"name": "t", "task": "binary", "features": features | {"format": name}, "labels": labels}
+    Decoder(parse_topology(document))
+    print(name)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout == "json\n"
+    assert "pip install '.[registry]'" in result.stderr.splitlines()[-1]
