@@ -1,5 +1,7 @@
 """Checks the input topics, and creates and checks those that a topology owns."""
 
+from collections.abc import Mapping
+
 from confluent_kafka import TopicCollection, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
