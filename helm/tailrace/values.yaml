@@ -64,13 +64,13 @@ trainer:
 # One replay of the input topics. Any change to its pod makes a new Job.
 backtest:
   enabled: false
-  from: "" # As for `tailrace backtest --from`. Empty means the earliest record.
+  from: "" # A time in quotes, or a span before now, such as 7d. Empty means the earliest record.
   to: ""
   candidates: {} # Other topologies to compare, as text: `--set-file backtest.candidates.forest=forest.yaml`.
   reportClaim: "" # An existing PersistentVolumeClaim, to receive JOB-NAME.html. The scores are in the log.
   resources:
     requests: {cpu: "1", memory: 1Gi}
-    limits: {memory: 4Gi}
+    limits: {cpu: "2", memory: 4Gi} # Without a CPU limit it would start a process for each of the node's cores.
 
 logFormat: json # or text
 

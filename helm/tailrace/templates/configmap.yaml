@@ -11,4 +11,7 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "tailrace.metadata" (dict "root" .) }}
 data:
-  {{- toYaml $files | nindent 2 }}
+  {{- /* JSON keeps every byte. From a YAML block, Helm would strike the words "<no value>". */}}
+  {{- range $name, $text := $files }}
+  {{ $name }}: {{ toJson $text }}
+  {{- end }}

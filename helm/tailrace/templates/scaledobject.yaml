@@ -11,7 +11,11 @@
 {{- if gt (int .minReplicas) (int .maxReplicas) }}
 {{- fail "keda.minReplicas: is above keda.maxReplicas." }}
 {{- end }}
-{{- $trigger := dict "bootstrapServers" $brokers "consumerGroup" $topology.name "topic" $topology.features.topic "lagThreshold" (int .lagThreshold | toString) }}
+{{- $topicByGroup := dict $topology.name $topology.features.topic }}
+{{- if $topology.rekey }}
+{{- $topicByGroup = dict $topology.name (print $topology.name ".routed-features") (print $topology.name ".rekey") $topology.features.topic }}
+{{- end }}
+{{- $trigger := dict "bootstrapServers" $brokers "lagThreshold" (int .lagThreshold | toString) }}
 {{- /* No more workers than partitions, and a group that has never committed lags by the whole topic. */}}
 {{- $_ := merge $trigger (dict "allowIdleConsumers" "false" "offsetResetPolicy" "earliest") .metadata }}
 apiVersion: keda.sh/v1alpha1
@@ -35,12 +39,14 @@ spec:
           policies:
             - {type: Pods, value: 1, periodSeconds: 300}
   triggers:
+    {{- range $group, $topic := $topicByGroup }}
     - type: kafka
       metadata:
-        {{- toYaml $trigger | nindent 8 }}
-      {{- with .triggerAuthentication }}
+        {{- merge (dict "consumerGroup" $group "topic" $topic) $trigger | toYaml | nindent 8 }}
+      {{- with $.Values.keda.triggerAuthentication }}
       authenticationRef:
         name: {{ quote . }}
       {{- end }}
+    {{- end }}
 {{- end }}
 {{- end }}
