@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from river.drift import ADWIN
 
 from tailrace.engine.drift import DETECTORS, DriftWatch
 from tailrace.topology.model import Drift
@@ -71,3 +72,47 @@ def test_reset_starts_the_members_afresh_once_and_recovers_sooner():
 
 def test_drift_can_be_turned_off():
     assert flipped("off").alerts == []
+
+
+class Brittle(ADWIN):
+    """It raises at a loss of exactly 0.25, and is of no use afterwards."""
+
+    broken = False
+
+    def update(self, x):
+        self.broken |= x == 0.25
+        if self.broken:
+            raise ArithmeticError("a quarter")
+        super().update(x)
+
+
+def brittle():
+    return DriftWatch(Drift(use=f"{__name__}.Brittle"), bounded=True)
+
+
+def test_a_detector_that_raises_starts_afresh_and_finds_a_later_change():
+    watch, losses = brittle(), errors(0.2, 0.2, 0.6)
+    losses[100] = 0.25
+    (change,) = watch.update(losses)
+    ((position, notice),) = watch.failures
+    assert (position, notice.figures["error"]) == (100, "ArithmeticError: a quarter")
+    assert 2000 < change.position < 2300
+
+
+@pytest.mark.parametrize("batch", [7, 1000])
+def test_failures_are_few_and_the_same_through_batches_and_restores(batch):
+    watch, positions = brittle(), []
+    for start in range(0, 3000, batch):
+        watch.update([0.25] * batch)
+        positions += [start + position for position, _ in watch.failures]
+        state, watch = watch.state(), brittle()
+        watch.load(state)
+    assert positions == [0, 1024, 2048]
+
+
+def test_a_failing_detector_is_an_alert_and_resets_no_member():
+    drift = {"use": f"{__name__}.Brittle", "action": "reset"}
+    # With no label yet, the answer is a half, and the loss a quarter.
+    driver = Driver(drift=drift).send(*stream(examples(300)))
+    assert [alert["kind"] for alert in driver.alerts] == ["detector_failed"]
+    assert (len(driver.predictions), driver.predictions[-1]["model_version"]) == (300, 1)

@@ -35,6 +35,8 @@ MOST_BLOCKS = 512
 BLOCKS_TO_CONFIRM = 32
 STANDARD_ERRORS = 4.0
 SCALE_MEMORY = 2_000
+ROWS_PER_RETRY = 1_024
+"""A detector that has raised starts afresh at the next multiple of this, which bounds its alerts."""
 
 _COUNTERS = ("_scale", "_count", "_total", "_squares", "_blocks_to_confirm")
 
@@ -64,13 +66,15 @@ class DriftWatch:
             self._settings = {"seed": seed} | self._settings
         self._name = f"drift: {settings.use}"
         self._bounded = bounded
+        self.failures: list[tuple[int, Notice]] = []
+        """What the detector raised in the last update, by position."""
         self.restart()
         if not isinstance(self._detector, base.DriftDetector | base.BinaryDriftDetector):
             raise ConfigError(f"{self._name} is not one of River's drift detectors.")
 
     def check(self) -> None:
         """Try a spare detector, since River looks at most settings only once values come."""
-        spare = construct(self._name, self._factory, **self._settings)
+        spare = self._new_detector()
         try:
             for n in range(1_000):
                 spare.update(n % 3 == 0 or n > 700)
@@ -81,39 +85,58 @@ class DriftWatch:
                 f"{self._name}: fails with these settings: {type(error).__name__}: {error}."
             ) from None
 
+    def _new_detector(self) -> Any:
+        return construct(self._name, self._factory, **self._settings)
+
     def restart(self) -> None:
-        self._detector = construct(self._name, self._factory, **self._settings)
+        self._detector: Any = self._new_detector()
+        """None after it has raised."""
         self._scale = self._total = self._squares = 0.0
         self._count = self._blocks_to_confirm = 0
         self._marks = [(0, 0.0, 0.0)]
         """The count, sum and sum of squares so far, at the end of each block."""
 
     def update(self, losses: list[float]) -> list[Change]:
-        changes, start = [], 0
+        changes, start, self.failures = [], 0, []
         while start < len(losses):
             block = losses[start : start + BLOCK - self._count % BLOCK]
+            self._watch(block, start)
             start += len(block)
-            self._watch(block)
+            if self._detector is None and self._count % ROWS_PER_RETRY == 0:
+                self._detector = self._new_detector()
             if self._count % BLOCK == 0 and (worse := self._end_block()):
                 changes.append(Change(start - 1, *worse))
                 self.restart()
         return changes
 
-    def _watch(self, losses: list[float]) -> None:
-        detector, total, squares = self._detector, self._total, self._squares
-        signals: list[Any] = losses if self._bounded else self._scaled(losses)
-        if isinstance(detector, base.BinaryDriftDetector):
-            wrong_from = 0.25 if self._bounded else 2 / 3
-            signals = [signal >= wrong_from for signal in signals]
-        update = detector.update
-        for signal in signals:
-            update(signal)
-            if detector.drift_detected:
-                self._blocks_to_confirm = BLOCKS_TO_CONFIRM
+    def _watch(self, losses: list[float], position: int) -> None:
+        total, squares = self._total, self._squares
+        signals = losses if self._bounded else self._scaled(losses)
+        if self._detector is not None:
+            self._detect(signals, position)
         for loss in losses:
             total += loss
             squares += loss * loss
         self._count, self._total, self._squares = self._count + len(losses), total, squares
+
+    def _detect(self, signals: list[Any], position: int) -> None:
+        detector = self._detector
+        if isinstance(detector, base.BinaryDriftDetector):
+            wrong_from = 0.25 if self._bounded else 2 / 3
+            signals = [signal >= wrong_from for signal in signals]
+        update, rest = detector.update, iter(signals)
+        try:
+            for signal in rest:
+                update(signal)
+                if detector.drift_detected:
+                    self._blocks_to_confirm = BLOCKS_TO_CONFIRM
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A panic in River's Rust code is no Exception.
+            message = f"The drift detector failed. It starts afresh within {ROWS_PER_RETRY} labelled rows."
+            notice = Notice("detector_failed", message, {"error": f"{type(error).__name__}: {error}"[:300]})
+            self.failures.append((position + len(signals) - len(list(rest)) - 1, notice))
+            self._detector = None
 
     def _scaled(self, errors: list[float]) -> list[float]:
         """An error of the usual size becomes a half. One outlier barely moves what is usual."""
