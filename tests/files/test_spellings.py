@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tailrace.errors import DataError
+from tailrace.errors import ConfigError, DataError
 from tailrace.records.files import delimited
 from tests.datafiles import events_of, write_jsonl
 from tests.streams import topology
@@ -135,7 +135,7 @@ def test_json_lines_and_parquet_reach_into_nested_values(tmp_path):
 REFUSED = {
     "day or month": (
         with_times("03/04/2024", "03/05/2024", "03/06/2024"),
-        "line 2: '03/04/2024' in column 'seen_at' could have the day first or the month first.*2024-05-17",
+        "line 2: '03/04/2024' in column 'seen_at' could have the day first or the month first.*--date-order",
     ),
     "a weekday settles nothing": (
         with_times("Mon 03/04/2024", "Tue 03/05/2024", "Wed 03/06/2024"),
@@ -185,6 +185,18 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, fault):
 def test_a_file_that_is_not_what_its_name_says(tmp_path, name, content, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, content, name)
+
+
+def test_a_given_order_settles_day_and_month_unless_a_date_contradicts_it(tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text(with_times("04/03/2024 09:30", "05/03/2024 21:30", "06/03/2024"))
+    assert events_of(path, TOPOLOGY, date_order="dmy")[:4] == EXPECTED[:4]
+    assert events_of(path, TOPOLOGY, date_order="mdy")[0][2] == MS[0] + 30 * 86_400_000
+    path.write_text(SAVED["dates as %d/%m/%Y %H:%M"])
+    with pytest.raises(DataError, match=r"line 4: '13/03/2024 09:30' .* does not have the month first"):
+        events_of(path, TOPOLOGY, date_order="mdy")
+    with pytest.raises(ConfigError, match="one of dmy, mdy, ymd"):
+        events_of(path, TOPOLOGY, date_order="us")
 
 
 def test_other_numbers_settle_what_a_separator_means(tmp_path):

@@ -75,6 +75,7 @@ def test_words_that_older_yaml_reads_as_booleans(load):
         (SMALLEST + "task: regression", "line 9: not valid YAML: a key is given twice"),
         (SMALLEST + "\tseed: 1", "line 9: not valid YAML: it has a tab"),
         (SMALLEST.replace("name: t", "name:"), "name: has no value"),
+        (f"```yaml\n{SMALLEST}```", "line 1: not valid YAML: a key or a value starts with `"),
         ("", "expected the keys name"),
         (b"name: caf\xe9", "not YAML text in UTF-8"),
         (b"#" * 2_000_000, "too large"),

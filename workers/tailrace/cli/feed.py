@@ -10,6 +10,11 @@ from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, TopologyPath, 
 from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
 
+DateOrder = Annotated[
+    str | None,
+    typer.Option(metavar="dmy|mdy|ymd", help="How to read a file's 03/04/24, if no other date settles it."),
+]
+
 
 def feed(
     path: TopologyPath,
@@ -25,6 +30,7 @@ def feed(
     rate: Annotated[
         float | None, typer.Option(metavar="ROWS_PER_S", help="Default: as fast as Kafka takes them.")
     ] = None,
+    date_order: DateOrder = None,
 ) -> None:
     """Publish a file as features and delayed labels. Missing input topics are created."""
     if rate is not None and not 0 < rate < float("inf"):
@@ -40,7 +46,7 @@ def feed(
     settings = KafkaSettings(topology, brokers)
     with ExitStack() as stack:
         with row_progress("Reading") as on_read:
-            data = stack.enter_context(open_data_file(file, topology, delay, on_read))
+            data = stack.enter_context(open_data_file(file, topology, delay, on_read, date_order))
         if not data.was_in_order:
             note(f"{file} is not in time order. Its rows are sent by their times.")
         partitions = prepare_topics(topology, settings, partitions)

@@ -26,8 +26,12 @@ def load_topology(path: Path) -> Topology:
             content = file.read(LARGEST_FILE_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    return read_topology(content, str(path))
+
+
+def read_topology(content: bytes, source: str) -> Topology:
     if len(content) > LARGEST_FILE_BYTES:
-        raise ConfigError(f"{path}: is over 1 MB, which is too large for a topology.")
+        raise ConfigError(f"{source}: is over 1 MB, which is too large for a topology.")
     try:
         document = YAML(typ="safe", pure=True).load(content)
     except MarkedYAMLError as error:
@@ -37,13 +41,15 @@ def load_topology(path: Path) -> Topology:
             if isinstance(error, DuplicateKeyError)
             else re.sub(r" ['\"].{2,}", "", error.problem)
         )
+        if problem == "found character":
+            problem = "a key or a value starts with `, @ or %. Put it in quotes, or remove the line"
         line = error.problem_mark.line
         if re.search(rb"\t|\xc2\xa0", b"".join(content.splitlines()[max(line - 1, 0) : line + 1])):
             problem = "it has a tab or a no-break space. Use plain spaces"
-        raise ConfigError(f"{path}: line {line + 1}: not valid YAML: {problem}.") from None
+        raise ConfigError(f"{source}: line {line + 1}: not valid YAML: {problem}.") from None
     except (YAMLError, ValueError, RecursionError):
-        raise ConfigError(f"{path}: is not YAML text in UTF-8.") from None
-    return parse_topology(document, str(path))
+        raise ConfigError(f"{source}: is not YAML text in UTF-8.") from None
+    return parse_topology(document, source)
 
 
 def open_topology(path: Path) -> Topology:

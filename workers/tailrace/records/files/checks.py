@@ -19,12 +19,14 @@ import pyarrow.compute as pc
 from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
-from tailrace.records.decode import LONGEST_ID
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
 from tailrace.records.files.layout import Layout
 from tailrace.records.files.times import TimeSpelling
+from tailrace.records.limits import LONGEST_ID
 from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT, class_name, spelling
 
+FEW_CATEGORIES = 100
+"""So few cannot reach the limit on a row's text, and need not be made into lists."""
 _LABEL_TYPES = {"binary": pa.bool_(), "multiclass": pa.string(), "regression": pa.float64()}
 
 
@@ -95,6 +97,8 @@ class Checker:
         features = self._features
         inputs = {name: _numbers(name, cells.columns[name], checks) for name in features.numbers}
         inputs |= {name: _texts(name, cells.columns[name], checks) for name in features.categories}
+        if len(features.categories) > FEW_CATEGORIES:
+            checks.limit_row_text([as_list(inputs[name]) for name in features.categories])
         names = [*features.fields, *filter(None, [features.id_field])]
         records = _records(cells, checks.faults, names, features.time_field, times_ms)
         reasons: dict[int, str | None] = {**checks.faults}

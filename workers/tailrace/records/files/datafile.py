@@ -39,21 +39,25 @@ class DataFile:
 
 @contextmanager
 def open_data_file(
-    path: Path, topology: Topology, delay: int | None = None, on_read: Callable[[int], None] | None = None
+    path: Path,
+    topology: Topology,
+    delay: int | None = None,
+    on_read: Callable[[int], None] | None = None,
+    date_order: str | None = None,
 ) -> Iterator[DataFile]:
-    """`on_read` is told how many rows have been read so far."""
+    """`on_read` is told how many rows have been read so far. `date_order` settles 03/04/2024."""
     layout = Layout(topology, delay)
     with closing(SortedTables()) as features, closing(SortedTables()) as labels:
         data = DataFile(path, layout, features, labels)
-        _load(data, on_read)
+        _load(data, on_read, date_order)
         yield data
 
 
-def _load(data: DataFile, on_read: Callable[[int], None] | None) -> None:
+def _load(data: DataFile, on_read: Callable[[int], None] | None, date_order: str | None) -> None:
     topology = data.layout.topology
     numeric_label = [topology.labels.field] if topology.task == "regression" else []
     numbers = NumberSpelling(data.path, topology.features.numbers + numeric_label)
-    times = TimeSpelling(data.path, data.layout.time_units, now_ms=time.time_ns() // 1_000_000)
+    times = TimeSpelling(data.path, data.layout.time_units, time.time_ns() // 1_000_000, date_order)
     with closing(Shelf[Cells]()) as runs:
         for cells in read_cells(data.path, data.layout.wanted):
             numbers.survey(cells)

@@ -1,4 +1,4 @@
-"""CSV and TSV. The topology's own field names show where the header is and what separates the cells.
+"""CSV and TSV.
 
 Arrow reads a block in which every line is one whole row. Python's reader takes a block with quotes
 or ragged rows, because it can say on which line each row began.
@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -18,26 +18,18 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from tailrace.errors import DataError
-from tailrace.records.files.cells import Cells, Column, Unread, Wanted, find_columns, loosely
+from tailrace.records.files.cells import Cells, Column, Unread, Wanted, find_columns
+from tailrace.records.files.header import SAVE_AS_UTF8, Header, find_header, guess_header
 
-DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 100
 CHARACTERS_PER_BLOCK = 2**20
-_SAVE_AS_UTF8 = "Save the file as CSV in UTF-8"
 _TOTAL = re.compile(r'"?(grand )?(total|sum)s?:?"?[,;\t|]', re.IGNORECASE)
 
 
-class Header(NamedTuple):
-    line: int
-    delimiter: str
-    names: list[str]
-
-
 def read_delimited(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
-    # Bytes that are not UTF-8 are kept, so that they matter only in a column that is used.
-    with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+    with _as_text(file) as text:
         top = list(islice(text, MOST_LINES_ABOVE_HEADER))
-        header = _find_header(path, top, wanted)
+        header = find_header(path, top, wanted)
         blocks = Blocks(path, header, find_columns(path, header.names, wanted))
         block = top[header.line :] + text.readlines(CHARACTERS_PER_BLOCK)
         while block:
@@ -51,28 +43,16 @@ def read_delimited(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Ite
             block = following
 
 
-def _find_header(path: Path, top: list[str], wanted: Sequence[Wanted]) -> Header:
-    """The first line that holds most of the names. Failing any, the first that has most cells."""
-    names = {loosely(column.name) for column in wanted}
-    best, best_score = None, (0, 0)
-    for line, text in enumerate(top, 1):
-        for delimiter in DELIMITERS if text.strip() else "":
-            try:
-                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-            except csv.Error:
-                continue
-            matches = len(names.intersection(map(loosely, cells)))
-            if matches == len(names):
-                return Header(line, delimiter, cells)
-            if (score := (matches, 0 if matches else len(cells))) > best_score:
-                best, best_score = Header(line, delimiter, cells), score
-    if "\0" in "".join(top):
-        raise DataError(
-            f"{path}: is not text in UTF-8. {_SAVE_AS_UTF8}, or name it *.gz or *.parquet if it is."
-        )
-    if best is None:
-        raise DataError(f"{path}: is empty. It needs a header and at least one row.")
-    return best
+def delimited_names(path: Path, file: IO[bytes]) -> list[str]:
+    with _as_text(file) as text:
+        return [
+            name.strip() for name in guess_header(path, list(islice(text, MOST_LINES_ABOVE_HEADER))).names
+        ]
+
+
+def _as_text(file: IO[bytes]) -> IO[str]:
+    # Bytes that are not UTF-8 are kept, so that they matter only in a column that is used.
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="")
 
 
 class Blocks:
@@ -149,7 +129,7 @@ class Blocks:
             written = error.object.encode(errors="surrogateescape")
             raise DataError(
                 f"{self._path}: line {lines[cells.index(error.object)]}: {written[:80]!r} in column {name!r} "
-                f"is not UTF-8 text. {_SAVE_AS_UTF8}."
+                f"is not UTF-8 text. {SAVE_AS_UTF8}."
             ) from None
 
 

@@ -2,40 +2,56 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from tailrace.errors import DataError
 from tailrace.records.files.cells import Cells, Wanted
-from tailrace.records.files.delimited import read_delimited
-from tailrace.records.files.json_lines import read_json_lines
-from tailrace.records.files.parquet import read_parquet
+from tailrace.records.files.delimited import delimited_names, read_delimited
+from tailrace.records.files.json_lines import json_lines_names, read_json_lines
+from tailrace.records.files.parquet import parquet_names, read_parquet
 
-READERS = {
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".json": read_json_lines,
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
+
+class Format(NamedTuple):
+    read: Callable[[Path, IO[bytes], Sequence[Wanted]], Iterator[Cells]]
+    names: Callable[[Path, IO[bytes]], list[str]]
+    place: str
+
+
+_DELIMITED = Format(read_delimited, delimited_names, "line")
+_BY_SUFFIX = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), Format(read_json_lines, json_lines_names, "line")),
+    **dict.fromkeys((".parquet", ".pq"), Format(read_parquet, parquet_names, "row")),
 }
 
 
-def read_cells(path: Path, wanted: Sequence[Wanted]) -> Iterator[Cells]:
-    """Yield runs of rows, none of them empty. A name that is not known means CSV or TSV."""
-    zipped = path.suffix.lower() == ".gz"
-    read = READERS.get(_format_suffix(path), read_delimited)
-    try:
-        with gzip.open(path) if zipped else path.open("rb") as file:
-            yield from read(path, cast(IO[bytes], file), wanted)
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+def read_cells(path: Path, wanted: Sequence[Wanted]) -> Generator[Cells, None, None]:
+    """Yield runs of rows, none of them empty."""
+    with _opened(path) as file:
+        yield from _format_of(path).read(path, file, wanted)
+
+
+def column_names(path: Path) -> list[str]:
+    with _opened(path) as file:
+        return _format_of(path).names(path, file)
 
 
 def place_word(path: Path) -> str:
     """What a message calls a place in this file."""
-    return "row" if READERS.get(_format_suffix(path)) is read_parquet else "line"
+    return _format_of(path).place
 
 
-def _format_suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _format_of(path: Path) -> Format:
+    """A name that is not known means CSV or TSV."""
+    return _BY_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix, _DELIMITED)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield cast(IO[bytes], file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from None

@@ -2,7 +2,7 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -38,19 +38,34 @@ def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> It
             if values.count(None) < len(values):
                 names_seen[name] = None
         if any(column.name not in names_seen for column in wanted) and len(names_seen) < 10_000:
-            for text in texts[:OBJECTS_SAMPLED]:
-                with suppress(ValueError, AttributeError, RecursionError):
-                    names_seen |= dict.fromkeys(_paths(json.loads(text)))
+            names_seen |= dict.fromkeys(field_names(texts[:OBJECTS_SAMPLED]))
         reasons: dict[int, str | None] = {**dict.fromkeys(tombstones), **checks.faults}
         yield Cells(lines, columns, {i: Unread(reason, texts[i]) for i, reason in reasons.items()})
 
     if not names_seen:
-        raise DataError(
-            f"{path}: no line holds a JSON object with fields. Write one object a line, in UTF-8."
-        )
+        raise _no_objects(path)
     for column in wanted:
         if column.name not in names_seen:
             raise missing_column(path, column, names_seen, wanted)
+
+
+def json_lines_names(path: Path, file: IO[bytes]) -> list[str]:
+    if names := field_names(file.readlines(8 * BYTES_PER_CHUNK)):
+        return names
+    raise _no_objects(path)
+
+
+def field_names(texts: Iterable[bytes | None]) -> list[str]:
+    """The dotted paths in those of the texts that are JSON objects."""
+    names: dict[str, None] = {}
+    for text in filter(None, texts):
+        with suppress(ValueError, AttributeError, RecursionError):
+            names |= dict.fromkeys(_paths(json.loads(text)))
+    return list(names)
+
+
+def _no_objects(path: Path) -> DataError:
+    return DataError(f"{path}: no line holds a JSON object with fields. Write one object a line, in UTF-8.")
 
 
 def _as_column(values: list[Any]) -> Column:

@@ -31,6 +31,11 @@ class Outgoing(NamedTuple):
 
 def check_topology(topology: Topology) -> None:
     features, labels = topology.features, topology.labels
+    if features.uses_registry or labels.uses_registry:
+        raise ConfigError(
+            "feed writes JSON with text keys, and this topology reads another format. "
+            "Feed a copy of it without format and key_format, under other topic names."
+        )
     if features.time_field and not labels.time_field:
         raise ConfigError(
             f"Rows would keep the file's times, in {features.time_field!r}, while labels took today's from "

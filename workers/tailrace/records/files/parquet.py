@@ -1,6 +1,7 @@
 """Parquet. Only the columns that the topology names are read; a dotted path reaches into structs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -17,7 +18,7 @@ READ_BUFFER_BYTES = 2**16
 
 
 def read_parquet(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
-    try:
+    with _explained(path):
         parquet = pq.ParquetFile(file, buffer_size=READ_BUFFER_BYTES, pre_buffer=False)
         leaves = list(_leaves(parquet.schema_arrow))
         positions = find_columns(path, [".".join(leaf) for leaf in leaves], wanted)
@@ -28,6 +29,17 @@ def read_parquet(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Itera
                 columns = {name: _as_column(batch, leaves[n]) for name, n in positions.items()}
                 yield Cells(first_row + np.arange(len(batch)), columns)
             first_row += len(batch)
+
+
+def parquet_names(path: Path, file: IO[bytes]) -> list[str]:
+    with _explained(path):
+        return [".".join(leaf) for leaf in _leaves(pq.read_schema(file))]
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except pa.ArrowException as error:
         raise DataError(f"{path}: cannot be read as Parquet: {error}") from None
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.compiled import Ints
-from tailrace.errors import DataError
+from tailrace.errors import ConfigError, DataError
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
 from tailrace.records.decode import FURTHEST_AHEAD_MS
@@ -39,8 +39,12 @@ class Seen(NamedTuple):
 class TimeSpelling:
     """Shown every run of a file, it can then give the times of any of them."""
 
-    def __init__(self, path: Path, units: Mapping[str, TimeUnit], now_ms: int) -> None:
-        self._path, self._units = path, units
+    def __init__(
+        self, path: Path, units: Mapping[str, TimeUnit], now_ms: int, date_order: str | None = None
+    ) -> None:
+        if date_order and date_order not in ORDERS:
+            raise ConfigError(f"--date-order: should be one of {', '.join(ORDERS)}, not {date_order!r}.")
+        self._path, self._units, self._given_order = path, units, date_order
         self.latest_ms = now_ms + FURTHEST_AHEAD_MS
         """A later time is rejected."""
         self._sizes: dict[str, Counter[str]] = {name: Counter() for name in units}
@@ -65,7 +69,7 @@ class TimeSpelling:
     def _survey_values(self, name: str, lines: list[int], values: list[Any]) -> None:
         dates_seen = set()
         for line, value in zip(lines, values, strict=True):
-            if size := _size_of(value, self.latest_ms):
+            if size := size_of(value, self.latest_ms):
                 if size not in self._sizes[name]:
                     self._first_of_size[name, size] = Seen(line, name, value)
                 self._sizes[name][size] += 1
@@ -131,6 +135,10 @@ class TimeSpelling:
         return unit
 
     def _order(self) -> str:
+        if given := self._given_order:
+            if given in self._against:
+                raise self._error(self._against[given], f"does not have the {ORDERS[given]} (--date-order)")
+            return given
         possible = [order for order in ORDERS if order not in self._against]
         if not possible:
             earlier, later = sorted((self._against["dmy"], self._against["mdy"]), key=lambda seen: seen.line)
@@ -144,7 +152,7 @@ class TimeSpelling:
                 raise self._error(
                     seen,
                     f"could have the {ORDERS[one]} or the {ORDERS[other]}, "
-                    f"and no other date in the file settles it. {_USE_ISO}",
+                    f"and no other date settles it. Give --date-order {one} or --date-order {other}",
                 )
         return possible[0]
 
@@ -166,7 +174,7 @@ def _plain_iso_ms(column: Column) -> Ints | None:
     return None
 
 
-def _size_of(value: object, latest_ms: int) -> str | None:
+def size_of(value: object, latest_ms: int) -> str | None:
     """What a number in a time column looks like: a unit since the epoch, or something smaller."""
     if isinstance(value, str) and _COUNT.fullmatch(value):
         if len(value) == 8 and value.isdigit() and value.startswith(("19", "20")):
