@@ -174,3 +174,8 @@ def test_a_running_worker_and_trainer_are_not_disturbed(job):
     trainer.commit_transaction(30)  # It raises if the producer was fenced.
     job.send([row("later", 0)]).read("predictions", 301)
     assert members() == before and "WARNING" not in worker.log
+
+
+def test_with_rekey_neither_partitioners_nor_counts_need_agree(job):
+    job.define(rekey=True).create(4, ["features"]).create(3, ["labels"])
+    assert troubles(with_two_partitioners(job)) == []

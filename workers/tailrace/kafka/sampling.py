@@ -108,11 +108,11 @@ def _backwards(reader: Consumer, topic: str, partitions: int) -> Iterator[dict[i
 def _read(reader: Consumer, topic: str, spans: dict[int, range]) -> Iterator[list[Message]]:
     """Yield after every poll, with records or none."""
     reader.assign([TopicPartition(topic, n, span.start) for n, span in spans.items()])
-    open_spans: dict[Any, range] = dict(spans)
+    open_spans = dict(spans)
     while open_spans:
         first, records = reader.poll(0.1), []
         for message in [] if first is None else [first, *reader.consume(1_000, 0)]:
-            error, n, offset = message.error(), message.partition(), message.offset() or 0
+            error, n, offset = message.error(), message.partition() or 0, message.offset() or 0
             # The start of a span can fall to retention while we read.
             if error and error.code() not in (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET):
                 raise KafkaException(error)

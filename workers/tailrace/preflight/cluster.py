@@ -1,20 +1,16 @@
 """Topics, their retention, and our rights."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from tailrace.errors import ClusterError
-from tailrace.kafka.inspection import Inspector, Rights, try_transactions
+from tailrace.kafka.failures import Denied
+from tailrace.kafka.inspection import Inspector, try_transactions
+from tailrace.kafka.rights import trainer_rights, worker_rights
 from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Unreachable
 from tailrace.preflight.findings import Finding, counted
 from tailrace.topology import Topology
 from tailrace.topology.spans import spelled
-
-_BEYOND_WRITE = {"journal": {"READ", "DELETE", "DESCRIBE_CONFIGS"}}
-_FOR_RETRAINING = {
-    "examples": {"READ", "DESCRIBE_CONFIGS"},
-    **{role: {"READ"} for role in ("status", "control", "requests", "trainer")},
-}
 
 
 class Cluster:
@@ -23,15 +19,12 @@ class Cluster:
         self._inputs = [topology.features.topic, topology.labels.topic]
         self.partitions: dict[str, int] = {}
         """Of the topics that exist."""
-        self._hidden: dict[str, str] = {}
+        self._hidden: dict[str, Denied] = {}
         for topic in [*self._inputs, *topology.own_topics.values()]:
             try:
                 self.partitions |= inspector.partition_counts(topic)
-            except Unreachable:
-                raise
-            except ClusterError as error:
-                self._hidden[topic] = str(error)
-        self._described = {topic: inspector.describe(topic) for topic in self.partitions}
+            except Denied as denial:
+                self._hidden[topic] = denial
 
     @property
     def has_inputs(self) -> bool:
@@ -46,7 +39,8 @@ class Cluster:
             yield Finding("pass", "topics", f"A worker will create {', '.join(missing)}.")
         else:
             yield Finding("pass", "topics", "The outputs and the journal exist, and fit the inputs.")
-        for topic, (_, replicas, in_sync) in self._described.items():
+        for topic in self.partitions:
+            in_sync, replicas = self._inspector.in_sync(topic)
             if in_sync < replicas:
                 message = f"A partition of {topic} has {in_sync} of {counted(replicas, 'replica')} in sync."
                 yield Finding("warn" if in_sync else "fail", "topics", message)
@@ -93,46 +87,28 @@ class Cluster:
             yield Finding("pass", "retention", f"{kept}, which covers the wait of {spelled(wait_ms)}.")
 
     def rights(self) -> Iterator[Finding]:
-        topology = self._topology
-        problems = [f"{error} Allow DESCRIBE on it." for error in self._hidden.values()]
-        held: dict[str, tuple[Rights, set[str]]] = {
-            f"the topic {topic}": (self._described[topic].rights, needed)
-            for topic, needed in self._needed().items()
-            if topic in self._described
-        }
-        for group in [topology.name, *([topology.own_topics["trainer"]] if topology.retrain else [])]:
+        topology, inspector = self._topology, self._inspector
+        failures: list[ClusterError] = list(self._hidden.values())
+        lacking = inspector.lacking(worker_rights(topology))
+        failures += [Denied(str(right)) for right in lacking if not right.without_it]
+        to_create = [t for t in topology.own_topics.values() if t not in {*self.partitions, *self._hidden}]
+        partitions = self.partitions.get(self._inputs[0], 1)
+        trials = [partial(inspector.try_creating, topic, partitions) for topic in to_create]
+        for trial in [*trials, partial(try_transactions, self._settings, topology.name)]:
             try:
-                held[f"the group {group}"] = self._inspector.group_rights(group), {"READ"}
+                trial()
             except ClusterError as error:
-                problems.append(f"{error} Allow READ on it.")
-        for resource, (rights, needed) in held.items():
-            if rights is not None and (lacking := needed - rights):
-                problems.append(f"Allow {', '.join(sorted(lacking))} on {resource}.")
+                failures.append(error)
 
-        to_create = [t for t in topology.own_topics.values() if t not in self.partitions | self._hidden]
-        for topic in to_create:
-            try:
-                self._inspector.try_creating(topic, self.partitions.get(self._inputs[0], 1))
-            except ClusterError as error:
-                problems.append(f"{error} Allow CREATE on it, or create it yourself.")
-        try:
-            try_transactions(self._settings, topology.name)
-        except ClusterError as error:
-            problems.append(
-                f"{error} A worker needs WRITE on the transactional ids that begin with {topology.name}-, "
-                "and brokers that can hold transactions."
-            )
-
-        yield from (Finding("fail", "rights", problem) for problem in problems)
-        if untold := [resource for resource, (rights, _) in held.items() if rights is None]:
-            yield Finding("warn", "rights", f"The brokers do not tell our rights on {', '.join(untold)}.")
-        elif not problems:
+        yield from (Finding("fail", "rights", str(failure)) for failure in failures)
+        if not failures:
             own = "create its topics" if to_create else "use its topics"
             later = " Kafka tells the rights on a topic only once it exists." if to_create else ""
             message = f"A worker may read the inputs, join its group, use transactions and {own}.{later}"
             yield Finding("pass", "rights", message)
-
-    def _needed(self) -> dict[str, set[str]]:
-        more = _BEYOND_WRITE | (_FOR_RETRAINING if self._topology.retrain else {})
-        own = {topic: {"WRITE", *more.get(role, ())} for role, topic in self._topology.own_topics.items()}
-        return {topic: {"READ"} for topic in self._inputs} | own
+        for right in lacking:
+            if right.without_it:
+                yield Finding("warn", "rights", f"{Denied(str(right))} {right.without_it}")
+        if topology.retrain and (for_trainer := inspector.lacking(trainer_rights(topology))):
+            needs = ", ".join(map(str, for_trainer))
+            yield Finding("warn", "rights", f"A trainer that runs as this user would lack {needs}.")

@@ -15,6 +15,7 @@ from tailrace.preflight.findings import Finding, counted
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder
 from tailrace.records.pairs import paired
+from tailrace.records.placement import mismatch
 from tailrace.topology import Topology
 from tailrace.topology.spans import spelled
 
@@ -50,7 +51,7 @@ def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapp
         {n: decoder.features(raw, now_ms()) for n, raw in sample.rows.items()},
         {n: decoder.labels(raw, now_ms()) for n, raw in sample.labels.items()},
         sample.cut_short,
-        partitions[topology.features.topic] == partitions[topology.labels.topic],
+        (partitions[topology.features.topic], partitions[topology.labels.topic]),
     )
 
 
@@ -60,7 +61,7 @@ class Records:
     rows_by_partition: dict[int, FeatureBlock]
     labels_by_partition: dict[int, LabelBlock]
     cut_short: bool
-    same_count: bool
+    partitions: tuple[int, int]
 
     @cached_property
     def _rows(self) -> FeatureBlock:
@@ -89,8 +90,8 @@ class Records:
             yield from self._fields()
         if len(self._rows) and len(self._labels):
             yield self._join()
-        if self._pairs:
             yield from self._partitioning()
+        if self._pairs:
             yield self._delays()
 
     def _fields(self) -> Iterator[Finding]:
@@ -117,22 +118,15 @@ class Records:
         return Finding("warn", "join", f"{message} They are joined by {by}: see features.id_field.")
 
     def _partitioning(self) -> Iterator[Finding]:
-        if not self.same_count:
-            return
-        homes = {(i, n) for n, block in self.rows_by_partition.items() for i in block.ids}
-        known = set(self._rows.ids)
-        met = [
-            (i, n) in homes for n, block in self.labels_by_partition.items() for i in block.ids if i in known
-        ]
-        if all(met):
-            yield Finding("pass", "partitioning", "Each sampled label is on its row's partition.")
+        topology, (of_rows, of_labels) = self.topology, self.partitions
+        if topology.rekey:
+            yield Finding("pass", "partitioning", "Rows and labels are routed by id (rekey).")
+        elif of_rows != of_labels:
+            return  # The topics' own check has said so.
+        elif problem := mismatch(topology, self.rows_by_partition, self.labels_by_partition, of_rows):
+            yield Finding("fail", "partitioning", problem)
         else:
-            yield Finding(
-                "fail",
-                "partitioning",
-                f"{met.count(False):,} of {len(met):,} sampled labels are not on their row's partition. "
-                "Give both producers one partitioner, or set `rekey: true`.",
-            )
+            yield Finding("pass", "partitioning", "The sample shows no mismatch of keys or partitioners.")
 
     def _delays(self) -> Finding:
         settings = self.topology.labels

@@ -9,6 +9,7 @@ from tailrace.preflight.cluster import Cluster
 from tailrace.preflight.findings import Finding
 from tailrace.preflight.models import check_models
 from tailrace.preflight.records import Records, sample_records
+from tailrace.records.registry import check_registry
 from tailrace.state.keys import state_keys
 from tailrace.topology import Topology
 
@@ -17,6 +18,7 @@ def preflight(
     topology: Topology, brokers: str | None, on_compile: Callable[[str], object]
 ) -> Iterator[Finding]:
     records: Records | None = None
+    yield from _contained("registry", _registry(topology))
     try:
         settings = KafkaSettings(topology, brokers)
         cluster = Cluster(topology, settings, Inspector(topology, settings))
@@ -35,7 +37,8 @@ def preflight(
                 yield Finding("fail", "records", str(error))
             else:
                 yield from records.findings()
-    yield from _contained("models", check_models(topology, records and records.labelled(), on_compile))
+    sampled = records.labelled() if records else None
+    yield from _contained("models", check_models(topology, sampled, on_compile))
 
 
 def _contained(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
@@ -43,6 +46,12 @@ def _contained(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
         yield from findings
     except TailraceError as error:
         yield Finding("fail", check, str(error))
+
+
+def _registry(topology: Topology) -> Iterator[Finding]:
+    check_registry(topology)
+    if topology.features.uses_registry or topology.labels.uses_registry or topology.outputs.format != "json":
+        yield Finding("pass", "registry", "The schema registry answers.")
 
 
 def _state_key(settings: KafkaSettings) -> Iterator[Finding]:
