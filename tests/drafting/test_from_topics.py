@@ -1,0 +1,95 @@
+"""`tailrace init` from real topics. `check` then judges what it wrote."""
+
+import time
+
+import pytest
+
+from tailrace.topology import load_topology
+from tests.datafiles import table
+from tests.records.registries import InMemory, Writers, record, serving
+from tests.streams import examples, label, row, stream
+
+HONEST = {"a": "number", "b": "number"}
+
+
+@pytest.fixture
+def drafted(job, tailrace):
+    def draft(records, options=""):
+        job.send(records, int(time.time() * 1000) - 3_600_000)
+        topics = f"--features {job.topic('features')} --labels {job.topic('labels')}"
+        ran = tailrace(f"init --brokers {job.brokers} {topics} {options}")
+        if ran.exit:
+            return ran.exit
+        checked = tailrace(ran.err.split("Next: tailrace ")[1])
+        assert checked.out.endswith("0 warned, 0 failed.\n"), checked.out
+        return load_topology(job.path)
+
+    return draft
+
+
+def test_keys_and_kafkas_times_with_bare_labels_and_a_nested_leak(job, drafted):
+    job.create(2)
+    pairs = list(examples(300))
+    rows = [row(i, 10 * i, {"item": x, "later": {"paid": y}}) for i, (x, y) in enumerate(pairs)]
+    topology = drafted(rows + [label(i, 10 * i + 4_000, y) for i, (_, y) in enumerate(pairs)])
+    assert (topology.task, topology.features.fields) == ("binary", {"item.a": "number", "item.b": "number"})
+    assert (topology.features.id_field, topology.features.time_field, topology.rekey) == (None, None, False)
+    assert topology.labels.wait_ms == 10_000
+
+
+def test_an_id_and_times_in_the_values_under_other_keys(job, drafted):
+    job.create(3)
+    records = []
+    for i, r in enumerate(table(300, "regression")):
+        records.append(row(f"user{i % 7}", 0, {"trip": f"t{i}", "at": r["at"], "a": r["a"], "b": r["b"]}))
+        records.append(
+            label(f"t{i}", 0, {"trip": f"t{i}", "at": r["at"], "done": r["known"], "fare": r["label"]})
+        )
+    topology = drafted(records)
+    features, labels = topology.features, topology.labels
+    assert (topology.task, features.fields, labels.field) == ("regression", HONEST, "fare")
+    assert (features.id_field, features.time_field, labels.time_field) == ("trip", "at", "done")
+    assert (topology.rekey, labels.wait_ms) == (True, 60_000)
+
+
+def test_unequal_partition_counts_turn_rekey_on(job, drafted):
+    job.create(3, ["features"]).create(2, ["labels"])
+    assert drafted(stream(examples(100), delay=50)).rekey
+
+
+@pytest.mark.parametrize(
+    ("records", "words"),
+    [
+        ([row(0, 0)], "labels: has no records"),
+        ([row(0, 0, b"a,b"), label(0, 0)], "features: no sampled record is a JSON object"),
+        ([row(0, 0, b"\0\0\0\0\1abc"), label(0, 0)], "give --registry"),
+    ],
+)
+def test_topics_that_give_no_topology_say_why(job, drafted, records, words):
+    job.create()
+    assert words in drafted(records)
+    assert not job.path.exists()
+
+
+def test_avro_values_and_keys_are_detected_with_a_registry(job, drafted):
+    job.create(2)
+    at = {"type": "long", "logicalType": "timestamp-millis"}
+    with serving(InMemory()) as registry:
+        writers = Writers(registry.url)
+        key = writers.avro("string")
+        features = writers.avro(record(a="double", b="double", at=at))
+        labels = writers.avro(record("Outcome", won="boolean", done=at))
+        records = []
+        for i, (x, y) in enumerate(examples(100)):
+            at_ms = 1_700_000_000_000 + 1_000 * i
+            records.append(row(key(f"r{i}"), 0, features(x | {"at": at_ms})))
+            records.append(label(key(f"r{i}"), 0, labels({"won": y, "done": at_ms + 200_000})))
+        topology = drafted(records, f"--registry {registry.url}")
+    assert {(side.format, side.key_format) for side in (topology.features, topology.labels)} == {
+        ("avro", "avro")
+    }
+    assert (topology.features.fields, topology.labels.field, topology.labels.wait_ms) == (
+        HONEST,
+        "won",
+        600_000,
+    )

@@ -1,0 +1,122 @@
+"""Guesses each column's type, and which columns a model is better off without."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.drafting.columns import NEARLY_ALL, Column
+from tailrace.drafting.draft import Entry
+from tailrace.drafting.leaks import CERTAIN, FEWEST_LABELLED, SUSPECT, parts_of_a_sum, power
+from tailrace.errors import DataError
+from tailrace.topology.model import MOST_FIELDS, Features
+
+FEWEST_TO_BE_UNIQUE = 20
+MOST_CATEGORIES = Features.model_fields["max_categories"].default
+_ID_WORDS = {"id", "uuid", "guid", "key"}
+_CODE_WORDS = {"code", "zip", "zipcode", "postcode", "sku"}
+
+
+def is_named_as_id(column: Column) -> bool:
+    return bool(_ID_WORDS.intersection(column.words[-1:]) or column.words[:1] == ["id"])
+
+
+def guess_fields(
+    columns: Sequence[Column], label: Column, targets: Floats, task: str, where: str
+) -> tuple[list[Entry], list[str]]:
+    """Return an entry for each column, and the doubts."""
+    entries = {column: _typed(column) for column in columns}
+    inputs = [column for column in columns if not entries[column].left_out]
+    if not inputs:
+        reasons = "".join(f" {entry.key!r}: {entry.note}." for entry in list(entries.values())[:10])
+        raise DataError(f"{where}: has nothing to predict {label.name!r} from.{reasons}")
+    if len(inputs) > MOST_FIELDS:
+        raise DataError(f"{where}: has {len(inputs):,} fields, and a topology takes {MOST_FIELDS:,}.")
+
+    doubts = []
+    if np.count_nonzero(~np.isnan(targets)) < FEWEST_LABELLED:
+        doubts.append(f"With fewer than {FEWEST_LABELLED} labelled rows, no field was tested for a leak.")
+    else:
+        leaks, suspects = _leaks(inputs, entries, targets, task)
+        if len(leaks) == len(inputs):
+            leaks, suspects = {}, leaks
+        for column, why in leaks.items():
+            entries[column] = entries[column]._replace(note=f"seems to leak the label: {why}", left_out=True)
+        for column, why in suspects.items():
+            entries[column] = entries[column]._replace(note=f"{why}. Is it known before the label?")
+            doubts.append(f"{column.name!r} is kept, but may leak the label: {why}.")
+    doubts += [f"{entry.key!r} is left out: {entry.note}." for entry in entries.values() if entry.left_out]
+    return list(entries.values()), doubts
+
+
+def _leaks(
+    inputs: list[Column], entries: dict[Column, Entry], targets: Floats, task: str
+) -> tuple[dict[Column, str], dict[Column, str]]:
+    """The fields that give the label away, and those that nearly do."""
+    numeric = [column for column in inputs if entries[column].value == "number"]
+    leaks, suspects = dict[Column, str](), dict[Column, str]()
+    for column in inputs:
+        values = column.numbers if entries[column].value == "number" else _codes(column)
+        if (share := power(values, targets, task == "regression")) >= SUSPECT:
+            (leaks if share >= CERTAIN else suspects)[column] = f"alone it explains {share:.0%} of the label"
+    if task == "regression":
+        rest = [column for column in numeric if column not in leaks]
+        parts = [rest[j] for j in parts_of_a_sum([column.numbers for column in rest], targets)]
+        names = " and ".join(repr(column.name) for column in parts)
+        leaks |= dict.fromkeys(parts, f"the label can be worked out from {names}")
+    return leaks, {column: why for column, why in suspects.items() if column not in leaks}
+
+
+def _codes(column: Column) -> Floats:
+    codes: dict[str | None, int] = {}
+    return np.array([codes.setdefault(text, len(codes)) for text in column.texts], dtype=np.float64)
+
+
+def _typed(column: Column) -> Entry:
+    coded = is_named_as_id(column) or _CODE_WORDS.intersection(column.words[-1:])
+    kind = "number" if column.is_numeric and not (coded and column.is_whole) else "category"
+    if why := _unfit(column, kind):
+        return Entry(column.name, kind, why, left_out=True)
+    distinct, notes = len(column.counts), []
+    if distinct == 1:
+        notes.append("one value in the sample")
+    elif kind == "category":
+        over = f"; only the first {MOST_CATEGORIES:,} count (max_categories)" * (distinct > MOST_CATEGORIES)
+        notes.append(f"{distinct:,} values{over}")
+    elif column.is_whole and 2 < distinct <= 12 and column.present > 5 * distinct:
+        notes.append(f"{distinct} whole numbers. If they are codes: category")
+    if (missing := 1 - column.present / len(column.values)) >= 0.01:
+        notes.append(f"{missing:.0%} missing")
+    if rejected := column.not_numbers if kind == "number" else column.present - column.counts.total():
+        notes.append(f"{rejected:,} of the sampled rows would be rejected for it")
+    return Entry(column.name, kind, "; ".join(notes))
+
+
+def _numbered_id(column: Column) -> str | None:
+    numbers = column.numbers[~np.isnan(column.numbers)]
+    if not column.is_whole or len(numbers) < FEWEST_TO_BE_UNIQUE or len(np.unique(numbers)) < len(numbers):
+        return None
+    if abs(np.sign(np.diff(numbers)).mean()) >= NEARLY_ALL:
+        return "it looks like an id: it counts the rows"
+    if numbers.min() >= max(10**8, numbers.max() / 10):
+        return "it looks like an id: a long whole number that never repeats"
+    return None
+
+
+def _unfit(column: Column, kind: str) -> str | None:
+    distinct, present = len(column.counts), column.present
+    if not present:
+        return "it has no value in the sample"
+    if column.times_ms is not None:
+        return "it is a time. A model can use its hour or its weekday, as fields of their own"
+    if kind == "number":
+        return _numbered_id(column)
+    if column.counts.total() < NEARLY_ALL * present:
+        return "it holds lists, objects or long text"
+    if column.not_numbers > (1 - NEARLY_ALL) * present and (column.numbers % 1 > 0).sum() > present / 4:
+        return f"{column.not_numbers / present:.0%} of its values are not numbers, and would be rejected"
+    if present >= FEWEST_TO_BE_UNIQUE and distinct > (0.9 if present < 1_000 else 0.5) * present:
+        return f"it looks like an id or free text: {distinct:,} values in {present:,} rows"
+    if is_named_as_id(column) and (distinct > MOST_CATEGORIES or distinct == present):
+        return f"it looks like an id, with {distinct:,} values"
+    return None

@@ -1,0 +1,149 @@
+"""Drafts a topology from the latest labels of a topic, and their rows in another."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.drafting.clients import client_blocks
+from tailrace.drafting.columns import NEARLY_ALL, Column
+from tailrace.drafting.draft import Choices, Draft, Entry, name_from
+from tailrace.drafting.fields import guess_fields, is_named_as_id
+from tailrace.drafting.label import choose_label, guess_target
+from tailrace.drafting.sampled import Sampled, TopicReader
+from tailrace.drafting.timing import event_time, guess_wait, latest_time
+from tailrace.kafka.sampling import Sample, Sampler
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.records.decode import Decoder
+from tailrace.records.pairs import paired
+from tailrace.records.placement import mismatch
+from tailrace.topology import Topology, parse_topology
+
+MOST_ID_FIELDS_TRIED = 2
+
+
+def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
+    name = choices.name or name_from(features.removesuffix("features"))
+    bare = _bare_topology(name, features, labels, choices)
+    settings = KafkaSettings(bare)
+    counts = Topics(bare, settings).input_counts()
+    sampler = Sampler(settings, dict(zip((features, labels), counts, strict=True)))
+    latest_rows, latest_labels = sampler.latest(features), sampler.latest(labels)
+    row_reader = TopicReader(bare.features, latest_rows, choices.registry)
+    label_reader = TopicReader(bare.labels, latest_labels, choices.registry)
+
+    tried = []
+    for id_field in _ways_to_join(row_reader.read(latest_rows), label_reader.read(latest_labels)):
+        ids = (partial(reader.ids, id_field=id_field) for reader in (row_reader, label_reader))
+        sample = sampler.joined(features, labels, *ids)
+        rows, outcomes = row_reader.read(sample.rows), label_reader.read(sample.labels)
+        named = set(filter(None, outcomes.ids(id_field)))
+        tried.append(
+            (
+                len(named.intersection(rows.ids(id_field))) / max(len(named), 1),
+                id_field,
+                sample,
+                rows,
+                outcomes,
+            )
+        )
+        if tried[-1][0] >= 0.5:
+            break
+    found, id_field, sample, rows, outcomes = max(tried, key=lambda way: way[0])
+
+    label, doubt = choose_label([c for c in outcomes.columns if c.name != id_field], choices.label, labels)
+    doubts = list(filter(None, [doubt]))
+    at, known, pairs, delays_ms = _timing(rows, outcomes, id_field)
+    target = guess_target(label, choices.task, labels)
+    targets = np.full(len(rows.keys), np.nan)
+    targets[[i for i, _ in pairs]] = target.values[[j for _, j in pairs]]
+    inputs = [c for c in rows.columns if c is not at and c.name not in (id_field, label.name)]
+    fields, field_doubts = guess_fields(inputs, label, targets, target.task.value, features)
+    if rows.column(label.name):
+        field_doubts.append(f"{label.name!r} is left out of the rows' fields: it has the label's name.")
+    wait, wait_doubts = guess_wait(delays_ms)
+    if found < NEARLY_ALL:
+        further = "They may be further back than was read, and so slower than labels.wait."
+        why = further if sample.cut_short else "Check features.id_field."
+        doubts.append(f"No row was found for {1 - found:.0%} of the sampled labels. {why}")
+
+    of_rows, of_labels = (
+        [Entry("topic", features), *row_reader.formats],
+        [Entry("topic", labels), *label_reader.formats],
+    )
+    of_rows += [Entry("id_field", id_field, "labels are joined on it")] if id_field else []
+    of_labels += [Entry("field", label.name)]
+    if at and known:
+        of_rows.append(Entry("time_field", at.name, "when the row became known"))
+        of_labels.append(Entry("time_field", known.name, "when the label became known"))
+    entries = [Entry("name", name), target.task]
+    if counts[0] != counts[1] or _placed_apart(bare, sample, [of_rows, of_labels], counts[0]):
+        entries.append(Entry("rekey", True, "labels are not in their rows' partitions"))
+    clients, client_doubts = client_blocks(choices)
+    entries += [
+        Entry("features", [*of_rows, Entry("fields", fields)]),
+        Entry("labels", [*of_labels, wait, *target.settings]),
+    ]
+    origin = f"{len(rows.keys):,} records of {features} and {len(outcomes.keys):,} of {labels}"
+    return Draft(name, origin, entries + clients, [*doubts, *field_doubts, *wait_doubts, *client_doubts])
+
+
+def _bare_topology(name: str, features: str, labels: str, choices: Choices) -> Topology:
+    """Enough of one to reach the topics."""
+    document = {
+        "name": name,
+        "task": "multiclass",
+        "features": {"topic": features, "fields": {" ": "category"}},
+        "labels": {"topic": labels, "wait": "1s"},
+        "kafka": choices.kafka,
+        "registry": choices.registry,
+    }
+    return parse_topology(document, "init")
+
+
+def _ways_to_join(rows: Sampled, labels: Sampled) -> list[str | None]:
+    """None is the key. A field with many values comes first: a key may only say whose row it is."""
+
+    def variety(ids: list[str | None]) -> float:
+        return len(set(filter(None, ids))) / max(len(ids), 1)
+
+    def fits(column: Column) -> bool:
+        is_shared = labels.column(column.name) and variety(column.texts) > 0.5
+        return column.times_ms is None and bool(is_named_as_id(column) or is_shared)
+
+    named = sorted(filter(fits, rows.columns), key=lambda c: (not labels.column(c.name), -variety(c.texts)))[
+        :MOST_ID_FIELDS_TRIED
+    ]
+    ways: list[str | None] = [None] if any(rows.keys) or not named else []
+    ways += [column.name for column in named]
+    return sorted(ways, key=lambda way: -round(variety(rows.ids(way)), 1))
+
+
+def _timing(
+    rows: Sampled, labels: Sampled, id_field: str | None
+) -> tuple[Column | None, Column | None, list[tuple[int, int]], Floats]:
+    """Fields give the times if both topics have one, and they show a delay. Otherwise Kafka's stamps do."""
+
+    def joined(rows_ms: Floats, labels_ms: Floats) -> tuple[list[tuple[int, int]], Floats]:
+        times = (np.nan_to_num(times_ms).tolist() for times_ms in (rows_ms, labels_ms))
+        pairs = paired(rows.ids(id_field), next(times), labels.ids(id_field), next(times))
+        return pairs, np.array([labels_ms[j] - rows_ms[i] for i, j in pairs])
+
+    at, known = event_time(rows.columns), latest_time(labels.columns)
+    if at and known and at.times_ms is not None and known.times_ms is not None:
+        pairs, delays_ms = joined(at.times_ms, known.times_ms)
+        if not pairs or np.mean(delays_ms > 0) >= 0.5:
+            return at, known, pairs, delays_ms
+    return None, None, *joined(rows.stamps_ms, labels.stamps_ms)
+
+
+def _placed_apart(bare: Topology, sample: Sample, sides: list[list[Entry]], count: int) -> bool:
+    of_rows, of_labels = ({entry.key: entry.value for entry in side} for side in sides)
+    features, labels = bare.features.model_copy(update=of_rows), bare.labels.model_copy(update=of_labels)
+    topology = bare.model_copy(update={"features": features, "labels": labels})
+    decoder, now_ms = Decoder(topology), time.time_ns() // 1_000_000
+    rows = {n: decoder.features(raw, now_ms) for n, raw in sample.rows.items()}
+    outcomes = {n: decoder.labels(raw, now_ms) for n, raw in sample.labels.items()}
+    return bool(mismatch(topology, rows, outcomes, count))

@@ -1,0 +1,112 @@
+"""Guesses which column is the label, and the task."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.drafting.columns import Column
+from tailrace.drafting.draft import Entry
+from tailrace.drafting.fields import is_named_as_id
+from tailrace.errors import DataError
+from tailrace.records.files.cells import loosely
+from tailrace.topology.model import Labels
+from tailrace.topology.values import spelling
+
+MOST_NUMBERED_CLASSES = 20
+MOST_CLASSES = 1_000
+_NAMES = ("label", "target", "y", "class", "outcome")
+_YES = {"true", "1", "yes", "y", "t", "up", "pos", "positive"}
+_NO = {"false", "0", "no", "n", "f", "down", "neg", "negative", "-1"}
+
+
+class Target(NamedTuple):
+    task: Entry
+    settings: list[Entry]
+    """Further keys of `labels`."""
+    values: Floats
+    """Numbers, or a code for each class. NaN where there is no label."""
+
+
+def choose_label(columns: Sequence[Column], given: str | None, where: str) -> tuple[Column, str | None]:
+    """Return the column, and a doubt if its name says nothing."""
+    if given:
+        for matches in (lambda name: name == given, lambda name: loosely(name) == loosely(given)):
+            if found := [column for column in columns if matches(column.name)]:
+                return found[0], None
+        names = ", ".join(repr(column.name) for column in columns[:20])
+        raise DataError(f"{where}: has no {given!r}, which --label names. It has: {names}.")
+    for name in _NAMES:
+        if found := [column for column in columns if column.words == [name]]:
+            return found[0], None
+    usable = [c for c in columns if c.counts and c.times_ms is None and not is_named_as_id(c)]
+    if not usable:
+        raise DataError(f"{where}: nothing in it looks like a label. Name it with --label.")
+    if len(usable) == 1:
+        return usable[0], None
+    hinted = [column for column in usable if {"label", "target", "outcome"}.intersection(column.words)]
+    column, why = (hinted[-1], "for its name") if hinted else (usable[-1], "because it comes last")
+    return column, f"{column.name!r} was taken as the label {why}. If it is not, run again with --label."
+
+
+def guess_target(label: Column, given: str | None, where: str) -> Target:
+    spelled = {text: spelling(text) for text in label.counts}
+    if given == "multiclass" or (not given and len(set(spelled.values())) > 2 and not label.is_numeric):
+        # To a multiclass task, `none` is a class like any other.
+        spelled = {text: spelling(text) for text in label.texts if text and text.strip()}
+    classes = Counter(spelled[text] for text in label.texts if text in spelled)
+    if not classes:
+        raise DataError(f"{where}: {label.name!r} holds no label in the sample. Name another with --label.")
+    task, why = (given, "") if given else _task(label, classes)
+    if task == "regression":
+        if label.not_numbers > label.present / 2:
+            raise DataError(
+                f"{where}: {label.name!r} does not hold numbers, so the task cannot be regression."
+            )
+        return Target(Entry("task", task, why), [], label.numbers)
+    if len(classes) > (2 if given == "binary" else MOST_CLASSES):
+        raise DataError(
+            f"{where}: {label.name!r} has {len(classes):,} different values, too many for a {task} task. "
+            "See --label and --task."
+        )
+    codes = {name: float(n) for n, name in enumerate(classes)}
+    values = np.array([codes[spelled[text]] if text in spelled else np.nan for text in label.texts])
+    settings = _binary(classes, label) if task == "binary" else _room_for(len(classes))
+    return Target(Entry("task", task, why), settings, values)
+
+
+def _task(label: Column, classes: Counter[str]) -> tuple[str, str]:
+    if 0 < len(classes) <= 2:
+        return "binary", f"the label has {'two values' if len(classes) == 2 else 'one value'}"
+    truths = sum(classes[name] for name in ("true", "false", "1", "0"))
+    if truths >= 0.99 * classes.total() and not any(
+        name[-1:].isdigit() for name in classes.keys() - {"0", "1"}
+    ):
+        return "binary", f"the label is true or false, but for {classes.total() - truths:,} to be rejected"
+    if not label.is_numeric:
+        return "multiclass", f"the label has {len(classes):,} values"
+    if label.is_whole and len(classes) <= min(MOST_NUMBERED_CLASSES, classes.total() / 5):
+        return "multiclass", f"the label has {len(classes)} whole numbers. If they are amounts: regression"
+    return "regression", "the label is a number"
+
+
+def _binary(classes: Counter[str], label: Column) -> list[Entry]:
+    names = [name for name, _ in classes.most_common(2)]
+    settings = []
+    if not set(names) <= {"true", "false", "1", "0"} and len(classes) <= 2:
+        said = [name for name in names if name in _YES] or [name for name in names if name not in _NO]
+        yes = said[-1] if said else None
+        why = "" if set(names) <= _YES | _NO else "which is true is a guess"
+        settings.append(Entry("map", [Entry(name, name == yes) for name in names], why))
+    if len(names) == 1 and names[0] not in _NO:
+        why = "only one outcome is ever reported, so silence seems to mean the other"
+        settings.append(Entry("default", False, why, left_out=label.present > len(label.values) / 2))
+    return settings
+
+
+def _room_for(classes: int) -> list[Entry]:
+    if classes <= Labels.model_fields["max_classes"].default:
+        return []
+    return [Entry("max_classes", min(2 * classes, MOST_CLASSES), f"the sample has {classes}")]

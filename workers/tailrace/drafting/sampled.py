@@ -1,0 +1,105 @@
+"""A topic's sampled records as columns, before any topology says what is in them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tailrace.compiled import Floats
+from tailrace.drafting.columns import Column, can_be_named, holds_times
+from tailrace.drafting.draft import Entry
+from tailrace.errors import DataError
+from tailrace.kafka.sampling import ByPartition
+from tailrace.records import registry
+from tailrace.records.blocks import NO_TIME
+from tailrace.records.columns import Columns
+from tailrace.records.decode import RawRecords, documents_of
+from tailrace.records.documents import is_framed
+from tailrace.records.files.json_lines import field_names
+from tailrace.records.keys import Keys
+from tailrace.topology.model import Features, Labels
+
+BARE = "label"
+"""The column of values that are scalars, which is the default of labels.field."""
+
+
+@dataclass
+class Sampled:
+    """Only the records that hold a value which can be read."""
+
+    keys: list[str | None]
+    stamps_ms: Floats
+    columns: list[Column]
+
+    def column(self, name: str | None) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def ids(self, id_field: str | None) -> list[str | None]:
+        named = self.column(id_field)
+        return [own or key for own, key in zip(named.texts, self.keys, strict=True)] if named else self.keys
+
+
+class TopicReader:
+    """It learns the topic's formats and field names from its latest records."""
+
+    def __init__(self, side: Features | Labels, latest: ByPartition, settings: Mapping[str, str]) -> None:
+        topic, section = side.topic, "labels" if isinstance(side, Labels) else "features"
+        if not latest:
+            raise DataError(f"{topic}: has no records to draft a topology from.")
+        raw, formats = _joined(latest), dict[str, str]()
+        texts = raw.values
+        for key, written in (("format", raw.values), ("key_format", raw.keys)):
+            if 2 * sum(map(is_framed, written)) > sum(map(bool, written)) and settings:
+                name, documents = registry.sample(settings, topic, written)
+                formats |= {key: name} if name else {}
+                texts = list(map(orjson.dumps, documents)) if key == "format" else texts
+        self.formats = [Entry(key, name) for key, name in formats.items()]
+
+        self._names = list(filter(can_be_named, field_names(texts)))
+        bare = BARE if section == "labels" and any(map(_is_scalar, texts)) else None
+        self._names = list(dict.fromkeys([*self._names, *filter(None, [bare])]))
+        if not self._names:
+            framed = " They seem to be a schema registry's: give --registry." * any(
+                map(is_framed, raw.values)
+            )
+            raise DataError(
+                f"{topic}: no sampled record is a JSON object with fields.{'' if settings else framed}"
+            )
+        side = side.model_copy(update=formats)
+        self._documents = documents_of(side, section, settings, [*self._names], bare)
+        self._keys = Keys(side, section, settings)
+
+    def ids(self, raw: RawRecords, id_field: str | None) -> list[str | None]:
+        """One for each record, as a worker would find it."""
+        keys = self._keys.ids(raw.keys, Columns())
+        if id_field not in self._names:
+            return keys
+        named = Column(id_field, self._documents.read(raw.values, Columns())[0][id_field]).texts
+        return [own or key for own, key in zip(named, keys, strict=True)]
+
+    def read(self, sample: ByPartition) -> Sampled:
+        raw, checks = _joined(sample), Columns()
+        fields, tombstones = self._documents.read(raw.values, checks)
+        kept = sorted(set(range(len(raw.values))) - {*tombstones, *checks.faults})
+        columns = [Column(name, [values[i] for i in kept]) for name, values in fields.items()]
+        for column in columns:
+            if holds_times(column.name, column.values, any_spelling=False):
+                times_ms = Columns().times_ms(column.name, column.values, "auto")
+                column.times_ms = np.where(times_ms == NO_TIME, np.nan, times_ms)
+        keys = self._keys.ids(raw.keys, Columns())
+        return Sampled([keys[i] for i in kept], raw.timestamps_ms[kept].astype(np.float64), columns)
+
+
+def _joined(sample: ByPartition) -> RawRecords:
+    offsets, stamps_ms, keys, values = zip(*sample.values(), strict=True)
+    return RawRecords(np.concatenate(offsets), np.concatenate(stamps_ms), [*chain(*keys)], [*chain(*values)])
+
+
+def _is_scalar(text: Any) -> bool:
+    with suppress(orjson.JSONDecodeError):
+        return isinstance(orjson.loads(text), bool | int | float | str)
+    return False

@@ -1,0 +1,56 @@
+"""Writes a draft as YAML. Whatever a column is called, its name stays text, in a comment too."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from tailrace.drafting.draft import Draft, Entry
+
+NOTES_FROM_COLUMN = 32
+
+_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*|\d+(ms|[smhd])")
+_NOT_TEXT_IN_YAML = re.compile(r"true|false|null|yes|no|on|off|y|n|[_.\d-]+", re.IGNORECASE)
+_DEFAULTS = """\
+# These are the defaults. `tailrace models` lists the other choices.
+# models: {portfolio: portfolio}
+# drift: {use: adwin, action: alert}"""
+
+
+def topology_text(draft: Draft) -> str:
+    lines = [
+        _comment(f"Drafted by `tailrace init` from {draft.origin}."),
+        _comment("The comments give the reason for each guess. Only you know if it is right."),
+    ]
+    for entry in draft.entries:
+        lines += [""] * isinstance(entry.value, list) + list(_lines(entry, ""))
+    return "\n".join([*lines, "", _DEFAULTS, ""])
+
+
+def printable(text: str) -> str:
+    """With escapes for all that could end a line or steer a terminal.
+
+    >>> print(printable("a\\nb\\u2028é"))
+    a\\u000ab\\u2028é
+    """
+    return "".join(
+        c if c.isprintable() else f"\\u{ord(c):04x}" if ord(c) < 2**16 else f"\\U{ord(c):08x}" for c in text
+    )
+
+
+def _lines(entry: Entry, indent: str) -> Iterator[str]:
+    is_block = isinstance(entry.value, list)
+    line = f"{indent}{'# ' * entry.left_out}{_scalar(entry.key)}:"
+    line += "" if is_block else f" {_scalar(entry.value)}"
+    yield f"{line:<{NOTES_FROM_COLUMN - 1}} {_comment(entry.note)}" if entry.note else line
+    for inner in entry.value if is_block else ():
+        yield from _lines(inner, f"{indent}{'# ' * entry.left_out}  ")
+
+
+def _scalar(value: object) -> str:
+    if isinstance(value, str) and _PLAIN.fullmatch(value) and not _NOT_TEXT_IN_YAML.fullmatch(value):
+        return value
+    return printable(json.dumps(value, ensure_ascii=False))
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}"
