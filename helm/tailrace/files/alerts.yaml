@@ -36,12 +36,12 @@ groups:
 
       - alert: TailraceNotReady
         expr: |
-          sum by (namespace, topology, instance) (tailrace_phase{phase=~"starting|joining|restoring"}) == 1
+          sum by (namespace, topology, instance) (tailrace_phase{phase=~"starting|joining|restoring|paused"}) == 1
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.topology }}: {{ $labels.instance }} is still starting, joining or restoring."
+          summary: "{{ $labels.topology }}: {{ $labels.instance }} has not been ready for 15 minutes."
           runbook: docs/runbook.md#tailracenotready
 
       - alert: TailraceLagging

@@ -45,7 +45,7 @@ def batch_app(name: str, agent_name: str, handler: Handler, monitor: Monitor | N
     )
 
     def before_poll() -> None:
-        if monitor and meter:
+        if monitor:
             monitor.turn(meter)
 
     def leave() -> None:

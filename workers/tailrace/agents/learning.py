@@ -32,7 +32,7 @@ def build_app(
     every_s: float = 10,
     monitor: Monitor | None = None,
 ) -> App:
-    app = batch_app(worker.topology.name, "learn", worker, monitor, WorkerMeter(worker) if hasattr(worker, "work") else None)
+    app = batch_app(worker.topology.name, "learn", worker, monitor, WorkerMeter(worker))
     tell = report or log_changes()
 
     async def report_status(*_: Any) -> None:

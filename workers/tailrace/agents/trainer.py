@@ -13,14 +13,17 @@ from typing import get_args
 import msgspec
 from confluent_kafka import KafkaException
 
+from tailrace.agents.pause import Pause
 from tailrace.agents.trainer_meter import TrainerMeter
 from tailrace.engine.messages import Report
+from tailrace.errors import TryLater
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.failures import passing_reason
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.encode import Encoded, Encoder
+from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.status import PartitionStatus
 from tailrace.topology.retraining import Mode
 from tailrace.training.coordinator import Coordinator, Decisions
@@ -42,24 +45,29 @@ class Trainer:
         self.name = self._topics["trainer"]
         """Of its group, its transactions and the topic of its ledger."""
         self.topics: Sequence[str] = [self._topics["requests"]]
+        self._writer, self._pause = OutputWriter(setting.topology), Pause()
         self.group = Group(setting.kafka.group_member() | {"group.id": self.name})
         self._logs, self._host = Logs(setting.kafka), RayHost(setting)
         self._coordinator: Coordinator | None = None
         self._reports: dict[int, Report] = {}
         self._rebalances = 0
         self._next_decision_s = 0.0
-        self.meter = TrainerMeter(self.group, setting.kafka, TRANSACTION_S, self._ledger)
+        self.meter = TrainerMeter(self.group, self._pause, setting.kafka, TRANSACTION_S, self._ledger)
         self._host.start()
 
     def _ledger(self) -> Ledger | None:
         return self._coordinator and self._coordinator.ledger
 
     def handle(self, batch: Batch) -> None:
+        if self._pause.holds():
+            return
         try:
             if self._coordinator is None or self.group.rebalances != self._rebalances or batch.lost_position:
                 self._take_over()
             else:
                 self._serve(self._coordinator, batch)
+        except TryLater as cause:
+            self._pause.begin(cause)
         except KafkaException as failure:
             log.warning("%s Reading the ledger again.", passing_reason(failure))
             self._coordinator = None
@@ -69,6 +77,7 @@ class Trainer:
         setting, self._rebalances = self._setting, self.group.rebalances
         self.group.read_from({})
         self._host.give_up()
+        self._writer.register()
         # All trainers share one transactional id, so this fences the last and settles its transaction.
         identity = {"transactional.id": self.name, "transaction.timeout.ms": 1000 * TRANSACTION_S}
         self._transactions = Transactions(setting.kafka.producer() | identity, self._topics.values())
@@ -124,7 +133,8 @@ class Trainer:
         )
         ledger = Encoded([b"ledger"], [coordinator.ledger.to_bytes()])
         offsets = {Source(self._topics["requests"], 0): coordinator.ledger.next_request}
-        writes = [Writes(0, 0, offsets, [(self._topics["alerts"], alerts), (self.name, ledger)])]
+        records = self._writer.written([(self._topics["alerts"], alerts), (self.name, ledger)])
+        writes = [Writes(0, 0, offsets, records)]
         writes += to_every_partition(self._topology, self._keys, self._setting.partitions, decisions.commands)
         self._transactions.commit(writes, self.group.metadata)
         self.meter.committed(decisions)

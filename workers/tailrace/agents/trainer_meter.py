@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
+from tailrace.agents.pause import Pause
 from tailrace.kafka.group import Group
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.monitoring import catalog
@@ -15,13 +16,19 @@ from tailrace.training.ledger import Ledger
 
 class TrainerMeter:
     def __init__(
-        self, group: Group, kafka: KafkaSettings, transaction_s: float, ledger: Callable[[], Ledger | None]
+        self,
+        group: Group,
+        pause: Pause,
+        kafka: KafkaSettings,
+        transaction_s: float,
+        ledger: Callable[[], Ledger | None],
     ) -> None:
         """`ledger` gives None unless this trainer is the one that acts."""
         self._ledger, self._counters, self._jobs = ledger, Counters(), Histogram(catalog.RETRAIN_TIME)
         self._counters.start_at_zero(catalog.ALERTS, *catalog.TRAINER_ALERT_KINDS)
         self._membership = Membership(group, kafka, transaction_s, self._counters)
         self.stuck_after_s = self._membership.stuck_after_s
+        self._pause = pause
         self._job_began_s: float | None = None
 
     def committed(self, decisions: Decisions) -> None:
@@ -35,7 +42,7 @@ class TrainerMeter:
             self._job_began_s = None
 
     def phase(self) -> Phase:
-        return self._membership.phase(restored=self._ledger() is not None)
+        return self._membership.phase(restored=self._ledger() is not None, paused=bool(self._pause.cause))
 
     def samples(self) -> Iterator[Sample]:
         yield from self._counters.samples()

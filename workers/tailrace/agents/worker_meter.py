@@ -24,7 +24,8 @@ class WorkerMeter:
         self.stuck_after_s = self._membership.stuck_after_s
 
     def phase(self) -> Phase:
-        return self._membership.phase(restored=bool(self._worker.partitions))
+        worker = self._worker
+        return self._membership.phase(restored=bool(worker.partitions), paused=bool(worker.pause.cause))
 
     def samples(self) -> Iterator[Sample]:
         worker = self._worker
@@ -37,7 +38,7 @@ class WorkerMeter:
             for metric, labels, value in (*_progress(live), *_state(live.state.partition)):
                 yield Sample(metric, (str(live.number), *labels), value)
         watches = [live.state.partition.watch for live in served]
-        yield from _worst_fields([watch for watch in watches if watch and watch.windows])
+        yield from worst_fields([watch for watch in watches if watch and watch.windows])
 
 
 def _progress(live: LivePartition) -> Iterator[Sample]:
@@ -75,7 +76,7 @@ def _state(partition: Partition) -> Iterator[Sample]:
             yield Sample(catalog.RETRAINED_VERSION, (name,), holder.version if holder else 0)
 
 
-def _worst_fields(watches: Sequence[Watch]) -> Iterator[Sample]:
+def worst_fields(watches: Sequence[Watch]) -> Iterator[Sample]:
     if not watches:
         return
     for metric, by_partition in (

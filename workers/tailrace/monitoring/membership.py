@@ -18,7 +18,7 @@ class Membership:
         # A commit may wait out the time-out twice: for its offsets, and for its end.
         self.stuck_after_s = max(LONGEST_BATCH_S, poll_interval_s) + 2 * transaction_s
 
-    def phase(self, *, restored: bool) -> Phase:
+    def phase(self, *, restored: bool, paused: bool) -> Phase:
         """Ask after each poll, since it also counts the assignments."""
         group = self._group
         if not (group.assignment or group.standing_by):
@@ -28,4 +28,6 @@ class Membership:
             self._counters.add(catalog.REBALANCES)
         if group.standing_by:
             return "standing_by"
+        if paused:
+            return "paused"
         return "serving" if restored else "restoring"

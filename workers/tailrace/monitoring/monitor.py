@@ -13,7 +13,7 @@ from prometheus_client.core import Metric as Family
 from tailrace.monitoring.catalog import INFO, LOOP_AGE, PHASE, Metric
 from tailrace.monitoring.counts import Distribution, Sample
 
-Phase = Literal["starting", "joining", "restoring", "serving", "standing_by", "stopping"]
+Phase = Literal["starting", "joining", "restoring", "paused", "serving", "standing_by", "stopping"]
 
 READ_EVERY_S = 1.0
 STALE_AFTER_S = 30.0

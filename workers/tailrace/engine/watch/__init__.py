@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.watch.bands import CHECK, GAPS, VALUES, empty_bands, judge, recurring
-from tailrace.engine.watch.windows import PROGRESS, SAMPLE_ROWS, Inputs, fill
+from tailrace.engine.watch.windows import SAMPLE_ROWS, Inputs, fill, new_progress
 from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
 
@@ -34,7 +34,7 @@ class Watch:
         self._watched[:-1, VALUES] = np.isin(self.fields, self._settings.ignore, invert=True)
         self._watched[-1, GAPS] = False
 
-        self._progress, self._sample = np.zeros(1, PROGRESS), np.zeros((SAMPLE_ROWS, columns))
+        self._progress, self._sample = new_progress(), np.zeros((SAMPLE_ROWS, columns))
         self._usual, self._season = empty_bands(columns), empty_bands(columns)
         self._past = empty_bands(SEASONS, columns)
         self._checks, self._missing = np.zeros((columns, 2), CHECK), np.zeros(columns)
@@ -75,10 +75,9 @@ class Watch:
 
     def update(self, inputs: Inputs, steps: Ints, clocks_ms: Ints) -> list[Alert]:
         """`steps` and `clocks_ms` are those of the rows' predictions."""
-        alerts, row, window_ms = [], -1, self._settings.window_ms
-        while (
-            row := fill(inputs, clocks_ms, row + 1, self._multiclass, window_ms, self._progress, self._sample)
-        ) >= 0:
+        alerts, row, arrays = [], -1, tuple(inputs)
+        window = (self._multiclass, self._settings.window_ms, self._progress, self._sample)
+        while (row := fill(arrays, clocks_ms, row + 1, *window)) >= 0:
             ordered, clock_ms = self._sample.T.copy(), int(clocks_ms[row])
             ordered.sort()
             if self._judge(ordered):

@@ -89,7 +89,7 @@ def judge(
             check.score = _share_beyond(values[:count], band)
         check.one_valued += one_valued
         for q in range(QUANTILES):
-            _sweep(swept, q, values[count * (q + 1) // (QUANTILES + 1)])
+            _sweep(swept, q, _quantile(values[:count], q))
         raised |= _follow(check, threshold)
         if first_season or check.windows <= WINDOWS_TO_LEARN:
             _learn(check, band, swept, 0, QUANTILES)
@@ -101,12 +101,19 @@ def _share_beyond(values: Floats, band: Floats) -> float:
     """The Kolmogorov-Smirnov distance from the window to the widened band."""
     worst = 0.0
     for q in range(QUANTILES):
-        if band[LOW, q] <= band[HIGH, q]:
-            level, margin = (q + 1) / (QUANTILES + 1), _margin(band, q)
-            too_low = _count_up_to(values, band[LOW, q] - margin, False) / len(values) - level
-            too_high = level - _count_up_to(values, band[HIGH, q] + margin, True) / len(values)
-            worst = max(worst, too_low, too_high)
+        level, own = (q + 1) / (QUANTILES + 1), _quantile(values, q)
+        low, high = band[LOW, q] - _margin(band, q), band[HIGH, q] + _margin(band, q)
+        if low <= high and own < low:
+            worst = max(worst, _count_up_to(values, low, False) / len(values) - level)
+        elif low <= high < own:
+            worst = max(worst, level - _count_up_to(values, high, True) / len(values))
     return worst
+
+
+@helper
+def _quantile(values: Floats, q: int) -> float:
+    value: float = values[len(values) * (q + 1) // (QUANTILES + 1)]
+    return value
 
 
 @helper

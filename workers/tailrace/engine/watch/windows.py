@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.compiled import Codes, Floats, Ints, helper, lean_kernel
+from tailrace.compiled import Codes, Floats, Ints, helper, kernel
 
 SAMPLE_ROWS = 256
 FEWEST_ROWS = 500
 WINDOWS_PER_AGE = 128
 """An early window is this small a part of the time watched, so as to judge soon and to follow a cycle."""
 
-PROGRESS = [(name, "<i8") for name in ("rows", "first_ms", "window_rows", "window_end_ms")]
+# Where `progress` holds each.
+_ROWS, _FIRST_MS, _WINDOW_ROWS, _WINDOW_END_MS = range(4)
 
 
 class Inputs(NamedTuple):
@@ -24,29 +25,44 @@ class Inputs(NamedTuple):
     cold: NDArray[np.bool_]
 
 
-@lean_kernel
+def new_progress() -> Ints:
+    return np.zeros(4, dtype=np.int64)
+
+
+@kernel
 def fill(
-    inputs: Inputs, clocks_ms: Ints, start: int, multiclass: bool, window_ms: int, state: Any, sample: Floats
+    inputs: tuple[Any, ...],
+    clocks_ms: Ints,
+    start: int,
+    multiclass: bool,
+    window_ms: int,
+    progress: Ints,
+    sample: Floats,
 ) -> int:
-    """Take rows from `start` on. Return the one that completes the window, or -1."""
-    progress = state[0]
-    for row in range(start, len(inputs.places)):
+    """Take rows from `start` on. Return the one that completes the window, or -1.
+
+    `inputs` is an `Inputs` as a plain tuple, which costs much less to pass.
+    """
+    chosen, last = np.full(SAMPLE_ROWS + 1, -1), -1
+    for row in range(start, len(clocks_ms)):
         clock_ms = clocks_ms[row]
-        if progress.rows == 0:
-            progress.first_ms = clock_ms
-        if progress.window_rows == 0:
-            age_ms = clock_ms - progress.first_ms
-            progress.window_end_ms = clock_ms + min(window_ms, age_ms // WINDOWS_PER_AGE)
-        progress.rows += 1
-        progress.window_rows += 1
-        seen = progress.window_rows
-        slot = seen - 1 if seen <= SAMPLE_ROWS else int(_chance(progress.rows) * seen)
-        if slot < SAMPLE_ROWS:
-            _copy(inputs, row, multiclass, sample[slot])
-        if seen >= FEWEST_ROWS and clock_ms >= progress.window_end_ms:
-            progress.window_rows = 0
-            return row
-    return -1
+        if progress[_ROWS] == 0:
+            progress[_FIRST_MS] = clock_ms
+        if progress[_WINDOW_ROWS] == 0:
+            age_ms = clock_ms - progress[_FIRST_MS]
+            progress[_WINDOW_END_MS] = clock_ms + min(window_ms, age_ms // WINDOWS_PER_AGE)
+        progress[_ROWS] += 1
+        progress[_WINDOW_ROWS] += 1
+        seen = progress[_WINDOW_ROWS]
+        slot = seen - 1 if seen <= SAMPLE_ROWS else int(_chance(progress[_ROWS]) * seen)
+        chosen[min(slot, SAMPLE_ROWS)] = row
+        if seen >= FEWEST_ROWS and clock_ms >= progress[_WINDOW_END_MS]:
+            progress[_WINDOW_ROWS], last = 0, row
+            break
+    for slot in range(SAMPLE_ROWS):
+        if chosen[slot] >= 0:
+            _copy(Inputs(*inputs), chosen[slot], multiclass, sample[slot])
+    return last
 
 
 @helper
