@@ -49,9 +49,10 @@ class DeliverySchema(faust.Schema[Any, Any]):
 
 
 class Consumer(base.Consumer):
-    """Give it its `group`, `on_stand_by` and `on_leave` before the app starts."""
+    """Give it its `group`, `before_poll`, `on_stand_by` and `on_leave` before the app starts."""
 
     group: Group
+    before_poll: Callable[[], None]
     on_stand_by: Callable[[], None]
     on_leave: Callable[[], None]
 
@@ -74,7 +75,7 @@ class Consumer(base.Consumer):
         await self._subscribed.wait()
         rebalances = 0
         while not self.app.should_stop:
-            batch = await self.on_its_thread(self.group.poll)
+            batch = await self.on_its_thread(self._poll)
             if self.group.rebalances != rebalances:
                 rebalances = self.group.rebalances
                 await self._tell_faust({TP(*source) for source in self.group.assignment})
@@ -82,6 +83,10 @@ class Consumer(base.Consumer):
                     await self.on_its_thread(self.on_stand_by)
             if self._owned:
                 await self._deliver(batch)
+
+    def _poll(self) -> Batch:
+        self.before_poll()
+        return self.group.poll()
 
     async def _tell_faust(self, assigned: set[TP]) -> None:
         self.app.on_rebalance_start()
