@@ -87,6 +87,9 @@ class KafkaSettings:
     def is_loopback(self) -> bool:
         return all(map(_is_loopback, self.brokers.split(",")))
 
+    def in_group(self, name: str) -> "KafkaSettings":
+        return KafkaSettings(self._topology.model_copy(update={"name": name}), self.brokers)
+
     def admin(self) -> dict[str, Any]:
         return _COMMON | self._user
 

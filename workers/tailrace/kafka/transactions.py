@@ -25,7 +25,8 @@ class Writes:
     """What one partition adds to a transaction."""
 
     partition: int
-    commit: int
+    commit: int | str
+    """Goes with the offsets, as their metadata."""
     offsets: dict[Source, int]
     records: list[tuple[str, Encoded]]
     """By topic."""
