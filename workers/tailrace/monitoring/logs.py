@@ -10,7 +10,7 @@ from typing import Any
 
 from tailrace.errors import TailraceError
 
-_FREE_OF_VALUES = (TailraceError, OSError, ImportError, MemoryError)
+_FREE_OF_VALUES = (TailraceError, OSError, ImportError, MemoryError, AttributeError, NameError)
 
 
 class LogFormat(StrEnum):

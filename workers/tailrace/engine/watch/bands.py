@@ -72,8 +72,9 @@ def judge(
         check.score = 0.0
         if check.windows >= WINDOWS_TO_LEARN and watched[column, GAPS]:
             check.score = max(missing[column] - band[HIGH, QUANTILES] - _margin(band, QUANTILES), 0.0)
-        _sweep(swept, QUANTILES, missing[column])
         raised |= _follow(check, threshold)
+        if not _may_be_a_burst(check):
+            _sweep(swept, QUANTILES, missing[column])
         if first_season:
             _learn(check, band, swept, QUANTILES, QUANTILES + 1)
 
@@ -88,9 +89,10 @@ def judge(
         if check.windows >= WINDOWS_TO_LEARN and watched[column, VALUES] and not calendar:
             check.score = _share_beyond(values[:count], band)
         check.one_valued += one_valued
-        for q in range(QUANTILES):
-            _sweep(swept, q, _quantile(values[:count], q))
         raised |= _follow(check, threshold)
+        if not _may_be_a_burst(check):
+            for q in range(QUANTILES):
+                _sweep(swept, q, _quantile(values[:count], q))
         if first_season or check.windows <= WINDOWS_TO_LEARN:
             _learn(check, band, swept, 0, QUANTILES)
     return raised
@@ -146,6 +148,13 @@ def _follow(check: Any, threshold: float) -> bool:
     raised: bool = check.beyond >= WINDOWS_RUNNING and not check.holds
     check.raised, check.holds = raised, (check.holds or raised) and check.within < WINDOWS_RUNNING
     return raised
+
+
+@helper
+def _may_be_a_burst(check: Any) -> bool:
+    """One that is too short for an alert must not widen the band either, or it would hide the next outage."""
+    short: bool = 0 < check.beyond < WINDOWS_RUNNING
+    return short
 
 
 @helper
