@@ -1,0 +1,85 @@
+"""Only committed work counts, and series stay bounded."""
+
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tailrace.agents.worker_meter import worst_fields
+from tailrace.engine.events import Events
+from tailrace.engine.partition import Partition
+from tailrace.kafka.group import Batch, Source
+from tailrace.monitoring import catalog
+from tailrace.monitoring.work import Arrivals, Uncommitted, Work
+from tailrace.records.decode import Decoder
+from tailrace.state.segments import Offsets
+from tests.streams import NOW_MS, label, raw, row, topology
+from tests.watched import watched
+
+SOURCES = (Source("t.features", 0), Source("t.labels", 0))
+
+
+def counted(work):
+    return {(sample.metric, *sample.labels): sample.value for sample in work.samples()}
+
+
+def apply(partition, chosen, first, delays_ms):
+    rows = [row(first + n, first + n) for n in range(len(delays_ms))]
+    labels = [label(first + n, first + n + delay, 3) for n, delay in enumerate(delays_ms)]
+    blocks = Decoder(chosen).features(raw(rows), NOW_MS), Decoder(chosen).labels(raw(labels), NOW_MS)
+    return partition.apply(Events.interleave(np.repeat([False, True], len(rows)), *blocks))
+
+
+def test_neither_a_replay_nor_a_failed_commit_counts():
+    model = {"use": "tests.models.Constant", "with": {"value": 1.0}}
+    chosen = topology(task="regression", labels={"wait": "1h"}, models={"one": model})
+    work, state = Work(chosen), SimpleNamespace(partition=Partition(chosen), offsets=Offsets(0, 0))
+    apply(state.partition, chosen, 0, [10] * 5)
+
+    lost = Uncommitted(state, SOURCES)
+    lost.note(apply(state.partition, chosen, 100, [10] * 4))
+    with pytest.raises(TimeoutError), work.committing([lost]):
+        raise TimeoutError
+    assert {key for key, value in counted(work).items() if value == 1} == {(catalog.COMMITS, "failed")}
+    assert counted(work)[catalog.PREDICTIONS,] == 0
+
+    kept = Uncommitted(state, SOURCES)
+    kept.note(apply(state.partition, chosen, 200, [100, 1_000, 30_000]))
+    for _ in range(2):
+        with work.committing([kept]):
+            pass
+    totals = counted(work)
+    assert totals[catalog.PREDICTIONS,] == totals[catalog.OUTCOMES, "joined"] == 3
+    assert (totals[catalog.SCORED, "one"], totals[catalog.LOSS, "one"]) == (3, 6)
+    assert totals[catalog.LABEL_DELAY,].counts[:4] == [1, 2, 2, 3]
+    assert totals[catalog.LABEL_DELAY,].total == pytest.approx(31.1)
+    assert catalog.CORRECT not in {metric for metric, *_ in totals}
+
+
+def test_lag_in_time_is_the_age_of_the_oldest_record_not_applied(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_000.0)
+    arrivals = Arrivals(SOURCES[0])
+    arrivals.take(
+        Batch({SOURCES[0]: [raw([row(n, 1_000 * second) for n, second in enumerate((100, 400, 700))])]})
+    )
+    assert arrivals.lag_s(3) == 900
+    assert np.concatenate(arrivals.drop_before(1)).tolist() == [100_000]
+    assert arrivals.lag_s(2) == 600
+    arrivals.drop_before(3)
+    assert arrivals.lag_s(5) == 300
+    assert arrivals.lag_s(0) == 0
+    # A record on a topic that had long been quiet is not as old as the one before it.
+    monkeypatch.setattr(time, "time", lambda: 1_001.0)
+    assert arrivals.lag_s(1) == 1
+
+
+def test_of_2000_fields_the_worst_20_are_exported():
+    watches = []
+    for gappy in (7, 1_999):
+        values = np.zeros((500, 2_000))
+        values[:, gappy] = np.nan
+        watches.append(watched(values, np.arange(500))[0])
+    samples = list(worst_fields(watches))
+    assert len(samples) == 2 * 20
+    assert {sample.labels[0] for sample in samples if sample.value} == {"f7", "f1999"}

@@ -1,0 +1,117 @@
+"""Each alert rule under promtool: what must fire it, and the nearest thing that must not."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.monitoring.published import RULES, RULES_PATH
+
+# A sample a minute, in promtool's notation: `a+bxN` is a, then N steps of b.
+FIRES, QUIET = 1, 0
+SERVES = {'partitions{instance="a"}': "2x40", 'model_version{partition="0",instance="a"}': "1x40"}
+JOINED, EXPIRED = 'outcomes_total{outcome="joined"}', 'outcomes_total{outcome="expired"}'
+REJECTED = 'outcomes_total{outcome="rejected"}'
+SERVED_LOSS, BASELINE_LOSS = 'loss_total{member="(served)"}', 'loss_total{member="(baseline)"}'
+SCORED = 'scored_rows_total{member="(served)"}'
+WAITING, CAP = 'buffer_records{partition="0",buffer="waiting"}', {"buffer_capacity_records{}": "1000x40"}
+LAG, RECORDS = 'lag_records{partition="0",input="features"}', 'records_total{input="features"}'
+NO_LABELS = {'partition_records{partition="0",outcome="expired"}': "0+100x40"}
+MATCHED = 'partition_records{partition="0",outcome="matched"}'
+
+CASES = {
+    "TailraceStalled": [
+        (FIRES, "the loop hangs", 20, {"loop_age_seconds{}": "0+60x20", 'phase{phase="starting"}': "0x20"}),
+        (FIRES, "records wait and none is applied", 20, {LAG: "50x20", RECORDS: "0+10x5 50x15"}),
+        (QUIET, "a slow start", 20, {"loop_age_seconds{}": "0+60x20", 'phase{phase="starting"}': "1x20"}),
+        (QUIET, "a quiet topic", 20, {LAG: "0x20", RECORDS: "50x20", "loop_age_seconds{}": "0.1x20"}),
+        (QUIET, "a backlog being read", 20, {LAG: "50x20", RECORDS: "0+10x20"}),
+    ],
+    "TailracePartitionsUnserved": [
+        (FIRES, "one of two has no worker", 20, SERVES),
+        (FIRES, "no worker is left", 120, dict.fromkeys(SERVES, "2x5 stale")),
+        (QUIET, "a move", 20, SERVES | {'model_version{partition="1",instance="b"}': "1x14 stale _x2 1x9"}),
+    ],
+    "TailraceNotReady": [
+        (FIRES, "it joins and restores in turn", 20, {
+            'phase{phase="joining"}': "1x9 0x10", 'phase{phase="restoring"}': "0x9 1x10",
+        }),
+        (QUIET, "it stands by", 20, {'phase{phase="standing_by"}': "1x20", 'phase{phase="joining"}': "0x20"}),
+    ],
+    "TailraceLagging": [
+        (FIRES, "it falls behind", 30, {'lag_seconds{partition="0"}': "0+30x30"}),
+        (QUIET, "it catches up after a restart", 14, {'lag_seconds{partition="0"}': "0x8 900-100x9"}),
+    ],
+    "TailraceRebalancingOften": [
+        (FIRES, "one every few minutes", 60, {"rebalances_total{}": "0+0.3x60"}),
+        (QUIET, "a rolling update", 45, {"rebalances_total{}": "1x30 1+3x10 31x10"}),
+    ],
+    "TailraceJoinRateFell": [
+        (FIRES, "from 90% to 20%", 400, {JOINED: "0+90x300 27020+20x99", EXPIRED: "0+10x300 3080+80x99"}),
+        (QUIET, "traffic falls", 400, {JOINED: "0+900x300 270018+18x99", EXPIRED: "0+100x300 30002+2x99"}),
+        (QUIET, "it was always 2%", 400, {JOINED: "0+2x400", EXPIRED: "0+98x400"}),
+    ],
+    "TailraceLabelsSilent": [
+        (FIRES, "they stop", 20, {'labels_silent{partition="0"}': "0x5 1x15"}),
+        (FIRES, "none ever came", 20, NO_LABELS | {MATCHED: "0x20"}),
+        (QUIET, "rare ones", 20, NO_LABELS | {MATCHED: "0x5 1x15", 'labels_silent{partition="0"}': "0x20"}),
+    ],
+    "TailraceRejects": [
+        (FIRES, "5%", 30, {REJECTED: "0+5x30", RECORDS: "0+100x30"}),
+        (QUIET, "0.5%", 30, {REJECTED: "0+5x30", RECORDS: "0+1000x30"}),
+        (QUIET, "a few on a quiet topic", 30, {REJECTED: "0+0.2x30", RECORDS: "0+1x30"}),
+    ],
+    "TailraceBufferNearCap": [
+        (FIRES, "three quarters", 20, CAP | {WAITING: "750x20"}),
+        (QUIET, "two at half", 20, CAP | {WAITING: "500x20", WAITING.replace('"0"', '"1"'): "500x20"}),
+    ],
+    "TailraceValuesMissing": [
+        (FIRES, "two fields", 20, {'drifting{partition="0",kind="values_missing"}': "0x5 2x15"}),
+        (QUIET, "a drift", 20, {'drifting{partition="0",kind="input_drift"}': "1x20"}),
+    ],
+    "TailraceDataDrift": [
+        (FIRES, "predictions", 20, {'drifting{partition="0",kind="prediction_drift"}': "0x5 1x15"}),
+        (QUIET, "it has passed", 20, {'drifting{partition="0",kind="input_drift"}': "1x15 0x5"}),
+    ],
+    "TailraceWorseThanBaseline": [
+        (FIRES, "by a fifth", 100, {SERVED_LOSS: "0+60x100", BASELINE_LOSS: "0+50x100", SCORED: "0+99x100"}),
+        (QUIET, "better, over a restart", 100, {
+            SERVED_LOSS: "0+40x60 0+40x39", BASELINE_LOSS: "0+50x60 0+50x39", SCORED: "0+99x60 0+99x39",
+        }),
+        (QUIET, "on a few rows", 100, {SERVED_LOSS: "0+2x100", BASELINE_LOSS: "0+1x100", SCORED: "0+1x100"}),
+    ],
+    "TailraceRetrainingFailed": [
+        (FIRES, "the last job", 20, {"retrain_last_failed{}": "0x5 1x15"}),
+        (QUIET, "a later job ended well", 20, {"retrain_last_failed{}": "1x15 0x5"}),
+    ],
+}  # fmt: skip
+
+
+def test_every_rule_has_a_case_that_fires_and_one_that_does_not():
+    outcomes = {alert: {case[0] for case in cases} for alert, cases in CASES.items()}
+    assert outcomes == {rule["alert"]: {FIRES, QUIET} for rule in RULES}
+
+
+@pytest.mark.parametrize(
+    ("alert", "fires", "minute", "series"),
+    [
+        pytest.param(alert, fires, minute, series, id=f"{alert} {'fires' if fires else 'is quiet'}: {story}")
+        for alert, cases in CASES.items()
+        for fires, story, minute, series in cases
+    ],
+)
+def test_a_rule(tool, tmp_path, alert, fires, minute, series):
+    inputs = [
+        {"series": "tailrace_" + name.replace("{", '{topology="flights",'), "values": values}
+        for name, values in series.items()
+    ]
+    check = {
+        "expr": f'count by (topology) (ALERTS{{alertname="{alert}", alertstate="firing"}})',
+        "eval_time": f"{minute}m",
+        "exp_samples": [{"labels": '{topology="flights"}', "value": 1}] * fires,
+    }
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    path = tmp_path / "test.yaml"
+    path.write_text(json.dumps({"rule_files": [str(RULES_PATH)], "tests": [test]}))
+    run = subprocess.run([tool("promtool"), "test", "rules", path], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
