@@ -97,6 +97,13 @@ def test_a_field_that_gives_the_label_away_is_left_out(drafted, task, leak):
     assert "'after' is left out: seems to leak the label" in doubts
 
 
+def test_a_leak_is_found_where_only_positives_are_reported(drafted):
+    rows = [row | {"label": row["label"] or "", "paid": 9.5 * row["label"]} for row in table(300)]
+    topology, doubts = drafted(rows)
+    assert (topology.features.fields, topology.labels.default) == (HONEST, False)
+    assert "Every sampled label is positive" in doubts
+
+
 def test_the_parts_of_a_total_are_left_out(drafted):
     rows = with_columns(table(300), guests=lambda i, _: i * 37 % 101, members=lambda i, _: i * 53 % 97)
     topology, doubts = drafted([row | {"label": row["guests"] + row["members"]} for row in rows])

@@ -71,7 +71,7 @@ def test_each_missing_right_is_named(secured, job, without, said):
     user = secured.user([right for name, right in rights_of(job).items() if name != without])
     first, *rest = troubles(job, user.kafka)
     assert first.startswith(said.format(name=job.name))
-    assert all(line.startswith("fail records") for line in rest)
+    assert [line.split(":")[0] for line in rest] == ["fail records"] * (without == "read labels")
 
 
 def test_a_user_with_no_rights_or_a_wrong_password_fails_and_it_is_not_quoted(secured, job):

@@ -24,7 +24,7 @@ def _text(metavar: str, meaning: str) -> object:
 def init(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="Rows and labels: CSV, TSV, JSON Lines or Parquet."),
+        typer.Argument(metavar="FILE", help="Rows and labels: CSV, TSV, JSON Lines or Parquet."),
     ] = None,
     features: Annotated[str | None, _text("TOPIC", "In place of a file: the topic of rows.")] = None,
     labels: Annotated[str | None, _text("TOPIC", "In place of a file: the topic of labels.")] = None,
@@ -32,7 +32,7 @@ def init(
     kafka: Annotated[list[str] | None, _text("KEY=VALUE", "A librdkafka setting. May be repeated.")] = None,
     registry: Annotated[str | None, _text("URL", "The schema registry, if the topics need one.")] = None,
     label: Annotated[str | None, _text("FIELD", "What to predict. Default: a guess.")] = None,
-    task: Annotated[str | None, _text("binary|multiclass|regression", "Default: a guess.")] = None,
+    task: Annotated[str | None, _text("KIND", "binary, multiclass or regression. Default: a guess.")] = None,
     name: Annotated[str | None, _text("TEXT", "The topology's name. Default: the file's or topic's.")] = None,
     out: Annotated[Path | None, _text("T.yaml", "Where to write; - prints it. Default: NAME.yaml.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,

@@ -58,7 +58,8 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
     wait, wait_doubts = guess_wait(delays_ms)
     if wait_doubts:
         wait_doubts.append("A backtest gives each label right after its row, unless you give --delay.")
-    fields, field_doubts = guess_fields(others, label, target.values, target.task.value, str(path))
+    targets = np.nan_to_num(target.values, nan=1) if target.has_default else target.values
+    fields, field_doubts = guess_fields(others, label, targets, target.task.value, str(path))
 
     name = choices.name or name_from(path.name.split(".")[0])
     features = [Entry("topic", f"{name}.features"), *of_rows, Entry("fields", fields)]
@@ -77,7 +78,14 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
         Entry("labels", labels),
         *clients,
     ]
-    doubts = [*filter(None, [doubt]), *field_doubts, *sorted(doubts), *wait_doubts, *client_doubts]
+    doubts = [
+        *filter(None, [doubt]),
+        *target.doubts,
+        *field_doubts,
+        *sorted(doubts),
+        *wait_doubts,
+        *client_doubts,
+    ]
     return Draft(name, f"the first {len(label.values):,} rows of {path.name}", entries, doubts)
 
 

@@ -57,6 +57,7 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
     doubts = list(filter(None, [doubt]))
     at, known, pairs, delays_ms = _timing(rows, outcomes, id_field)
     target = guess_target(label, choices.task, labels)
+    doubts += target.doubts
     targets = np.full(len(rows.keys), np.nan)
     targets[[i for i, _ in pairs]] = target.values[[j for _, j in pairs]]
     inputs = [c for c in rows.columns if c is not at and c.name not in (id_field, label.name)]

@@ -29,6 +29,15 @@ class Target(NamedTuple):
     values: Floats
     """Numbers, or a code for each class. NaN where there is no label."""
 
+    @property
+    def has_default(self) -> bool:
+        return any(entry.key == "default" for entry in self.settings)
+
+    @property
+    def doubts(self) -> list[str]:
+        doubt = "Every sampled label is positive, so labels.default counts a row with none as negative."
+        return [doubt] if self.has_default else []
+
 
 def choose_label(columns: Sequence[Column], given: str | None, where: str) -> tuple[Column, str | None]:
     """Return the column, and a doubt if its name says nothing."""
@@ -73,7 +82,7 @@ def guess_target(label: Column, given: str | None, where: str) -> Target:
         )
     codes = {name: float(n) for n, name in enumerate(classes)}
     values = np.array([codes[spelled[text]] if text in spelled else np.nan for text in label.texts])
-    settings = _binary(classes, label) if task == "binary" else _room_for(len(classes))
+    settings = _binary(classes) if task == "binary" else _room_for(len(classes))
     return Target(Entry("task", task, why), settings, values)
 
 
@@ -92,7 +101,7 @@ def _task(label: Column, classes: Counter[str]) -> tuple[str, str]:
     return "regression", "the label is a number"
 
 
-def _binary(classes: Counter[str], label: Column) -> list[Entry]:
+def _binary(classes: Counter[str]) -> list[Entry]:
     names = [name for name, _ in classes.most_common(2)]
     settings = []
     if not set(names) <= {"true", "false", "1", "0"} and len(classes) <= 2:
@@ -102,7 +111,7 @@ def _binary(classes: Counter[str], label: Column) -> list[Entry]:
         settings.append(Entry("map", [Entry(name, name == yes) for name in names], why))
     if len(names) == 1 and names[0] not in _NO:
         why = "only one outcome is ever reported, so silence seems to mean the other"
-        settings.append(Entry("default", False, why, left_out=label.present > len(label.values) / 2))
+        settings.append(Entry("default", False, why))
     return settings
 
 

@@ -1,13 +1,15 @@
 """What a preflight asks of the cluster. Nothing here changes a topic or a group."""
 
+import time
 import uuid
+from collections.abc import Iterable
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewTopic
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import TIMEOUT_S
-from tailrace.kafka.failures import Denied
+from tailrace.kafka.failures import RETRY_AFTER_S, Denied, Unreachable
 from tailrace.kafka.rights import Right
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
@@ -17,6 +19,17 @@ from tailrace.kafka.transactions import Transactions
 class Inspector(Topics):
     def settings_of(self, topic: str) -> dict[str, str]:
         return self._settings_of(topic)
+
+    def lacking(self, rights: Iterable[Right]) -> list[Right]:
+        """A new cluster answers on groups only a moment after it is first asked."""
+        asked, deadline = list(rights), time.monotonic() + TIMEOUT_S
+        while True:
+            try:
+                return super().lacking(asked)
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(RETRY_AFTER_S)
 
     def in_sync(self, topic: str) -> tuple[int, int]:
         """For the partition that is worst off, how many replicas are in sync, and of how many."""

@@ -113,6 +113,8 @@ def _read(reader: Consumer, topic: str, spans: dict[int, range]) -> Iterator[lis
         first, records = reader.poll(0.1), []
         for message in [] if first is None else [first, *reader.consume(1_000, 0)]:
             error, n, offset = message.error(), message.partition() or 0, message.offset() or 0
+            if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                continue  # The client looks its group up, though it needs none.
             # The start of a span can fall to retention while we read.
             if error and error.code() not in (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET):
                 raise KafkaException(error)
