@@ -1,23 +1,30 @@
 """Runs a source's events through the live engine: one `Partition` for each partition, as a worker has."""
 
-from collections import Counter
+import os
+from collections import deque
 from collections.abc import Callable
-from itertools import chain
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import orjson
 
-from tailrace.backtesting.result import Result, figures_of
+from tailrace.backtesting.hosts import Host, Lanes, actors, here, processes
+from tailrace.backtesting.lane import Brief, Produced, RowScores
+from tailrace.backtesting.options import Options
+from tailrace.backtesting.pooling import Pool
+from tailrace.backtesting.result import Result, Retraining
 from tailrace.backtesting.source import Source
 from tailrace.compiled import Ints
-from tailrace.engine.partition import Partition
-from tailrace.evaluation.scoreboard import pooled
-from tailrace.records.encode import Encoder
-from tailrace.records.outputs import Alert, Outputs
+from tailrace.engine.events import Events
+from tailrace.records.blocks import NO_TIME
 from tailrace.topology import Topology
 
 MOST_ALERTS = 10_000
 MOST_REJECTS = 10
+FEWEST_ROWS_A_PROCESS = 50_000
+"""By default. Starting one costs as much as replaying that many."""
+CALLS_AHEAD_A_HOST = 2
 
 OnPredictions = Callable[[Ints, list[bytes]], None]
 """Takes the offsets of some rows, and their records for the predictions topic."""
@@ -26,87 +33,119 @@ OnPredictions = Callable[[Ints, list[bytes]], None]
 class Replay:
     """It learns as it runs, so it runs once."""
 
-    def __init__(self, topology: Topology, partitions: int = 1, latency_ms: int | None = None) -> None:
-        """`latency_ms` is how long a retraining job takes, in event time."""
-        self._topology = topology
-        self._partitions = [
-            Partition(topology if topology.retrain else _without_examples(topology))
-            for _ in range(partitions)
-        ]
-        self._encoders = [Encoder(topology, n) for n in range(partitions)]
+    def __init__(self, topology: Topology, partitions: int = 1, options: Options | None = None) -> None:
+        self._topology, self._partitions, self._options = topology, partitions, options or Options()
         self._alerts: list[dict[str, Any]] = []
-        self._alerts_omitted = 0
+        self._alerts_omitted = self._rows = 0
         self._rejects: list[dict[str, Any]] = []
-        self._trainer = None
-        if topology.retrain:
-            from tailrace.backtesting.retraining import SimulatedTrainer
-
-            self._trainer = SimulatedTrainer(topology, topology.retrain, self._partitions, latency_ms)
+        self._period: tuple[int, int] | None = None
 
     def run(
         self,
         source: Source,
         on_predictions: OnPredictions | None = None,
-        on_progress: Callable[[int], None] | None = None,
+        on_progress: Callable[[int], None] = lambda rows: None,
+        on_row_scores: Callable[[RowScores], None] | None = None,
     ) -> Result:
         """`on_progress` is told how many rows have been replayed so far."""
-        rows, trainer = 0, self._trainer
-        for n, events in chain.from_iterable(
-            map(trainer.interleave, source.spans()) if trainer else source.spans()
-        ):
-            if trainer and events.commands:
-                self._keep_alerts(self._encoders[n], self._partitions[n].obey(events.commands))
-                continue
-            outputs = self._partitions[n].apply(events).outputs
-            if trainer:
-                trainer.keep(outputs)
-            self._keep_notices(self._encoders[n], outputs)
-            if on_predictions and outputs.predictions.ids:
-                records = self._encoders[n].predictions(outputs).values
-                on_predictions(outputs.features.accepted().offsets, records)
-            rows += len(events.features)
-            if on_progress:
-                on_progress(rows)
-        if trainer:
-            self._keep_alerts(self._encoders[0], trainer.alerts)
-        return self._result(source, rows)
-
-    def _keep_alerts(self, encoder: Encoder, new: list[Alert]) -> None:
-        alerts = encoder.alerts(new).values
-        room = MOST_ALERTS - len(self._alerts)
-        self._alerts += map(orjson.loads, alerts[:room])
-        self._alerts_omitted += len(alerts[room:])
-
-    def _keep_notices(self, encoder: Encoder, outputs: Outputs) -> None:
-        self._keep_alerts(encoder, outputs.alerts)
-        self._rejects += map(orjson.loads, encoder.rejects(outputs).values)
-        self._rejects.sort(key=lambda reject: (reject["offset"], reject["partition"]))
-        del self._rejects[MOST_REJECTS:]
-
-    def _result(self, source: Source, rows: int) -> Result:
-        counts: Counter[str] = Counter()
-        for partition in self._partitions:
-            counts.update(partition.counts)
-        rejects = [
-            {"place": source.place(reject["topic"], reject["partition"], reject["offset"])}
-            | {key: reject[key] for key in ("topic", "reason", "value")}
-            for reject in self._rejects
-        ]
+        self._on_predictions, self._on_progress, self._on_row_scores = (
+            on_predictions,
+            on_progress,
+            on_row_scores,
+        )
+        topology = self._topology
+        open_after_ms = source.end_ms - topology.labels.wait_ms
+        brief = Brief(topology, self._options, open_after_ms, bool(on_predictions), bool(on_row_scores))
+        pool, retraining = (self._run_together if topology.retrain else self._run_apart)(brief, source)
+        self._drop_late_alerts()
         return Result(
-            **vars(figures_of(pooled(partition.scores.total for partition in self._partitions))),
-            name=self._topology.name,
-            task=self._topology.task,
-            partitions=len(self._partitions),
-            rows=rows,
-            recent=figures_of(pooled(partition.scores.recent for partition in self._partitions)),
-            counts=dict(counts),
-            alerts=sorted(self._alerts, key=lambda alert: (alert["time"], alert["partition"])),
+            **pool.figures(),
+            name=topology.name,
+            task=topology.task,
+            partitions=self._partitions,
+            rows=self._rows,
+            period=self._period,
+            alerts=self._alerts,
             alerts_omitted=self._alerts_omitted,
-            rejects=rejects,
-            retraining=self._trainer.summary() if self._trainer else None,
+            rejects=[
+                {"place": source.place(reject["topic"], reject["offset"])}
+                | {key: reject[key] for key in ("topic", "reason", "value")}
+                for reject in self._rejects
+            ],
+            retraining=retraining,
         )
 
+    def _run_apart(self, brief: Brief, source: Source) -> tuple[Pool, Retraining | None]:
+        with self._hosts(source) as hosts:
+            count = len(hosts)
+            starts = [host("start", brief, range(n, self._partitions, count)) for n, host in enumerate(hosts)]
+            for start in starts:
+                start.result()
+            calls: deque[Future[list[Produced]]] = deque()
+            for runs in source.spans():
+                for n, host in enumerate(hosts):
+                    calls.append(host("apply", [run for run in runs if run[0] % count == n]))
+                while calls and (calls[0].done() or len(calls) > CALLS_AHEAD_A_HOST * count):
+                    self._keep(*calls.popleft().result())
+                self._count(*(events for _, events in runs))
+            for call in calls:
+                self._keep(*call.result())
+            ends = [host("finish") for host in hosts]
+            tallies = {number: tally for end in ends for number, tally in end.result().items()}
+        return Pool(brief, [tallies[n] for n in range(self._partitions)], source.more_may_come), None
 
-def _without_examples(topology: Topology) -> Topology:
-    """Nothing reads them here, and they cost a dict for each row."""
-    return topology.model_copy(update={"outputs": topology.outputs.model_copy(update={"examples": False})})
+    def _hosts(self, source: Source) -> AbstractContextManager[list[Host]]:
+        jobs = self._options.jobs
+        if address := self._options.ray_address:
+            return actors(address, min(jobs or self._partitions, self._partitions))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        count = min(jobs or min(cores, source.rows // FEWEST_ROWS_A_PROCESS), self._partitions)
+        return processes(count) if count > 1 else nullcontext([here(Lanes())])
+
+    def _run_together(self, brief: Brief, source: Source) -> tuple[Pool, Retraining | None]:
+        """Retraining ties the partitions to each other at every report, so they share this process."""
+        from tailrace.backtesting.retraining import SimulatedTrainer
+
+        assert brief.topology.retrain
+        started = Lanes()
+        started.start(brief, range(self._partitions))
+        lanes = list(started.by_number.values())
+        partitions = [lane.partition for lane in lanes]
+        trainer = SimulatedTrainer(
+            brief.topology, brief.topology.retrain, partitions, brief.options.latency_ms
+        )
+        for lane in lanes:
+            lane.on_outputs = trainer.keep
+        for runs in source.spans():
+            for number, events in trainer.interleave(runs):
+                self._keep(lanes[number].apply(events))
+                self._count(events)
+        self._keep(Produced(lanes[0].encoder.alerts(trainer.alerts).values))
+        pool = Pool(brief, [lane.finish() for lane in lanes], source.more_may_come)
+        return pool, Retraining(trainer.latency_ms, trainer.jobs, *pool.each("without_retraining"))
+
+    def _count(self, *runs: Events) -> None:
+        for events in runs:
+            self._rows += len(events.features)
+            if len(times_ms := events.features.times_ms[events.features.times_ms != NO_TIME]):
+                ends_ms = [int(times_ms.min()), int(times_ms.max()), *(self._period or ())]
+                self._period = min(ends_ms), max(ends_ms)
+        self._on_progress(self._rows)
+
+    def _keep(self, *runs: Produced) -> None:
+        for produced in runs:
+            self._alerts += map(orjson.loads, produced.alerts)
+            if len(self._alerts) > 2 * MOST_ALERTS:
+                self._drop_late_alerts()
+            self._rejects += map(orjson.loads, produced.rejects)
+            self._rejects.sort(key=lambda bad: (bad["offset"], bad["topic"] == self._topology.labels.topic))
+            del self._rejects[MOST_REJECTS:]
+            if self._on_predictions and produced.predictions:
+                self._on_predictions(*produced.predictions)
+            if self._on_row_scores and produced.row_scores:
+                self._on_row_scores(produced.row_scores)
+
+    def _drop_late_alerts(self) -> None:
+        self._alerts.sort(key=lambda alert: (alert["time"], alert["partition"]))
+        self._alerts_omitted += len(self._alerts[MOST_ALERTS:])
+        del self._alerts[MOST_ALERTS:]

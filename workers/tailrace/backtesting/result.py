@@ -1,12 +1,11 @@
 """What a backtest found, as plain data. This is what `--json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.evaluation.scoreboard import BASELINE, SERVED
-from tailrace.evaluation.scores import Scores
-
-Metrics = dict[str, float | None]
+from tailrace.evaluation.formulas import Metrics
+from tailrace.evaluation.intervals import Difference
+from tailrace.topology.values import Class
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,76 @@ class Figures:
     metrics: Metrics
     """Of the prediction that was served."""
     baseline: Metrics
+    """Of the running majority or mean."""
+    previous_label: Metrics
     members: dict[str, Metrics]
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The data ends less than one wait after its last rows, and some of those have no label yet."""
+
+    after: int
+    """The time after which a row has not had its whole wait."""
+    waiting: int
+    in_metrics: bool
+    """Whether the result's other figures include the `quick` rows. They do where no more labels can come."""
+    settled: Figures
+    """Of the rows up to that time."""
+    quick: Figures
+    """Of the later rows whose label has come: a biased sample."""
+
+
+@dataclass(frozen=True)
+class Confusion:
+    classes: list[Class]
+    rows: list[list[int]]
+    """[true class][predicted class]"""
+
+
+@dataclass(frozen=True)
+class CalibrationGroup:
+    rows: int
+    predicted: float
+    observed: float
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rows that came one after another."""
+
+    time: int
+    """Their mean time."""
+    rows: int
+    metrics: Metrics
+    baseline: Metrics
+    previous_label: Metrics
+    weights: dict[str, float]
+
+
+@dataclass(frozen=True)
+class CrossValidated:
+    scheme: str
+    metrics: Metrics
+    """The mean over the copies."""
+    copies: list[Metrics]
+
+
+@dataclass(frozen=True)
+class HeldOut(Figures):
+    timeline: list[Stretch]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """With the first topology of the run, on the rows that both scored."""
+
+    against: str
+    rows: int
+    differences: dict[str, Difference]
+    """This topology's metric less the other's."""
+    wilcoxon_p: float | None
+    """Over the paired copies of a cross-validation, on the Brier score or the MAE."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +97,39 @@ class Retraining:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """Of one member, summed over the partitions."""
+
+    cpu_s: float
+    state_bytes: int | None
+    """As a snapshot would hold it at the end. None if it cannot be saved."""
+
+
+@dataclass(frozen=True)
 class Result(Figures):
     name: str
     task: str
     partitions: int
     rows: int
     """Feature records, whether they were predicted or not."""
+    period: tuple[int, int] | None
+    """The times of the first and the last row that was predicted."""
     recent: Figures
     """Over each partition's last `metrics.window` labelled rows."""
+    fading: Figures
+    """Each further row of a partition multiplies a row's weight by 1 - 1 / `metrics.window`."""
+    pending: Pending | None
+    against_baselines: dict[str, Difference]
+    """The served Brier score or MAE less that of `baseline`, and of `previous_label`."""
+    confusion: Confusion | None
+    calibration: list[CalibrationGroup]
+    residuals: list[float]
+    """Percentiles 0 to 100 of the label less the prediction, in a regression."""
+    label_delays_ms: list[float]
+    """Percentiles 0 to 100."""
+    weights: dict[str, float]
+    """Each member's mean share of the vote."""
+    timeline: list[Stretch]
     counts: dict[str, int]
     alerts: list[dict[str, Any]]
     """The records of the alerts topic, by time."""
@@ -44,8 +137,10 @@ class Result(Figures):
     rejects: list[dict[str, Any]]
     """The first few: `place`, `topic`, `reason` and `value`."""
     retraining: Retraining | None
-
-
-def figures_of(scores: Scores) -> Figures:
-    members = {name: scores.metrics(name) for name in scores.names if name not in (SERVED, BASELINE)}
-    return Figures(scores.rows(SERVED), scores.metrics(SERVED), scores.metrics(BASELINE), members)
+    cross_validation: CrossValidated | None
+    holdout: HeldOut | None
+    reevaluation: list[Metrics] | None
+    """The first prediction, ten slices of the wait, and the prediction just before the label."""
+    cost: dict[str, Cost] = field(compare=False)
+    """The only part that differs from one run to the next."""
+    comparison: Comparison | None = None

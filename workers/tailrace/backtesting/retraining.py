@@ -4,11 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tailrace.backtesting.result import Retraining
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.retrained import ONLINE
-from tailrace.evaluation.scoreboard import pooled
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import Alert, Outputs
 from tailrace.topology import Topology
@@ -38,7 +35,7 @@ class SimulatedTrainer:
             settings = settings.model_copy(update={"cooldown_ms": 0})
         self.alerts: list[Alert] = []
         self._topology, self._settings, self._partitions = topology, settings, partitions
-        self._latency_ms, self._coordinator = latency_ms, Coordinator(topology, settings)
+        self.latency_ms, self._coordinator = latency_ms, Coordinator(topology, settings)
         self._examples: list[ExampleSet] = []
         self._running: tuple[int, Trained | JobFailed] | None = None
         self._previous: bytes | None = None
@@ -46,16 +43,16 @@ class SimulatedTrainer:
 
     def interleave(self, runs: list[tuple[int, Events]]) -> Iterator[tuple[int, Events]]:
         """Yield the runs in pieces, with commands between them. Apply each before taking the next."""
-        periods = [np.maximum.accumulate(events.times_ms) // self._latency_ms for _, events in runs]
+        periods = [np.maximum.accumulate(events.times_ms) // self.latency_ms for _, events in runs]
         done = [0] * len(runs)
         for period, count in zip(*np.unique(np.concatenate(periods), return_counts=True), strict=True):
-            job_is_done = self._running and period * self._latency_ms >= self._running[0]
+            job_is_done = self._running and period * self.latency_ms >= self._running[0]
             if period > self._period and (job_is_done or self._events >= FEWEST_EVENTS_BETWEEN_REPORTS):
                 for i, (n, events) in enumerate(runs):
                     start, done[i] = done[i], int(np.searchsorted(periods[i], period))
                     if done[i] > start:
                         yield n, events[start : done[i]]
-                yield from self._report(int(period) * self._latency_ms)
+                yield from self._report(int(period) * self.latency_ms)
                 self._events = 0
             self._period, self._events = max(self._period, period), self._events + count
         for start, (n, events) in zip(done, runs, strict=True):
@@ -74,11 +71,9 @@ class SimulatedTrainer:
         if len(self._examples) > MOST_PARTS:
             self._window()
 
-    def summary(self) -> Retraining:
-        online = pooled(
-            partition.retrained.online_scores for partition in self._partitions if partition.retrained
-        )
-        return Retraining(self._latency_ms, self._coordinator.ledger.jobs, online.metrics(ONLINE))
+    @property
+    def jobs(self) -> int:
+        return self._coordinator.ledger.jobs
 
     def _window(self) -> ExampleSet:
         since_ms = self._coordinator.clock_ms - self._settings.window_ms
@@ -100,7 +95,7 @@ class SimulatedTrainer:
         }
         made.append(coordinator.decide(reports))
         if job := made[-1].job:
-            self._running = (now_ms + self._latency_ms, self._run(job))
+            self._running = (now_ms + self.latency_ms, self._run(job))
         self.alerts += [notice.at(0, now_ms) for notice in made[-1].notices]
         if commands := [command for decisions in made for command in decisions.commands]:
             for n in range(len(self._partitions)):

@@ -12,25 +12,34 @@ from tailrace.records.files.formats import place_word
 from tailrace.records.files.order import Span
 from tailrace.records.partitioner import partitions_of
 
+Spans = Iterator[list[tuple[int, Events]]]
+
 
 class Source(Protocol):
     partitions: int
     rows: int
-    """How many feature records there are."""
+    """About how many feature records there are."""
+    end_ms: int
+    """The time that the rows have reached."""
+    more_may_come: bool
+    """Whether a row that still waits may yet get its label."""
 
-    def spans(self) -> Iterator[list[tuple[int, Events]]]:
-        """Yield one stretch of time after another: the events of each partition that has some in it."""
+    def spans(self) -> Spans:
+        """Yield the next events of some partitions. For retraining, each span is one stretch of time."""
 
-    def place(self, topic: str, partition: int, offset: int) -> str:
-        """Say where a user can find a record."""
+    def place(self, topic: str, offset: int) -> str:
+        """Say where a user can find a record. No two records of a topic have the same offset here."""
 
 
 class FileSource:
+    more_may_come = False
+
     def __init__(self, data: DataFile, partitions: int = 1) -> None:
         self._data = data
         self.partitions, self.rows = partitions, data.rows
+        self.end_ms: int = max(table["rank"][-1].as_py() for table in data.features)
 
-    def spans(self) -> Iterator[list[tuple[int, Events]]]:
+    def spans(self) -> Spans:
         topology = self._data.layout.topology
         for span in self._data.spans():
             if runs := [
@@ -39,7 +48,7 @@ class FileSource:
             ]:
                 yield runs
 
-    def place(self, topic: str, partition: int, offset: int) -> str:
+    def place(self, topic: str, offset: int) -> str:
         return f"{place_word(self._data.path)} {offset}"
 
     def _split(self, span: Span) -> Iterator[tuple[int, Span]]:

@@ -4,35 +4,29 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Group, RenderableType
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from tailrace.backtesting.result import Metrics, Result
+from tailrace.backtesting.result import Result
+from tailrace.backtesting.verdict import (
+    COLUMNS,
+    HEADINGS,
+    MEANINGS,
+    against_baselines,
+    against_first,
+    cautions,
+    figure,
+    moment,
+)
+from tailrace.evaluation.formulas import Metrics
+from tailrace.reports.text import printable
 
 MOST_SHOWN = 5
 LONGEST_VALUE = 200
-HEADINGS = {"log_loss": "log loss", "roc_auc": "ROC AUC", "f1": "F1", "mae": "MAE", "rmse": "RMSE"}
-MEANINGS = {
-    "joined": "rows got their label and were learned",
-    "defaulted": "rows were learned with labels.default",
-    "expired": "rows got no label within labels.wait",
-    "censored": "rows waited through a silence of the labels",
-    "duplicate": "rows had the id of a waiting row",
-    "unsampled": "rows found no room to wait",
-    "waiting": "rows were still waiting at the end",
-    "matched": "labels found their row",
-    "late": "labels came after labels.wait",
-    "repeated": "labels were not the first for their row",
-    "orphan": "labels found no row",
-    "unused": "labels were for unsampled rows",
-    "parked": "labels were still without a row at the end",
-    "skipped": "rows were null",
-    "rejected": "rows or labels were refused",
-}
-_YEAR_1973_MS = 10**11
+STYLES = {-1: "bold green", 0: "bold yellow", 1: "bold red"}
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -41,7 +35,7 @@ def plain(text: str, style: str = "") -> Text:
     >>> print(plain("[red]\x1b[2J").plain)
     [red]\x1b[2J
     """
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
 
 
 def summary(result: Result) -> RenderableType:
@@ -49,38 +43,67 @@ def summary(result: Result) -> RenderableType:
     title = plain(f"{result.name}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
     if retraining := result.retraining:
         title.append(f"; {retraining.jobs} retraining jobs of {retraining.latency_ms / 1000:g} s each")
-    scores = _scores(result) if result.scored else plain("No label reached its row, so nothing was scored.")
-    return Group(title, scores, _outcomes(result), *_rejects(result), *_alerts(result), Text())
+    scores = [_scores(result), _further_metrics(result), *_costs(result), Text()] if result.scored else []
+    return Group(
+        title, *_verdicts(result), *scores, _outcomes(result), *_rejects(result), *_alerts(result), Text()
+    )
+
+
+def _verdicts(result: Result) -> Iterator[Text]:
+    for verdict in filter(None, (against_first(result), against_baselines(result))):
+        yield Text.assemble(plain(f"{verdict.claim}. ", STYLES[verdict.sign]), plain(verdict.evidence))
+    yield from map(plain, cautions(result))
 
 
 def _scores(result: Result) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column(overflow="fold")
-    for name in result.metrics:
+    for name in COLUMNS[result.task]:
         table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
 
     def add(name: str, metrics: Metrics, style: str = "") -> None:
-        table.add_row(plain(name), *map(figure, metrics.values()), style=style)
+        table.add_row(plain(name), *(figure(metrics.get(key)) for key in COLUMNS[result.task]), style=style)
 
     add("served", result.metrics, "bold")
     if result.retraining:
         add("without retraining", result.retraining.without)
     add("baseline", result.baseline)
+    add("previous label", result.previous_label)
     for name, metrics in result.members.items():
         add(f"  {name}", metrics)
+    table.add_section()
     if result.recent.scored < result.scored:
-        table.add_section()
         add(f"served, last {result.recent.scored:,}", result.recent.metrics)
         add(f"baseline, last {result.recent.scored:,}", result.recent.baseline)
+        add("served, fading", result.fading.metrics)
+    if validated := result.cross_validation:
+        add(f"{validated.scheme}, mean of {len(validated.copies)}", validated.metrics)
+    if result.holdout:
+        add(f"holdout of {result.holdout.scored:,}", result.holdout.metrics)
+        add("baseline on them", result.holdout.baseline)
+    if bins := result.reevaluation:
+        for name, n in (
+            ("on arrival", 0),
+            ("at half the wait", len(bins) // 2),
+            ("just before the label", -1),
+        ):
+            add(name, bins[n])
     return table
 
 
-def figure(value: float | None) -> str:
-    if value is None:
-        return "-"
-    if value and not 1e-3 <= value < 1e9:
-        return f"{value:.3g}"
-    return f"{value:.4f}" if value < 100 else f"{value:,.1f}"
+def _further_metrics(result: Result) -> Text:
+    further = [
+        f"{HEADINGS.get(name, name)} {figure(value)}"
+        for name, value in result.metrics.items()
+        if name not in COLUMNS[result.task]
+    ]
+    return Text(f"Served: {', '.join(further)}." if further else "", end="\n" if further else "")
+
+
+def _costs(result: Result) -> Iterator[Text]:
+    for name, cost in result.cost.items():
+        size = "cannot be saved" if cost.state_bytes is None else f"holds {decimal(cost.state_bytes)}"
+        yield plain(f"Member {name} took {cost.cpu_s:.2f} s of CPU, and {size}.")
 
 
 def _outcomes(result: Result) -> Table:
@@ -117,8 +140,5 @@ def _alerts(result: Result) -> Iterator[Text]:
 
 
 def _when(alert: dict[str, Any], partitions: int) -> str:
-    time_ms = alert["time"]
-    when = f"at {time_ms:,} ms"
-    if abs(time_ms) >= _YEAR_1973_MS:
-        when = str(np.datetime64(time_ms // 1000, "s")).replace("T", " ")
+    when = moment(alert["time"])
     return f"{when}, partition {alert['partition']}" if partitions > 1 else when

@@ -1,94 +1,142 @@
 """`tailrace backtest`: history through the live engine."""
 
+import re
 import sys
 from contextlib import ExitStack, redirect_stdout
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tailrace.cli.options import MOST_PARTITIONS, Delay, open_topology
+from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, open_topology
 from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tailrace.backtesting.replay import OnPredictions
     from tailrace.backtesting.result import Result
-    from tailrace.topology import Topology
+
+
+class Folding(StrEnum):
+    cross = "cross"
+    split = "split"
+    bootstrap = "bootstrap"
+
+
+def _option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
 
 
 def backtest(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="TOPOLOGY...", help="Topology files.", show_default=False)
+        list[Path],
+        typer.Argument(
+            metavar="TOPOLOGY...", help="Topology files. Each is compared with the first.", show_default=False
+        ),
     ],
     data: Annotated[
-        Path, typer.Option(metavar="FILE", help="Rows and labels: CSV, TSV, JSON Lines or Parquet.")
-    ],
+        Path | None, _option("FILE", "Rows and labels: CSV, TSV, JSON Lines or Parquet. Default: the topics.")
+    ] = None,
+    brokers: Brokers = None,
+    start: Annotated[
+        str | None, _option("TIME", "The first row's time, or a span before now, such as 7d.", "--from")
+    ] = None,
+    end: Annotated[str | None, _option("TIME", "Rows end here. Their labels may come later.", "--to")] = None,
     delay: Delay = None,
+    label_share: Annotated[float, _option("SHARE", "Only this share of the labels arrives.")] = 1.0,
     partitions: Annotated[
-        int, typer.Option(metavar="N", min=1, max=MOST_PARTITIONS, help="Split the rows as `feed` does.")
-    ] = 1,
-    predictions: Annotated[
-        Path | None, typer.Option(metavar="OUT.jsonl", help="Write each prediction, in the file's order.")
+        int | None,
+        _option("N", "Split a file's rows as `feed` does. Default: 1.", min=1, max=MOST_PARTITIONS),
+    ] = None,
+    cross_validate: Annotated[
+        Folding | None, typer.Option(help="Also test copies of the models that learn different rows.")
+    ] = None,
+    folds: Annotated[int, _option("N", "Copies in a cross-validation.")] = 10,
+    holdout: Annotated[
+        str | None, _option("LEARN:TEST", "Also test on stretches of rows that are never learned.")
+    ] = None,
+    reevaluate: Annotated[
+        int | None, _option("N", "Also predict waiting rows again after every N labels.")
     ] = None,
     training_latency: Annotated[
         str | None,
-        typer.Option(
-            metavar="SPAN",
-            help="How long a retraining job takes. Default: 5m, or 250 rows if they have no time.",
-        ),
+        _option("SPAN", "How long a retraining job takes. Default: 5m, or 250 rows if they have no time."),
     ] = None,
+    jobs: Annotated[
+        int | None, _option("N", "Processes that share the partitions. Default: the cores, for large data.")
+    ] = None,
+    ray_address: Annotated[
+        str | None, _option("HOST:PORT", "Run the partitions on this Ray cluster.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, _option("OUT.jsonl", "Write each prediction, in the rows' order.")
+    ] = None,
+    report: Annotated[Path | None, _option("OUT.html", "Write one page with the verdict and charts.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each topology.")] = False,
+    cost: Annotated[
+        bool, typer.Option("--cost", help="Add the members' time and memory to the JSON.")
+    ] = False,
 ) -> None:
-    """Replay a file through the live engine, and score it beside the baseline."""
-    from tailrace.topology.durations import parse_duration_ms
+    """Replay a file or the topics through the live engine, and score it beside the naive baselines."""
+    from tailrace.backtesting.options import Data, Options, latency_ms_of
+    from tailrace.backtesting.targets import check_target
 
     if predictions and len(paths) > 1:
         raise ConfigError("--predictions holds the predictions of one topology. Backtest each by itself.")
-    try:
-        latency_ms = parse_duration_ms(training_latency) if training_latency else None
-    except ValueError as fault:
-        raise ConfigError(f"--training-latency: {fault}.") from None
+    if predictions and report and predictions.resolve() == report.resolve():
+        raise ConfigError("--predictions and --report name the same file.")
+    options = Options(
+        label_share=label_share,
+        cross_validate=cross_validate.value if cross_validate else None,
+        folds=folds,
+        holdout=None if holdout is None else _two_numbers(holdout),
+        reevaluate=reevaluate,
+        latency_ms=latency_ms_of(training_latency),
+        jobs=jobs,
+        ray_address=ray_address,
+    )
     topologies = [open_topology(path) for path in paths]
+    for option, target in (("--predictions", predictions), ("--report", report)):
+        if target:
+            check_target(option, target, [*paths, *filter(None, [data])])
 
+    from tailrace.backtesting.predictions import predictions_file
+    from tailrace.backtesting.run import Backtest
+
+    run = Backtest(
+        topologies, Data(data, delay, partitions, brokers, start, end), options, note, row_progress
+    )
+    results, out = [], sys.stdout
+    # What a user's model prints must not break the JSON.
+    with ExitStack() as stack, redirect_stdout(sys.stderr):
+        for result in run.results(
+            stack.enter_context(predictions_file(predictions)) if predictions else None
+        ):
+            results.append(result)
+            with redirect_stdout(out):
+                _show(result, as_json, cost)
+    if report:
+        from tailrace.backtesting.report import write_report
+
+        write_report(results, report)
+        note(f"The report is in {report}.")
+
+
+def _two_numbers(text: str) -> tuple[int, int]:
+    """Anything else gives zeros, which `Options` refuses."""
+    found = re.fullmatch(r"(\d{1,12}):(\d{1,12})", text)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def _show(result: "Result", as_json: bool, with_cost: bool) -> None:
     import orjson
     from rich.console import Console
 
-    from tailrace.backtesting.predictions import predictions_file
     from tailrace.backtesting.summary import summary
 
-    for topology in topologies:
-        with ExitStack() as stack:
-            keep = stack.enter_context(predictions_file(predictions, [data, *paths])) if predictions else None
-            # What a user's model prints must not break the JSON.
-            with redirect_stdout(sys.stderr):
-                result = _replay_file(topology, data, delay, partitions, latency_ms, keep)
-        if as_json:
-            typer.echo(orjson.dumps({"name": result.name} | vars(result)))
-        else:
-            Console().print(summary(result))
-
-
-def _replay_file(
-    topology: "Topology",
-    path: Path,
-    delay: int | None,
-    partitions: int,
-    latency_ms: int | None,
-    keep: "OnPredictions | None",
-) -> "Result":
-    from tailrace.backtesting.replay import Replay
-    from tailrace.backtesting.source import FileSource
-    from tailrace.engine.warmup import warm_up
-    from tailrace.records.files.datafile import open_data_file
-
-    replay = Replay(topology, partitions, latency_ms)
-    with ExitStack() as stack:
-        with row_progress("Reading") as on_read:
-            data = stack.enter_context(open_data_file(path, topology, delay, on_read))
-        if not data.was_in_order:
-            note(f"{path} is not in time order. Its rows are replayed by their times.")
-        warm_up(topology, on_compile=note)
-        source = FileSource(data, partitions)
-        with row_progress(f"Replaying {topology.name}", source.rows) as on_progress:
-            return replay.run(source, keep, on_progress)
+    if as_json:
+        # Without the cost, one run's JSON equals another's.
+        fields = {key: value for key, value in vars(result).items() if with_cost or key != "cost"}
+        typer.echo(orjson.dumps({"name": result.name} | fields))
+    else:
+        Console().print(summary(result))

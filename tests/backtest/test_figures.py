@@ -1,0 +1,154 @@
+"""What a backtest reports beside its metrics, checked against its own predictions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import wilcoxon
+from sklearn import metrics
+
+from tailrace.backtesting.options import Data
+from tailrace.backtesting.verdict import against_baselines, against_first
+from tailrace.errors import ConfigError
+from tests.backtest.running import nonzero, on_rows, run
+from tests.datafiles import TIMED, second, table, write_csv
+from tests.streams import BAYES, LOGISTIC, topology
+
+
+class Echo:
+    """Answers with the field `a`, and learns nothing."""
+
+    def learn_one(self, x, y):
+        pass
+
+    def predict_one(self, x):
+        return x["a"] > 0
+
+
+ECHO = {"echo": f"{__name__}.Echo"}
+
+
+def test_the_three_kappas_of_the_published_example(tmp_path):
+    rows = [{"a": a, "b": 0, "label": y} for a, y in zip("0011100000", "0001100100", strict=True)]
+    result, _ = on_rows(tmp_path, rows, topology(models=ECHO))
+    kappas = [result.members["echo"][name] for name in ("kappa", "kappa_m", "kappa_t")]
+    assert kappas == pytest.approx([0.5238, 0.3333, 0.5], abs=1e-4)  # As CapyMOA gives them.
+
+
+def test_the_previous_label_is_the_last_that_had_arrived(tmp_path):
+    rows = table(300, "regression")
+    result, predictions = on_rows(tmp_path, rows, topology(task="regression"), delay=7)
+    labels = np.array([row["label"] for row in rows])
+    residuals = labels - [made["prediction"] for made in predictions]
+    assert result.previous_label["mae"] == pytest.approx(np.abs(labels - np.r_[[0] * 7, labels[:-7]]).mean())
+    assert result.residuals[::50] == pytest.approx(
+        np.percentile(residuals, [0, 50, 100], method="inverted_cdf")
+    )
+    assert result.label_delays_ms[50] == 7
+    difference = result.against_baselines["previous_label"]
+    assert difference.mean == pytest.approx(result.metrics["mae"] - result.previous_label["mae"])
+    assert sum(stretch.rows * stretch.metrics["mae"] for stretch in result.timeline) == pytest.approx(
+        np.abs(residuals).sum()
+    )
+
+
+def test_classes_are_pooled_by_name_over_partitions(tmp_path):
+    rows = table(600, "multiclass")
+    result, predictions = on_rows(tmp_path, rows, topology(task="multiclass"), partitions=5)
+    pairs = [(row["label"], made["prediction"]) for row, made in zip(rows, predictions, strict=True)]
+    labels, called = zip(*[pair for pair in pairs if pair[1] is not None], strict=True)
+    assert result.confusion.classes == ["a", "b", "c"]
+    assert result.confusion.rows == metrics.confusion_matrix(labels, called).tolist()
+
+
+def test_each_member_has_a_cost_and_a_weight(tmp_path):
+    result, _ = on_rows(tmp_path, table(400), topology(models={"tiny": "last_label", "linear": LOGISTIC}))
+    assert 0 < result.cost["tiny"].cpu_s < result.cost["linear"].cpu_s
+    assert 0 < result.cost["tiny"].state_bytes < result.cost["linear"].state_bytes
+    assert sum(result.weights.values()) == pytest.approx(1)
+    assert result.weights["linear"] > 0.8
+
+
+def test_the_verdict_is_against_the_harder_baseline(tmp_path):
+    result, _ = on_rows(tmp_path, table(1_000), topology())
+    assert against_baselines(result).claim == "t is better than both naive baselines"
+    seasons = [row | {"label": i // 100 % 2} for i, row in enumerate(table(1_000))]
+    result, _ = on_rows(tmp_path, seasons, topology())
+    assert against_baselines(result).claim == "t is worse than the previous label"
+
+
+def test_a_share_of_the_labels_arrives_and_no_other_is_learned(tmp_path):
+    rows = table(1_000)
+    result, predictions = on_rows(tmp_path, rows, topology(labels={"wait": "20ms"}), delay=5, label_share=0.2)
+    assert 160 < result.scored == result.counts["matched"] == 1_000 - result.counts["withheld"] < 240
+    assert len(predictions) == 1_000
+    with pytest.raises(ConfigError, match="withheld"):
+        on_rows(tmp_path, rows, topology(labels={"default": False}), label_share=0.2)
+
+
+def test_a_files_quick_labels_are_scored_and_also_shown_apart(tmp_path):
+    rows = [row | ({"label": ""} if i >= 190 and i % 2 else {}) for i, row in enumerate(table(200))]
+    settings = topology(features=TIMED["features"], labels=TIMED["labels"] | {"wait": "60s"})
+    result, predictions = on_rows(tmp_path, rows, settings)
+    pending = result.pending
+    assert (pending.waiting, pending.settled.scored, pending.quick.scored, result.scored) == (5, 140, 55, 195)
+    first = [row["label"] for row in rows[:140]], [made["probability"] for made in predictions[:140]]
+    assert pending.settled.metrics["brier"] == pytest.approx(metrics.brier_score_loss(*first))
+    assert on_rows(tmp_path, table(200), settings)[0].pending is None
+
+
+@pytest.mark.parametrize("default", [None, False])
+def test_a_range_equals_a_file_of_its_rows_with_their_later_labels(tmp_path, default):
+    rows = [
+        row | {"id": f"k{i}", "label": row["label"] or ("" if default is False else 0)}
+        for i, row in enumerate(table(500))
+    ]
+    settings = topology(
+        features={"time_field": "at", "id_field": "id"},
+        labels={"time_field": "known", "wait": "40s", "default": default},
+    )
+    result, predictions = on_rows(tmp_path, rows, settings, partitions=2, start=second(100), end=second(300))
+    assert predictions == on_rows(tmp_path, rows[100:300], settings, partitions=2)[1]
+    assert result.scored == result.rows == 200
+    assert nonzero(result.counts).keys() <= {"joined", "defaulted", "matched"}
+
+
+def test_topologies_are_compared_on_the_rows_that_both_scored(tmp_path):
+    rows = table(20_000)
+    data = Data(write_csv(tmp_path / "rows.csv", rows), partitions=2)
+    first = topology(models={"m": "mean"}, **TIMED)
+    hasty = topology(
+        name="u", models={"m": "linear"}, **TIMED | {"labels": {"time_field": "known", "wait": "20s"}}
+    )
+    other_task = topology(name="v", task="multiclass", models={"m": "mean"}, **TIMED)
+    (_, result, unrelated), _ = run([first, hasty, other_task], data)
+
+    shared = [i for i in range(len(rows)) if 1 + i * 7 % 30 <= 20]
+    briers = [
+        metrics.brier_score_loss([rows[i]["label"] for i in shared], [made[i]["probability"] for i in shared])
+        for made in (run([each], data)[1] for each in (first, hasty))
+    ]
+    assert result.comparison.rows == len(shared)
+    assert result.comparison.differences["brier"].mean == pytest.approx(briers[1] - briers[0])
+    assert against_first(result).claim == "u is better than t"
+    assert unrelated.comparison is None
+
+
+def test_cross_validated_topologies_get_wilcoxons_test(tmp_path):
+    data = Data(write_csv(tmp_path / "rows.csv", table(200)))
+    topologies = [topology(), topology(name="u", seed=5, models={"m": BAYES}), topology(name="same")]
+    (first, other, same), _ = run(topologies, data, cross_validate="split")
+    briers = [[copy["brier"] for copy in result.cross_validation.copies] for result in (first, other)]
+    assert other.comparison.wilcoxon_p == wilcoxon(*briers).pvalue
+    assert (same.comparison.wilcoxon_p, same.comparison.differences["brier"].sign) == (1, 0)
+
+
+def test_processes_give_what_one_process_gives(tmp_path):
+    rows = table(3_000, "multiclass")
+    rows[5]["a"] = rows[2_900]["a"] = "x"
+    settings = topology(task="multiclass", models={"ours": "linear", "rivers": BAYES}, **TIMED)
+    here, apart = (
+        on_rows(tmp_path, rows, settings, partitions=3, jobs=jobs, holdout=(50, 10)) for jobs in (1, 2)
+    )
+    assert here == apart
+    assert replace(here[0], rejects=[]) != apart[0]

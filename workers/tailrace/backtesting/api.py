@@ -1,0 +1,125 @@
+"""`tailrace.backtest`, for notebooks and scripts."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tailrace.backtesting.child import run_here, run_in_child
+from tailrace.backtesting.options import Data, Folding, Options, latency_ms_of
+from tailrace.backtesting.result import Result
+from tailrace.backtesting.verdict import against_baselines, against_first
+from tailrace.errors import DataError
+from tailrace.topology import Topology, parse_topology
+from tailrace.topology.load import open_topology
+
+GivenTopology = str | os.PathLike[str] | Mapping[str, Any] | Topology
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Backtested(Result):
+    """Has an attribute for each key of `tailrace backtest --json --cost`."""
+
+    predictions: list[dict[str, Any]]
+    """The records of the predictions topic, in the order of the rows."""
+    against: Result | None = field(compare=False)
+    """The result of the topology that it was compared with."""
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the page that `--report` writes."""
+        from tailrace.backtesting.report import write_report
+
+        write_report([self.against, self] if self.against else [self], Path(path))
+
+    def __repr__(self) -> str:
+        verdict = against_first(self) or against_baselines(self)
+        return f"<{self.scored:,} of {self.rows:,} rows scored. {verdict.claim}. {verdict.evidence}>"
+
+
+def backtest(
+    topology: GivenTopology,
+    data: Any = None,
+    *,
+    against: GivenTopology | None = None,
+    brokers: str | None = None,
+    start: str | datetime | None = None,
+    end: str | datetime | None = None,
+    delay: int | None = None,
+    label_share: float = 1.0,
+    partitions: int | None = None,
+    cross_validate: Folding | None = None,
+    folds: int = 10,
+    holdout: tuple[int, int] | None = None,
+    reevaluate: int | None = None,
+    training_latency: str | None = None,
+    jobs: int | None = None,
+    ray_address: str | None = None,
+) -> Backtested:
+    """Replay history through the live engine, and return the metrics and the predictions.
+
+    `topology` is the path of a topology file, or a dict of the same keys. `data` is the path of a data file,
+    or a data frame: pandas, Polars or Arrow. With no `data`, the topology's topics are replayed. `against` is
+    a second topology to compare with. The rest are the options of `tailrace backtest`, with `start` and `end`
+    for `--from` and `--to`. A mistake raises a `tailrace.errors.TailraceError`.
+    """
+    topologies = [_opened(given) for given in (against, topology) if given is not None]
+    # A class that was defined in the notebook exists only in this process.
+    only_here = any(
+        "__main__" in each.model_dump_json(include={"models", "ensemble", "drift", "retrain"})
+        for each in topologies
+    )
+    options = Options(
+        label_share=label_share,
+        cross_validate=cross_validate,
+        folds=folds,
+        holdout=holdout,
+        reevaluate=reevaluate,
+        latency_ms=latency_ms_of(training_latency),
+        jobs=1 if only_here else jobs,
+        ray_address=ray_address,
+    )
+    with tempfile.TemporaryDirectory(prefix="tailrace") as name:
+        folder = Path(name)
+        path = Path(data) if isinstance(data, str | os.PathLike) else None
+        if data is not None and path is None:
+            pq.write_table(_as_table(data), path := folder / "frame.parquet")
+        run = run_here if only_here else run_in_child
+        try:
+            results, predictions = run(
+                topologies, Data(path, delay, partitions, brokers, start, end), options, folder
+            )
+        except DataError as error:
+            raise DataError(str(error).replace(str(folder / "frame.parquet"), "The data frame")) from None
+    return Backtested(**vars(results[-1]), predictions=predictions, against=results[0] if against else None)
+
+
+def _opened(given: GivenTopology) -> Topology:
+    if isinstance(given, Topology):
+        return given
+    return parse_topology(dict(given)) if isinstance(given, Mapping) else open_topology(Path(given))
+
+
+def _as_table(frame: Any) -> pa.Table:
+    try:
+        if not hasattr(frame, "reset_index"):
+            return pa.table(frame)
+        # pandas. A named index, such as the time, is a column too.
+        indexed = any(name is not None and name not in frame.columns for name in frame.index.names)
+        columns = list(frame.reset_index(drop=not indexed).items())
+        return pa.table([_as_column(column) for _, column in columns], [str(name) for name, _ in columns])
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise DataError(f"data is no path, and cannot be read as a data frame: {error}") from None
+
+
+def _as_column(series: Any) -> pa.Array:
+    try:
+        return pa.array(series)
+    except (pa.ArrowException, OverflowError):
+        # Values of mixed types. As text they are judged one by one, as in a CSV file.
+        return pa.array(series.astype(object).map(str, na_action="ignore"))

@@ -1,0 +1,81 @@
+"""Compares two topologies on the rows that both scored."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.backtesting.lane import RowScores
+from tailrace.backtesting.result import Comparison, Result
+from tailrace.evaluation.bins import Bins
+from tailrace.evaluation.intervals import BATCHES, batch_means, wilcoxon_p
+from tailrace.evaluation.prequential import MOST_TIME_BINS
+from tailrace.evaluation.scored import MAIN_LOSS
+from tailrace.records.blocks import FOREVER
+from tailrace.records.files.spool import SortedTables
+from tailrace.topology import Topology
+
+_KEYS = ("rank", "line", "time")
+
+
+class ScoreFile:
+    """Each scored row's metrics, on disk by offset: two topologies need not learn rows in the same order."""
+
+    def __init__(self) -> None:
+        self.tables = SortedTables()
+
+    def add(self, scores: RowScores) -> None:
+        keys = dict(zip(_KEYS, (scores.offsets, scores.offsets, scores.times_ms), strict=True))
+        self.tables.add(pa.table(keys | scores.values))
+
+    def close(self) -> None:
+        self.tables.close()
+
+
+def answer_one_question(first: Topology, other: Topology, *, over_topics: bool) -> bool:
+    def question(topology: Topology) -> object:
+        labels = topology.labels
+        topics = (topology.features.topic, labels.topic, topology.kafka.get("bootstrap.servers"))
+        return topology.task, labels.field, labels.spellings, labels.default, over_topics and topics
+
+    return question(first) == question(other)
+
+
+def compare(ours: Result, our_scores: ScoreFile, first: Result, first_scores: ScoreFile) -> Comparison | None:
+    apart = [result.pending for result in (ours, first) if result.pending and not result.pending.in_metrics]
+    until_ms = min((pending.after for pending in apart), default=FOREVER)
+    bins, names = None, list[str]()
+    for own, theirs in _paired(our_scores, first_scores):
+        names, times_ms = own.column_names[len(_KEYS) :], own["time"].to_numpy()
+        counted = times_ms <= until_ms
+        bins = bins or Bins(MOST_TIME_BINS, len(names))
+        bins.add(
+            times_ms[counted], *[(own[name].to_numpy() - theirs[name].to_numpy())[counted] for name in names]
+        )
+    if bins is None or not len(bins.sums):
+        return None
+    rows, *sums = bins.groups(BATCHES).T
+    differences = {name: batch_means(rows, summed) for name, summed in zip(names, sums, strict=True)}
+    return Comparison(first.name, int(rows.sum()), differences, _over_copies(ours, first, int(rows.sum())))
+
+
+def _paired(ours: ScoreFile, theirs: ScoreFile) -> Iterator[tuple[pa.Table, pa.Table]]:
+    sides = iter(ours.tables), iter(theirs.tables)
+    heads = [next(side, None) for side in sides]
+    while heads[0] is not None and heads[1] is not None:
+        own, other = heads[0]["rank"].to_numpy(), heads[1]["rank"].to_numpy()
+        _, own_rows, other_rows = np.intersect1d(own, other, assume_unique=True, return_indices=True)
+        yield heads[0].take(own_rows), heads[1].take(other_rows)
+        behind = int(other[-1] < own[-1])
+        heads[behind] = next(sides[behind], None)
+
+
+def _over_copies(ours: Result, first: Result, shared_rows: int) -> float | None:
+    """Copies are pairs only where they were tested on the same rows."""
+    if not (ours.cross_validation and first.cross_validation and ours.scored == first.scored == shared_rows):
+        return None
+    own, theirs = (
+        [copy[MAIN_LOSS[ours.task]] or 0.0 for copy in validated.copies]
+        for validated in (ours.cross_validation, first.cross_validation)
+    )
+    return wilcoxon_p(own, theirs)

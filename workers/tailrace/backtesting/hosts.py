@@ -1,0 +1,130 @@
+"""Where lanes run: in this process, in others on this machine, or in Ray actors.
+
+A host keeps its lanes from one call to the next, and takes calls in order. The source is read here in any
+case, so a host needs neither the file nor Kafka's credentials.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tailrace.backtesting.lane import Brief, Lane, Produced, Tally
+from tailrace.engine.events import Events
+from tailrace.engine.warmup import warm_up
+from tailrace.errors import ClusterError, ConfigError, TailraceError
+
+Host = Callable[..., "Future[Any]"]
+"""Takes the name of a method of `Lanes`, and its arguments."""
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self.by_number: dict[int, Lane] = {}
+
+    def start(self, brief: Brief, numbers: range) -> None:
+        # Loading compiled code is no part of a member's cost.
+        warm_up(brief.topology, on_compile=lambda message: None)
+        self.by_number = {number: Lane(brief, number) for number in numbers}
+
+    def apply(self, runs: list[tuple[int, Events]]) -> list[Produced]:
+        return [self.by_number[number].apply(events) for number, events in runs]
+
+    def finish(self) -> dict[int, Tally]:
+        return {number: lane.finish() for number, lane in self.by_number.items()}
+
+
+def here(lanes: Lanes) -> Host:
+    def call(method: str, *arguments: Any) -> "Future[Any]":
+        done = Future[Any]()
+        done.set_result(getattr(lanes, method)(*arguments))
+        return done
+
+    return call
+
+
+@contextmanager
+def processes(count: int) -> Iterator[list[Host]]:
+    context = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        pools = [ProcessPoolExecutor(1, context, _prepare_process) for _ in range(count)]
+        for pool in pools:
+            stack.callback(pool.shutdown, cancel_futures=True)
+        try:
+            yield [partial(pool.submit, _call_in_process) for pool in pools]
+        except BrokenProcessPool:
+            raise TailraceError(
+                "A process of the backtest died. If it ran out of memory, give --jobs a lower number."
+            ) from None
+
+
+_of_this_process = Lanes()
+
+
+def _call_in_process(method: str, *arguments: Any) -> Any:
+    return getattr(_of_this_process, method)(*arguments)
+
+
+def _prepare_process() -> None:
+    sys.stdout = sys.stderr  # What a user's model prints must not break the JSON.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends us.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+@contextmanager
+def actors(address: str, count: int) -> Iterator[list[Host]]:
+    """At most one for each of the cluster's CPUs."""
+    _join_ray(address)
+    import ray
+
+    try:
+        count = max(1, min(count, int(ray.cluster_resources().get("CPU", 0))))
+        # An actor holds no CPU, so it starts on a busy cluster too.
+        remote: Any = ray.remote(
+            num_cpus=0, scheduling_strategy="SPREAD", runtime_env={"env_vars": {"PYTHONHASHSEED": "0"}}
+        )
+        yield [partial(_call_actor, remote(Lanes).remote()) for _ in range(count)]
+    except ray.exceptions.RayError as error:
+        cause = str(getattr(error, "cause", None) or error).strip().splitlines()[-1]
+        raise ClusterError(
+            f"The backtest failed on Ray: {cause[:300]} Each node needs Tailrace and the models' modules."
+        ) from None
+    finally:
+        ray.shutdown()
+
+
+def _call_actor(actor: Any, method: str, *arguments: Any) -> "Future[Any]":
+    future: Future[Any] = getattr(actor, method).remote(*arguments).future()
+    return future
+
+
+def _join_ray(address: str) -> None:
+    if not address.rpartition(":")[2].isdigit():
+        # To Ray, some words mean: start a cluster that listens on every interface.
+        raise ConfigError(
+            "--ray-address takes the HOST:PORT of a running cluster. For this machine, use --jobs."
+        )
+    if not (find_spec("ray") and find_spec("psutil")):
+        raise ConfigError("--ray-address needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
+    from tailrace.training.ray_host import connect
+
+    try:
+        connect(address, Path(tempfile.gettempdir()))
+    except Exception as error:
+        raise ClusterError(f"Ray cannot be reached at {address}: {str(error)[:200]}.") from None

@@ -1,0 +1,192 @@
+"""One partition of a backtest: the live engine, and the measures beside it. It may run in any process."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.backtesting.copies import CrossValidation, Holdout, Scheme, WithoutRetraining
+from tailrace.backtesting.options import Options
+from tailrace.backtesting.reevaluation import Reevaluation
+from tailrace.backtesting.result import Cost
+from tailrace.backtesting.selection import selected
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.events import LABEL, Events
+from tailrace.engine.members import Member
+from tailrace.engine.partition import Partition, Played
+from tailrace.engine.sizes import bytes_in
+from tailrace.evaluation.prequential import Cohorts, Prequential
+from tailrace.evaluation.scoreboard import BASELINE, SERVED
+from tailrace.evaluation.scored import PREVIOUS, Scored, row_metrics
+from tailrace.records.encode import Encoder
+from tailrace.records.outputs import Outputs
+from tailrace.topology import Topology
+from tailrace.topology.values import Class
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What all lanes of one backtest are told."""
+
+    topology: Topology
+    options: Options
+    open_after_ms: int
+    """A later row has not had its whole wait by the end of the data."""
+    with_predictions: bool
+    with_row_scores: bool
+
+
+class RowScores(NamedTuple):
+    offsets: Ints
+    times_ms: Ints
+    values: dict[str, Floats]
+    """Of the served answer, for each metric that is a mean over rows."""
+
+
+@dataclass
+class Produced:
+    """By one run of events. Records are as their topics would hold them."""
+
+    alerts: list[bytes]
+    rejects: list[bytes] = field(default_factory=list)
+    predictions: tuple[Ints, list[bytes]] | None = None
+    row_scores: RowScores | None = None
+
+
+@dataclass
+class Tally:
+    """A lane at its end."""
+
+    classes: Sequence[Class]
+    counts: dict[str, int]
+    open_rows: int
+    """Rows that still wait, and have not had their whole wait."""
+    cohorts: dict[str, Cohorts]
+    """Under `SERVED` the engine's own, and then each scheme's."""
+    costs: dict[str, Cost]
+
+
+class Lane:
+    def __init__(self, brief: Brief, number: int) -> None:
+        topology, self._brief = brief.topology, brief
+        self.partition = partition = Partition(topology if topology.retrain else _without_examples(topology))
+        self.on_outputs: Callable[[Outputs], None] | None = None
+        self.encoder = Encoder(topology, number)
+        partition.on_played = self._score
+        partition.table.shape("backtest.offsets", np.int64)
+        partition.table.shape("backtest.previous", np.float64)
+        # Before any label it answers as the other baseline does: false, 0, or no class.
+        self._previous = -1.0 if topology.task == "multiclass" else 0.0
+        self._open_rows = self._withheld = 0
+        self._row_scores: RowScores | None = None
+        self._random = np.random.default_rng([number, 0])
+
+        self._schemes = _schemes(brief, partition, number)
+        voices = partition.members.voices
+        self._cohorts = {SERVED: self._new_cohorts([SERVED, *voices], len(voices))} | {
+            key: self._new_cohorts(scheme.names, 0) for key, scheme in self._schemes.items()
+        }
+
+    def _new_cohorts(self, names: Sequence[str], voices: int) -> Cohorts:
+        topology = self._brief.topology
+        empty = Prequential(topology.task, [*names, BASELINE, PREVIOUS], voices, topology.metrics.window)
+        return Cohorts(empty, self._brief.open_after_ms)
+
+    def apply(self, events: Events) -> Produced:
+        if events.commands:
+            return Produced(self.encoder.alerts(self.partition.obey(events.commands)).values)
+        outputs = self.partition.apply(self._withhold_labels(events)).outputs
+        if self.on_outputs:
+            self.on_outputs(outputs)
+        produced = Produced(self.encoder.alerts(outputs.alerts).values, self.encoder.rejects(outputs).values)
+        produced.row_scores, self._row_scores = self._row_scores, None
+        if self._brief.with_predictions and outputs.predictions.ids:
+            produced.predictions = (
+                outputs.features.accepted().offsets,
+                self.encoder.predictions(outputs).values,
+            )
+        return produced
+
+    def _withhold_labels(self, events: Events) -> Events:
+        if (share := self._brief.options.label_share) == 1:
+            return events
+        keep = events.kinds != LABEL
+        keep[~keep] = self._random.random(len(events.labels)) < share
+        self._withheld += int(np.count_nonzero(~keep))
+        return selected(events, keep)
+
+    def _score(self, played: Played) -> None:
+        rows = self._scored(played)
+        self._cohorts[SERVED].update(rows)
+        for key, scheme in self._schemes.items():
+            tested = scheme.follow(played)
+            answers = np.concatenate([tested.answers, rows.answers[:, -2:]], axis=1)
+            self._cohorts[key].update(
+                replace(rows, answers=answers, weights=rows.weights[:, :0])[tested.counted]
+            )
+
+        dropped_ms = self.partition.table["times_ms"][played.plan.dropped]
+        for sign, times_ms in ((1, played.rows.times_ms), (-1, rows.times_ms), (-1, dropped_ms)):
+            self._open_rows += sign * int(np.count_nonzero(times_ms > self._brief.open_after_ms))
+        if self._brief.with_row_scores:
+            values = row_metrics(self._brief.topology.task, rows.labels, rows.answers[:, :1])
+            values = {name: value[:, 0] for name, value in values.items()}
+            self._row_scores = RowScores(rows.offsets, rows.times_ms, values)
+
+    def _scored(self, played: Played) -> Scored:
+        table, steps = self.partition.table, played.steps
+        new, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        labels, lessons = steps.labels[steps.learned], played.plan.steps[steps.learned]
+        table["backtest.offsets"][new] = played.rows.offsets
+        known = np.append(self._previous, labels)
+        table["backtest.previous"][new] = known[np.searchsorted(steps.learned, steps.predicted)]
+        self._previous = known[-1]
+
+        served, previous = table["served"][learned], table["backtest.previous"][learned, np.newaxis]
+        if self._brief.topology.task != "regression":
+            previous = previous == np.arange(served.shape[1])
+        times_ms = table["times_ms"][learned]
+        return Scored(
+            table["backtest.offsets"][learned],
+            times_ms,
+            np.where(lessons["defaulted"], np.nan, np.maximum(lessons["label_time_ms"] - times_ms, 0)),
+            labels,
+            np.concatenate([served[:, np.newaxis], table["votes"][learned], previous[:, np.newaxis]], axis=1),
+            table["weights"][learned],
+        )
+
+    def finish(self) -> Tally:
+        for cohorts in self._cohorts.values():
+            cohorts.close()
+        partition = self.partition
+        withheld = {"withheld": self._withheld} if self._brief.options.label_share < 1 else {}
+        costs = {member.name: Cost(member.seconds, _size(member)) for member in partition.members.members}
+        return Tally(
+            list(partition.classes), partition.counts | withheld, self._open_rows, self._cohorts, costs
+        )
+
+
+def _schemes(brief: Brief, partition: Partition, number: int) -> dict[str, Scheme]:
+    topology, options, schemes = brief.topology, brief.options, dict[str, Scheme]()
+    if folding := options.cross_validate:
+        schemes["cross_validation"] = CrossValidation(topology, partition, number, folding, options.folds)
+    if options.holdout:
+        schemes["holdout"] = Holdout(topology, partition, *options.holdout)
+    if options.reevaluate:
+        schemes["reevaluation"] = Reevaluation(topology, partition, options.reevaluate)
+    if topology.retrain:
+        schemes["without_retraining"] = WithoutRetraining(partition)
+    return schemes
+
+
+def _size(member: Member) -> int | None:
+    try:
+        return bytes_in(member.player.state())
+    except Exception:  # A user's model need not be picklable to be backtested.
+        return None
+
+
+def _without_examples(topology: Topology) -> Topology:
+    """Nothing reads them here, and they cost a dict for each row."""
+    return topology.model_copy(update={"outputs": topology.outputs.model_copy(update={"examples": False})})

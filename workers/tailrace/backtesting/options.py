@@ -1,0 +1,91 @@
+"""How a backtest is run, checked once for the command line and for Python."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, get_args
+
+from tailrace.errors import ConfigError
+from tailrace.topology import Topology
+from tailrace.topology.durations import parse_duration_ms
+
+Folding = Literal["cross", "split", "bootstrap"]
+MOST_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class Data:
+    """Where the rows come from: a file, or else the topologies' topics."""
+
+    path: Path | None = None
+    delay: int | None = None
+    partitions: int | None = None
+    brokers: str | None = None
+    start: str | datetime | None = None
+    end: str | datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.path and self.brokers:
+            raise ConfigError("Give --data for a file or --brokers for topics, and not both.")
+        if self.partitions is not None and self.partitions < 1:
+            raise ConfigError("--partitions must be at least 1.")
+        if not self.path and (self.delay or self.partitions):
+            raise ConfigError(
+                "--delay and --partitions are for --data. Topics have their own label times and partitions."
+            )
+
+
+@dataclass(frozen=True)
+class Options:
+    label_share: float = 1.0
+    """Of the labels, at random. The rest never arrive."""
+    cross_validate: Folding | None = None
+    folds: int = 10
+    holdout: tuple[int, int] | None = None
+    """Rows that are learned and rows that are only tested, in turn."""
+    reevaluate: int | None = None
+    """Waiting rows are predicted again after this many labels."""
+    latency_ms: int | None = None
+    """How long a retraining job takes, in event time."""
+    jobs: int | None = None
+    """Processes, or Ray actors, that share the partitions."""
+    ray_address: str | None = None
+
+    def __post_init__(self) -> None:
+        for is_right, fault in (
+            (0 < self.label_share <= 1, "--label-share must be above 0 and at most 1, as in 0.1."),
+            (
+                self.cross_validate in (None, *get_args(Folding)),
+                "--cross-validate must be cross, split or bootstrap.",
+            ),
+            (2 <= self.folds <= MOST_FOLDS, f"--folds must be from 2 to {MOST_FOLDS}."),
+            (
+                self.holdout is None or (len(self.holdout) == 2 and min(self.holdout) >= 1),
+                "--holdout takes two numbers of rows, to learn and to test, as in 5000:1000.",
+            ),
+            (self.reevaluate is None or self.reevaluate >= 1, "--reevaluate must be at least 1."),
+            (self.jobs is None or self.jobs >= 1, "--jobs must be at least 1."),
+        ):
+            if not is_right:
+                raise ConfigError(fault)
+
+    def check(self, topology: Topology) -> None:
+        """Refuse what would give this topology a misleading score."""
+        if self.label_share < 1 and topology.labels.default is not None:
+            raise ConfigError(
+                f"--label-share: {topology.name} has labels.default, so a label that is withheld would be "
+                "learned and scored as the default. Leave one of them out."
+            )
+        copied = self.cross_validate or self.holdout or self.reevaluate
+        if copied and (topology.retrain or topology.drift.action == "reset"):
+            raise ConfigError(
+                "--cross-validate, --holdout and --reevaluate test the members and their ensemble alone. "
+                f"Take `retrain` and `drift.action` out of {topology.name}."
+            )
+
+
+def latency_ms_of(span: str | None) -> int | None:
+    try:
+        return parse_duration_ms(span) if span else None
+    except ValueError as fault:
+        raise ConfigError(f"--training-latency: {fault}.") from None

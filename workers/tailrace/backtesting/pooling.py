@@ -1,0 +1,142 @@
+"""Adds up the partitions' tallies, and reads a result's figures from the sum."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.backtesting import result
+from tailrace.backtesting.lane import Brief, Tally
+from tailrace.backtesting.result import Cost, Figures, Stretch
+from tailrace.evaluation.formulas import Metrics
+from tailrace.evaluation.intervals import BATCHES, Difference, batch_means
+from tailrace.evaluation.measures import Measures
+from tailrace.evaluation.prequential import Prequential
+from tailrace.evaluation.scoreboard import SERVED
+from tailrace.evaluation.scored import MAIN_LOSS
+from tailrace.topology.values import class_name
+
+MOST_STRETCHES, FEWEST_ROWS_A_STRETCH = 60, 50
+
+
+class Pool:
+    def __init__(self, brief: Brief, tallies: Sequence[Tally], more_may_come: bool) -> None:
+        self._brief, self._tallies, self._task = brief, tallies, brief.topology.task
+        named = {class_name(known): known for tally in tallies for known in tally.classes}
+        # Numbers by their size, and then words.
+        self._classes = sorted(named.values(), key=lambda known: (isinstance(known, str), known))
+        self._codes = {class_name(known): code for code, known in enumerate(self._classes)}
+        self._waiting = sum(tally.open_rows for tally in tallies)
+        self._headline = "settled" if self._waiting and more_may_come else "all"
+
+    def figures(self) -> dict[str, Any]:
+        """The fields of `Result` that come from the tallies."""
+        whole, counts = self._pooled(SERVED, self._headline), Counter[str]()
+        for tally in self._tallies:
+            counts.update(tally.counts)
+        overall = self._stretches(whole, 1)
+        return vars(figures_of(whole.total)) | {
+            "recent": figures_of(whole.recent),
+            "fading": figures_of(whole.fading),
+            "pending": self._pending(),
+            "against_baselines": self._against_baselines(whole),
+            "confusion": self._confusion(whole.total),
+            "calibration": [
+                result.CalibrationGroup(int(rows), predicted, observed)
+                for rows, predicted, observed in whole.total.calibration(SERVED).tolist()
+            ],
+            "residuals": whole.residuals.percentiles(),
+            "label_delays_ms": whole.delays_ms.percentiles(),
+            "weights": overall[0].weights if overall else {},
+            "timeline": self._timeline(whole),
+            "counts": dict(counts),
+            "cross_validation": self._cross_validation(),
+            "holdout": self._holdout(),
+            "reevaluation": self.each("reevaluation") if self._brief.options.reevaluate else None,
+            "cost": {name: self._cost(name) for name in self._tallies[0].costs},
+        }
+
+    def _pooled(self, key: str, cohort: str) -> Prequential:
+        whole = self._tallies[0].cohorts[key].all.emptied()
+        for tally in self._tallies:
+            codes = [self._codes[class_name(known)] for known in tally.classes]
+            whole.add(getattr(tally.cohorts[key], cohort), codes)
+        return whole
+
+    def _pending(self) -> result.Pending | None:
+        if not self._waiting:
+            return None
+        settled, quick = (figures_of(self._pooled(SERVED, cohort).total) for cohort in ("settled", "quick"))
+        return result.Pending(
+            self._brief.open_after_ms, self._waiting, self._headline == "all", settled, quick
+        )
+
+    def _against_baselines(self, whole: Prequential) -> dict[str, Difference]:
+        batches = whole.timeline.groups(BATCHES)
+        if not len(batches):
+            return {}
+        first = 2 + 3 * whole.row_metrics.index(MAIN_LOSS[self._task])
+        return {
+            name: batch_means(batches[:, 0], batches[:, first] - batches[:, first + n])
+            for n, name in ((1, "baseline"), (2, "previous_label"))
+        }
+
+    def _confusion(self, total: Measures) -> result.Confusion | None:
+        if self._task == "regression":
+            return None
+        rows = np.zeros((len(self._classes),) * 2, dtype=np.int64)
+        rows[: len(total.confusion), : len(total.confusion)] = total.confusion
+        return result.Confusion(self._classes, rows.tolist())
+
+    def _timeline(self, whole: Prequential) -> list[Stretch]:
+        scored = int(whole.timeline.sums[:, 0].sum())
+        return self._stretches(whole, min(scored // FEWEST_ROWS_A_STRETCH + 1, MOST_STRETCHES))
+
+    def _stretches(self, whole: Prequential, count: int) -> list[Stretch]:
+        stretches, names, voices = [], whole.row_metrics, whole.total.names[1:-2]
+        for sums in whole.timeline.groups(count):
+            time_ms, *means = (sums[1:] / sums[0]).tolist()
+            values, weights = means[: 3 * len(names)], means[3 * len(names) :]
+            served, baseline, previous = (dict(zip(names, values[n::3], strict=True)) for n in range(3))
+            previous.pop("log_loss", None)
+            shares = dict(zip(voices, weights, strict=True))
+            stretches.append(Stretch(round(time_ms), int(sums[0]), served, baseline, previous, shares))
+        return stretches
+
+    def each(self, key: str) -> list[Metrics]:
+        """Of a scheme's predictors."""
+        total = self._pooled(key, self._headline).total
+        return list(map(total.metrics, total.names[:-2]))
+
+    def _cross_validation(self) -> result.CrossValidated | None:
+        if not (folding := self._brief.options.cross_validate):
+            return None
+        copies = self.each("cross_validation")
+        means = {name: _mean([copy[name] for copy in copies]) for name in copies[0]}
+        return result.CrossValidated(folding, means, copies)
+
+    def _holdout(self) -> result.HeldOut | None:
+        if not self._brief.options.holdout:
+            return None
+        whole = self._pooled("holdout", self._headline)
+        return result.HeldOut(**vars(figures_of(whole.total)), timeline=self._timeline(whole))
+
+    def _cost(self, member: str) -> Cost:
+        costs = [tally.costs[member] for tally in self._tallies]
+        sizes = [cost.state_bytes for cost in costs if cost.state_bytes is not None]
+        return Cost(sum(cost.cpu_s for cost in costs), sum(sizes) if len(sizes) == len(costs) else None)
+
+
+def figures_of(measures: Measures) -> Figures:
+    served, *members, baseline, previous = measures.names
+    return Figures(
+        round(measures.rows(served)),
+        *(measures.metrics(served), measures.metrics(baseline), measures.metrics(previous)),
+        {name: measures.metrics(name) for name in members},
+    )
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(values) if len(defined) == len(values) else None

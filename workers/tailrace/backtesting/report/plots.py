@@ -1,0 +1,190 @@
+"""The charts of a backtest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tailrace.backtesting.result import Confusion, Result, Stretch
+from tailrace.backtesting.verdict import HEADINGS, baseline_name, figure, is_a_date
+from tailrace.evaluation.scored import MAIN_LOSS
+from tailrace.reports.charts import BLUE, GREEN, GREY, PURPLE, RED, SAND, SERIES, bars, legend
+from tailrace.reports.text import shortened
+from tailrace.topology.durations import UNIT_MS
+from tailrace.topology.values import class_name
+
+MARKS = {
+    "drift": ("drift", RED, "v"),
+    "promoted": ("promotion", GREEN, "^"),
+    "rolled_back": ("rollback", PURPLE, "X"),
+    "model_reset": ("reset", GREY, "s"),
+}
+MOST_MARKS, MOST_MARKS_WITH_LINES = 200, 40
+MOST_MEMBERS, MOST_CLASSES = 20, 10
+OFF_THE_SCALE = 3
+"""Times the served loss. A longer bar would flatten those that matter."""
+_UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds", "ms": "milliseconds"}
+
+
+def _on_time_axis(axes: Axes, times_ms: Sequence[int], timeline: Sequence[Stretch]) -> Any:
+    if is_a_date(timeline[0].time):
+        return np.array(times_ms, dtype="datetime64[ms]")
+    axes.set_xlabel("time in ms; rows with no time are 1 ms apart")
+    return np.array(times_ms)
+
+
+def _line(axes: Axes, timeline: Sequence[Stretch], whose: str, metric: str, **style: Any) -> Any:
+    times = _on_time_axis(axes, [stretch.time for stretch in timeline], timeline)
+    values = [getattr(stretch, whose)[metric] for stretch in timeline]
+    return axes.plot(times, values, marker="o" if len(timeline) < 12 else "", markersize=4, **style)[0]
+
+
+def quality(axes: Axes, result: Result, timeline: Sequence[Stretch], metric: str) -> None:
+    entries = [
+        (_line(axes, timeline, whose, metric, color=colour, linewidth=width, zorder=2 + width), name)
+        for whose, name, colour, width in (
+            ("metrics", "served", BLUE, 2),
+            ("baseline", baseline_name(result.task), GREY, 1.1),
+            ("previous_label", "previous label", SAND, 1.1),
+        )
+    ]
+    for kind, (name, colour, marker) in MARKS.items():
+        if times_ms := sorted({alert["time"] for alert in result.alerts if alert["kind"] == kind}):
+            times = _on_time_axis(axes, times_ms[:: -(-len(times_ms) // MOST_MARKS)], timeline)
+            top = {"transform": axes.get_xaxis_transform(), "color": colour}
+            (marks,) = axes.plot(times, [0.975] * len(times), marker, markersize=5, **top)
+            if len(times) <= MOST_MARKS_WITH_LINES:
+                axes.vlines(times, 0, 0.975, linewidth=0.7, alpha=0.3, **top)
+            entries.append((marks, name))
+    axes.margins(x=0.01, y=0.1)
+    axes.set_ylabel(HEADINGS.get(metric, metric))
+    legend(axes, entries, columns=len(entries))
+
+
+def rivals(axes: Axes, results: Sequence[Result]) -> None:
+    loss = MAIN_LOSS[results[0].task]
+    entries = [
+        (_line(axes, result.timeline, "metrics", loss, color=colour, linewidth=1.5), result.name)
+        for result, colour in zip(results, SERIES, strict=False)
+    ]
+    axes.set_ylabel(HEADINGS[loss])
+    legend(axes, entries, columns=3)
+
+
+def differences(axes: Axes, first: Result, others: Sequence[Result]) -> None:
+    loss = MAIN_LOSS[first.task]
+    found = [result.comparison.differences[loss] for result in others if result.comparison]
+    for n, difference in enumerate(found):
+        colour = {-1: GREEN, 0: GREY, 1: RED}[difference.sign]
+        axes.plot([difference.mean], [n], "o", color=colour)
+        if difference.low is not None and difference.high is not None:
+            axes.plot([difference.low, difference.high], [n, n], color=colour, linewidth=2)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(others)), [shortened(result.name) for result in others])
+    axes.set_ylim(len(others) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.set_xlabel(f"{HEADINGS[loss]} less that of {shortened(first.name)}")
+
+
+def members(axes: Axes, result: Result) -> None:
+    loss = MAIN_LOSS[result.task]
+    own = sorted(
+        (value, name, "#9dbbe0")
+        for name, scores in result.members.items()
+        if (value := scores[loss]) is not None
+    )
+    served = result.metrics[loss] or 0.0
+    others = [
+        (served, "served", BLUE),
+        (result.baseline[loss] or 0.0, baseline_name(result.task), GREY),
+        (result.previous_label[loss] or 0.0, "previous label", SAND),
+    ]
+    longest = OFF_THE_SCALE * max(served, others[1][0]) or np.inf
+    entries = sorted(others + own[:MOST_MEMBERS], key=lambda entry: entry[0])
+    bars(axes, [(name, min(value, longest), figure(value), colour) for value, name, colour in entries])
+    axes.set_xlabel(HEADINGS[loss])
+
+
+def weights(axes: Axes, result: Result) -> None:
+    ranked, timeline = sorted(result.weights, key=lambda name: -result.weights[name]), result.timeline
+    named = ranked if len(ranked) <= len(SERIES) else ranked[: len(SERIES) - 1]
+    shares = [[stretch.weights[name] for stretch in timeline] for name in named]
+    colours = list(SERIES[: len(named)])
+    if rest := ranked[len(named) :]:
+        shares.append([sum(stretch.weights[name] for name in rest) for stretch in timeline])
+        named, colours = [*named, f"{len(rest)} others"], [*colours, "#c9ced6"]
+    times = _on_time_axis(axes, [stretch.time for stretch in timeline], timeline)
+    areas = axes.stackplot(times, shares, colors=colours, alpha=0.85, linewidth=0)
+    axes.margins(0)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    legend(axes, list(zip(areas, named, strict=True)), columns=2)
+
+
+def calibration(axes: Axes, result: Result) -> None:
+    predicted, observed = np.array([(group.predicted, group.observed) for group in result.calibration]).T
+    span = [min(predicted.min(), observed.min()), max(predicted.max(), observed.max())]
+    axes.plot(span, span, color=GREY, linewidth=1, linestyle="--")
+    axes.plot(predicted, observed, "o-", color=BLUE, markersize=4)
+    x, y = {
+        "binary": ("predicted probability", "share that was true"),
+        "multiclass": ("probability of the predicted class", "share that was right"),
+        "regression": ("mean prediction", "mean label"),
+    }[result.task]
+    axes.set(xlabel=x, ylabel=y)
+
+
+def confusion(axes: Axes, matrix: Confusion) -> None:
+    counts = np.array(matrix.rows)
+    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
+    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[np.ix_(shown, shown)]
+    edges = np.arange(len(shown) + 1) - 0.5
+    axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1.1, edgecolors="white")
+    for (row, column), share in np.ndenumerate(shares):
+        text = f"{counts[shown[row], shown[column]]:,}"
+        style: dict[str, Any] = {
+            "color": "white" if share > 0.6 else "black",
+            "fontsize": 9 if len(shown) < 7 else 7,
+        }
+        axes.text(column, row, text, ha="center", va="center", **style)
+    names = [shortened(class_name(matrix.classes[code]), 14) for code in shown]
+    slanted: dict[str, Any] = (
+        {"rotation": 35, "ha": "right"} if len(names) * max(map(len, names)) > 42 else {}
+    )
+    axes.set_xticks(range(len(shown)), names, **slanted)
+    axes.set_yticks(range(len(shown)), names)
+    axes.set(xlabel="predicted", ylabel="label")
+    axes.invert_yaxis()
+    axes.grid(visible=False)
+
+
+def residuals(axes: Axes, percentiles: Sequence[float]) -> None:
+    low, high = percentiles[1], percentiles[-2]
+    margin = (high - low) / 100 or abs(high) / 10 or 1
+    edges = np.linspace(low - margin, high + margin, 31)
+    axes.stairs(np.diff(np.interp(edges, percentiles, np.linspace(0, 1, 101))), edges, fill=True, color=BLUE)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(xlabel="label less prediction", ylabel="share of rows")
+
+
+def in_unit(span_ms: float) -> tuple[int, str]:
+    """The unit that suits a span: its length and its name."""
+    unit = next((unit for unit in _UNITS if span_ms >= 2 * UNIT_MS[unit]), "ms")
+    return UNIT_MS[unit], _UNITS[unit]
+
+
+def delays(axes: Axes, percentiles_ms: Sequence[float]) -> None:
+    unit_ms, unit = in_unit(percentiles_ms[-1])
+    spans = np.array([0, percentiles_ms[0], *percentiles_ms]) / unit_ms
+    axes.plot(spans, [0, 0, *np.linspace(0, 1, 101)], color=BLUE, linewidth=2)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel=f"{unit} after the row", ylabel="labels that had come")
+
+
+def reevaluation(axes: Axes, result: Result) -> None:
+    loss, bins = MAIN_LOSS[result.task], result.reevaluation or []
+    axes.plot([scores[loss] or 0.0 for scores in bins], "o-", color=BLUE, markersize=4)
+    axes.set_xticks([0, len(bins) / 2 - 0.5, len(bins) - 1], ["on arrival", "half the wait", "at the label"])
+    axes.set_ylabel(HEADINGS[loss])

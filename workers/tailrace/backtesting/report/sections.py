@@ -1,0 +1,175 @@
+"""One topology's part of a report."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rich.filesize import decimal
+
+from tailrace.backtesting.report import plots
+from tailrace.backtesting.result import Figures, Result
+from tailrace.backtesting.verdict import COLUMNS, HEADINGS, MEANINGS, baseline_name, figure, moment
+from tailrace.evaluation.formulas import Metrics
+from tailrace.evaluation.scored import MAIN_LOSS
+from tailrace.reports.charts import chart
+from tailrace.reports.page import Block, Note, Section, Table, Tiles
+
+MOST_ALERTS_OF_A_KIND = 10
+LONGEST_VALUE = 200
+
+
+def sections_of(result: Result) -> list[Section]:
+    of_scores = (
+        ("Quality over time", _quality),
+        ("Members and weights", _members),
+        ("Residuals" if result.task == "regression" else "Calibration and confusion", _errors),
+        ("Metrics", _metrics),
+        ("Other ways to test", _schemes),
+    )
+    others = ("Labels and outcomes", _outcomes), ("Cost", _cost), ("Alerts and rejects", _notices)
+    return [
+        Section(title, list(blocks(result))) for title, blocks in (*of_scores * bool(result.scored), *others)
+    ]
+
+
+def headline(result: Result) -> Tiles:
+    short = baseline_name(result.task).split()[-1]
+
+    def beside(name: str) -> str:
+        return f"{short} {figure(result.baseline[name])}"
+
+    return Tiles(
+        [
+            (HEADINGS.get(name, name), figure(result.metrics[name]), beside(name))
+            for name in COLUMNS[result.task]
+        ]
+    )
+
+
+def metrics_table(rows: Sequence[tuple[str, Metrics]], caption: str) -> Table:
+    names = list(rows[0][1])
+    cells = [[who, *(figure(metrics.get(name)) for name in names)] for who, metrics in rows]
+    return Table(["", *(HEADINGS.get(name, name) for name in names)], cells, caption)
+
+
+def _quality(result: Result) -> Iterator[Block]:
+    rows = result.scored // len(result.timeline)
+    draw = partial(plots.quality, result=result, timeline=result.timeline)
+    caption = f"Lower is better. Each point is about {rows:,} rows, scored on what was served when they came."
+    yield chart(caption, partial(draw, metric=MAIN_LOSS[result.task]), wide=True)
+    if result.task != "regression":
+        yield chart("Higher is better.", partial(draw, metric="accuracy"), wide=True, inches_high=2.3)
+
+
+def _members(result: Result) -> Iterator[Block]:
+    inches = max(2.4, 0.6 + 0.21 * (3 + min(len(result.members), plots.MOST_MEMBERS)))
+    caption = "Each member on the rows that it answered. Shorter is better, and the longest bars are cut."
+    yield chart(caption, partial(plots.members, result=result), inches_high=inches)
+    if len(result.members) > 1 and len(result.timeline) > 1:
+        caption = f"Shares of the vote{', before retrained models join it' if result.retraining else ''}."
+        yield chart(caption, partial(plots.weights, result=result), inches_high=inches)
+
+
+def _errors(result: Result) -> Iterator[Block]:
+    caption = "Tenths of the rows, by their prediction. On the dashed line, predictions mean what they say."
+    yield chart(caption, partial(plots.calibration, result=result))
+    if matrix := result.confusion:
+        cut = (
+            f" The {plots.MOST_CLASSES} commonest classes."
+            if len(matrix.classes) > plots.MOST_CLASSES
+            else ""
+        )
+        yield chart(
+            f"Rows, shaded by their share of each label.{cut}", partial(plots.confusion, matrix=matrix)
+        )
+    else:
+        caption = "Residuals, from the 1st percentile to the 99th. Right of zero, the prediction was too low."
+        yield chart(caption, partial(plots.residuals, percentiles=result.residuals))
+
+
+def _with_baselines(result: Result, name: str, figures: Figures) -> list[tuple[str, Metrics]]:
+    return [
+        (name, figures.metrics),
+        (baseline_name(result.task), figures.baseline),
+        ("previous label", figures.previous_label),
+    ]
+
+
+def _metrics(result: Result) -> Iterator[Block]:
+    rows = _with_baselines(result, "served", result)
+    if result.retraining:
+        rows.append(("without retraining", result.retraining.without))
+    rows += [
+        (f"served, last {result.recent.scored:,}", result.recent.metrics),
+        ("served, fading", result.fading.metrics),
+    ]
+    if (pending := result.pending) and pending.quick.scored:
+        rows += [
+            ("served, wait over", pending.settled.metrics),
+            ("served, quick labels", pending.quick.metrics),
+        ]
+    yield metrics_table([*rows, *result.members.items()], "A dash is a figure that is not defined.")
+
+
+def _schemes(result: Result) -> Iterator[Block]:
+    if validated := result.cross_validation:
+        copies = [(f"copy {n}", metrics) for n, metrics in enumerate(validated.copies)]
+        caption = f"Cross-validation ({validated.scheme}): every copy is tested on every row."
+        yield metrics_table([("mean", validated.metrics), *copies], caption)
+    if (held := result.holdout) and held.scored:
+        yield metrics_table(
+            _with_baselines(result, "holdout", held), f"{held.scored:,} rows that were never learned."
+        )
+        draw = partial(plots.quality, result=result, timeline=held.timeline, metric=MAIN_LOSS[result.task])
+        yield chart("The holdout over time. Lower is better.", draw, wide=True, inches_high=2.3)
+    if result.reevaluation:
+        caption = "Re-evaluation: the loss if rows were predicted again while they wait. Lower is better."
+        yield chart(caption, partial(plots.reevaluation, result=result))
+
+
+def _outcomes(result: Result) -> Iterator[Block]:
+    if delays_ms := result.label_delays_ms:
+        unit_ms, unit = plots.in_unit(delays_ms[99])
+        half, most = (f"{delays_ms[n] / unit_ms:.3g}" for n in (50, 99))
+        caption = f"Of the labels that were scored, half came within {half} {unit}, and 99% within {most}."
+        yield chart(caption, partial(plots.delays, percentiles_ms=delays_ms))
+    if rows := [
+        [name, f"{count:,}", MEANINGS.get(name, "")] for name, count in result.counts.items() if count
+    ]:
+        yield Table(["outcome", "records", ""], rows, "Each record is in one count.", prose=True, wide=False)
+
+
+def _cost(result: Result) -> Iterator[Block]:
+    rows = [
+        [
+            name,
+            f"{cost.cpu_s:,.2f}",
+            f"{1e6 * cost.cpu_s / max(result.rows, 1):,.1f}",
+            "cannot be saved" if cost.state_bytes is None else decimal(cost.state_bytes),
+        ]
+        for name, cost in result.cost.items()
+    ]
+    yield Table(
+        ["member", "CPU seconds", "µs a row", "state"], rows, "Summed over the partitions.", wide=False
+    )
+    if retraining := result.retraining:
+        yield Note(
+            f"Retraining ran {retraining.jobs} jobs, taken to last {retraining.latency_ms / 1000:g} s each."
+        )
+
+
+def _notices(result: Result) -> Iterator[Block]:
+    by_kind: dict[str, list[list[str]]] = {}
+    for alert in result.alerts:
+        message = f"{alert['message']} {alert.get('error', '')}"
+        by_kind.setdefault(alert["kind"], []).append(
+            [moment(alert["time"]), str(alert["partition"]), alert["kind"], message]
+        )
+    if rows := [row for own in by_kind.values() for row in own[:MOST_ALERTS_OF_A_KIND]]:
+        caption = (
+            f"{len(rows):,} of {len(result.alerts) + result.alerts_omitted:,} alerts: the first of each kind."
+        )
+        yield Table(["time", "partition", "kind", "message"], rows, caption, prose=True)
+    if rows := [[bad["place"], f"{bad['reason']}: {bad['value'][:LONGEST_VALUE]}"] for bad in result.rejects]:
+        yield Table(
+            ["record", "reason"], rows, f"{len(rows)} of {result.counts['rejected']:,} rejects.", prose=True
+        )

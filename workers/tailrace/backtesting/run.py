@@ -1,0 +1,109 @@
+"""A whole backtest: topologies over one file, or over their topics. The command and Python share it."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+
+from tailrace.backtesting.comparison import ScoreFile, answer_one_question, compare
+from tailrace.backtesting.options import Data, Options
+from tailrace.backtesting.replay import OnPredictions, Replay
+from tailrace.backtesting.result import Result
+from tailrace.backtesting.source import FileSource, Source
+from tailrace.backtesting.time_range import Narrowed, TimeRange
+from tailrace.engine.warmup import warm_up
+from tailrace.errors import ConfigError
+from tailrace.records.files.datafile import open_data_file
+from tailrace.topology import Topology
+
+Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
+"""Takes an activity and its number of rows, and gives a function that takes the rows done."""
+
+
+@dataclass
+class Backtest:
+    topologies: Sequence[Topology]
+    data: Data
+    options: Options = field(default_factory=Options)
+    note: Callable[[str], None] = lambda message: None
+    progress: Progress = lambda activity, rows: nullcontext(lambda done: None)
+
+    def results(self, on_predictions: OnPredictions | None = None) -> Iterator[Result]:
+        """Those after the first are compared with it, if they answer the same question.
+
+        `on_predictions` gets those of the last.
+        """
+        first_topology, now_ms = self.topologies[0], time.time_ns() // 1_000_000
+        chosen = TimeRange.parse(self.data.start, self.data.end, now_ms)
+        for topology in self.topologies:
+            self.options.check(topology)
+            if topology.retrain and (self.options.ray_address or (self.options.jobs or 1) > 1):
+                self.note(
+                    f"Retraining ties the partitions of {topology.name} together: they share one process."
+                )
+        open_source = self._file if self.data.path else self._topics(now_ms, chosen)
+
+        first: tuple[Result, ScoreFile] | None = None
+        with ExitStack() as score_files:
+            for n, topology in enumerate(self.topologies, 1):
+                keep = on_predictions if n == len(self.topologies) else None
+                scores = score_files.enter_context(closing(ScoreFile()))
+                paired = len(self.topologies) > 1 and answer_one_question(
+                    first_topology, topology, over_topics=not self.data.path
+                )
+                warm_up(topology, on_compile=self.note)
+                with open_source(topology) as whole:
+                    result = self._replay(topology, whole, chosen, keep, scores if paired else None)
+                if first and paired:
+                    result = replace(result, comparison=compare(result, scores, *first))
+                elif first:
+                    self.note(f"{topology.name} has another task, label or topic, so it is not compared.")
+                first = first or (result, scores)
+                yield result
+
+    def _replay(
+        self,
+        topology: Topology,
+        source: Source,
+        chosen: TimeRange,
+        on_predictions: OnPredictions | None,
+        scores: ScoreFile | None,
+    ) -> Result:
+        total: int | None = source.rows
+        if chosen != TimeRange():
+            source, total = Narrowed(source, chosen, topology.labels.wait_ms), None
+        with self.progress(f"Replaying {topology.name}", total) as on_progress:
+            replay = Replay(topology, source.partitions, self.options)
+            return replay.run(source, on_predictions, on_progress, scores.add if scores else None)
+
+    @contextmanager
+    def _file(self, topology: Topology) -> Iterator[Source]:
+        path = self.data.path
+        assert path
+        if (self.data.start or self.data.end) and not topology.features.time_field:
+            raise ConfigError(
+                "--from and --to need features.time_field: these rows have no time of their own."
+            )
+        with ExitStack() as stack:
+            with self.progress("Reading", None) as on_read:
+                data = stack.enter_context(open_data_file(path, topology, self.data.delay, on_read))
+            if not data.was_in_order:
+                self.note(f"{path} is not in time order. Its rows are replayed by their times.")
+            yield FileSource(data, self.data.partitions or 1)
+
+    def _topics(self, now_ms: int, chosen: TimeRange) -> Callable[[Topology], AbstractContextManager[Source]]:
+        from tailrace.backtesting.topics import Moment, TopicSource
+        from tailrace.kafka.history import History
+        from tailrace.kafka.settings import KafkaSettings
+
+        moment = Moment(now_ms, chosen, max(topology.labels.wait_ms for topology in self.topologies))
+
+        @contextmanager
+        def open_source(topology: Topology) -> Iterator[Source]:
+            if not self.data.brokers and "bootstrap.servers" not in topology.kafka:
+                raise ConfigError("Give --data for a file, or --brokers to replay the topology's topics.")
+            settings = KafkaSettings(topology, self.data.brokers)
+            with closing(History(settings)) as history:
+                yield TopicSource(topology, settings, history, moment)
+
+        return open_source

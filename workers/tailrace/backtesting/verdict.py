@@ -1,0 +1,141 @@
+"""A result's conclusions in sentences, for the terminal and the report."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.backtesting.result import Result
+from tailrace.evaluation.intervals import Difference
+from tailrace.evaluation.scored import MAIN_LOSS
+
+HEADINGS = {
+    "log_loss": "log loss",
+    "brier": "Brier",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "calibration_error": "calibration error",
+    "f1": "F1",
+    "npv": "NPV",
+    "kappa_m": "kappa-M",
+    "kappa_t": "kappa-T",
+    "mae": "MAE",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "r2": "R²",
+}
+COLUMNS = {
+    "binary": ("accuracy", "log_loss", "brier", "roc_auc", "pr_auc", "f1"),
+    "multiclass": ("accuracy", "log_loss", "brier", "f1", "kappa", "kappa_t"),
+    "regression": ("mae", "rmse", "r2"),
+}
+"""The metrics to show where there is room for a few."""
+MEANINGS = {
+    "joined": "rows got their label and were learned",
+    "defaulted": "rows were learned with labels.default",
+    "expired": "rows got no label within labels.wait",
+    "censored": "rows waited through a silence of the labels",
+    "cancelled": "rows had a null label",
+    "duplicate": "rows had the id of a waiting row",
+    "unsampled": "rows found no room to wait",
+    "waiting": "rows were still waiting at the end",
+    "matched": "labels found their row",
+    "late": "labels came after labels.wait",
+    "repeated": "labels were not the first for their row",
+    "orphan": "labels found no row",
+    "unused": "labels were for unsampled rows",
+    "parked": "labels were still without a row at the end",
+    "withheld": "labels were held back by --label-share",
+    "skipped": "rows were null",
+    "rejected": "rows or labels were refused",
+}
+_YEAR_1973_MS = 10**11
+_RELATIONS = {-1: "is better than", 0: "is not clearly different from", 1: "is worse than"}
+
+
+class Verdict(NamedTuple):
+    sign: int
+    """-1 for a lower loss, which is good; 1 for a higher; 0 if it cannot be told."""
+    claim: str
+    evidence: str
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if value and not 1e-3 <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
+
+
+def is_a_date(time_ms: int) -> bool:
+    """Rows with no time of their own are numbered from 0."""
+    return abs(time_ms) >= _YEAR_1973_MS
+
+
+def moment(time_ms: int) -> str:
+    if is_a_date(time_ms):
+        return str(np.datetime64(time_ms // 1000, "s")).replace("T", " ")
+    return f"{time_ms:,} ms"
+
+
+def interval(difference: Difference) -> str:
+    if difference.low is None:
+        return "too few rows or times for an interval"
+    return f"95% interval {figure(difference.low)} to {figure(difference.high)}"
+
+
+def baseline_name(task: str) -> str:
+    return "running mean" if task == "regression" else "running majority"
+
+
+def against_baselines(result: Result) -> Verdict:
+    """Against the harder of the two."""
+    if not result.scored:
+        waits = result.pending and not result.pending.in_metrics
+        reason = "No row has had its whole wait yet." if waits else "No label reached its row."
+        return Verdict(0, "Nothing was scored", reason if result.rows else "There were no rows.")
+    loss = MAIN_LOSS[result.task]
+    differences = result.against_baselines
+    key = max(differences, key=lambda key: (differences[key].sign, differences[key].mean))
+    rival = f"the {baseline_name(result.task)}" if key == "baseline" else "the previous label"
+    sign, theirs = differences[key].sign, getattr(result, key)[loss]
+    return Verdict(
+        sign,
+        f"{result.name} {_RELATIONS[sign]} {'both naive baselines' if sign < 0 else rival}",
+        f"{HEADINGS[loss]} {figure(result.metrics[loss])} against {figure(theirs)} for {rival}: "
+        f"a difference of {figure(differences[key].mean)} ({interval(differences[key])}).",
+    )
+
+
+def against_first(result: Result) -> Verdict | None:
+    if not (comparison := result.comparison):
+        return None
+    loss = MAIN_LOSS[result.task]
+    difference = comparison.differences[loss]
+    evidence = (
+        f"On the {comparison.rows:,} rows that both scored, {HEADINGS[loss]} differs by "
+        f"{figure(difference.mean)} ({interval(difference)})."
+    )
+    if comparison.wilcoxon_p is not None:
+        evidence += f" Over the paired copies, Wilcoxon's p is {comparison.wilcoxon_p:.2g}."
+    return Verdict(
+        difference.sign, f"{result.name} {_RELATIONS[difference.sign]} {comparison.against}", evidence
+    )
+
+
+def cautions(result: Result) -> Iterator[str]:
+    if (pending := result.pending) and pending.quick.scored:
+        loss, handled = MAIN_LOSS[result.task], "included in" if pending.in_metrics else "left out of"
+        yield (
+            f"{pending.waiting:,} rows are still within their wait. {pending.quick.scored:,} as recent "
+            f"have a label already, a biased sample that is {handled} the scores. "
+            f"Their {HEADINGS[loss]} is {figure(pending.quick.metrics[loss])}"
+            + (
+                f", against {figure(pending.settled.metrics[loss])} before."
+                if pending.settled.scored
+                else "."
+            )
+        )
+    if (late := result.counts["late"]) > result.counts["matched"] / 100:
+        yield f"{late:,} labels came after labels.wait, so the slowest outcomes are missing from the scores."

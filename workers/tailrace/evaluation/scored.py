@@ -1,0 +1,72 @@
+"""Rows whose label has come, with what was said about each before it came."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints
+from tailrace.evaluation.scores import SMALLEST_PROBABILITY
+
+PREVIOUS = "(previous label)"
+MAIN_LOSS = {"binary": "brier", "multiclass": "brier", "regression": "mae"}
+"""What verdicts rest on. Unlike log loss, neither is ruled by a few answers of probability 0."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """In the order in which they were learned."""
+
+    offsets: Ints
+    times_ms: Ints
+    delays_ms: Floats
+    """Of the label. NaN where it is the default."""
+    labels: Floats
+    answers: Floats
+    """[row, predictor, class or number], NaN for no answer. The last two predictors are the baselines:
+    the running majority or mean, and the previous label."""
+    weights: Floats
+    """[row, voice]: shares of the vote."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_]) -> Self:
+        return type(self)(*[getattr(self, column.name)[rows] for column in fields(self)])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        width = max(part.answers.shape[2] for part in parts)
+        columns = {column.name: [getattr(part, column.name) for part in parts] for column in fields(cls)}
+        columns["answers"] = [widened(answers, width) for answers in columns["answers"]]
+        return cls(**{name: np.concatenate(values) for name, values in columns.items()})
+
+
+def widened(values: Floats, width: int) -> Floats:
+    """With zeros for the classes that have appeared since."""
+    more = width - values.shape[-1]
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)]) if more else values
+
+
+def calls_of(answers: Floats) -> Ints:
+    """The likeliest class, and the first on a tie. -1 where none is named."""
+    return np.where(answers.max(axis=-1) > 0, answers.argmax(axis=-1), -1)
+
+
+def row_metrics(task: str, labels: Floats, answers: Floats) -> dict[str, Floats]:
+    """The metrics that are means over rows, as [row, predictor]."""
+    if task == "regression":
+        errors = answers[:, :, 0] - labels[:, np.newaxis]
+        return {"mae": np.abs(errors), "mse": errors**2}
+    rows, truths = np.arange(len(labels)), labels.astype(np.int64)
+    misses = answers.copy()
+    misses[rows, :, truths] -= 1
+    # Summed in order, so that classes which appear later cannot change the rounding.
+    squares = np.cumsum(np.square(misses, out=misses), axis=2, out=misses)[:, :, -1]
+    return {
+        "accuracy": (calls_of(answers) == truths[:, np.newaxis]).astype(np.float64),
+        "log_loss": -np.log(np.maximum(answers[rows, :, truths], SMALLEST_PROBABILITY)),
+        "brier": squares / (2 if task == "binary" else 1),
+    }

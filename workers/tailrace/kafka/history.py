@@ -1,0 +1,82 @@
+"""Reads topics as they stood at one moment. It joins no group and writes nothing."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from tailrace.errors import ClusterError
+from tailrace.kafka.failures import is_permanent
+from tailrace.kafka.group import Source, raw_records
+from tailrace.kafka.logs import TIMEOUT_S, Logs
+from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.records.decode import RawRecords
+
+LEADER_S = 10
+"""A partition that was just made, or moved, may have no leader for a moment."""
+
+
+class Extent(NamedTuple):
+    source: Source
+    start: int
+    end: int
+    """The first offset of an open transaction, if there is one."""
+    trimmed: bool
+    """Records just before `start` have been deleted."""
+    held_back: bool
+    """An open transaction hides records beyond `end`."""
+
+
+class History:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings, self._logs = settings, Logs(settings)
+
+    def extents(self, topic: str, partitions: int, since_ms: int) -> list[Extent]:
+        """From each partition's first Kafka timestamp of `since_ms` or later, to its present end."""
+        with closing(connect(Consumer, self._settings.reader())) as committed:
+            return [self._extent(committed, Source(topic, n), since_ms) for n in range(partitions)]
+
+    def _extent(self, committed: Consumer, source: Source, since_ms: int) -> Extent:
+        deadline = time.monotonic() + LEADER_S
+        with _explained(source):
+            while True:
+                try:
+                    written = self._logs.bounds(source)[1]
+                    first, end = committed.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
+                    start = first
+                    if since_ms > 0:
+                        (found,) = committed.offsets_for_times([TopicPartition(*source, since_ms)], TIMEOUT_S)
+                        if found.error:
+                            raise KafkaException(found.error)
+                        start = min(found.offset, end) if found.offset >= 0 else end
+                    return Extent(source, start, end, trimmed=0 < first == start, held_back=end < written)
+                except KafkaException as failure:
+                    if is_permanent(failure.args[0]) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.2)
+
+    def read(self, source: Source, start: int, end: int) -> Iterator[RawRecords]:
+        """A poll at a time. Beginning another read ends this one."""
+        with _explained(source):
+            for records in self._logs.read(source, start, end):
+                if records:
+                    yield raw_records(records)
+
+    def close(self) -> None:
+        self._logs.close()
+
+
+@contextmanager
+def _explained(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as failure:
+        error = failure.args[0]
+        where = f"{source.topic} partition {source.partition}"
+        if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+            raise ClusterError(
+                f"Records of {where} were deleted before they could be read. Give a later --from."
+            ) from None
+        raise ClusterError(f"Cannot read {where}: {error.str()}.") from None

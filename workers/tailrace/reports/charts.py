@@ -1,0 +1,75 @@
+"""Draws a chart in one style, whatever the user's Matplotlib settings, and without touching them."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tailrace.reports.page import Chart
+from tailrace.reports.text import shortened
+
+BLUE, GREY, SAND, RED, GREEN, PURPLE = "#1f63b5", "#6f7985", "#c9a25d", "#c0392b", "#1a7f4b", "#7d54a8"
+SERIES = (BLUE, "#e08a2c", GREEN, PURPLE, "#3aa6b9", "#c75b8f", "#8a6d3b", "#9ab53f")
+WIDE_INCHES, HALF_INCHES = 10.5, 5.1
+
+_STYLE: dict[Any, Any] = {
+    # A name such as $a_b$ is a name.
+    "text.parse_math": False,
+    # The browser draws the text, so it has the reader's fonts and scripts.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tailrace",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#aab2bd",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eceff2",
+    "xtick.color": "#586272",
+    "ytick.color": "#586272",
+    "legend.frameon": False,
+    "date.converter": "concise",
+}
+
+
+def chart(
+    caption: str, draw: Callable[[Axes], None], *, wide: bool = False, inches_high: float = 2.9
+) -> Chart:
+    image = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((WIDE_INCHES if wide else HALF_INCHES, inches_high), layout="constrained")
+        draw(figure.add_subplot())
+        figure.savefig(image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return Chart(caption, base64.b64encode(image.getvalue()).decode(), wide)
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]], columns: int) -> None:
+    """Above the plot. The names are set afterwards, since Matplotlib hides one that starts with `_`."""
+    shown = axes.legend(
+        [artist for artist, _ in entries],
+        ["name"] * len(entries),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        borderaxespad=0.2,
+        columnspacing=1.2,
+        handlelength=1.4,
+    )
+    for text, (_, name) in zip(shown.get_texts(), entries, strict=True):
+        text.set_text(shortened(name, 24))
+
+
+def bars(axes: Axes, entries: Sequence[tuple[str, float, str, str]]) -> None:
+    """From the top down. Each has a name, a length, the text at its end, and a colour."""
+    names, lengths, texts, colours = zip(*entries, strict=True)
+    axes.bar_label(axes.barh(range(len(names)), lengths, color=colours, height=0.7), texts, padding=3)
+    axes.set_yticks(range(len(names)), map(shortened, names))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.margins(x=0.16)
+    axes.grid(visible=False, axis="y")
