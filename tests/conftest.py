@@ -28,6 +28,14 @@ def pytest_configure_node(node):
     node.workerinput["broker"] = (str(broker.folder), broker.owner_pid)
 
 
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path_factory, monkeypatch):
+    """Where workers shelve waiting rows, in place of the user's cache."""
+    folder = tmp_path_factory.getbasetemp() / "state"
+    monkeypatch.setenv("TAILRACE_STATE_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def kafka(pytestconfig):
     """The bootstrap address of Apache Kafka. All tests share it, so each needs names of its own."""

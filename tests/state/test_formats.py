@@ -10,10 +10,10 @@ from pathlib import Path
 import orjson
 import pytest
 
+from tailrace.engine import shelved
 from tailrace.state.framing import FORMAT
 from tailrace.state.packing import pack, unpack
-from tailrace.state.snapshots import Mark
-from tests.state.test_simulation import FIELDS, Simulation, messy_stream
+from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, topology
 
 FOLDER = Path(__file__).with_name("formats")
@@ -24,8 +24,8 @@ SETUPS = {
 }
 
 
-def simulation(setup, rng=None):
-    defined = topology(features=FIELDS, metrics={"window": 50}, **SETUPS[setup])
+def simulation(setup, rng=None, window=50):
+    defined = topology(features=FIELDS, metrics={"window": window}, **SETUPS[setup])
     return Simulation(defined, messy_stream(defined.task, seed=0, count=300), rng)
 
 
@@ -40,6 +40,7 @@ def test_a_stored_journal_goes_on_as_it_did_when_it_was_written(file):
     stored, run = unpack(lzma.decompress(file.read_bytes())), simulation(file.name.split(".")[1])
     run.journal = stored["journal"]
     run.restore()
+    assert not run.state.partition.newcomers.rebuilding
     assert run.state.partition.counts["waiting"] > 0
     predictions, counts = to_the_end(run)
     assert counts == stored["counts"]
@@ -52,15 +53,19 @@ def test_a_stored_journal_goes_on_as_it_did_when_it_was_written(file):
 
 
 def write(setup):
-    """A snapshot of 100 rows or more, and segments after it."""
-    run = simulation(setup, random.Random(0))
+    """Pages and a snapshot of 100 rows or more, then segments with a redeploy among them."""
+    shelved.PAGE_ROWS = 8
+    run = simulation(setup, random.Random(0), window=60)
     run.size, run.chance = lambda: 20, lambda probability: False
     for rows in (100, 160):
         while run.state.partition.join.rows < rows:
             run.step()
             run.commit()
         if rows == 100:
-            run.journal = run.state.snapshot(Mark(0, 0))
+            run.journal = []
+            run.write_snapshot()
+            assert run.state.shelved.pages
+            run.redeploy(simulation(setup).topology)
     journal, after = list(run.journal), simulation(setup)
     after.journal = run.journal
     after.restore()

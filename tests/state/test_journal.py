@@ -1,6 +1,7 @@
 """State that is damaged, foreign or from another topology is refused, and never half loaded."""
 
 import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,36 +12,39 @@ from tailrace.state import framing
 from tailrace.state.framing import SEGMENT, Framing
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
+from tailrace.state.origin import Origin
 from tailrace.state.packing import pack, unpack
+from tailrace.state.replay import Replayer
 from tailrace.state.segments import Offsets
-from tailrace.state.snapshots import Mark, Origin
+from tailrace.state.shelf import DiskShelf
+from tailrace.state.snapshots import Mark
 from tests.streams import finish, topology
 
 HOUR_MS = 3_600_000
+UNUSED = DiskShelf(Path("/nonexistent"))
 OURS = Framing([b"key"], "t.journal", 0)
 
 
 def fresh(**settings):
     defined = topology(**settings)
-    return Journalled(defined, OURS, Origin.of(defined, ["f", "l"]), Offsets(0, 0))
+    return Journalled(defined, OURS, Origin.of(defined, ["f", "l"]), Offsets(0, 0), UNUSED)
 
 
 @pytest.fixture
 def records():
     """A snapshot and three segments."""
     state = fresh()
-    records = state.snapshot(Mark(0, 0))
+    records = state.snapshot(Mark(0, 0), {})
     for n in (1, 2, 3):
-        state.apply(Events.signal(TICK, BOTH_READ, n), most_defaults=1)
+        state.apply(Events.signal(TICK, BOTH_READ, n), most_ended=1)
         records += state.segment(Offsets(n, n))
     return records
 
 
 def restore(records, reader=OURS, **settings):
     defined = topology(**settings)
-    return finish(
-        Journalled.restore(defined, reader, Origin.of(defined, ["f", "l"]), reader.entries(records))
-    )
+    replayer = Replayer(defined, Origin.of(defined, ["f", "l"]), reader, UNUSED, lambda *span: iter(()))
+    return finish(replayer.restore(reader.entries(records)))
 
 
 def test_a_journal_of_one_record(records):
@@ -86,10 +90,11 @@ def test_a_newer_format_is_never_resumed(records, monkeypatch):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        ({"labels": {"wait": "2s"}}, "labels.wait = 1000, and the topology now has 2000"),
         ({"features": {"topic": "other"}}, "features.topic = t.features"),
-        ({"features": {"fields": {"b": "number", "a": "number"}}}, "features.fields"),
-        ({"models": {"model": "last_label"}}, "models.model"),
+        ({"features": {"id_field": "a"}}, "features.id_field = None, and the topology now has a"),
+        ({"labels": {"time_field": "at"}}, "labels.time_field"),
+        ({"task": "regression"}, "task = binary"),
+        ({"rekey": True}, "rekey = False"),
     ],
 )
 def test_an_edit_that_cannot_be_carried_over_is_named(records, edit, words):
@@ -99,10 +104,10 @@ def test_an_edit_that_cannot_be_carried_over_is_named(records, edit, words):
 
 def test_trimming_keeps_two_snapshots_and_the_audit_horizon():
     state = fresh()
-    state.snapshot(Mark(0, 0))
+    state.snapshot(Mark(0, 0), {})
     assert state.trim_offset(100 * HOUR_MS) is None
     for minute in range(10, 72 * 60, 10):
-        state.snapshot(Mark(minute, minute * 60_000))
+        state.snapshot(Mark(minute, minute * 60_000), {})
         if offset := state.trim_offset(minute * 60_000):
             assert 24 * 60 <= minute - offset <= 26 * 60
         assert len(state.marks) < 60

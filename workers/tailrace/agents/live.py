@@ -3,18 +3,23 @@
 import logging
 import time
 
+from confluent_kafka import KafkaException
+
 from tailrace.agents.control import Control
 from tailrace.agents.intake import Intake
+from tailrace.agents.rebuilding import Rebuilder
 from tailrace.agents.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
-from tailrace.engine.messages import Command
+from tailrace.engine.shelved.pages import PageLost
+from tailrace.errors import TailraceError
 from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.journal import output_ends
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
 from tailrace.monitoring.work import Uncommitted
 from tailrace.records.encode import Encoded, Encoder
-from tailrace.records.outputs import Notice
+from tailrace.records.outputs import Alert, Notice
 from tailrace.state.keys import key_print
 from tailrace.state.snapshots import Mark
 from tailrace.state.status import PartitionStatus
@@ -25,6 +30,8 @@ log = logging.getLogger(__name__)
 # A run's size follows the models' speed, so that a slow model still commits and polls often.
 FIRST_RUN, LONGEST_RUN = 8, 4_096
 RUN_S = 0.05
+MOST_EXPIRED = 20_000
+"""In one run, where a wait that ends costs no model any time."""
 
 STATUS_EVERY_S = 5.0
 REPORT_EVERY_S = 1.0
@@ -40,6 +47,7 @@ class LivePartition:
         intake: Intake,
         logs: Logs,
         keys: list[bytes],
+        rebuild_s: float,
     ) -> None:
         self.number, self.state = number, restored.state
         self.snapshots = Snapshotter(self.state, topology.state.snapshot_every)
@@ -51,37 +59,51 @@ class LivePartition:
         self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
         self.starts = {side.source: side.offset for side in self.inputs}
         self._control, self._obeyed = None, False
-        retrained, self._withdrawals = self.state.partition.retrained, list[Command]()
+        retrained, newcomers = self.state.partition.retrained, self.state.partition.newcomers
         if retrained and topology.retrain:
             self._control = Control(
                 Source(topology.own_topics["control"], number), keys, logs, retrained.next_offset
             )
             self.starts[self._control.source] = self._control.offset
-        elif retrained:
-            self._withdrawals = retrained.withdrawals()
+        self._rebuilder = (
+            Rebuilder(topology, number, newcomers, logs, rebuild_s) if newcomers.rebuilding else None
+        )
+        self._lesson_is_due = False
         self._key_prints = [key_print(key, topology.name) for key in keys]
         self._status_is_stale, self._next_status_s = self.state.commit > 0, 0.0
 
     @property
     def has_more_to_write(self) -> bool:
-        return self.snapshots.is_writing or bool(self._control and self._control.has_commands)
+        commands = self._rebuilder or (self._control and self._control.has_commands)
+        return self.is_snapshotting or bool(commands)
+
+    @property
+    def is_snapshotting(self) -> bool:
+        return self.snapshots.is_writing or self.snapshots.pages_from is not None
 
     def take(self, batch: Batch, group: Group) -> None:
         self._intake.take(batch, group)
         self.uncommitted.take(batch)
         if self._control:
             self._control.take(batch)
-        self._obeyed = False
+        self._obeyed, self._lesson_is_due = False, True
 
     def advance(self) -> bool:
         """Apply one run of events, if any can be applied."""
+        newcomers = self.state.partition.newcomers
+        # With no member to vote, a little lag is better than the baseline's answers.
+        if self._rebuilder and (self._lesson_is_due or newcomers.nobody_votes):
+            self._teach(self._rebuilder)
+            return True
         events = self._next_events()
         if events is None:
             return False
         if not self.state.marks:
-            self.snapshots.take(self._mark())  # Every restore starts from a snapshot.
+            self._take_snapshot()  # Every restore starts from a snapshot.
         began = time.perf_counter()
-        applied = self.state.apply(events, most_defaults=self._run_size)
+        applied = self.state.apply(
+            events, MOST_EXPIRED if self._topology.labels.default is None else self._run_size
+        )
         self._intake.drop(applied.events)
         self.uncommitted.note(applied)
         self._status_is_stale = True
@@ -94,29 +116,43 @@ class LivePartition:
         )
         return True
 
+    def _teach(self, rebuilder: Rebuilder) -> None:
+        events, began, self._lesson_is_due = rebuilder.next_events(), time.perf_counter(), False
+        self._publish(self.state.apply(events, most_ended=0).outputs.alerts)
+        rebuilder.took(time.perf_counter() - began)
+        if not self.state.partition.newcomers.rebuilding:
+            self._rebuilder, self._status_is_stale = None, True
+
     def _next_events(self) -> Events | None:
         join = self.state.partition.join
         if join.labels_read_ms > join.next_row_deadline_ms:
             return Events.signal(TICK)  # Waits that the last run had no time to end.
-        if self._withdrawals:
-            commands, self._withdrawals = self._withdrawals, []
-            return Events.of_commands(commands)
         if self._control and self._control.has_commands and not self._obeyed:
             self._obeyed = True
             return self._control.next_events()
         return self._intake.next_events(self._run_size)
 
-    def _mark(self) -> Mark:
-        journal_end = self._logs.bounds(Source(self._topology.journal_topic, self.number))[1]
-        return Mark(journal_end, time.time_ns() // 1_000_000)
+    @property
+    def _journal_end(self) -> int:
+        return self._logs.bounds(Source(self._topology.journal_topic, self.number))[1]
+
+    def _take_snapshot(self) -> None:
+        mark = Mark(self._journal_end, time.time_ns() // 1_000_000)
+        self.snapshots.take(mark, output_ends(self._topology, self.number, self._logs))
 
     def snapshot(self) -> None:
         """Start a snapshot of the committed state. The next transactions write it."""
-        mark = self._mark()
-        if self.state.signed_with_old_key:
+        if self.state.unjournalled_pages:
+            if self.snapshots.pages_from is None:
+                self.snapshots.write_pages(self._journal_end)
+            return
+        if self.state.framing.needed_old_key:
+            self.state.framing.needed_old_key = False
             log.info("Partition %d: signing its state with the first key", self.number)
         try:
-            self.snapshots.take(mark)
+            self._take_snapshot()
+        except (KafkaException, TailraceError, PageLost):
+            raise
         except Exception as error:
             # The journal alone still restores the partition, only more slowly.
             message = "A member cannot be snapshotted, so the journal grows and restores take longer."
@@ -125,10 +161,14 @@ class LivePartition:
             )
 
     def alert(self, notice: Notice) -> None:
-        log.warning("Partition %d: %s: %s", self.number, notice.kind, notice.message)
-        self.uncommitted.alerts.append(notice.kind)
-        encoded = self._encoder.alerts([notice.at(0, self.state.partition.join.clock_ms)])
-        self._outputs.append((self._topology.output_topics["alerts"], encoded))
+        self._publish([notice.at(0, self.state.partition.join.clock_ms)])
+
+    def _publish(self, alerts: list[Alert]) -> None:
+        for alert in alerts:
+            log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
+            self.uncommitted.alerts.append(alert.kind)
+        if alerts:
+            self._outputs.append((self._topology.output_topics["alerts"], self._encoder.alerts(alerts)))
 
     def report_now(self) -> None:
         self._next_status_s = 0.0
@@ -142,22 +182,26 @@ class LivePartition:
             )
             self._outputs.append((self._topology.own_topics["status"], record))
 
-    def writes(self) -> Writes | None:
+    def writes(self, with_snapshot: bool) -> Writes | None:
         """Hand over all that is to be committed. If that commit fails, this partition must be dropped."""
         state, intake = self.state, self._intake
         while intake.notices:
             self.alert(intake.notices.pop(0))
+        self._publish(state.alerts)
+        state.alerts.clear()
         self._report()
-        journal = self.snapshots.next_records(whole=state.commit == 0)
+        journal = (
+            self.snapshots.next_records(whole=not state.commit) if with_snapshot or not state.commit else []
+        )
         if state.has_runs or intake.offsets_are_due or (self._outputs and intake.offsets != state.offsets):
-            journal += state.segment(intake.offsets)
+            journal += state.segment(intake.offsets, intake.cursor)
         outputs, self._outputs, intake.offsets_are_due = self._outputs, [], False
         if not journal and not outputs:
             return None
         if not state.commit:
             # Offsets with no journal behind them would look like a journal that was deleted.
-            self.snapshots.take(self._mark())
-            journal = self.snapshots.next_records(whole=True) + state.segment(intake.offsets)
+            self._take_snapshot()
+            journal = self.snapshots.next_records(whole=True) + state.segment(intake.offsets, intake.cursor)
         offsets = {side.source: offset for side, offset in zip(self.inputs, state.offsets, strict=True)}
         outputs.append((self._topology.journal_topic, Encoded([None] * len(journal), journal)))
         return Writes(self.number, state.commit, offsets, outputs)

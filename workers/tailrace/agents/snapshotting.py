@@ -1,11 +1,18 @@
-"""Decides when a partition is snapshotted, and spreads a large snapshot over transactions."""
+"""Decides when a partition is snapshotted, and spreads a large snapshot over transactions.
+
+New pages of waiting rows go first, all together, so that a restore can read them without the rest.
+"""
 
 import time
 
 from tailrace.state.journal import Journalled
+from tailrace.state.segments import Published
 from tailrace.state.snapshots import Mark
 
 RECORDS_PER_TRANSACTION = 16
+PAGE_BYTES_PER_TRANSACTION = 8 * 2**20
+PAGE_BYTES_PER_SEGMENT_BYTE = 8
+"""More than new rows can add, so that the pages are caught up with however wide the rows."""
 
 # A snapshot is due once replaying the journal would be slow or long, and it would cost little beside that.
 REPLAY_S = 5.0
@@ -20,6 +27,9 @@ class Snapshotter:
         self._state, self._every_records = state, every_records
         self._unwritten: list[bytes] = []
         self._last_seconds, self._last_bytes = 0.0, 0
+        self.pages_from: int | None = None
+        """While pages are being written: where the journal ended before the first."""
+        self._bytes_at_last_pages = 0
 
     @property
     def is_writing(self) -> bool:
@@ -28,9 +38,9 @@ class Snapshotter:
     @property
     def is_due(self) -> bool:
         state = self._state
-        if self._unwritten:
+        if self._unwritten or state.has_runs:
             return False
-        if state.signed_with_old_key:
+        if state.is_outdated or self.pages_from is not None:
             return True
         if self._every_records:
             return state.records_since_snapshot >= self._every_records
@@ -43,15 +53,23 @@ class Snapshotter:
             )
         )
 
-    def take(self, mark: Mark) -> None:
-        began = time.perf_counter()
+    def write_pages(self, journal_end: int) -> None:
+        self.pages_from, self._bytes_at_last_pages = journal_end, self._state.bytes_since_snapshot
+
+    def take(self, mark: Mark, published: Published) -> None:
+        began, self.pages_from = time.perf_counter(), None
         try:
-            self._unwritten = self._state.snapshot(mark)
+            self._unwritten = self._state.snapshot(mark, published)
             self._last_bytes = sum(map(len, self._unwritten))
         finally:
             self._last_seconds = time.perf_counter() - began
 
     def next_records(self, *, whole: bool) -> list[bytes]:
+        if self.pages_from is not None:
+            added = self._state.bytes_since_snapshot - self._bytes_at_last_pages
+            self._bytes_at_last_pages += added
+            room = max(PAGE_BYTES_PER_TRANSACTION, PAGE_BYTES_PER_SEGMENT_BYTE * added)
+            return self._state.pages(self.pages_from, room)
         count = len(self._unwritten) if whole else RECORDS_PER_TRANSACTION
         records, self._unwritten = self._unwritten[:count], self._unwritten[count:]
         return records

@@ -14,6 +14,7 @@ from confluent_kafka import KafkaException
 from tailrace.agents.intake import Intakes
 from tailrace.agents.live import LivePartition
 from tailrace.agents.pause import Pause
+from tailrace.engine.shelved.pages import PageLost
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import Unreachable, passing_reason, patiently
 from tailrace.kafka.group import Batch, Group
@@ -27,13 +28,18 @@ from tailrace.monitoring.work import Work
 from tailrace.records.outputs import Notice
 from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.journal import Journalled
-from tailrace.state.snapshots import Origin
+from tailrace.state.origin import Origin
+from tailrace.state.shelf import clear_all, clear_unused, folder_of
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
 
 COMMIT_EVERY_S = 0.1
 RETRY_AFTER_S = 0.2
+JOURNAL_BYTES_PER_COMMIT = 16 * 2**20
+"""Past this, the snapshots of further partitions wait for the next commit."""
+REBUILD_S, SHORTEST_REBUILD_S = 60, 2
+"""The time that teaching new members may take: for all partitions, and at least for each."""
 RESTORE_NOTE_EVERY_S = 30
 LOOKS_TO_MISS_TRAINER = 4
 REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
@@ -76,6 +82,11 @@ class Worker:
             log.warning("%s Restoring from the journal.", passing_reason(failure))
             self._start_restoring(keep_memory=False)
             time.sleep(RETRY_AFTER_S)
+        except PageLost as loss:
+            log.warning("Restoring from the journal, since %s.", loss)
+            clear_all(self._folder)
+            self._start_restoring(keep_memory=False)
+            time.sleep(RETRY_AFTER_S)
         except TryLater as cause:
             # It comes before anything of a batch is applied, so memory is as committed.
             self.pause.begin(cause)
@@ -93,7 +104,8 @@ class Worker:
             idle = 0 if self.partitions[0].advance() else idle + 1
             self.partitions.rotate(-1)
         self._commit()
-        for live in self.partitions:
+        begun = [live for live in self.partitions if live.is_snapshotting]
+        for live in begun or self.partitions:
             if live.snapshots.is_due:
                 live.snapshot()
                 break
@@ -104,7 +116,12 @@ class Worker:
 
     def _commit(self) -> None:
         snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
-        if writes := [part for live in self.partitions if (part := live.writes())]:
+        writes, room = [], JOURNAL_BYTES_PER_COMMIT
+        for live in sorted(self.partitions, key=lambda live: not live.is_snapshotting):
+            if part := live.writes(with_snapshot=room > 0):
+                writes.append(part)
+                room -= sum(map(len, part.records[-1][1].values))
+        if writes:
             for part in writes:
                 part.records = self._writer.written(part.records)
             with self.work.committing([live.uncommitted for live in self.partitions]):
@@ -158,17 +175,29 @@ class Worker:
         self._writer.register()
         self._transactions.ready()
         self._topics.require_partitions(self.partition_count, self._topics.input_partitions())
-        origin = Origin.of(self.topology, self._topics.input_ids())
+        origin = Origin.of(self.topology, self._topics.input_ids(), self.partition_count)
+        self._folder = folder_of(self.topology.name, origin.input_ids)
+        clear_unused(self._folder, numbers)
+        memory_bytes = self.topology.state.memory // max(len(numbers), 1)
+        rebuild_s = max(REBUILD_S / max(len(numbers), 1), SHORTEST_REBUILD_S)
         self._kept = {number: state for number, state in self._kept.items() if number in numbers}
         restored = {}
         for number in numbers:
-            restored[number] = yield from self._restorer.restore(number, origin, self._kept.get(number))
+            restored[number] = yield from self._restorer.restore(
+                number, origin, self._kept.get(number), memory_bytes
+            )
             self._kept[number] = restored[number].state
         self._kept.clear()
         self._restorer.served.update(numbers)
         self.partitions.extend(
             LivePartition(
-                self.topology, n, restored[n], self._intakes.open(n, restored[n]), self._logs, self._keys
+                self.topology,
+                n,
+                restored[n],
+                self._intakes.open(n, restored[n]),
+                self._logs,
+                self._keys,
+                rebuild_s,
             )
             for n in numbers
         )
@@ -196,14 +225,15 @@ class Worker:
         try:
             if self.group.rebalances == self._rebalances:
                 self._write_last_snapshots()
-        except KafkaException as failure:
-            log.warning("No last snapshot: %s", failure.args[0].str())
+        except (KafkaException, PageLost) as failure:
+            log.warning("No last snapshot: %s", failure)
         finally:
             self.group.leave()
             self._logs.close()
         log.info("Left the group")
 
     def _write_last_snapshots(self) -> None:
+        self._commit()  # A redeploy may not be committed yet.
         for live in self.partitions:
             if (
                 not live.snapshots.is_writing
@@ -212,5 +242,8 @@ class Worker:
                 live.snapshot()
             live.report_now()
         self._commit()
-        while any(live.snapshots.is_writing for live in self.partitions):
+        while begun := [live for live in self.partitions if live.is_snapshotting]:
+            for live in begun:
+                if live.snapshots.is_due:
+                    live.snapshot()
             self._commit()

@@ -4,8 +4,9 @@ import math
 import pickle
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,17 @@ def _as_distribution(chances: list[float]) -> list[float] | None:
     if abs(total - 1) < 1e-9:
         return chances
     return None if total == 0 else [_finite(chance / total) for chance in chances]
+
+
+@contextmanager
+def unloadable(note: Callable[[str], object]) -> Iterator[None]:
+    """Around code that takes up a stored model. If it fails, `note` is told why."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # A panic in River's Rust code is no Exception.
+        note(f"{type(error).__name__}: {error}"[:300])
 
 
 def pickled(model: object) -> bytes:

@@ -1,14 +1,16 @@
 """The members of the vote. One that fails abstains, and one that keeps failing starts afresh."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.imported import ImportedPlayer
+from tailrace.engine.imported import ImportedPlayer, unloadable
+from tailrace.engine.member import NOT_YET, Absent, Health, Member, Standing
 from tailrace.engine.models import DEFAULT_MODELS, build_model, construct, locate
 from tailrace.engine.screen import Screen
 from tailrace.engine.sizes import bytes_in
@@ -24,35 +26,6 @@ FEWEST_FAILURES_TO_RESET = 16
 STEPS_PER_ALERT = 10_000
 
 
-@dataclass(slots=True)
-class Health:
-    failures: int = 0
-    """Steps at which the member has failed, ever."""
-    failed_predictions: int = 0
-    """This and the next count from the last decision point."""
-    failed_lessons: int = 0
-    next_failure_alert: int = 0
-    next_reset_alert: int = 0
-
-
-@dataclass(slots=True)
-class Member:
-    name: str
-    make: Callable[[], Player]
-    player: Player
-    voices: slice
-    health: Health
-    seconds: float = 0.0
-    """CPU time that it has taken in this process. No decision rests on it."""
-    size_bytes: int = 0
-    """Of its state, when that was last saved or loaded."""
-
-    def state(self) -> dict[str, Any]:
-        player = self.player.state()
-        self.size_bytes = bytes_in(player)
-        return {"player": player, "health": asdict(self.health)}
-
-
 class Members:
     def __init__(
         self,
@@ -60,15 +33,19 @@ class Members:
         table: Table,
         vocabularies: Mapping[str, Vocabulary],
         classes: Sequence[Class],
+        stored: bool = False,
     ) -> None:
+        """A `stored` topology is one from the journal, whose members' code may be gone."""
         features = topology.features
         self._topology, self._table = topology, table
         self._layout = Layout(
             topology.task, len(features.numbers), len(vocabularies), features.max_categories
         )
         self.width = self._layout.first_width
-        self._screen = Screen(self._layout)
-        self._predictions = self._lessons = 0
+        self.screen = Screen(self._layout)
+        self._predictions = self._lessons = self.ensemble_from = 0
+        self.lost: dict[str, str] = {}
+        """Members that could not be built or loaded, and why."""
 
         self.members: list[Member] = []
         self.voices: list[str] = []
@@ -82,13 +59,16 @@ class Members:
                 one_hot = all(step.categories == "one_hot" for step in steps)
                 return ImportedPlayer(model, topology, vocabularies, classes, one_hot)
 
-            self._add(name, make)
+            self._add(name, make, stored)
         self.any_imported = any(isinstance(member.player, ImportedPlayer) for member in self.members)
-        self._ensemble = self._make_ensemble()
+        self.ensemble = self._make_ensemble()
         self._shape_columns()
 
-    def _add(self, name: str, make: Callable[[], Player]) -> None:
-        player, first = make(), len(self.voices)
+    def _add(self, name: str, make: Callable[[], Player], stored: bool) -> None:
+        player: Player = Absent()
+        with unloadable(partial(self.lost.__setitem__, name)) if stored else nullcontext():
+            player = make()
+        first = len(self.voices)
         full_names = {voice: f"{name}.{voice}" if voice else name for voice in player.voices}
         self.voices += full_names.values()
         self._naive += [full_names[voice] for voice in getattr(player, "naive_voices", ())]
@@ -110,7 +90,7 @@ class Members:
         table.shape("votes", np.float64, len(self.voices) + 1, self.width)
         table.shape("served", np.float64, self.width)
         table.shape("weights", np.float64, len(self.voices))
-        table.shape("notes", np.float32, self._ensemble.note_width)
+        table.shape("notes", np.float32, self.ensemble.note_width)
         for member in self.members:
             table.shape(f"notes.{member.name}", np.float32, member.player.note_width)
 
@@ -119,8 +99,8 @@ class Members:
             self.width = width
             for member in self.members:
                 member.player.widen(width)
-            self._ensemble.widen(width)
-            self._screen.widen(width)
+            self.ensemble.widen(width)
+            self.screen.widen(width)
             self._shape_columns()
             # A vote that abstained has no opinion on the new class either.
             votes = self._table["votes"]
@@ -131,9 +111,9 @@ class Members:
         votes = self._table["votes"]
         for member in self.members:
             began = time.thread_time()
-            member.player.play(tape, self._table[f"notes.{member.name}"], votes, member.voices.start)
+            self._play(member, tape)
             member.seconds += time.thread_time() - began
-        failed = self._screen.play(tape, votes)
+        failed = self.screen.play(tape, votes)
         self._lessons += lessons
         self._predictions += len(tape.rows) - lessons
 
@@ -144,6 +124,26 @@ class Members:
                 by_voice = np.zeros((len(tape.rows), 1), bool) if failed is None else failed[:, member.voices]
                 alerts += self._count_failures(member, tape, by_voice, errors, first_step, times_ms)
         return alerts
+
+    def _play(self, member: Member, tape: Tape) -> None:
+        notes, votes = self._table[f"notes.{member.name}"], self._table["votes"]
+        player, since = member.player, member.standing.answers_from
+        if since == NOT_YET:
+            Absent(player.voices).play(tape, notes, votes, member.voices.start)
+            return
+        tape, unseen = self._with_rehearsals(tape, since if player.note_width else 0)
+        player.play(tape, notes, votes, member.voices.start)
+        if len(unseen):
+            votes[unseen, member.voices] = np.nan
+
+    def _with_rehearsals(self, tape: Tape, since: int) -> tuple[Tape, Ints]:
+        """A row from before a player's time has no notes of it, so it is predicted just before its label."""
+        if not since:
+            return tape, tape.rows[:0]
+        unseen = self._table["versions"][tape.rows] < since
+        at = np.flatnonzero(unseen)
+        rows, labels = np.insert(tape.rows, at, tape.rows[at]), np.insert(tape.labels, at, np.nan)
+        return tape._replace(rows=rows, labels=labels), tape.rows[at]
 
     def _count_failures(
         self,
@@ -173,7 +173,18 @@ class Members:
 
     def combine(self, tape: Tape) -> None:
         table = self._table
-        self._ensemble.play(tape, table["notes"], table["votes"], table["served"], table["weights"])
+        votes, served, weights = table["votes"], table["served"], table["weights"]
+        newer = [member for member in self.members if member.standing.votes_from]
+        if not newer and not self.ensemble_from:
+            self.ensemble.play(tape, table["notes"], votes, served, weights)
+            return
+        rows, versions = tape.rows, table["versions"][tape.rows]
+        tape, unseen = self._with_rehearsals(tape, self.ensemble_from if self.ensemble.note_width else 0)
+        given, said = votes[rows], (served[unseen], weights[unseen])
+        for member in newer:
+            votes[rows[versions < member.standing.votes_from], member.voices] = np.nan
+        self.ensemble.play(tape, table["notes"], votes, served, weights)
+        votes[rows], (served[unseen], weights[unseen]) = given, said
 
     def reset_failing(self, step: int, time_ms: int) -> tuple[bool, list[Alert]]:
         """At a decision point, restart the members that failed at half their predictions or lessons."""
@@ -196,11 +207,21 @@ class Members:
     def reset_all(self) -> None:
         for member in self.members:
             self._restart(member)
-        self._ensemble = self._make_ensemble()
+        self._restart_ensemble()
+
+    def renew_ensemble(self, model_version: int) -> None:
+        """Start it afresh, for rows of this version on."""
+        self._restart_ensemble()
+        self.ensemble_from = model_version
+
+    def _restart_ensemble(self) -> None:
+        self.ensemble = self._make_ensemble()
         if self.width > self._layout.first_width:
-            self._ensemble.widen(self.width)
+            self.ensemble.widen(self.width)
 
     def _restart(self, member: Member) -> None:
+        if member.name in self.lost or member.standing.answers_from == NOT_YET:
+            return
         member.player = member.make()
         if self.width > self._layout.first_width:
             member.player.widen(self.width)
@@ -208,21 +229,33 @@ class Members:
     def overwrite(self, column: str, places: Ints, answers: Floats) -> None:
         self._table[column][places] = answers[..., : self.width]
 
-    def state(self) -> dict[str, Any]:
+    def state(self, without: Collection[str] = ()) -> dict[str, Any]:
         return {
             "width": self.width,
             "since_decision": (self._predictions, self._lessons),
-            "screen": self._screen.state(),
-            "ensemble": self._ensemble.state(),
-            "members": {member.name: member.state() for member in self.members},
+            "screen": self.screen.state(),
+            "ensemble": self.ensemble.state(),
+            "ensemble_from": self.ensemble_from,
+            "members": {member.name: member.state() for member in self.members if member.name not in without},
         }
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: dict[str, Any], same_river: bool = True) -> None:
+        """What the state lacks stays fresh. A member that cannot take up its state is `lost`."""
         self.widen(state["width"])
         self._predictions, self._lessons = state["since_decision"]
-        self._screen.load(state["screen"])
-        self._ensemble.load(state["ensemble"])
+        self.screen.load(state["screen"])
+        self.ensemble_from = state["ensemble_from"]
+        if state["ensemble"] is not None:
+            self.ensemble.load(state["ensemble"])
         for member in self.members:
-            member.player.load(state["members"][member.name]["player"])
-            member.size_bytes = bytes_in(state["members"][member.name]["player"])
-            member.health = Health(**state["members"][member.name]["health"])
+            if (own := state["members"].get(member.name)) is None:
+                continue
+            member.health, member.standing = Health(**own["health"]), Standing(**own["standing"])
+            member.size_bytes = bytes_in(own["player"])
+            with unloadable(partial(self.lost.setdefault, member.name)):
+                # Such a pickle may well load, and then fail on use or answer wrongly.
+                if isinstance(member.player, ImportedPlayer) and not same_river:
+                    raise ValueError("it was saved under another version of River")
+                member.player.load(own["player"])
+            if member.name in self.lost:
+                member.player = Absent(member.player.voices)

@@ -15,10 +15,11 @@ class Command(Struct, frozen=True):
     promote   let the version in shadow vote
     retire    drop a version, wherever it is
     shift     the recent errors of all partitions
+    teach     from the worker itself: examples for the members that are being rebuilt
     refused   stands for a record on the control topic that could not be trusted
     """
 
-    action: Literal["chunk", "shadow", "promote", "retire", "shift", "refused"]
+    action: Literal["chunk", "shadow", "promote", "retire", "shift", "teach", "refused"]
     version: int = 0
     seat: SeatName = "retrained"
     figures: dict[str, Any] = field(default_factory=dict)

@@ -6,21 +6,29 @@ the events were batched, so neither do the outputs.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.drift import DriftWatch
 from tailrace.engine.events import TICK, Events
+from tailrace.engine.imported import unloadable
 from tailrace.engine.join import Join, Plan
 from tailrace.engine.members import Members
 from tailrace.engine.messages import Command, DriftNotice, Report
+from tailrace.engine.newcomers import Newcomers
 from tailrace.engine.retrained import Retrained
 from tailrace.engine.rows import Rows
+from tailrace.engine.shape import RowShape, marked
+from tailrace.engine.shelved import ShelvedRows
+from tailrace.engine.shelved.index import Index
 from tailrace.engine.table import Table
 from tailrace.engine.vocabulary import Classes
 from tailrace.engine.watch import Inputs, Watch
@@ -37,12 +45,15 @@ STEPS_PER_DECISION = 256
 STEPS_PER_RARE_DECISION = 2_048
 """Where only a compiled member's failure could call for one. Short tapes would cost more than the models."""
 
-_SCALARS = ("_resets", "_learned", "_cold", "_reset_due", "_watch_from_version")
+DRIFT, RETRAINED = "(drift)", "(retrained)"
+_BYTES_BESIDE_COLUMNS = 200
+"""A waiting row's id, key and ledger entry."""
+_SCALARS = ("redeploys", "_resets", "_learned", "_cold", "_reset_due", "_watch_from_version")
 
 
 class Applied(NamedTuple):
     events: Events
-    """The events that were applied. They are fewer than those given if `most_defaults` was reached."""
+    """The events that were applied. They are fewer than those given if `most_ended` was reached."""
     outputs: Outputs
     steps: int
     label_delays_ms: Ints
@@ -80,8 +91,9 @@ class Made(NamedTuple):
 
 
 class Partition:
-    def __init__(self, topology: Topology) -> None:
-        self._topology = topology
+    def __init__(self, topology: Topology, shelved: ShelvedRows | None = None, stored: bool = False) -> None:
+        """With `shelved`, waiting rows can leave memory. For `stored`, see `Members`."""
+        self.topology, self.shelved = topology, shelved
         self._with_examples = "examples" in topology.output_topics
         self._table = Table()
         self._table.shape("versions", np.int64)
@@ -90,17 +102,24 @@ class Partition:
         self.classes: Sequence[Class] = (False, True) if topology.task == "binary" else ()
         if topology.task == "multiclass":
             self._multiclass = Classes(topology.labels.max_classes, default)
-            default = None if default is None else 0  # It is the first class to get a number.
+            default = self._multiclass.default_number
             self.classes = self._multiclass.learned
 
-        self.join = Join(topology.labels, np.nan if default is None else float(default))
+        self.join = Join(topology.labels, np.nan if default is None else float(default), shelved)
         self.rows = Rows(topology.features, self._table)
-        self.members = Members(topology, self._table, self.rows.vocabularies, self.classes)
+        self.members = Members(topology, self._table, self.rows.vocabularies, self.classes, stored)
         self.scores = Scoreboard(topology.task, self.members.voices, topology.metrics.window)
-        bounded = topology.task != "regression"
-        self._drift = (
-            None if topology.drift.use == "off" else DriftWatch(topology.drift, bounded, topology.seed)
+        self.newcomers = Newcomers(topology, self.members, self.rows, self.scores, self.classes)
+        self._drift: DriftWatch | None = None
+        self._lost: dict[str, str] = {}
+        if topology.drift.use != "off":
+            with unloadable(partial(self._lost.setdefault, DRIFT)) if stored else nullcontext():
+                self._drift = DriftWatch(topology.drift, topology.task != "regression", topology.seed)
+        features, self.redeploys = topology.features, 0
+        numbers, categories, voices = map(
+            marked, (features.numbers, features.categories, self.members.voices)
         )
+        self._take_shape(RowShape(numbers, categories, voices, topology.labels.wait_ms))
         self.watch = Watch(topology) if topology.watch.enabled else None
 
         may_reset = topology.drift.action == "reset" or self.members.any_imported
@@ -111,6 +130,23 @@ class Partition:
         self._resets, self._watch_from_version, self._learned = 0, 1, 0
         self._cold, self._reset_due = True, False
         self.on_played: Callable[[Played], None] | None = None
+
+    def _take_shape(self, shape: RowShape) -> None:
+        self.shape = shape
+        if self.shelved:
+            self.shelved.serve(self._table, shape)
+
+    @property
+    def lost(self) -> dict[str, str]:
+        """The parts of a stored state that could not be taken up, and why. A redeploy replaces them."""
+        retrained = (
+            {RETRAINED: "a version cannot be loaded"} if self.retrained and self.retrained.lost else {}
+        )
+        return self.members.lost | self._lost | retrained
+
+    @property
+    def arrived_classes(self) -> Sequence[Class]:
+        return self._multiclass.state()["arrived"] if self._multiclass else ()
 
     @property
     def table(self) -> Table:
@@ -127,15 +163,31 @@ class Partition:
 
     def report(self) -> Report | None:
         join, retrained = self.join, self.retrained
-        if retrained is None or self._topology.retrain is None:
+        if retrained is None or self.topology.retrain is None:
             return None
-        return retrained.report(join.clock_ms, self._learned, join.steps, join.oldest_waiting_place)
+        place = join.oldest_waiting_place
+        oldest = None if place is None else self._table["predicted_at"][place]
+        if self.shelved and self.shelved.count:
+            oldest = self.shelved.oldest("predicted_at")
+        return retrained.report(join.clock_ms, self._learned, join.steps, oldest)
+
+    def shelve_beyond(self, budget_bytes: int) -> None:
+        """Move the oldest waiting rows out of memory, in whole pages. No output depends on it."""
+        if shelved := self.shelved:
+            most = budget_bytes // (self._table.row_bytes + _BYTES_BESIDE_COLUMNS)
+            while self.join.waiting_in_memory >= max(most, shelved.page_rows):
+                shelved.shelve(self.join.take_oldest(shelved.page_rows))
+            shelved.tidy()
+
+    def next_version(self) -> int:
+        self._resets += 1
+        return self.model_version
 
     def _with_retraining(self) -> Retrained:
         """Once there, it stays even if the topology turns it off: its versions must never come twice."""
         if self.retrained is None:
-            settings = self._topology.retrain or Retrain()
-            self.retrained = Retrained(settings, self._topology.task, self._table, self.rows, self.classes)
+            settings = self.topology.retrain or Retrain()
+            self.retrained = Retrained(settings, self.topology.task, self._table, self.rows, self.classes)
             self.retrained.widen(self.members.width)
             self._decide_every = STEPS_PER_DECISION
         return self.retrained
@@ -153,11 +205,13 @@ class Partition:
             self._drift.check()
         if self.watch:
             self.watch.compile()
-        self.apply(Events.signal(TICK), most_defaults=0)
+        self.apply(Events.signal(TICK), most_ended=0)
         self.join.state()
+        self.join.compile()
+        Index(1).compile()
 
     def apply(
-        self, events: Events, most_defaults: int = sys.maxsize, served_before: Answers | None = None
+        self, events: Events, most_ended: int = sys.maxsize, served_before: Answers | None = None
     ) -> Applied:
         """In a replay, `served_before` stands in for the answers, so that scores are of what was served."""
         alerts = self.obey(events.commands)
@@ -167,7 +221,7 @@ class Partition:
             labels = np.array(events.labels.labels, dtype=np.float64)
         table, block = self._table, events.features.accepted()
         first_step, classes_before, places = self.join.steps, len(self.classes), table.take(len(block))
-        plan = self.join.run(events, block.ids, places, labels, most_defaults)
+        plan = self.join.run(events, block.ids, places, labels, most_ended)
         if plan.finished < len(events):
             events = events.stopped_at(plan.finished)
             block = events.features.accepted()
@@ -179,7 +233,6 @@ class Partition:
         cold = np.zeros(len(predicted), dtype=np.bool_)
         retrained = np.zeros((len(predicted), 2, max(len(self.classes), 1))) if self.retrained else None
         alerts += self._play(steps, new_classes, Made(cold, retrained), served_before)
-        self.scores.update(steps.labels[steps.learned], table["served"][learned], table["votes"][learned])
         if self.watch and len(predicted):
             inputs = Inputs(table["numbers"], table["categories"], table["served"], predicted, cold)
             alerts += self.watch.update(
@@ -192,7 +245,7 @@ class Partition:
             block.times_ms,
             Answers(table["votes"][predicted], table["served"][predicted], retrained),
             table["weights"][predicted],
-            self.retrained.seats(predicted) if self.retrained and self._topology.retrain else None,
+            self.retrained.seats(predicted) if self.retrained and self.topology.retrain else None,
             table["versions"][predicted],
             cold,
             classes_before + np.searchsorted(new_classes, steps.predicted),
@@ -211,7 +264,14 @@ class Partition:
         return Applied(events, outputs, len(plan.steps), delays_ms)
 
     def obey(self, commands: Sequence[Command]) -> list[Alert]:
-        notices = [notice for command in commands for notice in self._with_retraining().obey(command)]
+        notices = []
+        for command in commands:
+            if command.action != "teach":
+                notices += self._with_retraining().obey(command)
+            elif self.newcomers.teach(**command.figures):
+                if self.newcomers.nobody_votes:
+                    self._cold = not self.newcomers.taught
+                notices += self.newcomers.finish(self.next_version(), self.join.clock_ms)
         return [notice.at(self.join.steps, self.join.clock_ms) for notice in notices]
 
     def _lay_out(self, plan: Plan, first_step: int) -> tuple[Steps, list[int]]:
@@ -227,7 +287,7 @@ class Partition:
     def _store(self, steps: Steps, block: FeatureBlock) -> list[Alert]:
         alerts = []
         for i, name in self.rows.store(steps.places[steps.predicted], block) if len(block) else ():
-            most = self._topology.features.max_categories
+            most = self.topology.features.max_categories
             message = f"Field {name} has over {most} values (max_categories). New ones count as missing."
             step = steps.first + int(steps.predicted[i]) + 1
             alerts.append(Alert(step, "categories_capped", int(block.times_ms[i]), message, {"field": name}))
@@ -239,7 +299,7 @@ class Partition:
         table, members, alerts, length = self._table, self.members, [], len(steps.places)
         decisions = range(-steps.first % self._decide_every, length, self._decide_every)
         cuts = sorted({0, *decisions, *new_classes, length})
-        lessons_before = np.searchsorted(steps.learned, cuts).tolist()
+        lessons_before, scored = np.searchsorted(steps.learned, cuts).tolist(), 0
         for (start, end), (first_lesson, end_lesson) in zip(
             pairwise(cuts), pairwise(lessons_before), strict=True
         ):
@@ -279,9 +339,17 @@ class Partition:
             if self._drift and len(lessons):
                 alerts += self._watch(self._drift, steps, lessons)
             if (steps.first + end) % self._decide_every == 0:
+                if self.newcomers.in_shadow:
+                    self._score(steps, steps.learned[scored:end_lesson])
+                    scored = end_lesson
                 alerts += self._decide(steps.first + end, int(steps.clocks_ms[end - 1]))
+        self._score(steps, steps.learned[scored:])
         self._learned += len(steps.learned)
         return alerts
+
+    def _score(self, steps: Steps, lessons: Ints) -> None:
+        places = steps.places[lessons]
+        self.scores.update(steps.labels[lessons], self._table["served"][places], self._table["votes"][places])
 
     def _widen(self, width: int) -> None:
         self.members.widen(width)
@@ -292,18 +360,18 @@ class Partition:
         if self._watch_from_version > 1:
             # What the models said before a reset is no evidence on the new ones.
             lessons = lessons[self._table["versions"][steps.places[lessons]] >= self._watch_from_version]
-        regression = self._topology.task == "regression"
+        regression = self.topology.task == "regression"
         served_losses = losses(
             steps.labels[lessons], steps.places[lessons], self._table["served"], regression
         )
         changes = drift.update(served_losses.tolist())
-        self._reset_due |= bool(changes) and self._topology.drift.action == "reset"
+        self._reset_due |= bool(changes) and self.topology.drift.action == "reset"
         alerts = []
         for change in changes:
             step = int(lessons[change.position])
-            notice = change.notice(self._topology.drift, regression)
+            notice = change.notice(self.topology.drift, regression)
             alerts.append(notice.at(steps.first + step + 1, int(steps.clocks_ms[step])))
-            if self.retrained and self._topology.drift.action == "retrain":
+            if self.retrained and self.topology.drift.action == "retrain":
                 learned = self._learned + int(np.searchsorted(steps.learned, step))
                 self.retrained.drift = DriftNotice(alerts[-1].time_ms, learned - change.rows_after)
                 alerts.append(
@@ -315,6 +383,8 @@ class Partition:
         any_reset, alerts = self.members.reset_failing(step, time_ms)
         alerts += [notice.at(step, time_ms) for notice in self.retrained.decide()] if self.retrained else []
         self._resets += any_reset or self._reset_due
+        if ready := self.newcomers.ready(time_ms):
+            alerts += [notice.at(step, time_ms) for notice in self.newcomers.seat(ready, self.next_version())]
         if self._drift and self._reset_due:
             self.members.reset_all()
             self._drift.restart()
@@ -338,37 +408,45 @@ class Partition:
             plan.steps["defaulted"][steps.learned],
         )
 
-    def state(self) -> dict[str, Any]:
-        """Everything that `load` needs. It shares memory with the partition: serialise it at once."""
+    def state(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """All that `load` needs, but the shelved rows. It shares our memory: use it at once."""
         join, waiting = self.join.state()
         return {
             "scalars": {name: getattr(self, name) for name in _SCALARS},
             "join": join,
             "classes": self._multiclass and self._multiclass.state(),
             "vocabularies": self.rows.state(),
-            "members": self.members.state(),
+            "shape": self.shape,
+            "members": self.members.state(without),
+            "newcomers": self.newcomers.state(),
             "table": self._table.state(waiting),
             "scores": self.scores.state(),
             "retrained": self.retrained and self.retrained.state(),
-            "drift": self._drift and self._drift.state(),
+            "drift": self._drift.state() if self._drift and DRIFT not in without else None,
             "watch": self.watch and self.watch.state(),
         }
 
-    def load(self, state: dict[str, Any]) -> None:
-        """Take up a state, on a partition that has applied nothing."""
+    def load(self, state: dict[str, Any], same_river: bool = True) -> None:
+        """Take up a state, on a partition that has applied nothing. See `lost` afterwards."""
         for name in _SCALARS:
             setattr(self, name, state["scalars"][name])
         self.join.load(state["join"])
         if self._multiclass:
             self._multiclass.load(state["classes"])
+            self.join.set_default(self._multiclass.default_number)
         self.rows.load(state["vocabularies"])
-        self.members.load(state["members"])
+        self._take_shape(msgspec.convert(state["shape"], RowShape) if state["shape"] else self.shape)
+        self.members.load(state["members"], same_river)
+        self.newcomers.load(state["newcomers"])
         self._widen(self.members.width)
         if state["retrained"]:
-            self._with_retraining().load(state["retrained"])
+            self._with_retraining().load(state["retrained"], same_river)
         self._table.load(state["table"])
         self.scores.load(state["scores"])
-        if self._drift:
-            self._drift.load(state["drift"])
-        if self.watch and state.get("watch"):
+        if self._drift and state["drift"]:
+            with unloadable(partial(self._lost.setdefault, DRIFT)):
+                if not same_river:
+                    raise ValueError("it was saved under another version of River")
+                self._drift.load(state["drift"])
+        if self.watch and state["watch"]:
             self.watch.load(state["watch"])

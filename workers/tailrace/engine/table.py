@@ -1,5 +1,7 @@
 """Named arrays that hold a value for each row's place, and grow together."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,10 @@ class Table:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._arrays[name]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(array.itemsize * math.prod(array.shape[1:]) for array in self._arrays.values())
 
     def shape(self, name: str, dtype: DTypeLike, *shape: int) -> None:
         """Add a column, or widen one with zeros."""
@@ -51,6 +57,16 @@ class Table:
 
     def load(self, state: dict[str, Any]) -> None:
         """Into a new table, where the rows get the places 0, 1, 2…"""
-        places = self.take(len(next(iter(state.values()))))
-        for name, values in state.items():
-            self._arrays[name][places] = values
+        self.put(self.take(len(state["ids"])), state)
+
+    def put(self, places: Ints, columns: Mapping[str, Any]) -> None:
+        """Rows that were stored when the table had another shape are cut to fit, or padded with zeros."""
+        for name, array in self._arrays.items():
+            values = columns.get(name)
+            if array.dtype == object or (values is not None and values.shape[1:] == array.shape[1:]):
+                array[places] = values
+                continue
+            array[places] = 0
+            if values is not None:
+                shared = tuple(map(slice, np.minimum(values.shape[1:], array.shape[1:])))
+                array[places, *shared] = values[:, *shared]

@@ -52,13 +52,11 @@ class Classes:
     """
 
     def __init__(self, most: int, default: Any) -> None:
-        self._most = most
+        self._most, self._default = most, default
         self.learned: list[Class] = []
         self._arrived: list[Class] = []
         self._numbers: dict[str, int] = {}
         self._codes = np.full(most, -1)
-        if default is not None:
-            self._admit(default)
 
     def _admit(self, label: Class) -> float:
         name = str(int(label)) if isinstance(label, bool) else str(label)  # To River, true is 1.
@@ -104,7 +102,13 @@ class Classes:
     def state(self) -> dict[str, Any]:
         return {"arrived": self._arrived, "learned": self.learned}
 
+    @property
+    def default_number(self) -> float:
+        """NaN if there is no default, and infinity if there is no room for its class."""
+        return np.nan if self._default is None else self._admit(self._default)
+
     def load(self, state: dict[str, Any]) -> None:
+        self._arrived, self._numbers = [], {}
         for label in state["arrived"]:
             self._admit(label)
         self.encode(np.array([self._admit(label) for label in state["learned"]], dtype=np.int64))

@@ -12,14 +12,14 @@ from confluent_kafka import TopicPartition
 
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.group import Group, Source
+from tailrace.kafka.journal import Journal, output_ends
 from tailrace.kafka.logs import Logs
-from tailrace.state.framing import START_AGAIN, Entry, Framing
-from tailrace.state.journal import Journalled, last_snapshot_onwards
+from tailrace.state.framing import START_AGAIN
+from tailrace.state.journal import Journalled
+from tailrace.state.origin import Origin
 from tailrace.state.segments import Offsets
-from tailrace.state.snapshots import Origin
+from tailrace.state.shelf import DiskShelf, folder_of
 from tailrace.topology import Topology
-
-FIRST_WINDOW = 64
 
 
 class Restored(NamedTuple):
@@ -41,16 +41,20 @@ class Restorer:
     """A gap that opens after this worker has served a partition is not one that the user accepted."""
 
     def restore(
-        self, number: int, origin: Origin, kept: Journalled | None
+        self, number: int, origin: Origin, kept: Journalled | None, memory_bytes: int
     ) -> Generator[None, None, Restored]:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
         inputs = [Source(topic, number) for topic in self.topology.joined_topics]
+        journal = Journal(self.topology, number, self.keys, self.logs)
+        shelf = DiskShelf(folder_of(self.topology.name, origin.input_ids) / str(number))
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
             if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:
                 state: Journalled | None = kept
                 break
-            state = yield from self._from_journal(number, origin)
+            entries, state = (yield from journal.tail()), None
+            if entries is not None:
+                state = yield from journal.replayer(origin, shelf, memory_bytes).restore(entries)
             if _agree(committed, state):
                 break
             # If the offsets moved while we read, the partition has another owner and we will be told.
@@ -59,10 +63,14 @@ class Restorer:
 
         firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.logs.bounds, inputs), strict=True))
         if state is None:
-            state = Journalled(self.topology, self._framing(number), origin, firsts)
+            state = Journalled(self.topology, journal.framing, origin, firsts, shelf)
+            state.memory_bytes = memory_bytes
             return Restored(state, firsts, ends, labels_lost=firsts.labels > 0)
         for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=True):
             self._require_in_topic(source, offset, first, end)
+        if state.needs_redeploy(self.topology, origin):
+            state.redeploy(self.topology, origin, output_ends(self.topology, number, self.logs))
+        state.memory_bytes = memory_bytes
         start = Offsets(*map(max, state.offsets, firsts))
         return Restored(state, start, ends, labels_lost=start.labels > state.offsets.labels)
 
@@ -72,24 +80,6 @@ class Restorer:
         while (committed := self.group.stable_offsets(inputs, timeout_s=0.5)) is None:
             yield
         return committed
-
-    def _from_journal(self, number: int, origin: Origin) -> Generator[None, None, Journalled | None]:
-        """Read back from the end, in growing windows, only as far as the last whole snapshot."""
-        journal, framing = Source(self.topology.journal_topic, number), self._framing(number)
-        first, end = self.logs.bounds(journal)
-        records: list[bytes] = []
-        entries: list[Entry] = []
-        window = FIRST_WINDOW
-        while end > first and not _reaches_snapshot(entries):
-            start = max(first, end - window)
-            records[:0] = yield from self.logs.values(journal, start, end)
-            entries, end, window = framing.entries(records), start, window * 2
-        if not records and first == 0:
-            return None
-        return (yield from Journalled.restore(self.topology, framing, origin, entries))
-
-    def _framing(self, number: int) -> Framing:
-        return Framing(self.keys, self.topology.journal_topic, number)
 
     def _disagreement(
         self, number: int, committed: list[TopicPartition], state: Journalled | None
@@ -120,10 +110,6 @@ class Restorer:
                 "Lengthen its retention. To go on without them, start once with --accept-gap: rows whose "
                 "labels may be among them are censored, and never get the default label."
             )
-
-
-def _reaches_snapshot(entries: list[Entry]) -> bool:
-    return last_snapshot_onwards(entries) is not None
 
 
 def _agree(committed: list[TopicPartition], state: Journalled | None) -> bool:

@@ -7,16 +7,15 @@ do, so a snapshot that a crash cut short is passed over.
 import hmac
 import os
 import struct
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tailrace.errors import StateError
 from tailrace.state.keys import VARIABLE
 
-FORMAT = 1
+FORMAT = 2
 CHUNK_BYTES = 512 * 1024
-SEGMENT, SNAPSHOT, COMMAND = range(3)
+SEGMENT, SNAPSHOT, COMMAND, PAGE = range(4)
 
 _MAGIC = b"TLRC"
 _SIGNATURE_BYTES = 32
@@ -27,6 +26,7 @@ _HEADER_BYTES = _ENTRY.size + _INDEX.size
 
 
 class Entry(NamedTuple):
+    version: int
     kind: int
     commit: int
     """A segment's own number, or that of the last segment which a snapshot includes."""
@@ -48,10 +48,12 @@ class Framing:
         body = memoryview(self._signature(self._keys[0], header, memoryview(payload)) + payload)
         return [header + _INDEX.pack(n) + body[start : start + CHUNK_BYTES] for n, start in enumerate(starts)]
 
-    def entries(self, records: Iterable[bytes]) -> list[Entry]:
-        """The whole entries among the records, in the order that they were completed."""
-        begun: dict[bytes, list[bytes]] = defaultdict(list)
-        entries = []
+    def entries(self, records: Iterable[bytes], begun: dict[bytes, list[bytes]] | None = None) -> list[Entry]:
+        """The whole entries among the records, in the order that they were completed.
+
+        To go on with later records, give the same `begun` again.
+        """
+        begun, entries = {} if begun is None else begun, []
         for record in records:
             if len(record) < _HEADER_BYTES or not record.startswith(_MAGIC):
                 raise StateError(f"{self.where} holds a record that Tailrace did not write. {START_AGAIN}")
@@ -62,15 +64,15 @@ class Framing:
                     "Upgrade it."
                 )
             header = record[: _ENTRY.size]
-            if _INDEX.unpack_from(record, _ENTRY.size)[0] == len(begun[header]):
-                begun[header].append(record)
+            if _INDEX.unpack_from(record, _ENTRY.size)[0] == len(begun.get(header, ())):
+                begun.setdefault(header, []).append(record)
                 if len(begun[header]) == count:
-                    entries.append(Entry(kind, commit, header, begun.pop(header)))
+                    entries.append(Entry(version, kind, commit, header, begun.pop(header)))
         return entries
 
     def verified(self, entry: Entry) -> memoryview:
         """The entry's payload."""
-        body = memoryview(b"".join(memoryview(chunk)[_HEADER_BYTES:] for chunk in entry.chunks))
+        body = _body(entry)
         signature, payload = body[:_SIGNATURE_BYTES], body[_SIGNATURE_BYTES:]
         for key in self._keys:
             if hmac.compare_digest(signature, self._signature(key, entry.header, payload)):
@@ -81,10 +83,21 @@ class Framing:
             f"wrote it to {VARIABLE} (separate keys with commas). If it is there, the journal was altered."
         )
 
+    def unverified_page(self, entry: Entry) -> memoryview | None:
+        return _body(entry)[_SIGNATURE_BYTES:] if entry.kind == PAGE else None
+
     def _signature(self, key: bytes, header: bytes, payload: memoryview) -> bytes:
         signature = hmac.new(key, self.where.encode() + b"\0" + header, "sha256")
         signature.update(payload)
         return signature.digest()
+
+
+def _body(entry: Entry) -> memoryview:
+    return memoryview(b"".join(memoryview(chunk)[_HEADER_BYTES:] for chunk in entry.chunks))
+
+
+def is_of_page(record: bytes) -> bool:
+    return len(record) >= _HEADER_BYTES and _ENTRY.unpack_from(record)[:3] == (_MAGIC, FORMAT, PAGE)
 
 
 START_AGAIN = "To start again from the earliest records, give the topology a new name."

@@ -1,121 +1,143 @@
-"""A partition together with its place in the journal: what to write next, and how to come back from it."""
+"""A partition together with its place in the journal: what to write next."""
 
 import time
-from collections.abc import Generator
-from typing import Self
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Applied, Partition
+from tailrace.engine.redeploy import carry_over, edits, obstacle
+from tailrace.engine.shelved import ShelvedRows
+from tailrace.engine.shelved.pages import Page
 from tailrace.errors import StateError
-from tailrace.state.framing import SEGMENT, SNAPSHOT, START_AGAIN, Entry, Framing
-from tailrace.state.segments import Offsets, Run, Segment
-from tailrace.state.snapshots import Mark, Origin, Snapshot
+from tailrace.records.outputs import Alert
+from tailrace.state.framing import PAGE, SEGMENT, SNAPSHOT, START_AGAIN, Framing
+from tailrace.state.origin import Origin
+from tailrace.state.segments import Cursor, Offsets, Published, Redeploy, Run, Segment
+from tailrace.state.shelf import DiskShelf
+from tailrace.state.snapshots import Mark, Snapshot
 from tailrace.topology import Topology
 
 MARKS_PER_HORIZON = 24
 
 
 class Journalled:
-    def __init__(self, topology: Topology, framing: Framing, origin: Origin, offsets: Offsets) -> None:
-        self.partition = Partition(topology)
-        self.offsets = offsets
+    def __init__(
+        self,
+        topology: Topology,
+        framing: Framing,
+        origin: Origin,
+        offsets: Offsets,
+        shelf: DiskShelf,
+        stored: bool = False,
+    ) -> None:
+        self.shelf, self.shelved = shelf, ShelvedRows(shelf)
+        self.partition = Partition(topology, self.shelved, stored)
+        self.framing, self.origin, self.offsets = framing, origin, offsets
+        self.cursor: Cursor = []
         self.commit = 0
         """The number of the last segment."""
         self.marks: list[Mark] = []
+        self.memory_bytes = int(topology.state.memory)
+        """For waiting rows."""
         self.records_since_snapshot = self.segments_since_snapshot = self.bytes_since_snapshot = 0
         self.seconds_since_snapshot = 0.0
         """This and the three above tell how long a restore would take."""
-        self.signed_with_old_key = False
-        self._framing, self._origin = framing, origin
-        self._horizon_ms = topology.audit.horizon_ms
-        self._runs: list[Run] = []
+        self.is_outdated = False
+        """The last snapshot is of another key, format or topology."""
+        self.alerts: list[Alert] = []
+        """Of a redeploy. They are published with the segment that holds it."""
+        self._runs: list[Run | Redeploy] = []
+        self._snapshot_pages: list[Page] = []
 
     @property
     def has_runs(self) -> bool:
         return bool(self._runs)
 
-    def apply(self, events: Events, most_defaults: int) -> Applied:
-        began = time.perf_counter()
-        applied = self.partition.apply(events, most_defaults)
-        self._runs.append(Run(applied.events, most_defaults, applied.outputs.predictions.answers))
-        self._count(applied.events, began)
+    def apply(self, events: Events, most_ended: int) -> Applied:
+        applied = self.replay(Run(events, most_ended, None))
+        self._runs.append(Run(applied.events, most_ended, applied.outputs.predictions.answers))
         return applied
 
-    def _count(self, events: Events, began: float) -> None:
-        self.records_since_snapshot += len(events)
+    def replay(self, run: Run) -> Applied:
+        began = time.perf_counter()
+        applied = self.partition.apply(*run)
+        self.partition.shelve_beyond(self.memory_bytes)
+        self.records_since_snapshot += len(applied.events)
         self.seconds_since_snapshot += time.perf_counter() - began
+        return applied
 
-    def _count_segment(self, size: int) -> None:
+    def needs_redeploy(self, topology: Topology, origin: Origin) -> bool:
+        partition = self.partition
+        return bool(
+            edits(partition.topology, topology)
+            or partition.lost
+            or origin.river != self.origin.river
+            or (partition.retrained and not topology.retrain and partition.retrained.withdrawals(""))
+        )
+
+    def redeploy(self, topology: Topology, origin: Origin, published: Published) -> None:
+        """Go on under the topology that the worker was started with. The next segment says so."""
+        if cause := obstacle(self.partition, topology):
+            raise StateError(f"{self.framing.where} {cause}. {START_AGAIN}")
+        change = Redeploy(origin, list(self.partition.lost), published)
+        self.partition, alerts = carry_over(self.partition, topology, change.lost)
+        self.origin, self.is_outdated = origin, True
+        self.alerts += alerts
+        self._runs.append(change)
+
+    def segment(self, offsets: Offsets, cursor: Cursor | None = None) -> list[bytes]:
+        """The journal records for all that was applied since the last segment."""
+        segment, self._runs = Segment(offsets, cursor or [], self._runs), []
+        payload = segment.to_bytes()
+        self.passed(segment, self.commit + 1, len(payload))
+        return self.framing.records(SEGMENT, self.commit, payload)
+
+    def passed(self, segment: Segment, commit: int, size: int) -> None:
+        self.commit, self.offsets, self.cursor = commit, segment.offsets, [*map(list, segment.cursor)]
         self.segments_since_snapshot += 1
         self.bytes_since_snapshot += size
 
-    def segment(self, offsets: Offsets) -> list[bytes]:
-        """The journal records for all that was applied since the last segment."""
-        payload = Segment(offsets, self._runs).to_bytes()
-        self.commit, self.offsets, self._runs = self.commit + 1, offsets, []
-        self._count_segment(len(payload))
-        return self._framing.records(SEGMENT, self.commit, payload)
+    @property
+    def unjournalled_pages(self) -> list[Page]:
+        """Until a snapshot names a page, the segments can make its rows again."""
+        return [page for page in self.shelved.pages if page.journal is None]
 
-    def snapshot(self, mark: Mark) -> list[bytes]:
+    def pages(self, journal_end: int, fewest_bytes: int) -> list[bytes]:
+        """The journal records of the next unjournalled pages. They will lie at or after that offset."""
+        records = []
+        for page in self.unjournalled_pages:
+            records += self.framing.records(PAGE, self.commit, self.shelf.whole(page))
+            page.journal, fewest_bytes = (journal_end, journal_end), fewest_bytes - page.size
+            if fewest_bytes <= 0:
+                break
+        return records
+
+    def snapshot(self, mark: Mark, published: Published) -> list[bytes]:
         """The journal records of the state as of the last segment. They will lie at or after the mark."""
-        assert not self._runs, "a snapshot must describe a committed position"
+        assert not self._runs and not self.unjournalled_pages, "a snapshot must describe what is committed"
         self.records_since_snapshot = self.segments_since_snapshot = self.bytes_since_snapshot = 0
-        self.seconds_since_snapshot = 0.0
-        self.signed_with_old_key = False
-        marks = [*self.marks, mark]
-        if len(marks) > 3 and marks[-2].taken_ms - marks[-4].taken_ms < self._horizon_ms / MARKS_PER_HORIZON:
+        self.seconds_since_snapshot, self.is_outdated = 0.0, False
+        needs_from = mark.offset
+        for page in self.shelved.pages:
+            start, end = page.journal or (0, 0)
+            page.journal, needs_from = (start, end if end > start else mark.offset), min(needs_from, start)
+        marks, horizon_ms = [*self.marks, mark._replace(needs_from=needs_from)], self._horizon_ms
+        if len(marks) > 3 and marks[-2].taken_ms - marks[-4].taken_ms < horizon_ms / MARKS_PER_HORIZON:
             del marks[-3]
-        payload = Snapshot(self._origin, self.offsets, marks, self.partition.state()).to_bytes()
-        self.marks = marks
-        return self._framing.records(SNAPSHOT, self.commit, payload)
+        # Until this one is written, a restart starts from the one before.
+        self.shelf.keep_only([*self._snapshot_pages, *self.shelved.pages])
+        states = self.partition.state(), self.shelved.state()
+        payload = Snapshot(self.origin, self.offsets, self.cursor, published, marks, *states).to_bytes()
+        self.marks, self._snapshot_pages = marks, self.shelved.pages
+        return self.framing.records(SNAPSHOT, self.commit, payload)
+
+    @property
+    def _horizon_ms(self) -> int:
+        return self.partition.topology.audit.horizon_ms
 
     def trim_offset(self, now_ms: int) -> int | None:
-        """Where the journal may now start: at the older of two snapshots, and behind the audit horizon."""
+        """Where the journal may now start: at what the older of two snapshots needs, behind the horizon."""
         old_enough = [mark for mark in self.marks[:-1] if mark.taken_ms <= now_ms - self._horizon_ms]
         if not old_enough:
             return None
         self.marks = self.marks[self.marks.index(old_enough[-1]) :]
-        return old_enough[-1].offset
-
-    @classmethod
-    def restore(
-        cls, topology: Topology, framing: Framing, origin: Origin, entries: list[Entry]
-    ) -> Generator[None, None, Self]:
-        """Load the last snapshot and replay what followed. It yields often, so that its caller can poll."""
-        tail = last_snapshot_onwards(entries)
-        if tail is None:
-            raise StateError(f"{framing.where} has lost records that a restore needs. {START_AGAIN}")
-        snapshot = Snapshot.from_bytes(framing.verified(tail[0]))
-        origin.require_same(snapshot.origin, framing.where)
-        restored = cls(topology, framing, origin, snapshot.offsets)
-        restored.commit, restored.marks = tail[0].commit, snapshot.marks
-        try:
-            restored.partition.load(snapshot.partition)
-        except Exception as error:
-            raise StateError(
-                f"{framing.where} holds a model that cannot be loaded: {type(error).__name__}: {error}. "
-                f"Install the code that wrote it. {START_AGAIN}"
-            ) from error
-        for entry in tail[1:]:
-            payload = framing.verified(entry)
-            segment = Segment.from_bytes(payload)
-            for run in segment.runs:
-                began = time.perf_counter()
-                restored.partition.apply(*run)
-                restored._count(run.events, began)
-                yield
-            restored.commit, restored.offsets = entry.commit, segment.offsets
-            restored._count_segment(len(payload))
-        restored.signed_with_old_key = framing.needed_old_key
-        return restored
-
-
-def last_snapshot_onwards(entries: list[Entry]) -> list[Entry] | None:
-    """The last snapshot and each segment after its position, or None if any of them is missing."""
-    snapshots = [entry for entry in entries if entry.kind == SNAPSHOT]
-    if not snapshots:
-        return None
-    last = snapshots[-1]
-    segments = [entry for entry in entries if entry.kind == SEGMENT and entry.commit > last.commit]
-    in_sequence = all(entry.commit == commit for commit, entry in enumerate(segments, last.commit + 1))
-    return [last, *segments] if in_sequence else None
+        return old_enough[-1].needs_from

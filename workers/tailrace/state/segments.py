@@ -9,7 +9,13 @@ from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.messages import Command
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
 from tailrace.records.outputs import Answers
-from tailrace.state.packing import pack, unpack
+from tailrace.state.origin import Origin
+from tailrace.state.packing import pack
+
+Cursor = list[list[int]]
+"""With rekeying: for each input, the next offset of each of its own partitions."""
+Published = dict[str, int]
+"""Where each output topic ended. An audit compares from there."""
 
 
 class Offsets(NamedTuple):
@@ -23,22 +29,36 @@ class Run(NamedTuple):
     """The arguments with which `Partition.apply` does the same again."""
 
     events: Events
-    most_defaults: int
-    served_before: Answers
+    most_ended: int
+    served_before: Answers | None
+
+
+@dataclass(slots=True)
+class Redeploy:
+    """From here on the partition runs under another topology."""
+
+    origin: Origin
+    lost: list[str]
+    published: Published
 
 
 @dataclass(slots=True)
 class Segment:
     offsets: Offsets
-    runs: list[Run]
+    cursor: Cursor
+    runs: list[Run | Redeploy]
 
     def to_bytes(self) -> bytes:
-        return pack({"offsets": self.offsets, "runs": list(map(_run_to_data, self.runs))})
+        runs = [_run_to_data(run) if isinstance(run, Run) else run for run in self.runs]
+        return pack({"offsets": self.offsets, "cursor": self.cursor, "runs": runs})
 
     @classmethod
-    def from_bytes(cls, payload: memoryview) -> Self:
-        data = unpack(payload)
-        return cls(Offsets(*data["offsets"]), list(map(_run_from_data, data["runs"])))
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        runs = [
+            Redeploy(**run | {"origin": Origin(**run["origin"])}) if "origin" in run else _run_from_data(run)
+            for run in data["runs"]
+        ]
+        return cls(Offsets(*data["offsets"]), data["cursor"], runs)
 
 
 def _run_to_data(run: Run) -> dict[str, Any]:
@@ -55,10 +75,8 @@ def _run_to_data(run: Run) -> dict[str, Any]:
         "label_ids": labels.ids,
         "labels": labels.labels,
         "rejected_labels": _rejected(labels),
-        "most_defaults": run.most_defaults,
-        "votes": run.served_before.votes,
-        "served": run.served_before.served,
-        "retrained": run.served_before.retrained,
+        "most_ended": run.most_ended,
+        **(run.served_before._asdict() if run.served_before else {}),
         "commands": events.commands,
     }
 
@@ -87,4 +105,4 @@ def _run_from_data(data: dict[str, Any]) -> Run:
         LabelBlock(*labels, data["labels"]),  # type: ignore[call-arg]
         [Command(**command) for command in data["commands"]],
     )
-    return Run(events, data["most_defaults"], Answers(data["votes"], data["served"], data["retrained"]))
+    return Run(events, data["most_ended"], Answers(data["votes"], data["served"], data["retrained"]))

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 UNIT_MS = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 LONGEST_MS = 100 * 365 * UNIT_MS["d"]
@@ -29,5 +29,6 @@ def parse_duration_ms(text: object) -> int:
 DurationMs = Annotated[
     int,
     BeforeValidator(parse_duration_ms),
+    PlainSerializer(lambda span_ms: f"{span_ms}ms", when_used="json"),
     WithJsonSchema({"type": "string", "pattern": f"^({_PART})+$"}),
 ]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from tailrace.topology.durations import DurationMs
 from tailrace.topology.formats import FieldPath, InputFormat, OutputFormat
@@ -66,12 +66,18 @@ class Labels(InputFormat):
     """With `all`, one label settles every waiting row of its id."""
     silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
     """How many labels may be due, with none arriving, before the topic counts as silent."""
-    max_waiting: int = Field(default=1_000_000, ge=1)
-    """Rows that may wait in each partition, and labels that may be parked there."""
+    max_waiting: int = Field(default=20_000_000, ge=1, le=1_000_000_000)
+    """Rows that may wait in each partition. Those beyond `state.memory` wait on disk."""
+    max_parked: int | None = Field(default=None, ge=1)
+    """Labels that may wait for their rows in each partition. Default: `max_waiting`, up to a million."""
     max_remembered: int = Field(default=100_000, ge=2)
     """Settled ids remembered in each partition, to recognise late and second labels."""
     max_classes: int = Field(default=100, ge=2, le=1_000)
     """Classes in each partition of a multiclass task. A label of a further class is rejected."""
+
+    @property
+    def most_parked(self) -> int:
+        return self.max_parked or min(self.max_waiting, 1_000_000)
 
     @property
     def spellings(self) -> dict[str, Scalar]:
@@ -115,6 +121,10 @@ class State(Section):
     """After this, the broker aborts a dead worker's open transaction, and its partitions can go on."""
     snapshot_every: int | None = Field(default=None, ge=1)
     """Records between snapshots. Default: as often as keeps both their cost and a restore small."""
+    memory: ByteSize = Field(default="64MiB")  # type: ignore[assignment]
+    """For a worker's waiting rows, such as `512MB`. Older rows go to disk."""
+    rebuild_rows: int = Field(default=100_000, ge=0)
+    """How many of a partition's latest examples a new or changed member learns from."""
 
 
 class Audit(Section):
@@ -194,6 +204,11 @@ class Topology(Section):
         if self.retrain and not self.outputs.examples:
             raise ValueError("outputs.examples: cannot be off, since retraining reads the examples")
         return self
+
+    def design(self) -> dict[str, Any]:
+        """A document that gives the same outputs from the same events. It holds no address and no secret."""
+        operations = {"kafka", "registry", "state", "audit"}
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=operations)
 
     @property
     def own_topics(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ It never looks at a feature or an answer. `rules` has the logic; this holds its 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,25 @@ from numpy.typing import NDArray
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, ROW, Events, Flags
 from tailrace.engine.join import rules
-from tailrace.engine.join.ledger import CONTENT, COUNT, OLDEST, Ledger, contents, hashes, ledger_of, with_room
+from tailrace.engine.join.ledger import (
+    CONTENT,
+    COUNT,
+    OLDEST,
+    Ledger,
+    contents,
+    hashes,
+    ledger_of,
+    take_oldest,
+    with_older,
+    with_room,
+)
 from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
 from tailrace.engine.join.silence import new_silence
 from tailrace.records.blocks import FOREVER, NO_TIME, Reject
 from tailrace.records.outputs import Alert
 from tailrace.topology.model import Labels
 
-_LEDGERS = ("waiting", "parked", "settled", "doubted")
+LEDGERS = ("waiting", "parked", "settled", "doubted")
 
 
 class Plan(NamedTuple):
@@ -29,24 +40,43 @@ class Plan(NamedTuple):
     """Records of `rules.STEP`. A step with no label predicts its row."""
     dropped: Ints
     """Places of the rows that end without being learned."""
+    dropped_as: Ints
+    """Their outcomes."""
     alerts: list[Alert]
     finished: int
     """How many of the events. The next one was begun, and must be given again."""
 
 
+class Shelved(Protocol):
+    """The oldest waiting rows, which lie outside the ledger. `engine.shelved` keeps them."""
+
+    count: int
+
+    @property
+    def next_deadline_ms(self) -> int: ...
+
+    def lend(self, ids: Ints, overdue_at_ms: int, most_ended: int, with_namesakes: bool) -> NDArray[Any]: ...
+
+    def settle(self, ended: Ints) -> int: ...
+
+    def take_back(self, entries: NDArray[Any]) -> None: ...
+
+
 class Join:
-    def __init__(self, settings: Labels, default: float) -> None:
+    def __init__(self, settings: Labels, default: float, shelved: Shelved | None = None) -> None:
         labels_due = math.inf if settings.silence in ("off", False) else settings.silence
-        limits = (settings.wait_ms, settings.max_waiting, settings.max_remembered, settings.match == "all")
-        self._limits = settings
-        self._settings = np.array([(*limits, default, labels_due)], dtype=rules.SETTINGS)
+        limits = (settings.wait_ms, settings.max_waiting, settings.most_parked, settings.max_remembered)
+        self._limits, self._shelved = settings, shelved
+        self._settings = np.array(
+            [(*limits, settings.match == "all", default, labels_due, 0)], rules.SETTINGS
+        )
         self._progress = np.zeros(1, dtype=rules.PROGRESS)
         for name in ("clock_ms", "labels_read_ms", "features_read_ms"):
             self._progress[name] = NO_TIME
         self._silence = new_silence()
         self._tally = np.zeros(len(OUTCOMES), dtype=TALLY)
         self._waiting, self._parked, self._settled, self._doubted = (
-            ledger_of(np.zeros(0, CONTENT)) for _ in _LEDGERS
+            ledger_of(np.zeros(0, CONTENT)) for _ in LEDGERS
         )
         self._read_progress()
 
@@ -59,11 +89,19 @@ class Join:
     @property
     def counts(self) -> dict[str, int]:
         """Records by outcome. Each record that was applied is in exactly one count."""
-        pending = {"waiting": self._waiting.ends.item(COUNT), "parked": self._parked.ends.item(COUNT)}
+        waiting = self.waiting_in_memory + (self._shelved.count if self._shelved else 0)
+        pending = {"waiting": waiting, "parked": self._parked.ends.item(COUNT)}
         return dict(zip(OUTCOMES, self._tally["count"].tolist(), strict=True)) | pending
 
     @property
+    def waiting_in_memory(self) -> int:
+        count: int = self._waiting.ends.item(COUNT)
+        return count
+
+    @property
     def next_row_deadline_ms(self) -> int:
+        if self._shelved and self._shelved.count:
+            return self._shelved.next_deadline_ms
         return _next_deadline_ms(self._waiting)
 
     @property
@@ -72,6 +110,7 @@ class Join:
 
     @property
     def oldest_waiting_place(self) -> int | None:
+        """Of those in memory."""
         waiting = self._waiting
         return int(waiting.entries["tag"][waiting.ends[OLDEST]]) if waiting.ends[COUNT] else None
 
@@ -83,9 +122,7 @@ class Join:
     def is_silent(self) -> bool:
         return bool(self._silence["censor_before_ms"].item() == FOREVER)
 
-    def run(
-        self, events: Events, row_ids: list[Any], places: Ints, labels: Floats, most_defaults: int
-    ) -> Plan:
+    def run(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats, most_ended: int) -> Plan:
         """`row_ids` and `places` are those of the accepted rows, and `labels` has a number for each label."""
         kinds = _kinds_with_refusals(events)
         label_ids: list[Any] = events.labels.ids
@@ -95,9 +132,15 @@ class Join:
             labels, label_ids = labels[list(map(bool, label_ids))], list(filter(None, label_ids))
             self._doubted = with_room(self._doubted, len(label_ids), self._limits.max_remembered)
 
-        limits, rows_at_most = self._limits, len(places) + self._waiting.ends.item(COUNT)
+        row_hashes, label_hashes = hashes(row_ids), hashes(label_ids)
+        lender = self._shelved if self._shelved and self._shelved.count else None
+        if lender:
+            self._borrow(lender, events, row_hashes, label_hashes, most_ended)
+        self._settings["shelved"] = lender.count if lender else 0
+
+        limits, rows_at_most = self._limits, len(places) + self.waiting_in_memory
         self._waiting = with_room(self._waiting, len(places), limits.max_waiting)
-        self._parked = with_room(self._parked, len(labels), limits.max_waiting)
+        self._parked = with_room(self._parked, len(labels), limits.most_parked)
         self._settled = with_room(self._settled, rows_at_most, limits.max_remembered)
         work = rules.Work(
             settings=self._settings[0],
@@ -110,7 +153,7 @@ class Join:
             settled=self._settled,
             doubted=self._doubted,
             steps=np.empty(len(places) + rows_at_most, dtype=rules.STEP),
-            dropped=np.empty(rows_at_most, dtype=np.int64),
+            dropped=np.empty(rows_at_most, dtype=rules.DROP),
             notices=np.empty(3 * (len(events) + len(CONCERNS)), dtype=rules.NOTICE),
         )
         finished = rules.apply_events(
@@ -118,29 +161,52 @@ class Join:
             kinds,
             events.read,
             events.times_ms,
-            hashes(row_ids),
+            row_hashes,
             places,
-            hashes(label_ids),
+            label_hashes,
             labels,
-            most_defaults,
+            most_ended,
         )
         self._read_progress()
         steps, _, dropped, notices = work.written.item()
         alerts = [_alert(*notice) for notice in work.notices[:notices].tolist()]
-        return Plan(work.steps[:steps], work.dropped[:dropped], alerts, finished)
+        ended = work.dropped[:dropped]
+        plan = Plan(work.steps[:steps], ended["place"], ended["outcome"], alerts, finished)
+        if lender:
+            learned = plan.steps["place"][~np.isnan(plan.steps["label"])]
+            lender.take_back(self.take_oldest(lender.settle(np.concatenate([learned, plan.dropped]))))
+        return plan
+
+    def _borrow(self, lender: Shelved, events: Events, rows: Ints, labels: Ints, most_ended: int) -> None:
+        """Bring in every shelved row that the run could touch, so that the rules need not know of shelves."""
+        ids = labels if self._limits.match == "all" else np.concatenate([rows, labels])
+        read_ms = int(events.times_ms.max(initial=self.labels_read_ms))
+        # A doubt about an id lasts until the last of its rows ends.
+        doubts = bool(self._doubted.ends[COUNT]) or any(events.labels.rejects)
+        self._waiting = with_older(self._waiting, lender.lend(ids, read_ms, most_ended, doubts))
+
+    def take_oldest(self, count: int) -> NDArray[Any]:
+        """Remove the rows that have waited longest in memory, and return their entries."""
+        return take_oldest(self._waiting, count)
+
+    def compile(self) -> None:
+        self._waiting = with_older(self._waiting, self.take_oldest(0))
+
+    def set_default(self, default: float) -> None:
+        self._settings["default"] = default
 
     def state(self) -> tuple[dict[str, Any], Ints]:
         """Also return the waiting rows' places. Once loaded, the rows have the places 0, 1, 2…"""
         waiting = contents(self._waiting)
         places = waiting["tag"].astype(np.int64)
         waiting["tag"] = np.arange(len(waiting))
-        ledgers = {name: contents(getattr(self, f"_{name}")) for name in _LEDGERS[1:]} | {"waiting": waiting}
+        ledgers = {name: contents(getattr(self, f"_{name}")) for name in LEDGERS[1:]} | {"waiting": waiting}
         return {"progress": self._progress, "silence": self._silence, "tally": self._tally, **ledgers}, places
 
     def load(self, state: dict[str, Any]) -> None:
         self._progress, self._silence, self._tally = state["progress"], state["silence"], state["tally"]
         self._waiting, self._parked, self._settled, self._doubted = (
-            ledger_of(state[name]) for name in _LEDGERS
+            ledger_of(state[name]) for name in LEDGERS
         )
         self._read_progress()
 

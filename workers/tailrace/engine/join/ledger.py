@@ -4,6 +4,7 @@ An id is known by its 128-bit hash, so an entry has one size whatever the id. Tw
 share a hash with a chance of about 1e-21.
 """
 
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -62,6 +63,21 @@ def with_room(ledger: Ledger, count: int, most: int) -> Ledger:
     """Room for `count` more entries, in a ledger that never holds over `most`."""
     room = min(count, most - ledger.ends.item(COUNT))
     return ledger if ledger.ends[COUNT] + room <= len(ledger.entries) else ledger_of(contents(ledger), room)
+
+
+def take_oldest(ledger: Ledger, count: int) -> NDArray[Any]:
+    entries = np.empty(count, dtype=CONTENT)
+    _copy_out(ledger, entries)
+    _remove_oldest(ledger, count)
+    return entries
+
+
+def with_older(ledger: Ledger, entries: NDArray[Any]) -> Ledger:
+    """Put entries, in their order, before all that the ledger holds."""
+    ledger = with_room(ledger, len(entries), sys.maxsize)
+    _copy_in(ledger, entries)
+    _turn(ledger, len(entries))
+    return ledger
 
 
 @helper
@@ -145,6 +161,28 @@ def _copy_out(ledger: Ledger, entries: NDArray[Any]) -> None:
         copy.high, copy.low, copy.deadline_ms = entry.high, entry.low, entry.deadline_ms
         copy.time_ms, copy.label, copy.tag = entry.time_ms, entry.label, entry.tag
         slot = entry.newer
+
+
+@lean_kernel
+def _remove_oldest(ledger: Ledger, count: int) -> None:
+    for _ in range(count):
+        remove(ledger, ledger.ends[OLDEST])
+
+
+@lean_kernel
+def _turn(ledger: Ledger, count: int) -> None:
+    """Make the newest entries the oldest."""
+    entries, ends = ledger.entries, ledger.ends
+    for _ in range(count):
+        slot = ends[_NEWEST]
+        entry = entries[slot]
+        # In a ring the newest lies just before the oldest.
+        ledger.buckets[entry.low & (len(ledger.buckets) - 1)] = slot
+        if ends[COUNT] > 1:
+            ends[_NEWEST], entries[entry.older].newer = entry.older, NONE
+            entry.older, entry.newer = NONE, ends[OLDEST]
+            entries[ends[OLDEST]].older = slot
+            ends[OLDEST] = slot
 
 
 @lean_kernel

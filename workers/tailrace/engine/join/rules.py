@@ -44,8 +44,10 @@ SILENCE_BEGAN, NO_LABEL_YET = -1, -2
 SKIPPED_RECORD, REJECTED_RECORD, REJECTED_LABEL = 253, 254, 255
 
 SETTINGS = [
-    *[(name, "<i8") for name in ("wait_ms", "max_waiting", "max_remembered", "match_all")],
+    *[(name, "<i8") for name in ("wait_ms", "max_waiting", "max_parked", "max_remembered", "match_all")],
     *[(name, "<f8") for name in ("default", "labels_due")],
+    # Waiting rows that are not in the ledger, since no event of this run concerns them.
+    ("shelved", "<i8"),
 ]
 PROGRESS = [
     *[(name, "<i8") for name in ("clock_ms", "labels_read_ms", "features_read_ms")],
@@ -59,7 +61,8 @@ STEP = [
     ("defaulted", "<i8"),
 ]
 NOTICE = [(name, "<i8") for name in ("outcome", "step", "clock_ms", "count", "among")]
-WRITTEN = [(name, "<i8") for name in ("steps", "defaults", "dropped", "notices")]
+WRITTEN = [(name, "<i8") for name in ("steps", "ended", "dropped", "notices")]
+DROP = [("place", "<i8"), ("outcome", "<i8")]
 
 
 class Work(NamedTuple):
@@ -78,7 +81,7 @@ class Work(NamedTuple):
     doubted: Ledger
     """Ids whose label was rejected. Such a record has no time, so only its row or the cap ends one."""
     steps: NDArray[Any]
-    dropped: Ints
+    dropped: NDArray[Any]
     notices: NDArray[Any]
 
 
@@ -92,7 +95,7 @@ def apply_events(
     places: Ints,
     label_ids: Ints,
     labels: Floats,
-    most_defaults: int,
+    most_ended: int,
 ) -> int:
     """Return how many events were finished. A jump in time can end more waits than a run may take."""
     progress, n_rows, n_labels = work.progress, 0, 0
@@ -100,7 +103,7 @@ def apply_events(
         kind, time_ms = kinds[position], times_ms[position]
         _advance(work, read[position], time_ms)
         while is_overdue(work.waiting, progress.labels_read_ms):
-            if not math.isnan(work.settings.default) and work.written.defaults >= most_defaults:
+            if work.written.ended >= most_ended:
                 return position
             _end_wait(work, work.waiting.ends[OLDEST])
 
@@ -169,7 +172,8 @@ def _on_row(work: Work, high: int, low: int, place: int) -> None:
 @helper
 def _has_room(work: Work, id_bits: int) -> bool:
     """Near the cap, keep a shrinking share of new rows. The id's hash chooses, so labels cannot bias it."""
-    room = (1 - work.waiting.ends[COUNT] / work.settings.max_waiting) / (1 - FULL_SAMPLE_SHARE)
+    waiting = work.waiting.ends[COUNT] + work.settings.shelved
+    room = (1 - waiting / work.settings.max_waiting) / (1 - FULL_SAMPLE_SHARE)
     has_room: bool = (id_bits & 0xFFFFFFFF) < room * 2.0**32
     return has_room
 
@@ -190,7 +194,7 @@ def _on_label(work: Work, high: int, low: int, label: float, time_ms: int) -> No
     elif find(settled, high, low, NONE) != NONE:
         _count_bad(work, settled.entries[find(settled, high, low, NONE)].tag, progress.labels)
     else:
-        if parked.ends[COUNT] >= work.settings.max_waiting:
+        if parked.ends[COUNT] >= work.settings.max_parked:
             remove(parked, parked.ends[OLDEST])
             _count_bad(work, ORPHAN, progress.labels)
         entry = add(parked, high, low, progress.clock_ms + work.settings.wait_ms)
@@ -206,7 +210,7 @@ def _match(work: Work, high: int, low: int, label: float, time_ms: int, met_ms: 
     note_match(work.silence, work.progress.rows, delay_ms, settings.labels_due)
     while slot != NONE:
         row, following = waiting.entries[slot], find(waiting, high, low, slot)
-        if math.isnan(label) or math.isnan(settings.default):
+        if math.isnan(label) or (math.isnan(settings.default) and math.isnan(row.label)):
             outcome = MATCHED
             _release(work, slot, REPEATED)
             if math.isnan(label):
@@ -224,7 +228,7 @@ def _match(work: Work, high: int, low: int, label: float, time_ms: int, met_ms: 
 def _end_wait(work: Work, slot: int) -> None:
     row, settings = work.waiting.entries[slot], work.settings
     _release(work, slot, LATE if math.isnan(row.label) else REPEATED)
-    work.written.defaults += 1
+    work.written.ended += 1
     doubt = find(work.doubted, row.high, row.low, NONE)
     if doubt != NONE and find(work.waiting, row.high, row.low, NONE) == NONE:
         remove(work.doubted, doubt)
@@ -297,7 +301,8 @@ def _learn(work: Work, place: int, label: float, label_time_ms: int, outcome: in
 
 @helper
 def _drop(work: Work, place: int, outcome: int) -> None:
-    work.dropped[work.written.dropped] = place
+    dropped = work.dropped[work.written.dropped]
+    dropped.place, dropped.outcome = place, outcome
     work.written.dropped += 1
     _count_bad(work, outcome, work.progress.rows)
 

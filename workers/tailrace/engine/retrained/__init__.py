@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.imported import unloadable
 from tailrace.engine.messages import Command, DriftNotice, Report, SeatName
 from tailrace.engine.retrained.evidence import BEFORE, LONGEST_WAIT, SERVING, SHADOW, add_up
 from tailrace.engine.retrained.frozen import Loaded
@@ -48,6 +49,8 @@ class Retrained:
         """What would have been served without retraining, on the same rows."""
         self.drift: DriftNotice | None = None
         self.next_offset = 0
+        self.lost = False
+        """Whether a version could not be loaded."""
         self.changes = 0
         """How often what votes has changed."""
 
@@ -66,10 +69,10 @@ class Retrained:
             )
         return list(filter(None, [*notices, self._obey(command)]))
 
-    def withdrawals(self) -> list[Command]:
+    def withdrawals(self, reason: str) -> list[Command]:
         """What leaves the online members to serve alone."""
         return [
-            Command("retire", version.number, seat.name, {"reason": "retraining is turned off"})
+            Command("retire", version.number, seat.name, {"reason": reason})
             for seat in self._seats.values()
             for version in (seat.shadow, *seat.promoted)
             if version
@@ -223,12 +226,10 @@ class Retrained:
         return Seats(votes, weights)
 
     def report(self, clock_ms: int, learned: int, step: int, oldest_waiting: int | None) -> Report:
-        """`oldest_waiting` is a place. A label that takes twice as long as any lately is not waited for."""
+        """`oldest_waiting` is a step. A label that takes twice as long as any lately is not waited for."""
         complete_before = np.inf
         if oldest_waiting is not None:
-            complete_before = max(
-                self._table["predicted_at"][oldest_waiting], step - 2 * self._habits[LONGEST_WAIT]
-            )
+            complete_before = max(oldest_waiting, step - 2 * self._habits[LONGEST_WAIT])
         seats: dict[SeatName, Any] = {
             name: self._seats[name].report(complete_before) for name in get_args(SeatName)
         }
@@ -243,7 +244,7 @@ class Retrained:
             "scalars": (self._chunks, self._shift, self._totals, self.drift, self.next_offset, self.changes),
         }
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: dict[str, Any], same_river: bool) -> None:
         chunks, self._shift, self._totals, drift, self.next_offset, self.changes = state["scalars"]
         self._chunks, self.drift = tuple(chunks), msgspec.convert(drift, DriftNotice | None)
         self._habits = state["habits"]
@@ -251,5 +252,8 @@ class Retrained:
         for name, seat in self._seats.items():
             seat.load(state["seats"][name])
         for version in filter(None, (*self._models.promoted, self._models.shadow)):
-            self._loaded[version.number] = Loaded.of(version.data)
-            version.data = self._loaded[version.number].data
+            with unloadable(lambda _: setattr(self, "lost", True)):
+                if not same_river and b"river." in version.data:
+                    raise ValueError("it is of another version of River")
+                self._loaded[version.number] = Loaded.of(version.data)
+                version.data = self._loaded[version.number].data

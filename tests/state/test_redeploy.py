@@ -1,0 +1,225 @@
+"""An edited topology keeps the waiting rows and the unchanged members. The others are rebuilt in shadow."""
+
+import random
+import sys
+from itertools import pairwise
+
+import orjson
+import pytest
+from river import linear_model, preprocessing
+
+from tailrace.agents.rebuilding import columns_of
+from tailrace.engine import shelved
+from tailrace.engine.events import Events
+from tailrace.engine.messages import Command
+from tailrace.errors import StateError
+from tailrace.records.encode import Encoder
+from tailrace.state import origin
+from tests import models
+from tests.state.simulation import FIELDS, Simulation, messy_stream
+from tests.streams import LOGISTIC, examples, label, row, stream, topology
+
+COUNTING = "tests.models.Counting"
+
+
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+
+
+class Deployment(Simulation):
+    """Its inputs come in stages, and it teaches as a worker does."""
+
+    def __init__(self, defined, rng=None):
+        super().__init__(defined, ([], []), rng)
+
+    def __getitem__(self, output):
+        return list(map(orjson.loads, self.published[f"t.{output}"]))
+
+    def kinds(self):
+        return [alert["kind"] for alert in self["alerts"]]
+
+    def send(self, records):
+        for record in records:
+            self.inputs[record.is_label].append(record)
+        return self.run(to_the_end=False)
+
+    def edit(self, defined):
+        self.redeploy(defined)
+        if self.state.partition.newcomers.rebuilding:
+            figures = {"examples": columns_of(defined, self["examples"]), "next_offset": 0, "last": True}
+            applied = self.state.apply(Events.of_commands([Command("teach", figures=figures)]), 0)
+            self.uncommitted += Encoder(defined, 0).all(applied.outputs).items()
+        self.commit()
+        return self
+
+
+def stages(records, *times_ms):
+    edges = [-1, *times_ms, sys.maxsize]
+    return [[r for r in records if a <= r.time_ms < b] for a, b in pairwise(edges)]
+
+
+def plain_river(pairs, delay):
+    model, answers = preprocessing.StandardScaler() | linear_model.LogisticRegression(), []
+    for i, (x, _) in enumerate(pairs):
+        if i >= delay:
+            model.learn_one(*pairs[i - delay])
+        answers.append(model.predict_proba_one(x)[True])
+    return answers
+
+
+def test_a_model_added_while_100_rows_wait_is_compared_only_on_rows_that_both_predicted():
+    pairs, wait = list(examples(900)), {"wait": "1h"}
+    first, second = stages(stream(pairs, delay=100), 3000)
+    run = Deployment(topology(labels=wait, models={"old": LOGISTIC})).send(first)
+    assert run.state.partition.counts["waiting"] == 100
+    run.edit(topology(labels=wait, models={"new": LOGISTIC, "old": LOGISTIC})).send(second)
+
+    assert len(run["examples"]) == 900
+    scores = run.state.partition.scores.total
+    assert (scores.rows("old"), scores.rows("new")) == (900, 600)
+    # The old member went on undisturbed, and the new one missed no example and had none twice.
+    expected = plain_river(pairs, 100)[300:]
+    assert [[made["votes"][name] for made in run["votes"]] for name in ("old", "new")] == [expected] * 2
+
+    assert run.kinds() == ["redeployed", "member_rebuilt", "member_seated"]
+    weights = [made["weights"]["new"] for made in run["votes"]]
+    assert not any(weights[:300])
+    assert weights[-1] == pytest.approx(0.5)
+
+
+def test_a_member_in_shadow_changes_no_prediction():
+    pairs = list(examples(400))
+    first, second = stages(stream(pairs), 2500)
+    run = Deployment(topology()).send(first)
+    run.edit(topology(models={"model": LOGISTIC, "poor": COUNTING})).send(second)
+    assert [made["probability"] for made in run["predictions"]] == plain_river(pairs, 1)
+
+
+def test_the_only_member_is_changed_and_serves_at_once_with_all_its_lessons():
+    first, second = stages(stream(examples(300), delay=10), 2000)
+    run = Deployment(topology()).send(first).edit(topology(models={"model": COUNTING})).send(second)
+    made = run["predictions"][200:]
+    assert [one["probability"] for one in made] == pytest.approx([(191 + i) / 1000 for i in range(100)])
+    assert made[0]["model_version"] > run["predictions"][199]["model_version"]
+    assert not made[0]["cold"]
+
+
+def test_a_successor_is_seated_after_an_hour_when_labels_are_slow():
+    def defined(rate):
+        return topology(
+            labels={"wait": "90d"},
+            models={"a": COUNTING, "b": {"use": "linear", "with": {"learning_rate": rate}}},
+        )
+
+    run = Deployment(defined(0.1)).send(stream(examples(50))).edit(defined(0.2))
+    run.send([row(f"early{i}", 1000 + i) for i in range(300)])
+    assert "member_seated" not in run.kinds()
+    run.send([row(f"late{i}", 4_000_000 + i) for i in range(300)])
+    assert run["votes"][-1]["weights"]["b"] > 0
+
+
+def test_waiting_rows_keep_the_fields_that_stay_and_miss_the_new_ones():
+    def defined(**fields):
+        return topology(features={"fields": fields}, labels={"wait": "1h"}, models=None)
+
+    x = {"a": 1, "b": 2, "c": 3, "city": "Oslo", "shop": "7"}
+    run = Deployment(defined(a="number", b="number", city="category"), random.Random(1))
+    run.send([row(i, i, x) for i in range(20)])
+    run.edit(defined(c="number", shop="category", a="number")).send([row("mid", 30, x)])
+    run.edit(defined(city="category", a="number", c="number", b="category"))
+    run.send([label(key, 40) for key in (0, 19, "mid")])
+    assert run.most_shelved
+    assert [example["features"] for example in run["examples"]] == [
+        *[{"city": None, "a": 1, "c": None, "b": None}] * 2,
+        {"city": None, "a": 1, "c": 3, "b": None},
+    ]
+
+
+@pytest.mark.parametrize(("wait", "outcome"), [("10s", "joined"), ("2s", "expired")])
+def test_a_changed_wait_applies_to_the_rows_that_wait(wait, outcome):
+    run = Deployment(topology(labels={"wait": "5s" if outcome == "expired" else "1s"}), random.Random(0))
+    run.send([row(i, i) for i in range(20)]).edit(topology(labels={"wait": wait}))
+    run.send([label(i, 4000) for i in range(20)])
+    assert run.state.partition.counts[outcome] == 20
+    assert "member_rebuilt" not in run.kinds()
+
+
+def test_a_new_default_class_leaves_held_labels_as_they_were():
+    def defined(default):
+        return topology(task="multiclass", labels={"default": default})
+
+    run = Deployment(defined("a")).send([row(1, 0), row(2, 0), label(1, 1, "b")]).edit(defined("c")).run()
+    assert [example["label"] for example in run["examples"]] == ["b", "c"]
+
+
+def test_another_river_rebuilds_imported_members_and_keeps_compiled_ones(monkeypatch):
+    defined = topology(models={"river": COUNTING, "ours": "linear"})
+    first, second = stages(stream(examples(200)), 1000)
+    calm, run = (Deployment(defined).send(first) for _ in range(2))
+    monkeypatch.setattr(origin, "version", lambda name: "99.0")
+    monkeypatch.setattr("pickle.loads", lambda _: pytest.fail("unpickled"))
+    run.edit(defined).send(second)
+    assert run.kinds() == ["member_lost", "member_rebuilt"]
+    assert [made["votes"] for made in run["votes"]] == [made["votes"] for made in calm.send(second)["votes"]]
+
+
+def test_a_member_whose_pickle_fails_is_rebuilt_or_stops_the_worker_but_never_starts_afresh(monkeypatch):
+    plain, quiet = (topology(models={"m": COUNTING}, outputs={"examples": on}) for on in (True, False))
+    first, second = stages(stream(examples(100)), 500)
+    run, other = Deployment(plain).send(first), Deployment(quiet).send(first)
+    monkeypatch.setattr(models.Counting, "__setstate__", lambda *_: 1 / 0, raising=False)
+    with pytest.raises(StateError, match=r"member m, which cannot be loaded \(ZeroDivisionError.*rename it"):
+        other.edit(quiet)
+    run.edit(plain).send(second)
+    assert "ZeroDivisionError" in run["alerts"][0]["error"]
+    assert run["predictions"][-1]["probability"] == pytest.approx(0.099)
+
+
+def test_a_removed_member_needs_no_code(monkeypatch):
+    pairs = list(examples(100))
+    first, second = stages(stream(pairs), 500)
+    run = Deployment(topology(models={"gone": "tests.models.SignTally", "model": LOGISTIC})).send(first)
+    monkeypatch.delattr(models, "SignTally")
+    run.edit(topology()).send(second).restore()
+    assert [made["probability"] for made in run["predictions"][50:]] == plain_river(pairs, 1)[50:]
+    assert run.kinds() == ["redeployed"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"features": FIELDS | {"max_categories": 2}}, "values of city. Set features.max_categories"),
+        ({"labels": {"max_classes": 2}}, "needs 3 classes"),
+    ],
+)
+def test_a_cap_below_what_is_held_stops_with_the_way_out(edit, words):
+    settings = {"task": "multiclass", "features": FIELDS}
+    rows, labels = messy_stream("multiclass", 0, count=600)
+    run = Deployment(topology(**settings)).send(stages(rows + labels, 3900)[0])
+    with pytest.raises(StateError, match=words):
+        run.edit(topology(**settings | edit))
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_crashes_and_shelving_change_nothing_across_redeploys(task):
+    fewer = FIELDS | {"fields": {"b": "number", "city": "category"}}
+    default = {"binary": False, "multiclass": "a", "regression": 0}[task]
+    steps = [
+        {"features": FIELDS, "models": {"last": "last_label", "all": "portfolio"}},
+        {"features": FIELDS, "models": {"all": "portfolio", "new": "portfolio"}, "metrics": {"window": 150}},
+        {"features": fewer, "models": {"all": "portfolio"}, "labels": {"wait": "700ms", "default": default}},
+        {"features": FIELDS, "models": {"all": "portfolio"}, "retrain": {}, "labels": {"match": "all"}},
+    ]
+    rows, labels = messy_stream(task, 0, count=2000)
+    runs = [Deployment(topology(task=task, **steps[0]), rng) for rng in (None, random.Random(0))]
+    for run in runs:
+        for settings, records in zip(steps, stages(rows + labels, 3000, 14_000, 16_000), strict=True):
+            run.edit(topology(task=task, **settings)).send(records)
+        run.run()
+    calm, disturbed = runs
+    assert disturbed.crashes and disturbed.most_shelved
+    assert "member_seated" in calm.kinds()
+    for output in ("predictions", "votes", "examples", "alerts"):
+        assert disturbed[output] == calm[output]
+    assert sum(calm.state.partition.counts.values()) == len(rows) + len(labels)

@@ -1,0 +1,116 @@
+"""Reads a partition's latest examples, for the members that are being rebuilt.
+
+They go through the journal as commands, so a restore goes on with the lessons, and an audit repeats them.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tailrace.engine.events import Events
+from tailrace.engine.messages import Command
+from tailrace.engine.newcomers import Newcomers
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.records.published import Published
+from tailrace.topology import Topology
+from tailrace.topology.values import as_label, as_number, as_text
+
+FIRST_LESSON, LONGEST_LESSON = 8, 4_096
+LESSON_S = 0.05
+OFFSETS_AT_ONCE = 10_000
+
+
+class Rebuilder:
+    """With more examples than it can teach in `budget_s`, it skips to the latest."""
+
+    def __init__(
+        self, topology: Topology, number: int, newcomers: Newcomers, logs: Logs, budget_s: float
+    ) -> None:
+        self._topology, self._logs, self._budget_s = topology, logs, budget_s
+        topic = topology.output_topics.get("examples")
+        self._source = Source(topic, number) if topic and topology.state.rebuild_rows else None
+        self._published = Published(topology)
+        self._examples: deque[tuple[int, dict[str, Any]]] = deque()
+        self._next = newcomers.next_offset or 0
+        self._size, self._taught, self._spent_s = FIRST_LESSON, 0, 0.0
+
+    def next_events(self) -> Events:
+        """Call it only while all that the partition has learned is committed: the last lesson misses none."""
+        at_end = not self._examples and self._read()
+        lesson = [self._examples.popleft()[1] for _ in range(min(self._size, len(self._examples)))]
+        self._taught += len(lesson)
+        offset = self._examples[0][0] if self._examples else self._next
+        figures = {
+            "examples": columns_of(self._topology, lesson),
+            "next_offset": offset,
+            "last": at_end and not self._examples,
+        }
+        return Events.of_commands([Command("teach", figures=figures)])
+
+    def took(self, seconds: float) -> None:
+        self._spent_s += seconds
+        self._size = max(1, int(min(self._size * LESSON_S / seconds, 2 * self._size, LONGEST_LESSON)))
+        if len(self._examples) > self._affordable:
+            self._next = self._examples[0][0]
+            self._examples.clear()
+
+    @property
+    def _affordable(self) -> int:
+        most = self._topology.state.rebuild_rows
+        if self._spent_s < self._budget_s / 10:
+            return most
+        return min(most, int(max(self._budget_s - self._spent_s, 0) * self._taught / self._spent_s))
+
+    def _read(self) -> bool:
+        """Return whether that reached the topic's end."""
+        if self._source is None:
+            return True
+        first, end = self._logs.bounds(self._source)
+        start = min(max(self._next, first, end - self._affordable), end)
+        self._next = min(end, start + OFFSETS_AT_ONCE)
+        for records in self._logs.read(self._source, start, self._next):
+            documents = self._published.read("examples", [record.value() for record in records])
+            for record, document in zip(records, documents, strict=True):
+                if document and self._is_example(document):
+                    self._examples.append((record.offset() or 0, document))
+        return self._next == end
+
+    def _is_example(self, document: dict[str, Any]) -> bool:
+        document["label"] = _or_none(
+            lambda label: as_label(label, self._topology.task, {}), document.get("label")
+        )
+        times = (document.get("time"), document.get("label_time"))
+        return (
+            document["label"] is not None
+            and isinstance(document.get("features"), dict)
+            and all(isinstance(time_ms, int) and abs(time_ms) < 2**62 + 1 for time_ms in times)
+        )
+
+
+def columns_of(topology: Topology, lesson: list[dict[str, Any]]) -> dict[str, Any]:
+    """A field that the examples lack, or have as another type, is missing."""
+    features, labels = topology.features, topology.labels
+
+    def column(name: str, convert: Callable[[Any], Any]) -> list[Any]:
+        return [_or_none(convert, example["features"].get(name)) for example in lesson]
+
+    times_ms, known_ms = (np.array([e[key] for e in lesson], np.int64) for key in ("time", "label_time"))
+    numbers = np.array([column(name, as_number) for name in features.numbers], np.float64)
+    return {
+        "times_ms": times_ms,
+        # With a default label, no row is learned before its deadline.
+        "known_ms": known_ms if labels.default is None else times_ms + labels.wait_ms,
+        "numbers": numbers.reshape(len(features.numbers), len(lesson)).T,
+        "texts": [column(name, as_text) for name in features.categories],
+        "labels": [example["label"] for example in lesson],
+    }
+
+
+def _or_none(convert: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return convert(value)
+    except ValueError:
+        return None

@@ -1,0 +1,180 @@
+"""Carries a partition over to an edited topology. Waiting rows and unchanged members survive."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from tailrace.engine.imported import ImportedPlayer
+from tailrace.engine.join import LEDGERS
+from tailrace.engine.member import NOT_YET
+from tailrace.engine.models import DEFAULT_MODELS
+from tailrace.engine.newcomers import latest_rows
+from tailrace.engine.partition import DRIFT, RETRAINED, Partition
+from tailrace.engine.shape import RowShape, marked, picked, reshape
+from tailrace.records.outputs import Alert, Notice
+from tailrace.topology import Topology
+from tailrace.topology.values import class_name
+
+FIXED = (
+    *("name", "task", "rekey", "features.topic", "labels.topic"),
+    *("features.id_field", "features.time_field", "labels.time_field"),
+)
+"""Waiting rows, offsets or the clock would mean something else after an edit of these."""
+
+
+def edits(was: Topology, now: Topology) -> dict[str, tuple[Any, Any]]:
+    """By key. A member or a field counts as one key."""
+    return dict(_differences(*(_outline(topology) for topology in (was, now))))
+
+
+def _outline(topology: Topology) -> dict[str, Any]:
+    outline = topology.design()
+    # Columns and votes are laid out in the order written.
+    outline["order of fields"] = list(topology.features.fields)
+    outline["order of models"] = list(topology.models or DEFAULT_MODELS)
+    return outline | {
+        "models": {
+            name: [step.model_dump(mode="json") for step in steps]
+            for name, steps in (topology.models or DEFAULT_MODELS).items()
+        }
+    }
+
+
+def _differences(was: Any, now: Any, key: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
+    if isinstance(was, dict) and isinstance(now, dict):
+        for name in was | now:
+            yield from _differences(was.get(name), now.get(name), f"{key}.{name}" if key else name)
+    elif was != now:
+        yield key, (was, now)
+
+
+def obstacle(old: Partition, topology: Topology) -> str | None:
+    """Why the partition cannot be carried over, with what would let it."""
+    for name, vocabulary in old.rows.vocabularies.items():
+        if name in topology.features.categories and len(vocabulary.words) > topology.features.max_categories:
+            return (
+                f"has {len(vocabulary.words)} values of {name}. Set features.max_categories to at least that"
+            )
+    if old.arrived_classes:
+        default = [] if topology.default_label is None else [topology.default_label]
+        needed = len(set(map(class_name, [*old.arrived_classes, *default])))  # type: ignore[list-item]
+        if needed > topology.labels.max_classes:
+            return f"needs {needed} classes. Set labels.max_classes to at least that"
+    changed = edits(old.topology, topology)
+    if "examples" not in old.topology.output_topics or not topology.state.rebuild_rows:
+        for name, cause in old.members.lost.items():
+            if f"models.{name}" not in changed:
+                return (
+                    f"holds the member {name}, which cannot be loaded ({cause}), and there are no examples "
+                    "to rebuild it from. Install the code that wrote it, or rename it to start it afresh"
+                )
+    return None
+
+
+def carry_over(
+    old: Partition, topology: Topology, lost: Collection[str], stored: bool = False
+) -> tuple[Partition, list[Alert]]:
+    """`lost` names what starts afresh although its settings are the same. The old partition is used up."""
+    changed, new = edits(old.topology, topology), Partition(topology, old.shelved, stored)
+    sections = {key.split(".")[0] for key in changed}
+    inputs = [
+        (t.features.numbers, t.features.categories, t.features.max_categories)
+        for t in (old.topology, topology)
+    ]
+    new_inputs = inputs[0] != inputs[1]
+    kept = [
+        member.name
+        for member in old.members.members
+        if not changed.keys() & {f"models.{member.name}", "seed"}
+        and member.name not in lost
+        and member.standing.answers_from != NOT_YET
+        # An imported model takes a dict of whatever fields there are.
+        and (not new_inputs or isinstance(member.player, ImportedPlayer) or member.name in old.lost)
+    ]
+    if all(member.standing.votes_from == NOT_YET for member in old.members.members if member.name in kept):
+        kept = []
+    fresh = [member.name for member in new.members.members if member.name not in kept]
+    before = [member.name for member in old.members.members]
+
+    dropped = {*before, *([DRIFT] if "drift" in sections or DRIFT in lost else ())} - {*kept}
+    state = old.state(without=dropped)
+    same_ensemble = bool(kept) and old.members.voices == new.members.voices and "ensemble" not in sections
+    if not same_ensemble:
+        state["members"]["ensemble"] = None
+    _reshape(state, old.shape, _next_shape(old, new, kept), topology.metrics.window)
+    if new_inputs or sections & {"watch", "order of fields"}:
+        state["watch"] = None
+    if "labels.silence" in changed:
+        state["join"]["silence"]["check_from_row"] = state["join"]["silence"]["rows_needed"] = np.inf
+    new.load(state)
+    new.redeploys += 1
+    new.newcomers.admit(fresh, [name for name in fresh if name in _successors(old)])
+    if not same_ensemble:
+        new.newcomers.renew_ensemble(new.next_version())
+    elif fresh:
+        new.next_version()
+
+    alerts = [notice.at(new.join.steps, new.join.clock_ms) for notice in _notices(changed, fresh, old.lost)]
+    if new.retrained and (why := _why_withdraw(topology, new_inputs, lost)):
+        alerts += new.obey(new.retrained.withdrawals(why))
+        new.retrained.lost = False
+    return new, alerts
+
+
+def _successors(old: Partition) -> list[str]:
+    """The names that had a vote, or were about to take one over."""
+    return [
+        member.name
+        for member in old.members.members
+        if min(member.standing.votes_from, member.standing.seat_after_ms) != NOT_YET
+    ]
+
+
+def _next_shape(old: Partition, new: Partition, kept: Collection[str]) -> RowShape:
+    features, was, redeploy = new.topology.features, old.shape, old.redeploys + 1
+    voices = [mark for m in old.members.members if m.name in kept for mark in was.voices[m.voices]]
+    return RowShape(
+        marked(features.numbers, was.numbers, redeploy),
+        marked(features.categories, was.categories, redeploy),
+        marked(new.members.voices, voices, redeploy),
+        new.topology.labels.wait_ms,
+    )
+
+
+def _reshape(state: dict[str, Any], was: RowShape, now: RowShape, window: int) -> None:
+    state["shape"] = now
+    reshape(state["join"]["waiting"], state["table"], was, now)
+    for name in set(LEDGERS) - {"waiting"}:
+        state["join"][name]["deadline_ms"] += now.wait_ms - was.wait_ms
+    kept = {name for name, _ in set(was.categories) & set(now.categories)}
+    state["vocabularies"] = {name: known for name, known in state["vocabularies"].items() if name in kept}
+
+    scores, names = state["scores"], [("served", *shape.voices, "baseline") for shape in (was, now)]
+    scores["total"] = {
+        key: picked(sums[np.newaxis], names[0], names[1], 0)[0] for key, sums in scores["total"].items()
+    }
+    labels, answers = (rows[-window:] for rows in latest_rows(scores))
+    room = window - len(labels)
+    scores["count"] = len(labels)
+    answers = picked(answers, names[0], names[1], np.nan)
+    scores["ring"] = (np.pad(labels, (0, room)), np.pad(answers, [(0, room), (0, 0), (0, 0)]))
+
+
+def _why_withdraw(topology: Topology, new_inputs: bool, lost: Collection[str]) -> str | None:
+    if topology.retrain is None:
+        return "retraining is turned off"
+    if new_inputs:
+        return "the fields have changed"
+    return "a version cannot be loaded" if RETRAINED in lost else None
+
+
+def _notices(changed: Collection[str], fresh: list[str], lost: dict[str, str]) -> Iterator[Notice]:
+    for name in fresh:
+        if name in lost and f"models.{name}" not in changed:
+            message = f"Member {name} cannot be loaded, and is rebuilt from the examples."
+            yield Notice("member_lost", message, {"member": name, "error": lost[name]})
+    if keys := [key for key in changed if not key.startswith("order of")] or list(changed):
+        listed = ", ".join(keys[:10]) + (f" and {len(keys) - 10} more" if len(keys) > 10 else "")
+        rebuilt = f" To be rebuilt: {', '.join(fresh)}." if fresh else ""
+        yield Notice("redeployed", f"The topology has changed in {listed}.{rebuilt}", {"members": fresh})

@@ -1,0 +1,50 @@
+"""One partition of the journal, as Kafka holds it."""
+
+from collections.abc import Generator, Iterator
+
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.state.framing import Entry, Framing, is_of_page
+from tailrace.state.origin import Origin
+from tailrace.state.replay import Replayer, last_snapshot_onwards
+from tailrace.state.segments import Published
+from tailrace.state.shelf import DiskShelf
+from tailrace.topology import Topology
+
+FIRST_WINDOW, LONGEST_WINDOW = 64, 256
+AUDITED = ("predictions", "votes", "examples")
+
+
+class Journal:
+    def __init__(self, topology: Topology, number: int, keys: list[bytes], logs: Logs) -> None:
+        self.source = Source(topology.journal_topic, number)
+        self.framing = Framing(keys, *self.source)
+        self._topology, self._logs = topology, logs
+
+    def replayer(self, origin: Origin, shelf: DiskShelf, memory_bytes: int | None = None) -> Replayer:
+        return Replayer(self._topology, origin, self.framing, shelf, self.entries_between, memory_bytes)
+
+    def entries_between(self, start: int, end: int) -> Iterator[list[Entry]]:
+        begun: dict[bytes, list[bytes]] = {}
+        for records in self._logs.read(self.source, max(start, self._logs.bounds(self.source)[0]), end):
+            yield self.framing.entries([record.value() or b"" for record in records], begun)
+
+    def tail(self) -> Generator[None, None, list[Entry] | None]:
+        """Read back from the end, only as far as the last whole snapshot. None if it was never written to."""
+        first, end = self._logs.bounds(self.source)
+        records: list[bytes] = []
+        entries: list[Entry] = []
+        window, empty = FIRST_WINDOW, first == 0
+        while end > first and last_snapshot_onwards(entries) is None:
+            start = max(first, end - window)
+            values = yield from self._logs.values(self.source, start, end)
+            records[:0], empty = [value for value in values if not is_of_page(value)], empty and not values
+            # Small records can be read in long windows. Of large ones, little may be read in vain.
+            longest = LONGEST_WINDOW if sum(map(len, values)) > 2**24 else 16 * LONGEST_WINDOW
+            entries, end, window = self.framing.entries(records), start, min(2 * window, longest)
+        return None if empty else entries
+
+
+def output_ends(topology: Topology, number: int, logs: Logs) -> Published:
+    topics = [topic for output, topic in topology.output_topics.items() if output in AUDITED]
+    return {topic: logs.bounds(Source(topic, number))[1] for topic in topics}

@@ -1,0 +1,63 @@
+"""What a partition's state was made from: the topology, the input topics and River's version."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, Self
+
+from tailrace.engine.redeploy import FIXED, edits
+from tailrace.errors import ConfigError, StateError
+from tailrace.state.framing import START_AGAIN
+from tailrace.topology import Topology, parse_topology
+
+
+@dataclass(slots=True)
+class Origin:
+    design: dict[str, Any]
+    input_ids: list[str]
+    river: str
+    partitions: int
+
+    @classmethod
+    def of(cls, topology: Topology, input_ids: list[str], partitions: int = 1) -> Self:
+        return cls(topology.design(), input_ids, version("river"), partitions)
+
+    @property
+    def has_our_river(self) -> bool:
+        return self.river == version("river")
+
+    def topology(self, current: Topology, where: str) -> Topology:
+        """With the current one's addresses and operating settings."""
+        try:
+            stored = parse_topology(self.design | {"registry": current.registry}, "its topology")
+        except ConfigError as error:
+            raise StateError(
+                f"{where} was written by a newer Tailrace, so upgrade this one. {error}"
+            ) from None
+        changed = edits(stored, current)
+        if not changed:
+            return current
+        # JSON has only text for keys, so a member that is the same is built from the file's own settings.
+        same = {
+            name: steps for name, steps in (current.models or {}).items() if f"models.{name}" not in changed
+        }
+        models = stored.models and {name: same.get(name, steps) for name, steps in stored.models.items()}
+        operations = {name: getattr(current, name) for name in ("kafka", "state", "audit")}
+        return stored.model_copy(update=operations | {"models": models})
+
+    def require_resumable(self, now: "Origin", topology: Topology, where: str) -> None:
+        for key, (was, wanted) in edits(self.topology(topology, where), topology).items():
+            if key in FIXED:
+                raise StateError(
+                    f"{where} was written with {key} = {was}, and the topology now has {wanted}. "
+                    f"That edit cannot be carried over, so put it back. {START_AGAIN}"
+                )
+        if self.input_ids != now.input_ids:
+            raise StateError(
+                f"{where} was written from other topics of the same names: an input was deleted and made "
+                f"again, so its offsets mean nothing now. {START_AGAIN}"
+            )
+        if self.partitions != now.partitions:
+            raise StateError(
+                f"{where} was written as one of {self.partitions} partitions, and there are now "
+                f"{now.partitions}. Run `tailrace repartition` to move its waiting rows."
+            )

@@ -1,0 +1,113 @@
+"""Brings a partition back from its journal entries. It is handed out whole, or not at all."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+from tailrace.engine.partition import Applied
+from tailrace.engine.redeploy import carry_over
+from tailrace.engine.shelved import pages_in
+from tailrace.engine.shelved.pages import Page, name_of
+from tailrace.errors import StateError
+from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, START_AGAIN, Entry, Framing
+from tailrace.state.journal import Journalled
+from tailrace.state.migrations import segment_from_1, snapshot_from_1
+from tailrace.state.origin import Origin
+from tailrace.state.packing import unpack
+from tailrace.state.segments import Redeploy, Run, Segment
+from tailrace.state.shelf import DiskShelf
+from tailrace.state.snapshots import Snapshot
+from tailrace.topology import Topology
+
+
+@dataclass(frozen=True)
+class Replayer:
+    """Its generators yield often, so that a worker can poll."""
+
+    topology: Topology
+    origin: Origin
+    framing: Framing
+    shelf: DiskShelf
+    entries_between: Callable[[int, int], Iterator[list[Entry]]]
+    """Reads the journal from one offset to another."""
+    memory_bytes: int | None = None
+
+    def restore(self, entries: list[Entry]) -> Generator[None, None, Journalled]:
+        """Load the last snapshot and replay what followed, under the topologies that the journal names."""
+        tail = last_snapshot_onwards(entries)
+        if tail is None:
+            raise StateError(f"{self.framing.where} has lost records that a restore needs. {START_AGAIN}")
+        state = yield from self.load(self.snapshot(tail[0]), tail[0].commit)
+        for entry in tail[1:]:
+            for _ in self.replay(state, entry):
+                yield
+        state.is_outdated |= self.framing.needed_old_key or tail[0].version < FORMAT
+        return state
+
+    def snapshot(self, entry: Entry) -> Snapshot:
+        data = unpack(self.framing.verified(entry))
+        return Snapshot.from_data(snapshot_from_1(data, self.origin) if entry.version == 1 else data)
+
+    def load(self, snapshot: Snapshot, commit: int) -> Generator[None, None, Journalled]:
+        origin, where = snapshot.origin, self.framing.where
+        origin.require_resumable(self.origin, self.topology, where)
+        try:
+            stored = origin.topology(self.topology, where)
+            state = Journalled(stored, self.framing, origin, snapshot.offsets, self.shelf, stored=True)
+            state.partition.load(snapshot.partition, origin.has_our_river)
+        except Exception as error:
+            raise StateError(
+                f"{where} holds state that cannot be loaded: {type(error).__name__}: {error}. "
+                f"Install the code that wrote it. {START_AGAIN}"
+            ) from error
+        state.commit, state.marks, state.cursor = commit, snapshot.marks, snapshot.cursor
+        state.memory_bytes = self.memory_bytes or state.memory_bytes
+        yield from self._fetch(pages_in(snapshot.shelved))
+        yield from state.shelved.load(snapshot.shelved)
+        return state
+
+    def _fetch(self, pages: list[Page]) -> Iterator[None]:
+        """Put on the shelf those that it lacks. The snapshot vouches for a page by its name, with no key."""
+        missing = {}
+        for page in pages:
+            if not self.shelf.has(page):
+                missing[page.name] = page.journal or (0, 0)
+            yield
+        for span in sorted(set(missing.values())):
+            for entries in self.entries_between(*span):
+                for content in map(self.framing.unverified_page, entries):
+                    if content and missing.pop(name := name_of(content), None):
+                        self.shelf.put(name, content)
+                yield
+        if missing:
+            raise StateError(
+                f"{self.framing.where} has lost {len(missing)} pages of waiting rows, or they were altered, "
+                f"and this worker's disk lacks them. {START_AGAIN}"
+            )
+
+    def replay(
+        self, state: Journalled, entry: Entry, recompute: bool = False
+    ) -> Iterator[tuple[Run, Applied] | Redeploy]:
+        """Unless it is to `recompute` them, the answers that were served stand in for the models' own."""
+        payload = self.framing.verified(entry)
+        data, has_default = unpack(payload), state.partition.topology.labels.default is not None
+        segment = Segment.from_data(segment_from_1(data, has_default) if entry.version == 1 else data)
+        for run in segment.runs:
+            if isinstance(run, Redeploy):
+                topology = run.origin.topology(self.topology, self.framing.where)
+                state.partition, _ = carry_over(state.partition, topology, run.lost, stored=True)
+                state.origin, state.is_outdated = run.origin, True
+                yield run
+            else:
+                yield run, state.replay(run._replace(served_before=None) if recompute else run)
+        state.passed(segment, entry.commit, len(payload))
+
+
+def last_snapshot_onwards(entries: list[Entry]) -> list[Entry] | None:
+    """The last snapshot and each segment after its position, or None if any of them is missing."""
+    snapshots = [entry for entry in entries if entry.kind == SNAPSHOT]
+    if not snapshots:
+        return None
+    last = snapshots[-1]
+    segments = [entry for entry in entries if entry.kind == SEGMENT and entry.commit > last.commit]
+    in_sequence = all(entry.commit == commit for commit, entry in enumerate(segments, last.commit + 1))
+    return [last, *segments] if in_sequence else None
