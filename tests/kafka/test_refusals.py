@@ -5,7 +5,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tailrace.errors import ClusterError, ConfigError
-from tailrace.kafka import topics
+from tailrace.kafka import admin, topics
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.topology import parse_topology
 from tests.broker import available_port
@@ -114,7 +114,7 @@ def test_an_input_that_was_made_again(stopped):
 
 
 def test_a_broker_that_is_not_there(monkeypatch):
-    monkeypatch.setattr(topics, "TIMEOUT_S", 1)
+    monkeypatch.setattr(admin, "TIMEOUT_S", 1)
     address = f"127.0.0.1:{available_port()}"
     with pytest.raises(ClusterError, match=f"Cannot reach Kafka at {address}: .*refused"):
         topics.Topics(topology(), KafkaSettings(topology(), address)).prepare()
@@ -133,7 +133,7 @@ def test_a_broker_that_is_not_there(monkeypatch):
 )
 def test_kafka_settings_that_cannot_work(kafka, words):
     with pytest.raises(ConfigError, match=words):
-        connect(topics.AdminClient, KafkaSettings(topology(kafka=kafka), "127.0.0.1:1").admin())
+        connect(admin.AdminClient, KafkaSettings(topology(kafka=kafka), "127.0.0.1:1").admin())
 
 
 def test_secrets_come_from_the_environment(monkeypatch):
