@@ -222,7 +222,15 @@ class Topology(Section):
         """The features and labels as the learner reads them: the inputs, or their routed copies."""
         if self.rekey:
             return self.own_topics["routed-features"], self.own_topics["routed-labels"]
+        return self.input_topics
+
+    @property
+    def input_topics(self) -> tuple[str, str]:
         return self.features.topic, self.labels.topic
+
+    @property
+    def rekey_group(self) -> str:
+        return f"{self.name}.rekey"
 
     @property
     def default_label(self) -> Class | float | None:
