@@ -23,16 +23,15 @@ class Data:
     brokers: str | None = None
     start: str | datetime | None = None
     end: str | datetime | None = None
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         if self.path and self.brokers:
             raise ConfigError("Give --data for a file or --brokers for topics, and not both.")
         if self.partitions is not None and self.partitions < 1:
             raise ConfigError("--partitions must be at least 1.")
-        if not self.path and (self.delay or self.partitions):
-            raise ConfigError(
-                "--delay and --partitions are for --data. Topics have their own label times and partitions."
-            )
+        if not self.path and (self.delay or self.partitions or self.date_order):
+            raise ConfigError("--delay, --partitions and --date-order are for --data, and not for topics.")
 
 
 @dataclass(frozen=True)

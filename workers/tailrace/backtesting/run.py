@@ -86,7 +86,9 @@ class Backtest:
             )
         with ExitStack() as stack:
             with self.progress("Reading", None) as on_read:
-                data = stack.enter_context(open_data_file(path, topology, self.data.delay, on_read))
+                data = stack.enter_context(
+                    open_data_file(path, topology, self.data.delay, on_read, self.data.date_order)
+                )
             if not data.was_in_order:
                 self.note(f"{path} is not in time order. Its rows are replayed by their times.")
             yield FileSource(data, self.data.partitions or 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tailrace.cli.feed import DateOrder
 from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, open_topology
 from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
@@ -42,6 +43,7 @@ def backtest(
         str | None, _option("TIME", "The first row's time, or a span before now, such as 7d.", "--from")
     ] = None,
     end: Annotated[str | None, _option("TIME", "Rows end here. Their labels may come later.", "--to")] = None,
+    date_order: DateOrder = None,
     delay: Delay = None,
     label_share: Annotated[float, _option("SHARE", "Only this share of the labels arrives.")] = 1.0,
     partitions: Annotated[
@@ -104,7 +106,11 @@ def backtest(
     from tailrace.backtesting.run import Backtest
 
     run = Backtest(
-        topologies, Data(data, delay, partitions, brokers, start, end), options, note, row_progress
+        topologies,
+        Data(data, delay, partitions, brokers, start, end, date_order),
+        options,
+        note,
+        row_progress,
     )
     results, out = [], sys.stdout
     # What a user's model prints must not break the JSON.
