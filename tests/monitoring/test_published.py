@@ -1,0 +1,115 @@
+"""The dashboard, the rules and the docs name what the code exports. Grafana's SDK checks none of that."""
+
+import json
+import re
+from pathlib import Path
+
+import promql_parser
+import pytest
+from grafana_foundation_sdk.models import units
+
+from tailrace.engine.join.outcomes import OUTCOMES
+from tailrace.monitoring import catalog
+from tailrace.monitoring.monitor import Phase
+from tests.monitoring.published import DASHBOARD, ROOT, RULES, dashboard_queries
+from tools import dashboard
+
+PROCESS = {"tailrace_process_cpu_seconds_total": (), "tailrace_process_resident_memory_bytes": ()}
+SERIES = PROCESS | {
+    metric.name + suffix: (*metric.labels, *(["le"] if suffix == "_bucket" else []))
+    for metric in catalog.METRICS
+    for suffix in (("_bucket", "_sum", "_count") if metric.kind == "histogram" else ("",))
+}
+KINDS = {*catalog.ALERT_KINDS, *catalog.TRAINER_ALERT_KINDS}
+VALUES = {
+    "kind": KINDS,
+    "outcome": {*OUTCOMES, "committed", "failed"},
+    "phase": {*Phase.__args__},
+    "member": {"(served)", "(baseline)"},
+    "input": {"features", "labels"},
+    "topology": {"t"},
+}
+
+
+def selectors(query):
+    found = []
+    promql_parser.walk(promql_parser.parse(query), pre_visit=lambda node: found.append(node) or True)
+    found = [getattr(node, "vector_selector", node) for node in found]
+    return [node for node in found if isinstance(node, promql_parser.VectorSelector)]
+
+
+def faults_of(query):
+    faults, labels = [], {"namespace", "instance", "topology"}
+    for selector in selectors(query):
+        faults += [] if selector.name in SERIES else [selector.name]
+        labels |= {*SERIES.get(selector.name, ())}
+        for matcher in selector.matchers.matchers:
+            faults += [] if matcher.name in ("topology", *SERIES.get(selector.name, ())) else [matcher.name]
+            faults += set(matcher.value.split("|")) - VALUES.get(matcher.name, set())
+    grouped = {name for names in re.findall(r"\b(?:by|on) \((.*?)\)", query) for name in names.split(", ")}
+    return sorted({*faults, *(grouped - labels)})
+
+
+@pytest.mark.parametrize(
+    ("query", "fault"),
+    [
+        ("rate(tailrace_record_total[5m])", "tailrace_record_total"),
+        ('tailrace_outcomes_total{outcome=~"joined|jioned"}', "jioned"),
+        ("sum by (partition) (tailrace_records_total)", "partition"),
+    ],
+)
+def test_the_check_of_queries_finds_mistakes(query, fault):
+    assert faults_of(query) == [fault]
+
+
+def test_queries_and_rules_name_only_what_is_exported():
+    queries = [*dashboard_queries("t", "1m").values(), *(rule["expr"] for rule in RULES)]
+    assert {query: faults_of(query) for query in queries if faults_of(query)} == {}
+
+
+def test_every_dashboard_query_keeps_to_the_chosen_topology():
+    for query in dashboard_queries("t", "1m").values():
+        for selector in selectors(query):
+            assert "topology" in [matcher.name for matcher in selector.matchers.matchers], query
+
+
+def test_the_dashboard_is_up_to_date():
+    assert json.loads(dashboard.render()) == DASHBOARD, "run: python tools/dashboard.py"
+
+
+def test_panels_have_real_units_and_do_not_overlap():
+    known, cells = {unit for unit in vars(units).values() if isinstance(unit, str)}, []
+    for panel in DASHBOARD["panels"]:
+        place = panel["gridPos"]
+        assert place["x"] + place["w"] <= 24
+        cells += [(place["x"] + x, place["y"] + y) for x in range(place["w"]) for y in range(place["h"])]
+        if panel["type"] != "row":
+            assert panel["fieldConfig"]["defaults"]["unit"] in known
+            assert panel["datasource"]["uid"] == "${datasource}"
+    assert len(cells) == len(set(cells))
+
+
+def page(name):
+    return Path(ROOT, "docs", name).read_text(encoding="utf-8")
+
+
+def test_the_docs_list_each_metric_with_its_type_and_labels():
+    rows = re.findall(
+        r"^\| `(tailrace_\w+)` \| (\w+) \|(.*?)\| (.*) \|$", page("monitoring.md"), re.MULTILINE
+    )
+    listed = [(name, kind, tuple(re.findall(r"\w+", labels)), words) for name, kind, labels, words in rows]
+    assert listed == [(own.name, own.kind, own.labels, own.help.rstrip(".")) for own in catalog.METRICS]
+
+
+def test_each_rule_has_its_entry_in_the_runbook():
+    assert re.findall(r"^## (\w+)$", page("runbook.md"), re.MULTILINE) == [rule["alert"] for rule in RULES]
+    for rule in RULES:
+        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+
+
+def test_every_documented_kind_of_alert_is_counted_from_zero():
+    table = page("outputs.md").partition("## Alerts")[2].partition("\n## ")[0]
+    cells = re.findall(r"^\| (`.*?`) \|", table, re.MULTILINE)
+    documented = {kind for cell in cells for kind in re.findall(r"\w+", cell)} - {"kind"}
+    assert "drift" in documented
+    assert documented <= KINDS, "add them to monitoring/catalog.py"
