@@ -9,6 +9,7 @@ from tailrace.cli.backtest import backtest
 from tailrace.cli.check import check
 from tailrace.cli.demo import demo
 from tailrace.cli.feed import feed
+from tailrace.cli.init import init
 from tailrace.cli.models import models
 from tailrace.cli.operate import promote, retrain, rollback
 from tailrace.cli.run import run
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, check, run, feed, backtest, status, trainer, retrain, promote, rollback, models):
+for command in (demo, init, check, run, feed, backtest, status, trainer, retrain, promote, rollback, models):
     app.command()(command)
 
 

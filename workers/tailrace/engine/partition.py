@@ -366,7 +366,10 @@ class Partition:
         )
         changes = drift.update(served_losses.tolist())
         self._reset_due |= bool(changes) and self.topology.drift.action == "reset"
-        alerts = []
+        alerts = [
+            notice.at(steps.first + int(lessons[n]) + 1, int(steps.clocks_ms[lessons[n]]))
+            for n, notice in drift.failures
+        ]
         for change in changes:
             step = int(lessons[change.position])
             notice = change.notice(self.topology.drift, regression)
