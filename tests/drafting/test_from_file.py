@@ -18,7 +18,7 @@ from tailrace.errors import DataError
 from tailrace.topology import load_topology
 from tailrace.topology.load import read_topology
 from tests.datafiles import backtest, second, table, write_csv, write_jsonl
-from tests.files.test_spellings import SAVED
+from tests.files.test_spellings import MS, SAVED
 
 HONEST = {"a": "number", "b": "number"}
 
@@ -235,7 +235,9 @@ def test_a_file_that_gives_no_topology_says_why(drafted, tmp_path, content, choi
 def test_an_ambiguous_date_names_the_option_that_settles_it(tailrace, tmp_path):
     write_csv(tmp_path / "d.csv", [{"at": f"03/0{n}/2024", "a": n / 2, "label": n % 2} for n in (4, 5, 6)])
     assert "Give --date-order dmy or --date-order mdy" in tailrace("init d.csv").exit
-    assert tailrace("init d.csv --date-order mdy").err.endswith("--data d.csv --date-order mdy\n")
+    following = tailrace("init d.csv --date-order mdy").err.split("Next: tailrace ")[1]
+    assert tailrace(f"{following} --predictions p.jsonl").exit == 0
+    assert orjson.loads((tmp_path / "p.jsonl").read_text().splitlines()[0])["time"] == MS[0] - 570 * 60_000
 
 
 def test_no_file_is_overwritten_unasked(tailrace, tmp_path):

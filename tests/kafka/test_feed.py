@@ -117,3 +117,9 @@ def test_a_paced_feed_on_the_embedded_broker_reports_and_stops(tmp_path):
         )
 
     assert 10 <= fed.rows == reported[-1] < 5_000
+
+
+def test_with_rekey_the_inputs_may_differ_in_their_partitions(job):
+    job.define(rekey=True).create(2, ["features"]).create(3, ["labels"])
+    chosen = load_topology(job.path)
+    assert prepare_topics(chosen, KafkaSettings(chosen)) == 2

@@ -40,7 +40,7 @@ class Fed:
 
 
 def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int | None = None) -> int:
-    """Create the input topics that are missing, and return their number of partitions."""
+    """Create the input topics that are missing, and return how many partitions the features have."""
     topics, inputs = Topics(topology, settings), (topology.features.topic, topology.labels.topic)
     existing = topics.partition_counts(*inputs)
     for topic, count in existing.items():
@@ -51,7 +51,8 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
             )
     count = partitions or next(iter(existing.values()), DEFAULT_PARTITIONS)
     topics.create({topic: (count, {}) for topic in inputs if topic not in existing})
-    return topics.input_partitions()
+    topics.input_partitions()  # It raises if a worker could not join them.
+    return topics.input_counts()[0]
 
 
 def records_held(topology: Topology, settings: KafkaSettings, partitions: int) -> int:
