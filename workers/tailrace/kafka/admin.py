@@ -164,4 +164,4 @@ class Admin:
             if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT):
                 raise Unreachable(self._cannot_reach()) from None
             kind = ClusterError if is_permanent(error) else Unreachable
-            raise kind(f"Cannot {action}: {error.str().rstrip('.')}.") from None
+            raise kind(f"Cannot {action}: {error.str().rstrip('.: ')} ({error.name()}).") from None

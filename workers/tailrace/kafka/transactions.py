@@ -1,6 +1,8 @@
 """One transaction for each commit: outputs, journal records and offsets land together or not at all."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from tailrace.kafka.settings import connect
 from tailrace.records.encode import Encoded
 
 START_S = 10
+OFFSETS_S = 10
 _NO_TRANSACTIONS = (
     "transactions do not start. Brokers are down, or there are fewer than "
     "transaction.state.log.replication.factor"
@@ -75,7 +78,7 @@ class Transactions:
                 for topic, records in part.records:
                     self._produce(producer, topic, part.partition, records)
             if offsets:
-                producer.send_offsets_to_transaction(offsets, group_metadata, self._timeout_s)
+                _or_abandon(producer.send_offsets_to_transaction, offsets, group_metadata, self._timeout_s)
             producer.commit_transaction(self._timeout_s)
         except KafkaException as failure:
             self._producer = None
@@ -102,3 +105,23 @@ class Transactions:
                 if producer.flush(self._timeout_s):
                     raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
                 produce(topic, value, key, partition)
+
+
+def _or_abandon(send_offsets: Callable[..., object], *arguments: object) -> None:
+    """When the group's coordinator leaves the cluster, librdkafka 2.16 ignores this call's time-out.
+
+    The thread that is left behind commits nothing, and its producer is fenced by the next one.
+    """
+    done: Future[object] = Future()
+
+    def call() -> None:
+        try:
+            done.set_result(send_offsets(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=call, name="tailrace-offsets", daemon=True).start()
+    # A second at a time, so that a pause of this whole process does not count.
+    if not any(wait([done], 1).done for _ in range(OFFSETS_S)):
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the group's coordinator does not answer"))
+    done.result()
