@@ -136,12 +136,3 @@ class Driver:
         for topic, encoded in Encoder(self.topology, 0).all(applied.outputs).items():
             self.published[topic] += map(orjson.loads, encoded.values)
         return applied.events
-
-
-def finish(steps):
-    """Run a generator to its end, and return its result."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as done:
-        return done.value

@@ -14,11 +14,11 @@ from tailrace.records.encode import Encoder
 from tailrace.state import framing
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
-from tailrace.state.replay import Replayer
+from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets
 from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Mark
-from tests.streams import NOW_MS, examples, finish, label, raw, row
+from tests.streams import NOW_MS, examples, label, raw, row
 
 FIELDS = {"fields": {"a": "number", "city": "category", "b": "number"}, "max_categories": 12}
 
@@ -69,7 +69,7 @@ class Simulation:
         shelf, memory = DiskShelf(self.folder), self.rng.choice([1, 1, 10_000]) if self.rng else None
         if self.journal:
             replayer = Replayer(self.topology, self.origin, self.framing, shelf, self.entries_between, memory)
-            self.state = finish(replayer.restore(self.framing.entries(self.journal)))
+            self.state = finished(replayer.restore(self.framing.entries(self.journal)))
             if self.state.needs_redeploy(self.topology, self.origin):
                 self.state.redeploy(self.topology, self.origin, {})
                 self.uncommitted.append(("t.alerts", Encoder(self.topology, 0).alerts(self.state.alerts)))

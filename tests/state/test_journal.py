@@ -14,11 +14,11 @@ from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
 from tailrace.state.packing import pack, unpack
-from tailrace.state.replay import Replayer
+from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets
 from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Mark
-from tests.streams import finish, topology
+from tests.streams import topology
 
 HOUR_MS = 3_600_000
 UNUSED = DiskShelf(Path("/nonexistent"))
@@ -44,7 +44,7 @@ def records():
 def restore(records, reader=OURS, **settings):
     defined = topology(**settings)
     replayer = Replayer(defined, Origin.of(defined, ["f", "l"]), reader, UNUSED, lambda *span: iter(()))
-    return finish(replayer.restore(reader.entries(records)))
+    return finished(replayer.restore(reader.entries(records)))
 
 
 def test_a_journal_of_one_record(records):

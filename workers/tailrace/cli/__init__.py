@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from tailrace.cli.audit import audit
 from tailrace.cli.backtest import backtest
 from tailrace.cli.check import check
 from tailrace.cli.demo import demo
@@ -23,7 +24,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, init, check, run, feed, backtest, status, trainer, retrain, promote, rollback, models):
+for command in (
+    *(demo, init, check, feed, backtest, run, status, audit),
+    *(trainer, retrain, promote, rollback, models),
+):
     app.command()(command)
 
 

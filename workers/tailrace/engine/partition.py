@@ -21,6 +21,7 @@ from tailrace.engine.drift import DriftWatch
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.imported import unloadable
 from tailrace.engine.join import Join, Plan
+from tailrace.engine.join.ledger import hashes
 from tailrace.engine.members import Members
 from tailrace.engine.messages import Command, DriftNotice, Report
 from tailrace.engine.newcomers import Newcomers
@@ -170,6 +171,14 @@ class Partition:
         if self.shelved and self.shelved.count:
             oldest = self.shelved.oldest("predicted_at")
         return retrained.report(join.clock_ms, self._learned, join.steps, oldest)
+
+    def places_of(self, row_id: str) -> Ints:
+        """Where the table shows the waiting rows of an id, until the partition is next used."""
+        places = self.join.state()[1]
+        if self.shelved:
+            places = np.concatenate([self.shelved.show(hashes([row_id])), places])
+        own: Ints = places[self._table["ids"][places] == row_id]
+        return own
 
     def shelve_beyond(self, budget_bytes: int) -> None:
         """Move the oldest waiting rows out of memory, in whole pages. No output depends on it."""

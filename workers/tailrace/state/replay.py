@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tailrace.engine.partition import Applied
 from tailrace.engine.redeploy import carry_over
@@ -17,6 +18,8 @@ from tailrace.state.segments import Redeploy, Run, Segment
 from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Snapshot
 from tailrace.topology import Topology
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,16 @@ class Replayer:
             else:
                 yield run, state.replay(run._replace(served_before=None) if recompute else run)
         state.passed(segment, entry.commit, len(payload))
+
+
+def finished(steps: Generator[None, None, Result]) -> Result:
+    """For a caller that has no group to poll."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        result: Result = done.value
+        return result
 
 
 def last_snapshot_onwards(entries: list[Entry]) -> list[Entry] | None:

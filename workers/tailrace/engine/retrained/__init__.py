@@ -25,7 +25,6 @@ from tailrace.records.outputs import Notice, Seats
 from tailrace.topology.retraining import Retrain
 from tailrace.topology.values import Class, class_name
 
-ONLINE = "(online members)"
 HARM_TO_WITHDRAW = 30.0
 """In log wealth. The trainer, which sees all partitions, acts sooner."""
 FAILURES_TO_WITHDRAW = 16
@@ -45,8 +44,6 @@ class Retrained:
         self._chunks: tuple[int, list[bytes]] = (0, [])
         self._shift: dict[str, float] = {}
         self._totals = np.zeros((2, 0))
-        self.online_scores = Scores(task, [ONLINE])
-        """What would have been served without retraining, on the same rows."""
         self.drift: DriftNotice | None = None
         self.next_offset = 0
         self.lost = False
@@ -196,7 +193,6 @@ class Retrained:
         places, labels = places[noted], labels[noted]
         waits = steps[noted] - self._table["predicted_at"][places]
         add_up(places, labels, waits, self._shared.answers, self._regression, self._totals, self._habits)
-        self.online_scores.update(labels, self._models.answers[places, BEFORE][:, np.newaxis])
 
     def decide(self) -> list[Notice]:
         """At a decision point, withdraw what fails or does harm."""
@@ -240,7 +236,6 @@ class Retrained:
         return {
             "seats": {name: seat.state() for name, seat in self._seats.items()},
             "habits": self._habits,
-            "online_scores": self.online_scores.state(),
             "scalars": (self._chunks, self._shift, self._totals, self.drift, self.next_offset, self.changes),
         }
 
@@ -248,7 +243,6 @@ class Retrained:
         chunks, self._shift, self._totals, drift, self.next_offset, self.changes = state["scalars"]
         self._chunks, self.drift = tuple(chunks), msgspec.convert(drift, DriftNotice | None)
         self._habits = state["habits"]
-        self.online_scores.load(state["online_scores"])
         for name, seat in self._seats.items():
             seat.load(state["seats"][name])
         for version in filter(None, (*self._models.promoted, self._models.shadow)):

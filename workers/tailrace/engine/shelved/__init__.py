@@ -104,9 +104,17 @@ class ShelvedRows:
         return int(self._deadlines_ms(self._oldest)[0])
 
     def oldest(self, column: str) -> Any:
-        places = self._read(self._oldest)["tag"]
+        place = self._shown(self._oldest)[0]
+        return self._table[column][place]
+
+    def show(self, ids: Ints) -> Ints:
+        """Places at which the table shows the rows of these ids, and perhaps others, until it is next used."""
+        return self._shown(np.sort(self._index.find(ids[:, 1].astype(np.uint32))))
+
+    def _shown(self, positions: Ints) -> Ints:
+        places: Ints = self._read(positions)["tag"].astype(np.int64)
         self._table.release(places)
-        return self._table[column][places[0]]
+        return places
 
     def _deadlines_ms(self, positions: Ints) -> Ints:
         """Of rows of one page."""
@@ -214,9 +222,7 @@ class ShelvedRows:
         """`chosen` is given the places of a page's rows in the table."""
         for slot in list(self._pages):
             positions = self._waiting_in(slot)
-            places = self._read(positions)["tag"].astype(np.int64)
-            others = positions[~chosen(places)]
-            self._table.release(places)
+            others = positions[~chosen(self._shown(positions))]
             self._drop(others)
             self.count -= len(others)
 

@@ -1,0 +1,83 @@
+"""Edits of a running topology, and waiting rows on disk, on real Kafka."""
+
+import shutil
+from functools import partial
+
+import pytest
+
+from tests.kafka.cluster import eventually
+from tests.kafka.test_audit import audit
+from tests.streams import LOGISTIC, examples, label, row, stream
+
+COUNTING = "tests.models.Counting"
+
+
+def kinds(job):
+    return [message.value().split(b'"')[3].decode() for message in job.messages("alerts")]
+
+
+def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
+    define = partial(job.define, labels={"wait": "1h"})
+    define().create().send(stream(examples(500))).send(
+        [row(f"w{i}", 0, {"a": i, "c": 1}) for i in range(100)]
+    )
+    worker = job.start(env={"TAILRACE_STATE_KEYS": "old"})
+    job.read("predictions", 600)
+    job.read("examples", 500)
+    worker.stop()
+
+    define(features={"fields": {"c": "category", "a": "number"}}, models={"model": COUNTING})
+    job.send([row("first", 0)])
+    worker = job.start(env={"TAILRACE_STATE_KEYS": "new,old"})
+    # It was taught every example before it answered a row.
+    assert job.read("predictions", 601)[-1]["probability"] == pytest.approx(0.5)
+    worker.wait_for("signing its state with the first key").stop()
+    assert kinds(job) == ["redeployed", "member_rebuilt"]
+
+    job.send([label(f"w{i}", 0) for i in range(100)]).start(env={"TAILRACE_STATE_KEYS": "new"})
+    assert [one["features"] for one in job.read("examples", 600)[500:]] == [
+        {"c": None, "a": i} for i in range(100)
+    ]
+
+
+def test_a_slow_member_is_rebuilt_beside_the_others_and_through_a_kill(job):
+    define = partial(job.define, labels={"wait": "1h"})
+    define().create().send(stream(examples(400)))
+    worker = job.start()
+    job.read("examples", 400)
+    worker.stop()
+
+    define(models={"model": LOGISTIC, "slow": {"use": "tests.models.Slow", "with": {"seconds": 0.02}}})
+    worker = job.start().wait_for("redeployed")
+    job.send([row("during", 0), label("during", 0)])
+    job.read("examples", 401)
+    worker.kill()
+    assert job.read("votes", 1)[0]["votes"]["slow"] is None
+
+    job.start().wait_for("member_rebuilt")
+    job.send([row("after", 0)])
+    made = job.read("votes", 2)[1]
+    assert (made["votes"]["slow"], made["weights"]["slow"]) == (pytest.approx(0.401), 0)
+
+
+def test_rows_on_disk_survive_its_loss_while_stopped_and_its_damage_while_running(job, tmp_path):
+    count, disk = 20_000, {"TAILRACE_STATE_DIR": str(tmp_path / "disk")}
+    settings = {"models": {"last": "last_label"}, "labels": {"wait": "90d"}}
+    job.define(state={"memory": "1KB", "snapshot_every": 6_000}, **settings).create()
+    job.send([row(i, 0, {"a": i}) for i in range(count)])
+    worker = job.start(env=disk)
+    job.read("predictions", count)
+    worker.stop()
+    assert len(list(tmp_path.glob("disk/*/0/*"))) == 4
+
+    shutil.rmtree(tmp_path / "disk")
+    worker = job.start(env=disk).wait_for("Serving")
+    job.send([label(i, 0) for i in range(0, count, 2)])
+    job.read("examples", count // 2)
+    for page in tmp_path.glob("disk/*/0/*"):
+        page.write_bytes(bytes(page.stat().st_size))
+    job.send([label(i, 0) for i in range(1, count, 2)])
+    assert sorted(one["features"]["a"] for one in job.read("examples", count)) == list(range(count))
+    eventually(lambda: "fails its checksum" in worker.log, "the warning")
+    found = audit(job, since_ms=2**60)
+    assert (found.differences, found.compared[job.topic("examples")] <= count) == (0, True)

@@ -1,0 +1,1 @@
+"""Recomputes what a topology published from its journal, and compares."""

@@ -1,0 +1,241 @@
+"""The audit of one partition: from its oldest usable snapshot, the models answer every row again."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from confluent_kafka import KafkaError, KafkaException
+
+from tailrace.auditing.comparison import Comparison
+from tailrace.auditing.findings import Difference, Findings
+from tailrace.auditing.story import Story
+from tailrace.engine.partition import Applied
+from tailrace.errors import ClusterError, ConfigError, StateError
+from tailrace.kafka.group import Source
+from tailrace.kafka.journal import AUDITED, Journal
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.records.blocks import NO_TIME
+from tailrace.records.encode import Encoder
+from tailrace.records.published import Published
+from tailrace.state.framing import SEGMENT, SNAPSHOT, Entry
+from tailrace.state.journal import Journalled
+from tailrace.state.keys import state_keys
+from tailrace.state.origin import Origin
+from tailrace.state.replay import Replayer, finished, last_snapshot_onwards
+from tailrace.state.segments import Redeploy, Run
+from tailrace.state.shelf import DiskShelf
+from tailrace.state.snapshots import Mark
+from tailrace.topology import Topology
+
+COMMITS_PER_SWEEP = 100
+
+
+class Unusable(Exception):
+    """The stretch from this snapshot cannot be recomputed here. That from a later one may be."""
+
+
+class Auditor:
+    def __init__(self, topology: Topology, settings: KafkaSettings, logs: Callable[[str], Logs]) -> None:
+        """`logs` gives a reader for each purpose, since several are read side by side."""
+        self.topology, self.logs = topology, logs
+        self.keys = state_keys(loopback=settings.is_loopback)
+        journal = topology.journal_topic
+        self.partitions = Topics(topology, settings).partition_counts(journal).get(journal, 0)
+        if not self.partitions:
+            raise ClusterError(f"{journal} does not exist, so no worker has run this topology yet.")
+
+    def audit(
+        self,
+        number: int,
+        since_ms: int = NO_TIME,
+        row_id: str | None = None,
+        on_rows: Callable[[int], None] = int,
+    ) -> Findings:
+        if number >= self.partitions:
+            raise ConfigError(f"--partition: there are only {self.partitions}, from 0.")
+        notes: dict[str, None] = {}
+        with TemporaryDirectory(prefix="tailrace-audit-") as folder:
+            journal = Journal(self.topology, number, self.keys, self.logs("pages"))
+            replayer = journal.replayer(Origin.of(self.topology, []), DiskShelf(Path(folder)))
+            stretch = _Stretch(self, replayer, Findings(number), row_id, on_rows)
+            try:
+                for mark in self._marks(journal, replayer, since_ms):
+                    stretch = _Stretch(self, replayer, Findings(number, notes=list(notes)), row_id, on_rows)
+                    try:
+                        return stretch.audit(mark)
+                    except Unusable as cause:
+                        notes[f"Earlier commits were not audited: {cause}."] = None
+            except StateError as damage:
+                stretch.findings.add(Difference(journal.source.topic, None, None, str(damage)))
+                return stretch.findings
+        if notes:
+            raise ClusterError(f"Partition {number} cannot be audited. {list(notes)[-1]}")
+        return self._unwritten(number)
+
+    def _marks(self, journal: Journal, replayer: Replayer, since_ms: int) -> list[Mark]:
+        entries = finished(journal.tail())
+        if entries is None:
+            return []
+        if not (tail := last_snapshot_onwards(entries)):
+            raise StateError(f"{journal.framing.where} has lost records.")
+        first = self.logs("pages").bounds(journal.source)[0]
+        *older, last = replayer.snapshot(tail[0]).marks
+        marks = [*(mark for mark in older if mark.needs_from >= first), last]
+        return marks[max(sum(mark.taken_ms <= since_ms for mark in marks) - 1, 0) :]
+
+    def _unwritten(self, number: int) -> Findings:
+        findings, logs = Findings(number, notes=["It has applied no record yet."]), self.logs("predictions")
+        source = Source(self.topology.output_topics["predictions"], number)
+        start, end = logs.bounds(source)
+        stray = next(
+            Comparison("predictions", source, start, end, logs, Published(self.topology)).rest(end), None
+        )
+        if stray and finished(Journal(self.topology, number, self.keys, logs).tail()) is None:
+            findings.add(stray)
+        return findings
+
+
+class _Stretch:
+    """From one snapshot to the journal's present end."""
+
+    def __init__(
+        self,
+        auditor: Auditor,
+        replayer: Replayer,
+        findings: Findings,
+        row_id: str | None,
+        on_rows: Callable[[int], None],
+    ) -> None:
+        self.findings, self._logs, self._replayer, self._on_rows = findings, auditor.logs, replayer, on_rows
+        self._journal = Journal(auditor.topology, findings.partition, auditor.keys, auditor.logs("journal"))
+        self._topology, self._id = auditor.topology, row_id
+        self._story: Story | None = None
+        self._comparisons: dict[str, Comparison] = {}
+
+    def audit(self, mark: Mark) -> Findings:
+        findings, topics = self.findings, self._topology.output_topics
+        # In this order, what is published before the first ends is in the journal before the second.
+        ends = {topic: self._settled_end(topic) for output, topic in topics.items() if output in AUDITED}
+        entries = chain.from_iterable(
+            self._journal.entries_between(mark.offset, self._settled_end(self._journal.source.topic))
+        )
+        state, segments = self._start(entries)
+        for entry in segments:
+            if entry.commit != state.commit + 1:
+                raise StateError(f"{self._journal.framing.where} lacks commit {state.commit + 1}.")
+            for done in self._replayer.replay(state, entry, recompute=True):
+                if isinstance(done, Redeploy):
+                    self._begin(state, done.published)
+                else:
+                    self._compare(state, *done)
+            if state.commit % COMMITS_PER_SWEEP == 0:
+                state.shelf.keep_only(state.shelved.pages)
+            if findings.are_too_many:
+                break
+        for topic in ends.keys() & self._comparisons.keys():
+            self._add(self._comparisons[topic].rest(ends[topic]))
+        if findings.are_too_many:
+            findings.notes.append(f"The audit stopped at {findings.differences:,} differences.")
+        findings.story = self._story.finish() if self._story else []
+        return findings
+
+    def _settled_end(self, topic: str) -> int:
+        """Its end, once the transactions before that are decided."""
+        logs, source = self._logs("pages"), Source(topic, self.findings.partition)
+        first, end = logs.bounds(source)
+        for _ in logs.read(source, max(first, end - 1), end):
+            pass
+        return end
+
+    def _start(self, entries: Iterator[Entry]) -> tuple[Journalled, Iterator[Entry]]:
+        passed = []
+        for entry in entries:
+            if entry.kind == SNAPSHOT:
+                break
+            passed += [entry] * (entry.kind == SEGMENT)
+        else:
+            raise StateError(f"{self._journal.framing.where} has lost a snapshot.")
+        snapshot = self._replayer.snapshot(entry)
+        if snapshot.published is None:
+            raise Unusable("they are in format 1, which does not say where their outputs lie")
+        self._replayer = replace(self._replayer, origin=snapshot.origin)
+        state = finished(self._replayer.load(snapshot, entry.commit))
+        self.findings.since_ms = snapshot.marks[-1].taken_ms
+        self._begin(state, snapshot.published)
+        later = (
+            other for other in chain(passed, entries) if other.kind == SEGMENT and other.commit > entry.commit
+        )
+        return state, later
+
+    def _begin(self, state: Journalled, published: dict[str, int]) -> None:
+        """Under the snapshot's topology, and again under each that follows."""
+        topology, number = state.partition.topology, self.findings.partition
+        for name, cause in state.partition.lost.items():
+            raise Unusable(f"{name} of that time cannot be run here ({cause})")
+        self._encoder = Encoder(topology, number)
+        self._comparisons = {topic: kept for topic, kept in self._comparisons.items() if topic in published}
+        for output, topic in topology.output_topics.items():
+            if output in AUDITED and topic not in self._comparisons:
+                source, logs = Source(topic, number), self._logs(topic)
+                first, end = logs.bounds(source)
+                if first <= published[topic] <= end:
+                    self._comparisons[topic] = Comparison(
+                        output, source, published[topic], end, logs, Published(topology)
+                    )
+                    self.findings.compared.setdefault(topic, 0)
+                elif output == "predictions":
+                    raise Unusable(f"{topic} no longer holds their records")
+                else:
+                    self.findings.notes.append(
+                        f"{topic} was not compared: it no longer holds the first records."
+                    )
+        if self._story:
+            self._story.follow(state.partition)
+        elif self._id is not None:
+            self._story = Story(self._id, state.partition)
+
+    def _compare(self, state: Journalled, run: Run, applied: Applied) -> None:
+        made, compared = applied.outputs.predictions, set()
+        for topic, encoded in self._encoder.all(applied.outputs).items():
+            if comparison := self._comparisons.get(topic):
+                self.findings.compared[topic] += len(encoded.values)
+                self._add(comparison.of(encoded))
+                compared.add(topic)
+        voted = (
+            len(applied.outputs.voices) == 1
+            or state.partition.topology.output_topics.get("votes") in compared
+        )
+        if run.served_before and not voted:
+            stored, now = run.served_before.votes, made.answers.votes
+            same = ((stored == now) | (np.isnan(stored) & np.isnan(now))).all(axis=(1, 2))
+            topic, what = self._journal.source.topic, "its votes differ from the journalled ones"
+            self._add(Difference(topic, None, made.ids[i], what) for i in np.flatnonzero(~same).tolist())
+        if self._story:
+            self._story.note_records(applied.events)
+        self.findings.rows += len(made.ids)
+        self._on_rows(self.findings.rows)
+
+    def _add(self, differences: Iterator[Difference]) -> None:
+        while not self.findings.are_too_many and (difference := next(differences, None)):
+            self.findings.add(difference, self._id)
+
+
+@contextmanager
+def auditor(topology: Topology, brokers: str | None) -> Iterator[Auditor]:
+    settings = KafkaSettings(topology, brokers)
+    with ExitStack() as stack:
+        try:
+            yield Auditor(topology, settings, cache(lambda _: stack.enter_context(closing(Logs(settings)))))
+        except KafkaException as failure:
+            if failure.args[0].code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+                raise ClusterError(
+                    "Records were trimmed while the audit read them. Give a later --from."
+                ) from None
+            raise ClusterError(f"Kafka: {failure.args[0].str()}.") from None

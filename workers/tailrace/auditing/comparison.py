@@ -1,0 +1,68 @@
+"""Reads one partition of an output beside the records that were recomputed for it."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from confluent_kafka import Message
+
+from tailrace.auditing.findings import Difference
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.records.encode import Encoded
+from tailrace.records.published import Published
+
+LOOK_AHEAD = 200
+"""So that one record too many or too few counts once, and does not put all the later ones out of step."""
+
+
+class Comparison:
+    def __init__(
+        self, output: str, source: Source, start: int, end: int, logs: Logs, published: Published
+    ) -> None:
+        self._output, self._topic, self._published = output, source.topic, published
+        self._records = chain.from_iterable(logs.read(source, start, end))
+        self._ahead: deque[Message] = deque()
+
+    def of(self, expected: Encoded) -> Iterator[Difference]:
+        for key, value in zip(*expected, strict=True):
+            record = self._ahead.popleft() if self._ahead else next(self._records, None)
+            if record is None or record.value() != value or record.key() != key:
+                self._ahead.extendleft([] if record is None else [record])
+                yield from self._look_for(key, self._document(value))
+
+    def _look_for(self, key: bytes | None, expected: Any) -> Iterator[Difference]:
+        """The bytes differ, as they also do when the topic is in Avro."""
+        self._ahead += islice(self._records, LOOK_AHEAD - len(self._ahead))
+        for n, record in enumerate(self._ahead):
+            document = self._document(record.value())
+            if document and document.get("id") == expected["id"]:
+                yield from [self._unexplained(self._ahead.popleft()) for _ in range(n)]
+                self._ahead.popleft()
+                keys = [name for name in expected | document if expected.get(name) != document.get(name)]
+                if record.key() != key:
+                    yield Difference(self._topic, record.offset(), expected["id"], "its key differs")
+                elif keys:
+                    sides = ({name: side.get(name) for name in keys} for side in (document, expected))
+                    yield Difference(self._topic, record.offset(), expected["id"], "it differs", *sides)
+                return
+        yield Difference(self._topic, None, expected["id"], "it was not published", None, expected)
+
+    def rest(self, end: int) -> Iterator[Difference]:
+        """Records before this offset that the journal does not explain."""
+        for record in chain(self._ahead, self._records):
+            if (record.offset() or 0) >= end:
+                return
+            yield self._unexplained(record)
+
+    def _unexplained(self, record: Message) -> Difference:
+        document = self._document(record.value())
+        row_id = document and document.get("id")
+        what = "the journal does not account for it"
+        return Difference(
+            self._topic, record.offset(), row_id if isinstance(row_id, str) else None, what, document
+        )
+
+    def _document(self, value: bytes | None) -> dict[str, Any] | None:
+        return self._published.read(self._output, [value])[0]

@@ -1,0 +1,95 @@
+"""Follows one id through a replay: what its row held, who voted how, and how it ended."""
+
+from typing import Any
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.engine.events import Events
+from tailrace.engine.join.outcomes import OUTCOMES
+from tailrace.engine.partition import Partition, Played
+from tailrace.records.blocks import NO_TIME
+from tailrace.topology.values import class_name
+
+
+class Story:
+    def __init__(self, row_id: str, partition: Partition) -> None:
+        self._id = row_id
+        self.follow(partition)
+        self.events = list(map(self._predicted, partition.places_of(row_id).tolist()))
+
+    def follow(self, partition: Partition) -> None:
+        """After a redeploy."""
+        self._partition, partition.on_played = partition, self._on_played
+
+    def _on_played(self, played: Played) -> None:
+        ids, steps, plan = self._partition.table["ids"], played.steps, played.plan
+        for step in np.flatnonzero(ids[steps.places] == self._id).tolist():
+            place, label = int(steps.places[step]), steps.labels[step]
+            if np.isnan(label):
+                self.events.append(self._predicted(place))
+                continue
+            lesson, classes = plan.steps[step], self._partition.classes
+            ended = self._ended(place, "defaulted" if lesson["defaulted"] else "joined")
+            delay_ms = None if lesson["defaulted"] else int(lesson["label_time_ms"]) - ended["row_time"]
+            learned = {"label": classes[int(label)] if classes else float(label), "delay_ms": delay_ms}
+            self.events.append(ended | learned | {"time": int(lesson["clock_ms"])})
+        for n in np.flatnonzero(ids[plan.dropped] == self._id).tolist():
+            self.events.append(self._ended(int(plan.dropped[n]), OUTCOMES[plan.dropped_as[n]]))
+
+    def note_records(self, events: Events) -> None:
+        """Labels and rejects, which take no step. Call it after the events were applied."""
+        for kind, block in (("row", events.features), ("label", events.labels)):
+            if any(block.rejects) and self._id in [reject.row_id for reject in block.rejects if reject]:
+                self.events.append(
+                    {"event": "rejected", "record": kind, "time": self._partition.join.clock_ms}
+                )
+        labels = events.labels
+        if self._id in labels.ids:
+            for row_id, time_ms, label in zip(
+                labels.ids, labels.times_ms.tolist(), labels.labels, strict=True
+            ):
+                if row_id == self._id:
+                    time_ms = time_ms if time_ms != NO_TIME else self._partition.join.clock_ms
+                    self.events.append({"event": "label", "time": time_ms, "label": label})
+
+    def finish(self) -> list[dict[str, Any]]:
+        self.events += [
+            self._ended(place, "waiting") for place in self._partition.places_of(self._id).tolist()
+        ]
+        order = ("predicted", "label", "rejected", "outcome")
+        return sorted(self.events, key=lambda event: (event["time"], order.index(event["event"])))
+
+    def _predicted(self, place: int) -> dict[str, Any]:
+        partition, table = self._partition, self._partition.table
+        features, voices = partition.rows.features(np.array([place])), partition.members.voices
+        votes = dict(zip(voices, map(self._answer, table["votes"][place]), strict=False))
+        weights = dict(zip(voices, table["weights"][place].tolist(), strict=True))
+        if partition.retrained:
+            seats = partition.retrained.seats(np.array([place]))
+            left = 1 - sum(float(weight[0]) for weight in seats.weights.values())
+            weights = {voice: weight * left for voice, weight in weights.items()}
+            votes |= {name: self._answer(answers[0]) for name, answers in seats.votes.items()}
+            weights |= {name: float(weight[0]) for name, weight in seats.weights.items()}
+        return {
+            "event": "predicted",
+            "time": int(table["times_ms"][place]),
+            "features": {name: value if value == value else None for name, (value,) in features.items()},
+            "served": self._answer(table["served"][place]),
+            "model_version": int(table["versions"][place]),
+            "votes": votes,
+            "weights": weights,
+        }
+
+    def _ended(self, place: int, outcome: str) -> dict[str, Any]:
+        row_time = int(self._partition.table["times_ms"][place])
+        time_ms = max(self._partition.join.clock_ms, row_time)
+        return {"event": "outcome", "time": time_ms, "row_time": row_time, "outcome": outcome}
+
+    def _answer(self, answer: Floats) -> Any:
+        """As the votes topic has it."""
+        if np.isnan(answer[0]):
+            return None
+        if self._partition.topology.task != "multiclass":
+            return float(answer[-1])
+        return dict(zip(map(class_name, self._partition.classes), answer.tolist(), strict=False))

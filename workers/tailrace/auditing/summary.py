@@ -1,0 +1,89 @@
+"""An audit's findings as lines for a terminal. Users' text is quoted as JSON, so it cannot act on one."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tailrace.auditing.findings import Difference, Findings
+from tailrace.topology.spans import spelled
+
+LONGEST_VALUE = 300
+
+
+def lines(name: str, partitions: Sequence[Findings], row_id: str | None) -> Iterator[str]:
+    if row_id is not None:
+        yield from _story(row_id, partitions)
+    compared: Counter[str] = Counter()
+    for findings in partitions:
+        compared.update(findings.compared)
+        yield from (f"Partition {findings.partition}: {note}" for note in findings.notes)
+        yield from (
+            line for one in findings.first_differences for line in _difference(findings.partition, one)
+        )
+    since = [findings.since_ms for findings in partitions if findings.since_ms is not None]
+    if since:
+        rows, topics = (
+            sum(f.rows for f in partitions),
+            ", ".join(f"{n:,} of {t}" for t, n in compared.items() if n),
+        )
+        yield f"Recomputed {rows:,} rows, each partition's since {_when(max(since))} or earlier."
+        yield f"Compared {topics or 'no record'}."
+    count = sum(findings.differences for findings in partitions)
+    yield f"{name}: {count:,} difference{'' if count == 1 else 's'}"
+
+
+def _difference(partition: int, difference: Difference) -> Iterator[str]:
+    place = f"{difference.topic} partition {partition}"
+    place += f" offset {difference.offset}" if difference.offset is not None else ""
+    place += f", id {_quoted(difference.id)}" if difference.id is not None else ""
+    yield difference.what if difference.what.startswith(place) else f"{place}: {difference.what}"
+    for side, value in (("published", difference.published), ("recomputed", difference.recomputed)):
+        if value is not None:
+            yield f"  {side:<10} {_quoted(value)[:LONGEST_VALUE]}"
+
+
+def _story(row_id: str, partitions: Sequence[Findings]) -> Iterator[str]:
+    for findings in partitions:
+        if findings.story:
+            yield f"Row {_quoted(row_id)}, in partition {findings.partition}"
+            yield from (line for event in findings.story for line in _event(event))
+    if not any(findings.story for findings in partitions):
+        yield f"Row {_quoted(row_id)} neither waited nor had a record in the audited time."
+    yield ""
+
+
+def _event(event: dict[str, Any]) -> Iterator[str]:
+    when = _when(event["time"])
+    match event["event"]:
+        case "predicted":
+            yield f"{when}  predicted {_quoted(event['served'])} by model version {event['model_version']}"
+            yield f"  features {_quoted(event['features'])}"
+            width = max(map(len, event["votes"]))
+            for voice, vote in event["votes"].items():
+                said = "abstained" if vote is None else _quoted(vote)
+                yield f"  {voice:<{width}}  weight {event['weights'][voice]:6.3f}  {said}"
+        case "label":
+            yield f"{when}  label {_quoted(event['label'])}"
+        case "rejected":
+            yield f"by {when}  a {event['record']} record was rejected. The rejects topic says why"
+        case _ if "label" in event:
+            delay = (
+                ""
+                if event["delay_ms"] is None
+                else f", which came {spelled(event['delay_ms'])} after the row"
+            )
+            yield f"{when}  {event['outcome']}: learned with {_quoted(event['label'])}{delay}"
+        case _:
+            yield f"by {when}  {event['outcome']}"
+
+
+def _quoted(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _when(time_ms: int) -> str:
+    return f"{np.datetime64(max(time_ms, 0), 'ms')}Z"

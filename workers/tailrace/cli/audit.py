@@ -1,0 +1,51 @@
+"""`tailrace audit`: proves what the models saw and answered."""
+
+import sys
+import time
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.options import Brokers, TopologyPath, open_topology
+from tailrace.cli.progress import row_progress
+
+
+def audit(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    row_id: Annotated[
+        str | None, typer.Option("--id", metavar="X", help="Also tell this row's story.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="TIME", help="Start at the last snapshot before a time, or a span ago."
+        ),
+    ] = None,
+    partition: Annotated[
+        list[int] | None, typer.Option(metavar="N", min=0, help="Only these partitions.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Recompute every vote from the journal, and compare with what was published. Exit 1 on a difference."""
+    topology = open_topology(path)
+
+    import orjson
+
+    from tailrace.auditing.audit import auditor
+    from tailrace.auditing.summary import lines
+    from tailrace.backtesting.time_range import TimeRange
+
+    since_ms, found = TimeRange.parse(since, None, time.time_ns() // 1_000_000).start_ms, []
+    # What a user's model prints must not break the JSON.
+    with auditor(topology, brokers) as judge, redirect_stdout(sys.stderr):
+        for number in partition or range(judge.partitions):
+            with row_progress(f"Auditing partition {number}") as on_rows:
+                found.append(judge.audit(number, since_ms, row_id, on_rows))
+    totals = {name: sum(getattr(findings, name) for findings in found) for name in ("rows", "differences")}
+    if as_json:
+        typer.echo(orjson.dumps({"name": topology.name, **totals, "partitions": found}))
+    else:
+        typer.echo("\n".join(lines(topology.name, found, row_id)))
+    raise typer.Exit(1 if totals["differences"] else 0)
