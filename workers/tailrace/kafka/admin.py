@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic
 
 from tailrace.errors import ClusterError
@@ -20,9 +20,15 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_S = 10
 FIRST_LOOK_S = 0.5
+GROUPS_S = 2
 DELETED_AFTER_S = 15
 """A broker that is catching up with the cluster may not know a topic yet."""
 
+_WITH_MEMBERS = {
+    ConsumerGroupState.STABLE,
+    ConsumerGroupState.PREPARING_REBALANCING,
+    ConsumerGroupState.COMPLETING_REBALANCING,
+}
 _NOT_LISTED = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE)
 _REFUSALS = {
     "SASL": "Kafka at {} refuses the login. Check the password and the other sasl settings under kafka",
@@ -147,12 +153,24 @@ class Admin:
         return list(filter(is_lacking, rights))
 
     def require(self, rights: Iterable[Right]) -> None:
-        """Stop now, and not at the first alert or restore, which may be weeks away."""
-        lacking = self.lacking(rights)
+        """Stop now, and not at the first alert or restore, which may be weeks away.
+
+        Joining a group shows the right to it at once. Asking is not safe: see `has_members`.
+        """
+        lacking = self.lacking(right for right in rights if right.kind == "topic")
         if needed := [str(right) for right in lacking if not right.without_it]:
             raise Denied(", and ".join(needed))
         for right in lacking:
             log.warning("%s %s", Denied(str(right)), right.without_it)
+
+    def has_members(self, group: str) -> bool:
+        """A service must not describe a group: if that times out, and the coordinator then comes back,
+        librdkafka 2.16 aborts the process. A group that we may not describe is not listed."""
+        with self._explained("list the groups"):
+            found = self._admin.list_consumer_groups(states=_WITH_MEMBERS, request_timeout=GROUPS_S).result()
+        if found.errors:
+            raise Unreachable("Not every broker lists its groups.")
+        return any(listed.group_id == group for listed in found.valid)
 
     @contextmanager
     def _explained(self, action: str, *needs: Right) -> Iterator[None]:

@@ -41,7 +41,7 @@ def worker_rights(topology: Topology) -> list[Right]:
         rights.append(Right("Read", "group", f"{topology.name}.rekey"))
     if topology.retrain:
         rights.append(Right("Read", "topic", own["control"]))
-        rights.append(Right("Describe", "group", own["trainer"], "A trainer's absence goes unreported."))
+        rights.append(Right("Describe", "group", own["trainer"], "Until then a trainer seems to be absent."))
     return rights
 
 

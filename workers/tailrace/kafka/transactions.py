@@ -1,5 +1,6 @@
 """One transaction for each commit: outputs, journal records and offsets land together or not at all."""
 
+import re
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
@@ -44,7 +45,9 @@ class Transactions:
     def __init__(self, settings: dict[str, Any], topics: Iterable[str]) -> None:
         self._settings, self._topics = settings, list(topics)
         self._timeout_s = settings["transaction.timeout.ms"] / 1000
-        self._needs = Right("Write", "transactional id", settings["transactional.id"])
+        identity = settings["transactional.id"]  # The group's name, and for a worker a UUID.
+        group = re.sub(r"-[-0-9a-f]{36}$", "", identity)
+        self._needs = [Right("Write", "transactional id", identity), Right("Read", "group", group)]
         self._producer: Producer | None = None
 
     def ready(self) -> Producer:
@@ -53,7 +56,7 @@ class Transactions:
             try:
                 producer.init_transactions(START_S)
             except KafkaException as failure:
-                raise_if_denied(failure.args[0], [self._needs])
+                raise_if_denied(failure.args[0], self._needs)
                 if failure.args[0].code() == KafkaError._TIMED_OUT:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, _NO_TRANSACTIONS)) from None
                 raise
@@ -85,7 +88,7 @@ class Transactions:
             producer.purge(blocking=False)
             written = sorted({topic for part in writes for topic, records in part.records if records.values})
             read = sorted({offset.topic for offset in offsets})
-            needs = [self._needs, *on_topics("Write", written), *on_topics("Read", read)]
+            needs = [*self._needs, *on_topics("Write", written), *on_topics("Read", read)]
             raise_if_denied(failure.args[0], needs)
             raise
 
