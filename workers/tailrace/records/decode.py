@@ -39,8 +39,8 @@ class Decoder:
         features, labels, registry = topology.features, topology.labels, topology.registry
         row_paths = [*features.fields, features.id_field, features.time_field]
         label_paths = [labels.field, features.id_field, labels.time_field]
-        self._rows = _documents(features, "features", registry, row_paths)
-        self._labels = _documents(labels, "labels", registry, label_paths, labels.field)
+        self._rows = documents_of(features, "features", registry, row_paths)
+        self._labels = documents_of(labels, "labels", registry, label_paths, labels.field)
         self._row_keys = Keys(features, "features", registry)
         self._label_keys = Keys(labels, "labels", registry)
 
@@ -90,7 +90,7 @@ class Decoder:
         return LabelBlock(raw.offsets, times_ms, raw.keys, ids, rejects, labels)
 
 
-def _documents(
+def documents_of(
     side: Features | Labels,
     section: str,
     registry: Mapping[str, object],
