@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import grpc_tools
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
-from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
@@ -130,6 +130,12 @@ def message_classes(text, imported=None):
         assert not protoc.main(["protoc", *includes, "--include_imports", f"-o{folder}/set", "row.proto"])
         files = descriptor_pb2.FileDescriptorSet.FromString(Path(folder, "set").read_bytes()).file
     return message_factory.GetMessages(files)
+
+
+def avro_reader(client):
+    """confluent-kafka's own deserializer. It goes by a record's schema id, whatever the topic."""
+    deserialize = AvroDeserializer(client, conf={"subject.name.strategy": lambda *_: None})
+    return lambda value: deserialize(value, SerializationContext("any", "value"))
 
 
 class Writers:

@@ -2,12 +2,12 @@
 
 import orjson
 import pytest
-from confluent_kafka.schema_registry.avro import AvroDeserializer
 
 from tailrace.errors import ConfigError
 from tailrace.records.encode import Encoded
 from tailrace.records.published import Published
 from tailrace.records.registry.outputs import OutputWriter
+from tests.records.registries import avro_reader
 from tests.streams import Driver, examples, label, row, stream, topology, topology_document
 
 
@@ -24,7 +24,7 @@ def test_every_output_is_read_back_as_its_json(registry, writers, task):
     driver = Driver(chosen).send(*stream(examples(30, task), 3), *[row("x", 0, b"\xff{")] * 5)
     for n, value in enumerate(odd):
         driver.send(row(f"odd{n}", 900, {"a": 1, "c": "é"}), label(f"odd{n}", 901, value))
-    writer, theirs = OutputWriter(chosen), AvroDeserializer(writers.client)
+    writer, theirs = OutputWriter(chosen), avro_reader(writers.client)
     writer.register()
     for output, topic in chosen.output_topics.items():
         documents = driver.published[topic]
@@ -37,7 +37,7 @@ def test_every_output_is_read_back_as_its_json(registry, writers, task):
         read = Published(topology(task=task)).read(output, plain.values + avro.values + plain.values)
         assert list(map(orjson.dumps, read)) == plain.values * 3
         for value, document in zip(avro.values, documents, strict=True):
-            found = theirs(value, None)
+            found = theirs(value)
             figures = orjson.loads(found.pop("figures", "{}"))
             assert found | figures == document
         strays = [None, b"", b"[]", avro.values[0][:-1], avro.values[0] + b"\0"]
