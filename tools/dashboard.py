@@ -202,7 +202,10 @@ def labels():
             "Waiting",
             "Rows that wait for a label, and labels parked until their row comes.",
             units.Short,
-            {"{{buffer}}": over_partitions("buffer_records", "buffer")},
+            {
+                "{{buffer}}": over_partitions("buffer_records", "buffer"),
+                "on disk": f"sum({highest('disk_rows', 'partition')})",
+            },
             span=6,
         ),
         chart(
@@ -240,18 +243,28 @@ def models():
             "In the last snapshots, over all partitions.",
             units.BytesIEC,
             {"{{model}}": over_partitions("model_size_bytes", "model")},
+            span=6,
         ),
         chart(
             "Model version",
-            "It rises at each reset, promotion and rollback.",
+            "It rises at each reset, promotion, rollback and change of members.",
             units.NoUnit,
             {"partition {{partition}}": highest("model_version", "partition")},
+            span=6,
+        ),
+        chart(
+            "Standing",
+            "After a redeploy, new models are rebuilt and tried in shadow. Counted over all partitions.",
+            units.Short,
+            {"{{standing}}": over_partitions("models", "standing")},
+            span=6,
         ),
         chart(
             "Model failures",
             "Steps at which a model raised, or gave an unusable answer.",
             units.Short,
             {"{{model}}": events("model_failures_total", "model")},
+            span=6,
         ),
     ]
 
@@ -354,7 +367,7 @@ ROWS = {
 }
 ANNOTATIONS = {
     "Drifts": ("orange", "drift|input_drift|prediction_drift|values_missing"),
-    "Promotions": ("blue", "promoted|rolled_back"),
+    "Promotions": ("blue", "promoted|rolled_back|member_seated"),
 }
 
 

@@ -6,15 +6,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tailrace.agents.worker_meter import worst_fields
+from tailrace.agents.worker_meter import state_samples, worst_fields
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
+from tailrace.engine.shelved import ShelvedRows
 from tailrace.kafka.group import Batch, Source
 from tailrace.monitoring import catalog
 from tailrace.monitoring.work import Arrivals, Uncommitted, Work
 from tailrace.records.decode import Decoder
 from tailrace.state.segments import Offsets
-from tests.streams import NOW_MS, label, raw, row, topology
+from tailrace.state.shelf import DiskShelf
+from tests.streams import NOW_MS, Driver, label, raw, row, topology
 from tests.watched import watched
 
 SOURCES = (Source("t.features", 0), Source("t.labels", 0))
@@ -83,3 +85,25 @@ def test_of_2000_fields_the_worst_20_are_exported():
     samples = list(worst_fields(watches))
     assert len(samples) == 2 * 20
     assert {sample.labels[0] for sample in samples if sample.value} == {"f7", "f1999"}
+
+
+def gauges(partition):
+    return {(sample.metric, *sample.labels): sample.value for sample in state_samples(partition)}
+
+
+def test_waiting_rows_on_disk_are_still_waiting(tmp_path):
+    played = Driver(labels={"wait": "1h"}, models={"linear": "linear"})
+    played.partition = Partition(played.topology, ShelvedRows(DiskShelf(tmp_path)))
+    played.send(*(row(i, i) for i in range(5_000))).partition.shelve_beyond(0)
+    found = gauges(played.partition)
+    assert (found[catalog.BUFFERED, "waiting"], found[catalog.DISK_ROWS,]) == (5_000, 4_096)
+    assert found[catalog.DISK_BYTES,] == sum(page.stat().st_size for page in tmp_path.iterdir())
+
+
+def test_a_silence_shows_until_a_label_comes():
+    played = Driver(labels={"wait": "1h"}, models={"linear": "linear"})
+    played.send(*(record for i in range(100) for record in (row(i, 10 * i), label(i, 10 * i + 1))))
+    shown = [gauges(played.partition)[catalog.LABELS_SILENT,]]
+    for records in ([row(i, 10 * i) for i in range(100, 20_000, 100)], [label(100, 300_000)]):
+        shown.append(gauges(played.send(*records).partition)[catalog.LABELS_SILENT,])
+    assert shown == [False, True, False]

@@ -102,7 +102,8 @@ def in_prometheus(prometheus):
 
 def test_the_dashboard_has_data_and_the_totals_equal_the_topics(job, tool, tmp_path):
     define(job)
-    first, trainer = job.start(*ANY_PORT), job.spawn(["-m", "tailrace", "trainer", str(job.path), *ANY_PORT])
+    first = job.start(*ANY_PORT)
+    trainer = job.spawn(["-m", "tailrace", "trainer", str(job.path), *ANY_PORT, "--log-format", "json"])
     pages = [Scraped.of(first), Scraped.of(trainer)]
     second_address = f"127.0.0.1:{available_port()}"
     pages.append(Scraped(f"http://{second_address}"))
@@ -115,7 +116,6 @@ def test_the_dashboard_has_data_and_the_totals_equal_the_topics(job, tool, tmp_p
         command(job, "retrain")  # With no examples yet, it fails.
         numbered = enumerate(crossed(10**6, drift_at=2_000))
         wait_until("tailrace_retrain_last_failed", [1])
-        assert "says why" in trainer.log
 
         send(job, itertools.islice(numbered, 3_000))
         job.send([row("broken", 0, b"{"), row("alone", 0), label("early", 0)])
@@ -154,3 +154,5 @@ def test_the_dashboard_has_data_and_the_totals_equal_the_topics(job, tool, tmp_p
         )
         assert (lint.returncode, lint.stdout + lint.stderr) == (0, "")
     trainer.stop()
+    logged = [json.loads(line)["message"] for line in trainer.log.splitlines()]
+    assert "Job 1 has failed. `tailrace status` says why." in logged

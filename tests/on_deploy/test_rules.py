@@ -40,6 +40,8 @@ CASES = {
     ],
     "TailraceLagging": [
         (FIRES, "it falls behind", 30, {'lag_seconds{partition="0"}': "0+30x30"}),
+        (FIRES, "routing falls behind", 30, {LAG: "0+6000x30", RECORDS: "0+6000x30"}),
+        (QUIET, "a second's worth of a busy topic", 30, {LAG: "5000x30", RECORDS: "0+300000x30"}),
         (QUIET, "it catches up after a restart", 14, {'lag_seconds{partition="0"}': "0x8 900-100x9"}),
     ],
     "TailraceRebalancingOften": [

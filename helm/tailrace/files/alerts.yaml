@@ -44,8 +44,14 @@ groups:
           summary: "{{ $labels.topology }}: {{ $labels.instance }} has not been ready for 15 minutes."
           runbook: docs/runbook.md#tailracenotready
 
+      # With `rekey`, records that are not yet routed have no age. The second half is the time to work them off.
       - alert: TailraceLagging
-        expr: max by (namespace, topology) (tailrace_lag_seconds) > 300
+        expr: |
+          max by (namespace, topology) (tailrace_lag_seconds) > 300
+          or
+          sum by (namespace, topology) (tailrace_lag_records)
+            / sum by (namespace, topology) (rate(tailrace_records_total[5m])) > 300
+          and sum by (namespace, topology) (tailrace_lag_records) > 1000
         for: 10m
         labels:
           severity: warning

@@ -35,7 +35,7 @@ class WorkerMeter:
         # Revoked partitions stay in memory, in case they come back.
         served = list(worker.partitions) if worker.group.assignment else []
         for live in served:
-            for metric, labels, value in (*_progress(live), *_state(live.state.partition)):
+            for metric, labels, value in (*_progress(live), *state_samples(live.state.partition)):
                 yield Sample(metric, (str(live.number), *labels), value)
         watches = [live.state.partition.watch for live in served]
         yield from worst_fields([watch for watch in watches if watch and watch.windows])
@@ -58,10 +58,17 @@ def _last_weights(outputs: Outputs) -> dict[str, float]:
     return dict(zip(outputs.voices, online.tolist(), strict=True)) | seats
 
 
-def _state(partition: Partition) -> Iterator[Sample]:
+def state_samples(partition: Partition) -> Iterator[Sample]:
     for outcome, count in partition.counts.items():
         pending = outcome in ("waiting", "parked")
         yield Sample(catalog.BUFFERED if pending else catalog.PARTITION_RECORDS, (outcome,), count)
+    if shelved := partition.shelved:
+        yield Sample(catalog.DISK_ROWS, (), shelved.count)
+        yield Sample(catalog.DISK_BYTES, (), sum(page.size for page in shelved.pages))
+    rebuilding, shadow = len(partition.newcomers.rebuilding), len(partition.newcomers.in_shadow)
+    voting = len(partition.members.members) - rebuilding - shadow
+    for standing, count in {"rebuilding": rebuilding, "shadow": shadow, "voting": voting}.items():
+        yield Sample(catalog.MODELS, (standing,), count)
     yield Sample(catalog.LABELS_SILENT, (), partition.join.is_silent)
     yield Sample(catalog.MODEL_VERSION, (), partition.model_version)
     for member in partition.members.members:

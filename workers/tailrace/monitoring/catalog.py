@@ -24,7 +24,7 @@ MOST_FIELDS = 20
 """A worker exports the fields with the highest figures, however many a topology has."""
 ALERT_KINDS = (
     *("drift", "input_drift", "prediction_drift", "values_missing", "model_failed", "model_reset"),
-    "detector_failed",
+    *("detector_failed", "redeployed", "member_lost", "member_rebuilt", "member_seated"),
     *("labels_silent", "labels_late", "labels_orphaned", "duplicate_ids", "buffer_full", "rejects_common"),
     *("categories_capped", "records_lost", "snapshot_failed", "retrain_requested", "trainer_absent"),
     *("candidate_shadowing", "candidate_rejected", "promoted", "rolled_back", "command_refused"),
@@ -76,8 +76,11 @@ LAG = _add("lag_records", "gauge", "Offsets that are not yet applied.", "partiti
 LAG_TIME = _add("lag_seconds", "gauge", "Age of the oldest record not yet applied.", "partition", "input")
 BUFFERED = _add("buffer_records", "gauge", "Waiting rows and parked labels.", "partition", "buffer")
 BUFFER_CAP = _add("buffer_capacity_records", "gauge", "The most that each buffer of a partition holds.")
+DISK_ROWS = _add("disk_rows", "gauge", "Waiting rows that are kept on local disk.", "partition")
+DISK_BYTES = _add("disk_bytes", "gauge", "The space that they take.", "partition")
 LABELS_SILENT = _add("labels_silent", "gauge", "1 while labels are due and none comes.", "partition")
 WEIGHT = _add("weight_ratio", "gauge", "A member's share of the latest vote.", "partition", "member")
+MODELS = _add("models", "gauge", "Models that are rebuilding, in shadow or voting.", "partition", "standing")
 MODEL_VERSION = _add("model_version", "gauge", "The model_version of new predictions.", "partition")
 MODEL_SIZE = _add("model_size_bytes", "gauge", "A model's size in the last snapshot.", "partition", "model")
 

@@ -124,6 +124,5 @@ class Watch:
         return {name: getattr(self, name) for name in (*_ARRAYS, *_SCALARS)}
 
     def load(self, state: dict[str, Any]) -> None:
-        """The fields must be the same. The settings may differ."""
         for name in (*_ARRAYS, *_SCALARS):
             setattr(self, name, state[name])
