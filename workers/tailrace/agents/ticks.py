@@ -4,7 +4,10 @@ A tick says that a topic has been read up to a time. It names the clock of a lit
 only for a topic that has had no record since: a producer that is a moment behind loses nothing.
 """
 
-from collections import deque
+from collections import Counter, deque
+from dataclasses import replace
+
+import numpy as np
 
 from tailrace.engine.events import FEATURES_READ, LABELS_READ, TICK, Events
 from tailrace.engine.join import Join
@@ -20,7 +23,8 @@ SAVE_CLOCK_EVERY_S = 60.0
 
 class Ticker:
     def __init__(self, topology: Topology, join: Join, now_s: float) -> None:
-        self._join = join
+        self._join, self._is_routed = join, topology.rekey
+        """A routed label does not show that the other label partitions are read up to it. Ticks do."""
         self._time_passes = not (topology.features.time_field or topology.labels.time_field)
         self.grace_s = GRACE_S if self._time_passes else GRACE_WITH_TIME_FIELD_S
         self._clocks = deque([(now_s, join.clock_ms)])
@@ -34,8 +38,11 @@ class Ticker:
         self._next_look_s = now_s + LOOK_EVERY_S
         return True
 
-    def propose(self, now_s: float, features_quiet_s: float, labels_quiet_s: float) -> Events | None:
-        """A tick that would change something. Its topics must still be confirmed as read to their end."""
+    def propose(self, now_s: float, features_to_ms: int, labels_to_ms: int) -> Events | None:
+        """Ticks that would change something, given how far each topic can be said to be read.
+
+        That is `FOREVER` for one that has been drained and quiet for the grace.
+        """
         join, clocks, then_s = self._join, self._clocks, now_s - self.grace_s
         if self._records != join.rows + join.labels:
             self._records = join.rows + join.labels
@@ -46,20 +53,24 @@ class Ticker:
         if at_s > then_s or time_ms == NO_TIME:
             return None
 
-        features_quiet, labels_quiet = features_quiet_s >= self.grace_s, labels_quiet_s >= self.grace_s
-        if self._time_passes and features_quiet and labels_quiet and len(clocks) == 1:
-            time_ms += int(1000 * (then_s - at_s))
+        if self._time_passes and len(clocks) == 1:
+            time_ms = max(time_ms, min(time_ms + int(1000 * (then_s - at_s)), features_to_ms, labels_to_ms))
+        features_ms, labels_ms = min(time_ms, features_to_ms), min(time_ms, labels_to_ms)
 
         # Time that has passed is saved now and then, so that restarts cannot keep a row waiting for ever.
-        save = now_s >= self._next_save_s
-        read = 0
-        if labels_quiet and time_ms > join.labels_read_ms:
-            may_be_silent = join.may_be_silent and join.labels_read_ms < clocks[0][1]
-            if time_ms > join.next_row_deadline_ms or may_be_silent or (save and join.counts["waiting"]):
-                read |= LABELS_READ
-        if features_quiet and (time_ms > join.next_label_deadline_ms):
-            read |= FEATURES_READ
-        if not read:
+        save = now_s >= self._next_save_s and join.counts["waiting"]
+        behind = (join.may_be_silent or self._is_routed) and join.labels_read_ms < clocks[0][1]
+        read_at: Counter[int] = Counter()
+        if labels_ms > join.labels_read_ms and (labels_ms > join.next_row_deadline_ms or behind or save):
+            read_at[labels_ms] += LABELS_READ
+        if features_ms > join.next_label_deadline_ms:
+            read_at[features_ms] += FEATURES_READ
+        if not read_at:
             return None
         self._next_save_s = now_s + SAVE_CLOCK_EVERY_S
-        return Events.signal(TICK, read, time_ms)
+        return replace(
+            Events.signal(TICK),
+            kinds=np.full(len(read_at), TICK, dtype=np.uint8),
+            read=np.array(list(read_at.values()), dtype=np.uint8),
+            times_ms=np.array(list(read_at)),
+        )

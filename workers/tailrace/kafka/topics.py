@@ -31,7 +31,7 @@ class Topics(Admin):
 
     def input_counts(self) -> tuple[int, int]:
         """How many partitions the features and the labels have."""
-        features, labels = inputs = self._topology.features.topic, self._topology.labels.topic
+        features, labels = inputs = self._topology.input_topics
         counts = self.partition_counts(*inputs)
         for topic in inputs:
             if topic not in counts:
@@ -133,9 +133,7 @@ class Topics(Admin):
     def input_ids(self) -> list[str]:
         """Kafka's own ids of the input topics. A topic that is deleted and made again gets a new one."""
         topology = self._topology
-        inputs = list(
-            dict.fromkeys([topology.features.topic, topology.labels.topic, *topology.joined_topics])
-        )
+        inputs = list(dict.fromkeys([*topology.input_topics, *topology.joined_topics]))
         with self._explained("describe the input topics"):
             described = self._admin.describe_topics(TopicCollection(inputs), request_timeout=TIMEOUT_S)
             return [str(described[topic].result().topic_id) for topic in inputs]

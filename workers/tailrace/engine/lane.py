@@ -1,0 +1,146 @@
+"""What one source partition has sent to one routed partition, and has yet to be applied there."""
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.records.blocks import FOREVER, NO_TIME
+from tailrace.records.parcels import Parcel, Ranked, unpacked
+
+UNSEEN = -1
+"""The position, on a first start, of a source that may begin at any offset."""
+OPEN_RECORDS = 2_048
+_NONE = Ranked.joined([])
+
+
+class Gap(NamedTuple):
+    start: int
+    end: int
+    until_ms: int
+
+
+@dataclass(slots=True)
+class _Held:
+    at: int
+    """Its offset in the routed partition."""
+    start: int
+    end: int
+    last_rank_ms: int
+    last_offset: int = -1
+    packed: bytes = b""
+    gap: Gap | None = None
+
+
+class Lane:
+    def __init__(self, is_label: bool, source: int, position: int) -> None:
+        self.is_label, self.source = is_label, source
+        self.applied = self.received = position
+        """Offsets in the source partition."""
+        self.missed_at: int | None = None
+        """The routed offset of the first parcel that it had no room for."""
+        self.held_bytes = self.newest_timestamp_ms = 0
+        self.open = _NONE
+        """The next records, unpacked."""
+        self._held: deque[_Held] = deque()
+        self._opened = 0
+        self._opened_ms = self._received_ms = NO_TIME
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._held
+
+    @property
+    def needed_from(self) -> int | None:
+        """The routed offset from which a restore must read for this lane's sake."""
+        return self._held[0].at if self._held else self.missed_at
+
+    def needs_room_for(self, parcel: Parcel) -> bool:
+        return parcel.last_offset >= max(self.received, 0)
+
+    def gap_before(self, parcel: Parcel) -> Gap | None:
+        if parcel.start <= max(self.received, 0):
+            return None
+        if self.received != UNSEEN:
+            return Gap(self.received, parcel.start, parcel.first_rank_ms)
+        # A partition that retention has emptied says nothing about when its labels were lost.
+        until_ms = NO_TIME if parcel.first_rank_ms == FOREVER else parcel.first_rank_ms
+        return Gap(UNSEEN, parcel.start, until_ms) if self.is_label else None
+
+    def accept(self, parcel: Parcel, at: int) -> None:
+        """What it has had before is dropped, so a source may be routed again from any earlier offset."""
+        if parcel.end <= self.received:
+            return
+        if gap := self.gap_before(parcel):
+            self._held.append(_Held(at, self.received, gap.end, self._received_ms, gap=gap))
+            self.received = gap.end
+        self._received_ms = max(self._received_ms, parcel.last_rank_ms)
+        self.newest_timestamp_ms = max(self.newest_timestamp_ms, parcel.newest_timestamp_ms)
+        if self.needs_room_for(parcel):
+            span = self.received, parcel.end, self._received_ms
+            self._held.append(_Held(at, *span, parcel.last_offset, parcel.packed))
+            self.held_bytes += len(parcel.packed)
+        elif self._held:
+            self._held[-1].end, self._held[-1].last_rank_ms = parcel.end, self._received_ms
+        else:
+            self.applied = parcel.end
+        self.received = parcel.end
+
+    def unpack(self) -> None:
+        """Open enough records to make a merge worth its while. It stops at a gap."""
+        count = len(self.open.keys)
+        if count >= OPEN_RECORDS or self._opened == len(self._held):
+            return
+        parts = [self.open]
+        for held in islice(self._held, self._opened, None):
+            if held.gap or count >= 2 * OPEN_RECORDS:
+                break
+            records = unpacked(held.packed)
+            parts.append(records.span(int(np.searchsorted(records.offsets, held.start))))
+            count, self._opened, self._opened_ms = (
+                count + len(parts[-1].keys),
+                self._opened + 1,
+                held.last_rank_ms,
+            )
+        self.open = Ranked.joined(parts)
+        # A source that is routed again may start from a lower rank.
+        np.maximum.accumulate(self.open.ranks_ms, out=self.open.ranks_ms)
+
+    @property
+    def _unopened(self) -> _Held | None:
+        return self._held[self._opened] if self._opened < len(self._held) else None
+
+    @property
+    def gap(self) -> Gap | None:
+        """The one that follows the open records, if any."""
+        return held.gap if (held := self._unopened) else None
+
+    def is_open_to(self, end: int) -> bool:
+        """Whether no record before this source offset is still to be opened."""
+        return max(held.start if (held := self._unopened) else self.received, 0) >= end
+
+    @property
+    def unopened_from_ms(self) -> int:
+        """No record that is still to be opened, or to come, has a lower rank."""
+        return self._opened_ms if self._unopened else self._received_ms
+
+    @property
+    def read_to_ms(self) -> int:
+        """No record that is still to be taken has a lower rank."""
+        return int(self.open.ranks_ms[0]) if self.open.keys else self.unopened_from_ms
+
+    def take(self, count: int) -> Ranked:
+        taken, self.open = self.open.span(0, count), self.open.span(count)
+        return taken
+
+    def applied_through(self, offset: int) -> None:
+        self.applied = offset + 1
+        while self._opened and self._held[0].last_offset <= offset:
+            done = self._held.popleft()
+            self.applied = max(self.applied, done.end)
+            self._opened, self.held_bytes = self._opened - 1, self.held_bytes - len(done.packed)
+
+    def pass_gap(self) -> None:
+        self.applied = self._held.popleft().end
