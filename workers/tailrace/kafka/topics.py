@@ -1,9 +1,10 @@
 """Checks the input topics, and creates and checks those that a topology owns."""
 
+import time
 from collections.abc import Mapping
 
 from confluent_kafka import TopicCollection, TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, ResourceType
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import TIMEOUT_S, Admin
@@ -85,9 +86,22 @@ class Topics(Admin):
         if journalled != partitions:
             raise ClusterError(
                 f"The inputs have {partitions} partitions and the journal has {journalled}, "
-                "so keys have moved away from their waiting rows. Give the topology a new name: it then "
-                "starts from the earliest records."
+                "so keys have moved away from their waiting rows. Stop the workers, and run "
+                "`tailrace repartition` to move the rows too."
             )
+
+    def grow(self, partitions: int) -> None:
+        """Add partitions to those of our own topics that have fewer."""
+        own = [topic for role, topic in self._topology.own_topics.items() if role not in _UNPARTITIONED]
+        deadline, asked = time.monotonic() + 3 * TIMEOUT_S, False
+        while short := [topic for topic, count in self.partition_counts(*own).items() if count < partitions]:
+            if time.monotonic() > deadline:
+                raise Unreachable(f"The new partitions of {short[0]} are not listed yet.")
+            for topic in () if asked else short:
+                with self._explained(f"add partitions to {topic}", Right("Alter", "topic", topic)):
+                    self._admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+            asked = True
+            time.sleep(0.2)
 
     def _require_unlimited_retention(self, topic: str) -> None:
         actual = self._settings_of(topic)

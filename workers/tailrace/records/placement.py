@@ -30,7 +30,7 @@ def _fnv1a(key: bytes) -> int:
     return min(hashed, 2**32 - hashed)
 
 
-_HASHES: dict[str, Callable[[list[bytes]], Ints]] = {
+HASHES: dict[str, Callable[[list[bytes]], Ints]] = {
     "murmur2 (Java's default)": lambda keys: partitions_of(list(keys), 2**31),
     "CRC32 (librdkafka's default)": lambda keys: np.array(list(map(zlib.crc32, keys)), dtype=np.int64),
     "FNV-1a (Sarama's default)": lambda keys: np.array(list(map(_fnv1a, keys)), dtype=np.int64),
@@ -89,7 +89,7 @@ def _keys_agree(rows: _Side, labels: _Side) -> bool:
 
 def _follows(placed: Placed, partitioner: str, counts: range) -> NDArray[np.bool_]:
     """For each, whether the partitioner puts it where it is, at one of these partition counts."""
-    hashes, found = _HASHES[partitioner]([name for name, _ in placed]), np.array([n for _, n in placed])
+    hashes, found = HASHES[partitioner]([name for name, _ in placed]), np.array([n for _, n in placed])
     return np.asarray(np.any([hashes % count == found for count in counts], axis=0))
 
 
@@ -97,7 +97,7 @@ def _partitioner_of(placed: Placed, partitions: int) -> str | None:
     if len(placed) < math.log(1 / CHANCE, partitions):
         return None
     now = range(partitions, partitions + 1)
-    return next((name for name in _HASHES if _follows(placed, name, now).all()), None)
+    return next((name for name in HASHES if _follows(placed, name, now).all()), None)
 
 
 def _other_partitioners(rows: _Side, labels: _Side, partitions: int) -> str | None:
@@ -121,7 +121,7 @@ def _pairs_apart(rows: _Side, labels: _Side, partitions: int) -> str | None:
     # Adding partitions parts the rows that were waiting then from their labels, and no later ones.
     keys, ever = rows.keys + labels.keys, range(1, partitions + 1)
     same_keys = {key for key, _ in rows.keys} & {key for key, _ in labels.keys}
-    if same_keys and any(_follows(keys, name, ever).all() for name in _HASHES):
+    if same_keys and any(_follows(keys, name, ever).all() for name in HASHES):
         return None
     row_id, partition = apart[-1]
     return (
