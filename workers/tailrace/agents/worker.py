@@ -212,12 +212,15 @@ class Worker:
         for live in self.partitions:
             if live.number == 0:
                 try:
-                    absent = not self._topics.owners(self.topology.own_topics["trainer"])
+                    absent = not self._topics.has_members(group := self.topology.own_topics["trainer"])
                 except ClusterError:
                     return
                 self._looks_without_trainer = self._looks_without_trainer + 1 if absent else 0
                 if self._looks_without_trainer == LOOKS_TO_MISS_TRAINER:
-                    message = "No trainer is running, so retraining waits. Predictions go on."
+                    message = (
+                        "No trainer is running, so retraining waits. Predictions go on. "
+                        f"If one is running, this worker lacks Describe on the group {group}."
+                    )
                     live.alert(Notice("trainer_absent", message, {}))
 
     def leave(self) -> None:
