@@ -39,7 +39,7 @@ def baseline_run(system, cluster):
 def run_backlog(system, cluster, rows, idle_s=MARKER_DELAY_S):
     inputs = cluster.backlog(rows)
     with running(system, cluster, inputs) as worker:
-        memory = wait_until_committed(worker, cluster, inputs)
+        memory = wait_until_committed(worker, cluster, inputs, system.rekey)
         cpu_s = worker.cpu_s_since_ready()
         time.sleep(idle_s)
         idle_cpu_share = (worker.cpu_s_since_ready() - cpu_s) / idle_s
@@ -55,10 +55,11 @@ def run_backlog(system, cluster, rows, idle_s=MARKER_DELAY_S):
     return Run(rows, cpu_s, correct / rows, idle_cpu_share, memory)
 
 
-def wait_until_committed(worker, cluster, inputs):
+def wait_until_committed(worker, cluster, inputs, rekey=False):
     """Wait for the labels too: a worker that has predicted every row may not have learned any yet."""
     total, committed, memory, last_progress = 2 * inputs.rows, 0, [], time.monotonic()
-    with cluster.progress_of(worker.name, inputs) as records_committed:
+    progress_of = cluster.routed_progress_of if rekey else cluster.progress_of
+    with progress_of(worker.name, inputs) as records_committed:
         while committed < total:
             time.sleep(POLL_S)
             worker.require_alive()

@@ -101,6 +101,28 @@ class Cluster:
         with contextlib.closing(Consumer(self._client | settings)) as watcher:
             yield lambda: sum(max(at.offset, 0) for at in watcher.committed(partitions, TIMEOUT_S))
 
+    @contextlib.contextmanager
+    def routed_progress_of(self, group, inputs):
+        """The same under `rekey`: the records routed, less the routed offsets that are still unapplied."""
+        routed = Inputs(f"{group}.routed-features", f"{group}.routed-labels", inputs.rows)
+        partitions = [
+            TopicPartition(topic, partition)
+            for topic in (routed.features, routed.labels)
+            for partition in range(PARTITIONS)
+        ]
+        with (
+            self.progress_of(f"{group}.rekey", inputs) as records_routed,
+            self.progress_of(group, routed) as offsets_applied,
+            contextlib.closing(Consumer(self._client | {"group.id": "benchmark-reader"})) as watcher,
+        ):
+            yield (
+                lambda: (
+                    records_routed()
+                    + offsets_applied()
+                    - sum(watcher.get_watermark_offsets(partition, TIMEOUT_S)[1] for partition in partitions)
+                )
+            )
+
     def read_all(self, topic):
         """Yield every committed record of a topic."""
         consumer, unfinished = self.reader(topic, {"enable.partition.eof": True}), set(range(PARTITIONS))

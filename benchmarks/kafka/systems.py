@@ -17,6 +17,7 @@ class System:
     # The Quix set-up that it is compared with.
     rival: str = "quix"
     all_outputs: bool = False
+    rekey: bool = False
 
     def outputs(self, name):
         kinds = ["predictions", "votes", "examples"] if self.all_outputs else ["predictions"]
@@ -57,6 +58,7 @@ class Tailrace(System):
         topology = {
             "name": name,
             "task": "binary",
+            "rekey": self.rekey,
             "features": {"topic": inputs.features, "fields": dict.fromkeys(FIELDS, "number")},
             "labels": {"topic": inputs.labels, "wait": "1m"},
         }
@@ -103,6 +105,12 @@ SYSTEMS = {
     "tailrace-linear": Tailrace(
         title="Tailrace, `linear`", models={"linear": {"use": "linear"}}, rows=360_000
     ),
+    "tailrace-rekey": Tailrace(
+        title="Tailrace, `linear`, `rekey: true`",
+        models={"linear": {"use": "linear"}},
+        rekey=True,
+        rows=360_000,
+    ),
     "tailrace-forest": Tailrace(
         title="Tailrace, `forest`", models={"forest": {"use": "forest"}}, rows=180_000, rival="quix-forest"
     ),
@@ -128,4 +136,6 @@ LATENCY_SYSTEMS = {
     ),
     "tailrace-river": SYSTEMS["tailrace-river"],
     "tailrace-default": SYSTEMS["tailrace-default"],
+    "tailrace-linear": SYSTEMS["tailrace-linear"],
+    "tailrace-rekey": SYSTEMS["tailrace-rekey"],
 }

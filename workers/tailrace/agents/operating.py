@@ -14,6 +14,7 @@ from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
+from tailrace.kafka.routed_lag import routed_lags
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
@@ -38,9 +39,8 @@ class Operator:
         topology, statuses = self.topology, latest_statuses(self.topology, self.logs, self.partitions)
         owners = self.topics.owners(topology.name)
         partitions = []
-        for n in range(self.partitions):
-            inputs = [Source(topology.features.topic, n), Source(topology.labels.topic, n)]
-            place = {"partition": n, "owner": owners.get(n), "lag": self.logs.lag(inputs)}
+        for n, lag in enumerate(self._lags()):
+            place = {"partition": n, "owner": owners.get(n), "lag": lag}
             partitions.append(place | (_figures(statuses[n]) if n in statuses else {}))
         retraining = None
         if topic := topology.own_topics.get("trainer"):
@@ -57,6 +57,12 @@ class Operator:
             "partitions": partitions,
             "retraining": retraining,
         }
+
+    def _lags(self) -> list[int]:
+        if self.topology.rekey:
+            return routed_lags(self.topology, self.settings, self.topics, self.logs)
+        inputs = self.topology.input_topics
+        return [self.logs.lag([Source(topic, n) for topic in inputs]) for n in range(self.partitions)]
 
     def retrain(self, mode: Mode) -> bool:
         """Return whether a trainer is there to hear it. If none is, the request waits."""
