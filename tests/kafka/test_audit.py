@@ -25,9 +25,9 @@ def command(job, *options):
     return subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT)
 
 
-def audit(job, **options):
+def audit(job, partition=0, **options):
     with auditor(parse_topology(job.document), None) as judge:
-        return judge.audit(0, **options)
+        return judge.audit(partition, **options)
 
 
 def test_kills_rebalances_and_a_redeploy_leave_no_difference(job):
@@ -80,7 +80,7 @@ def original(kafka, tmp_path_factory):
 def rewritten(original, topic, change):
     """Put changed records in a topic's place."""
     job, records = original
-    for suffix, own in records.items():
+    for suffix in records:
         job.admin.delete_topics([job.topic(suffix)])[job.topic(suffix)].result()
         eventually(lambda s=suffix: job.topic(s) not in job.admin.list_topics().topics, "the deletion")
     fresh = Job(job.brokers, job.folder)

@@ -15,12 +15,11 @@ import numpy as np
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.imported import unloadable
 from tailrace.engine.messages import Command, DriftNotice, Report, SeatName
-from tailrace.engine.retrained.evidence import BEFORE, LONGEST_WAIT, SERVING, SHADOW, add_up
+from tailrace.engine.retrained.evidence import LONGEST_WAIT, SERVING, SHADOW, add_up
 from tailrace.engine.retrained.frozen import Loaded
 from tailrace.engine.retrained.seat import Seat, Version
 from tailrace.engine.rows import Rows
 from tailrace.engine.table import Table
-from tailrace.evaluation.scores import Scores
 from tailrace.records.outputs import Notice, Seats
 from tailrace.topology.retraining import Retrain
 from tailrace.topology.values import Class, class_name

@@ -1,6 +1,6 @@
 """A share of the vote that versions compete for. One waits in shadow, one votes, and a few are kept."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ class Version:
 
 _UNUSED = Version(0)
 """Stands in for a version that is not there. Nothing is written to it."""
+
+
+def _as_data(version: Version) -> dict[str, Any]:
+    return {own.name: getattr(version, own.name) for own in fields(version)}
 
 
 class Seat:
@@ -142,8 +146,8 @@ class Seat:
 
     def state(self) -> dict[str, Any]:
         return {
-            "shadow": self.shadow,
-            "promoted": self.promoted,
+            "shadow": self.shadow and _as_data(self.shadow),
+            "promoted": list(map(_as_data, self.promoted)),
             "latest": self.latest,
             "retired": self._retired,
             "habits": self._habits,

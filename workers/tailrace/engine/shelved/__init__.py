@@ -70,10 +70,10 @@ class ShelvedRows:
             self._layouts.append(layout)
         return self._index.add(head), Page(name, len(entries), len(content), self._layouts.index(layout))
 
-    def tidy(self) -> None:
-        """Join one run of thin pages, if settled rows take up over half of the index."""
+    def tidy(self) -> bool:
+        """Join one run of thin pages, if settled rows take up over half of the index. Return whether so."""
         if (len(self._pages) - 2) * self.page_rows <= 2 * self.count:
-            return
+            return False
         slots = list(self._pages)
         counts = [int(np.count_nonzero(self._index.waiting[self._index.span(slot)])) for slot in slots]
         first = int(np.argmin(np.add(counts[:-1], counts[1:])))
@@ -84,6 +84,7 @@ class ShelvedRows:
             self._free(slot)
         self._pages = dict([*listed[:first], joined, *listed[end:]])
         self._rearranged()
+        return True
 
     def _free(self, slot: int) -> None:
         self._index.free(slot)
@@ -108,7 +109,7 @@ class ShelvedRows:
         return self._table[column][place]
 
     def show(self, ids: Ints) -> Ints:
-        """Places at which the table shows the rows of these ids, and perhaps others, until it is next used."""
+        """Where the table shows the rows of these ids, and a few others, until it is next used."""
         return self._shown(np.sort(self._index.find(ids[:, 1].astype(np.uint32))))
 
     def _shown(self, positions: Ints) -> Ints:

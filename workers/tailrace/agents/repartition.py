@@ -1,0 +1,205 @@
+"""Gives a stopped topology more partitions: partition p of n splits into p, p + n, p + 2n and so on.
+
+A partition's own snapshot is written after those of its new parts, and workers refuse it until then.
+So a run that is cut short is finished by running it again.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from tailrace.agents.misplaced import apply_misplaced, placement_of
+from tailrace.agents.rekeyer import rewind
+from tailrace.agents.snapshotting import PAGE_BYTES_PER_TRANSACTION, RECORDS_PER_TRANSACTION
+from tailrace.engine.split import part_of
+from tailrace.errors import ClusterError, ConfigError, StateError
+from tailrace.kafka.group import Source
+from tailrace.kafka.journal import Journal, output_ends
+from tailrace.kafka.logs import TIMEOUT_S, Logs
+from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.topics import Topics
+from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.records.encode import Encoded, Encoder
+from tailrace.records.partitioner import partitions_of
+from tailrace.records.registry.outputs import OutputWriter
+from tailrace.state.framing import Entry
+from tailrace.state.journal import Journalled
+from tailrace.state.keys import state_keys
+from tailrace.state.origin import Origin
+from tailrace.state.replay import finished, last_snapshot_onwards
+from tailrace.state.segments import Offsets
+from tailrace.state.shelf import DiskShelf
+from tailrace.state.snapshots import Mark
+from tailrace.topology import Topology
+
+
+class Repartition:
+    def __init__(
+        self, topology: Topology, settings: KafkaSettings, logs: Logs, group: Consumer, folder: Path
+    ) -> None:
+        self._topology, self._settings, self._logs, self._group = topology, settings, logs, group
+        self._topics, self._keys = Topics(topology, settings), state_keys(loopback=settings.is_loopback)
+        self._transactions = Transactions(settings.transactional_producer(), ())
+        self._writer, self._shelf = OutputWriter(topology), DiskShelf(folder)
+
+    def run(self, wanted: int | None, partitioner: str | None, tell: Callable[[str], object]) -> None:
+        topology, journal = self._topology, self._topology.journal_topic
+        journalled = self._topics.partition_counts(journal).get(journal)
+        if journalled is None:
+            raise ClusterError(
+                f"{journal} does not exist, so there is nothing to move. Just start the workers."
+            )
+        new = self._new_count(wanted)
+        counts = {n: self._written_among(n, journalled) for n in range(journalled)}
+        old = min(filter(None, counts.values()), default=journalled)
+        if old == new == journalled:
+            tell(f"{topology.name} already has {new} partitions.")
+            return
+        if new % old or new < journalled:
+            raise ConfigError(
+                f"{old} partitions can only split into a multiple of {old}, such as "
+                f"{old * (max(new, journalled) // old + 1)}, and not into {new}."
+            )
+        if self._topics.owners(topology.name):
+            raise ClusterError(f"Workers of {topology.name} are running. Stop them first.")
+        place = _by_id(new) if topology.rekey else placement_of(topology, self._logs, old, new, partitioner)
+        self._writer.register()
+        self._origin = Origin.of(topology, self._topics.input_ids(), old)
+
+        unsplit = [n for n in range(old) if counts[n] != new]
+        for number in unsplit:
+            self._settle(number, None if topology.rekey else place)
+        self._topics.grow(new)
+        cursors = []
+        for number in unsplit:
+            waiting = {}
+            for part in reversed(range(number, new, old)):
+                state = self._split(number, part, new, place)
+                waiting[part] = state.partition.counts["waiting"]
+            cursors.append(state.cursor)
+            moved = ", ".join(f"{rows:,} in {part}" for part, rows in sorted(waiting.items()))
+            tell(f"Partition {number}: its waiting rows are now {moved}.")
+        if topology.rekey and len(cursors) == old:
+            rewind(topology, self._settings, cursors, new)
+        tell(
+            f"{topology.name} has {new} partitions. Start the workers"
+            + (", and restart the trainer." if topology.retrain else ".")
+        )
+
+    def _new_count(self, wanted: int | None) -> int:
+        if self._topology.rekey:
+            if wanted is None:
+                raise ConfigError("With rekey, --partitions says how many partitions the models should have.")
+            return wanted
+        count = self._topics.input_partitions()
+        if wanted not in (None, count):
+            raise ConfigError(
+                f"The inputs have {count} partitions. First give both {wanted}, with kafka-topics --alter."
+            )
+        return count
+
+    def _journal(self, number: int) -> Journal:
+        return Journal(self._topology, number, self._keys, self._logs)
+
+    def _sources(self, number: int) -> list[Source]:
+        return [Source(topic, number) for topic in self._topology.joined_topics]
+
+    def _tail(self, number: int) -> list[Entry] | None:
+        # As in a restore: the last worker's transaction may still be open.
+        self._group.committed([TopicPartition(*source) for source in self._sources(number)], 12 * TIMEOUT_S)
+        return finished(self._journal(number).tail())
+
+    def _written_among(self, number: int, journalled: int) -> int | None:
+        entries = self._tail(number)
+        if not (tail := last_snapshot_onwards(entries or [])):
+            return None
+        replayer = self._journal(number).replayer(Origin.of(self._topology, [], journalled), self._shelf)
+        return replayer.snapshot(tail[0]).origin.partitions
+
+    def _restored(self, number: int) -> Journalled:
+        journal, entries = self._journal(number), self._tail(number)
+        if entries is not None:
+            return finished(journal.replayer(self._origin, self._shelf).restore(entries))
+        firsts = Offsets(*(self._logs.bounds(source)[0] for source in self._sources(number)))
+        state = Journalled(self._topology, journal.framing, self._origin, firsts, self._shelf)
+        state.commit, state.is_outdated = 1, True
+        return state
+
+    def _settle(self, number: int, place: Callable[[list[Any]], Any] | None) -> None:
+        """Bring a partition up to date under the old count."""
+        state = self._restored(number)
+        if state.is_outdated and not state.partition.lost:
+            self._snapshot(number, state)
+        if state.needs_redeploy(self._topology, self._origin):
+            state.redeploy(self._topology, self._origin, output_ends(self._topology, number, self._logs))
+            if state.partition.newcomers.rebuilding:
+                raise StateError(
+                    "Members would have to be rebuilt, and new partitions have no examples. Give the "
+                    "topology and the code that the workers last ran, and edit it afterwards."
+                )
+            self._commit(number, state, [], state.segment(state.offsets, state.cursor))
+        encoder = Encoder(self._topology, number)
+        for applied, offsets in apply_misplaced(state, number, self._logs, place) if place else ():
+            self._commit(number, state, list(encoder.all(applied.outputs).items()), state.segment(offsets))
+
+    def _split(self, number: int, part: int, new: int, place: Callable[[list[Any]], Any]) -> Journalled:
+        state, column = self._restored(number), "ids" if self._topology.rekey else "keys"
+        state.partition = part_of(
+            state.partition, column, lambda names: place(names) == part, is_new=part != number
+        )
+        state.origin, state.marks = replace(state.origin, partitions=new), []
+        if part != number:
+            state.framing, state.offsets = self._journal(part).framing, Offsets(0, 0)
+            for page in state.shelved.pages:
+                page.journal = None
+        self._snapshot(part, state)
+        return state
+
+    def _snapshot(self, number: int, state: Journalled) -> None:
+        journal = self._journal(number).source
+        start = self._logs.bounds(journal)[1]
+        while records := state.pages(start, PAGE_BYTES_PER_TRANSACTION):
+            self._commit(number, None, [], records)
+        mark = Mark(self._logs.bounds(journal)[1], time.time_ns() // 1_000_000)
+        records = state.snapshot(mark, output_ends(self._topology, number, self._logs))
+        while records:
+            chunks, records = records[:RECORDS_PER_TRANSACTION], records[RECORDS_PER_TRANSACTION:]
+            self._commit(number, None if records else state, [], chunks)
+
+    def _commit(
+        self, number: int, state: Journalled | None, outputs: list[tuple[str, Encoded]], journal: list[bytes]
+    ) -> None:
+
+        offsets = dict(zip(self._sources(number), state.offsets, strict=True)) if state else {}
+        records = [
+            *self._writer.written(outputs),
+            (self._topology.journal_topic, Encoded([None] * len(journal), journal)),
+        ]
+        writes = Writes(number, state.commit if state else 0, offsets, records)
+        self._transactions.commit([writes], self._group.consumer_group_metadata())
+
+
+def _by_id(partitions: int) -> Callable[[list[Any]], Any]:
+    return lambda ids: partitions_of([row_id.encode() for row_id in ids], partitions)
+
+
+@contextmanager
+def repartition(topology: Topology, brokers: str | None) -> Iterator[Repartition]:
+    settings = KafkaSettings(topology, brokers)
+    with (
+        closing(Logs(settings)) as logs,
+        closing(connect(Consumer, settings.reader())) as group,
+        TemporaryDirectory(prefix="tailrace-repartition-") as folder,
+    ):
+        try:
+            yield Repartition(topology, settings, logs, group, Path(folder))
+        except KafkaException as failure:
+            raise ClusterError(
+                f"Kafka: {failure.args[0].str()}. Nothing is lost: run the command again."
+            ) from None

@@ -1,0 +1,30 @@
+"""`tailrace repartition`: more partitions, with the waiting rows and the models."""
+
+from typing import Annotated
+
+import typer
+
+from tailrace.cli.options import MOST_PARTITIONS, Brokers, TopologyPath, open_topology
+
+
+def repartition(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    partitions: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=MOST_PARTITIONS, help="With rekey. Default: as the inputs have."
+        ),
+    ] = None,
+    partitioner: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="murmur2, crc32 or fnv1a, if the records do not show which."),
+    ] = None,
+) -> None:
+    """Split the state of a stopped topology, after partitions were added to its inputs."""
+    topology = open_topology(path)
+
+    from tailrace.agents.repartition import repartition as stopped
+
+    with stopped(topology, brokers) as job:
+        job.run(partitions, partitioner, typer.echo)

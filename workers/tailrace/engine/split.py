@@ -1,0 +1,56 @@
+"""Splits a partition. Each part has its models, and the waiting rows that are now its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.engine.join.silence import new_silence
+from tailrace.engine.partition import Partition
+
+IsOwn = Callable[[list[Any]], NDArray[np.bool_]]
+
+
+def part_of(whole: Partition, column: str, is_own: IsOwn, *, is_new: bool) -> Partition:
+    """`is_own` is given rows' `ids` or `keys`. The whole is used up.
+
+    A parked label is known only by the hash of its id, so every part gets it.
+    """
+    if shelved := whole.shelved:
+        shelved.keep_only(lambda places: is_own(whole.table[column][places].tolist()))
+        while shelved.tidy():
+            pass
+    part, state = Partition(whole.topology, whole.shelved), whole.state()
+    own = np.flatnonzero(is_own(state["table"][column]))
+    state["table"] = {
+        name: [values[i] for i in own] if isinstance(values, list) else values[own]
+        for name, values in state["table"].items()
+    }
+    state["join"]["waiting"] = state["join"]["waiting"][own]
+    state["join"]["waiting"]["tag"] = np.arange(len(own))
+    if is_new:
+        _forget_the_past(state, part)
+    part.load(state)
+    return part
+
+
+def _forget_the_past(state: dict[str, Any], fresh: Partition) -> None:
+    """Figures add up over partitions, so only the part that keeps its number keeps them."""
+    join, silence = state["join"], new_silence()
+    silence["censor_before_ms"] = join["silence"]["censor_before_ms"]
+    join["silence"], join["tally"] = silence, np.zeros_like(join["tally"])
+    for count in ("rows", "labels", "refused", "forgotten"):
+        join["progress"][count] = 0
+    state["scalars"]["_learned"], state["watch"] = 0, None
+    state["scores"]["total"], state["newcomers"] = fresh.scores.total.state(), fresh.newcomers.state()
+    if retrained := state["retrained"]:
+        chunks, shift, totals, _, _, changes = retrained["scalars"]
+        retrained["scalars"] = (chunks, shift, np.zeros_like(totals), None, 0, changes)
+        for seat in retrained["seats"].values():
+            seat["shadow"] = seat["shadow"] and _without_evidence(seat["shadow"])
+            seat["promoted"] = list(map(_without_evidence, seat["promoted"]))
+
+
+def _without_evidence(version: dict[str, Any]) -> dict[str, Any]:
+    return {name: version[name] for name in ("number", "data", "weight")}
