@@ -17,7 +17,7 @@ def kinds(job):
 
 
 def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
-    define = partial(job.define, labels={"wait": "1h"})
+    define = partial(job.define, labels={"wait": "1h", "silence": "off"})
     define().create().send(stream(examples(500))).send(
         [row(f"w{i}", 0, {"a": i, "c": 1}) for i in range(100)]
     )
@@ -41,7 +41,7 @@ def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
 
 
 def test_a_slow_member_is_rebuilt_beside_the_others_and_through_a_kill(job):
-    define = partial(job.define, labels={"wait": "1h"})
+    define = partial(job.define, labels={"wait": "1h", "silence": "off"})
     define().create().send(stream(examples(400)))
     worker = job.start()
     job.read("examples", 400)

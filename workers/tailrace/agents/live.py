@@ -7,6 +7,7 @@ from confluent_kafka import KafkaException
 
 from tailrace.agents.control import Control
 from tailrace.agents.intake import Intake
+from tailrace.agents.pace import Pace
 from tailrace.agents.rebuilding import Rebuilder
 from tailrace.agents.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
@@ -27,9 +28,6 @@ from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
 
-# A run's size follows the models' speed, so that a slow model still commits and polls often.
-FIRST_RUN, LONGEST_RUN = 8, 4_096
-RUN_S = 0.05
 MOST_EXPIRED = 20_000
 """In one run, where a wait that ends costs no model any time."""
 
@@ -53,7 +51,7 @@ class LivePartition:
         self.snapshots = Snapshotter(self.state, topology.state.snapshot_every)
         self._topology, self._logs = topology, logs
         self._intake, self._encoder = intake, Encoder(topology, number)
-        self._run_size = FIRST_RUN
+        self._pace = Pace()
         self._outputs: list[tuple[str, Encoded]] = []
         self.inputs = intake.inputs
         self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
@@ -102,7 +100,7 @@ class LivePartition:
             self._take_snapshot()  # Every restore starts from a snapshot.
         began = time.perf_counter()
         applied = self.state.apply(
-            events, MOST_EXPIRED if self._topology.labels.default is None else self._run_size
+            events, MOST_EXPIRED if self._topology.labels.default is None else self._pace.size
         )
         self._intake.drop(applied.events)
         self.uncommitted.note(applied)
@@ -110,10 +108,7 @@ class LivePartition:
         self._outputs += self._encoder.all(applied.outputs).items()
         for alert in applied.outputs.alerts:
             log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
-        fits = self._run_size * RUN_S / (time.perf_counter() - began)
-        self._run_size = max(
-            1, int(min(fits, 2 * self._run_size, max(self._run_size, 4 * applied.steps), LONGEST_RUN))
-        )
+        self._pace.took(time.perf_counter() - began, applied.steps)
         return True
 
     def _teach(self, rebuilder: Rebuilder) -> None:
@@ -130,7 +125,7 @@ class LivePartition:
         if self._control and self._control.has_commands and not self._obeyed:
             self._obeyed = True
             return self._control.next_events()
-        return self._intake.next_events(self._run_size)
+        return self._intake.next_events(self._pace.size)
 
     @property
     def _journal_end(self) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tailrace.agents.pace import Pace
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
 from tailrace.engine.newcomers import Newcomers
@@ -18,8 +19,6 @@ from tailrace.records.published import Published
 from tailrace.topology import Topology
 from tailrace.topology.values import as_label, as_number, as_text
 
-FIRST_LESSON, LONGEST_LESSON = 8, 4_096
-LESSON_S = 0.05
 OFFSETS_AT_ONCE = 10_000
 
 
@@ -35,12 +34,12 @@ class Rebuilder:
         self._published = Published(topology)
         self._examples: deque[tuple[int, dict[str, Any]]] = deque()
         self._next = newcomers.next_offset or 0
-        self._size, self._taught, self._spent_s = FIRST_LESSON, 0, 0.0
+        self._pace, self._taught, self._spent_s = Pace(), 0, 0.0
 
     def next_events(self) -> Events:
         """Call it only while all that the partition has learned is committed: the last lesson misses none."""
         at_end = not self._examples and self._read()
-        lesson = [self._examples.popleft()[1] for _ in range(min(self._size, len(self._examples)))]
+        lesson = [self._examples.popleft()[1] for _ in range(min(self._pace.size, len(self._examples)))]
         self._taught += len(lesson)
         offset = self._examples[0][0] if self._examples else self._next
         figures = {
@@ -52,7 +51,7 @@ class Rebuilder:
 
     def took(self, seconds: float) -> None:
         self._spent_s += seconds
-        self._size = max(1, int(min(self._size * LESSON_S / seconds, 2 * self._size, LONGEST_LESSON)))
+        self._pace.took(seconds, self._pace.size)
         if len(self._examples) > self._affordable:
             self._next = self._examples[0][0]
             self._examples.clear()
