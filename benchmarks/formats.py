@@ -2,7 +2,7 @@
 
     python -m benchmarks.formats
 
-It needs no Kafka. The records are the bundled flights, and times are the least CPU time of a few runs.
+It needs no Kafka. The records are the bundled flights, and times are the least CPU time of 25 rounds.
 """
 
 import csv
@@ -24,7 +24,7 @@ from tailrace.records.registry.outputs import OutputWriter
 from tests.records.registries import InMemory, Writers, message_classes, record, serving
 from tests.streams import NOW_MS, Driver, examples, raw, row, stream, topology
 
-ROWS, RUN, REPEATS = 5_000, 1_000, 7
+ROWS, ROUNDS = 1_000, 25
 CONTEXT = SerializationContext("t.features", "value")
 CATEGORIES, NUMBERS = ("carrier", "origin", "dest", "weekday"), ("sched_dep_minute", "distance")
 FIELDS = dict.fromkeys(CATEGORIES, "category") | dict.fromkeys(NUMBERS, "number")
@@ -44,14 +44,15 @@ def flights():
             )
 
 
-def cpu_us_each(work, items, count):
-    times_s = []
-    for _ in range(REPEATS):
-        began = time.process_time()
-        for item in items:
-            work(item)
-        times_s.append(time.process_time() - began)
-    return 1e6 * min(times_s) / count
+def cpu_us_a_record(works):
+    """They take turns, so that a busy spell of the machine falls on all alike."""
+    least_s = dict.fromkeys(works, float("inf"))
+    for _ in range(ROUNDS):
+        for name, work in works.items():
+            began = time.process_time()
+            work()
+            least_s[name] = min(least_s[name], time.process_time() - began)
+    return {name: 1e6 * seconds / ROWS for name, seconds in least_s.items()}
 
 
 def formats(writers):
@@ -71,35 +72,32 @@ def formats(writers):
     }
 
 
-def time_inputs(url):
+def inputs(url):
     documents = list(flights())
-    print("| Format | Tailrace, µs a record | confluent-kafka's deserializer |\n|---|---|---|")
     for name, (write, peer) in formats(Writers(url)).items():
-        records = [row(n, NOW_MS, write(document)) for n, document in enumerate(documents)]
-        runs = [raw(records[start : start + RUN]) for start in range(0, ROWS, RUN)]
-        chosen = topology(
-            features={"format": name, "fields": FIELDS, "time_field": "at"}, registry={"url": url}
-        )
-        decode = partial(Decoder(chosen).features, now_ms=NOW_MS)
-        assert not any(decode(runs[0]).rejects)
-        theirs = peer and f"{cpu_us_each(partial(peer, ctx=CONTEXT), runs[0].values, RUN):.1f}"
-        print(f"| `{name}` | {cpu_us_each(decode, runs, ROWS):.1f} | {theirs or ''} |")
+        run = raw([row(n, NOW_MS, write(document)) for n, document in enumerate(documents)])
+        features = {"format": name, "fields": FIELDS, "time_field": "at"}
+        decode = partial(Decoder(topology(features=features, registry={"url": url})).features, run, NOW_MS)
+        assert not any(decode().rejects)
+        yield f"{name}, Tailrace", decode
+        if peer:
+            yield (
+                f"{name}, confluent-kafka",
+                lambda peer=peer, run=run: [peer(v, CONTEXT) for v in run.values],
+            )
 
 
-def time_outputs(url):
+def outputs(url):
     models = {"last": "last_label", "bayes": "river.naive_bayes.GaussianNB"}
     chosen = topology(outputs={"format": "avro"}, registry={"url": url}, models=models)
-    driver, writer = Driver(chosen).send(*stream(examples(RUN))), OutputWriter(chosen)
+    driver, writer = Driver(chosen).send(*stream(examples(ROWS))), OutputWriter(chosen)
     writer.register()
     for output in ("predictions", "votes", "examples"):
-        values = list(map(orjson.dumps, getattr(driver, output)))
-        run = [(chosen.output_topics[output], Encoded([None] * len(values), values))]
-        print(
-            f"Avro {output}: {cpu_us_each(writer.written, [run], len(values)):.1f} µs a record more than JSON"
-        )
+        encoded = Encoded([None] * ROWS, list(map(orjson.dumps, getattr(driver, output))))
+        yield f"{output}, JSON to Avro", partial(writer.written, [(chosen.output_topics[output], encoded)])
 
 
 if __name__ == "__main__":
     with serving(InMemory()) as registry:
-        time_inputs(registry.url)
-        time_outputs(registry.url)
+        for what, cpu_us in cpu_us_a_record(dict([*inputs(registry.url), *outputs(registry.url)])).items():
+            print(f"{what:32} {cpu_us:6.1f} µs a record")

@@ -4,6 +4,7 @@ import base64
 import logging
 import subprocess
 import sys
+import tempfile
 import traceback
 
 import pytest
@@ -114,6 +115,17 @@ def test_a_schema_that_cannot_be_used_rejects_only_its_own_records(writers, deco
     assert "cannot be used" in found[0]
     assert "refers to a schema that the registry does not have" in found[1]
     assert found[2] == {"a": 1}
+
+
+def test_a_machine_that_cannot_compile_a_schema_rejects_nothing(writers, decoded, monkeypatch):
+    value = writers.header('syntax = "proto3"; message Uncached { int32 a = 1; }', "PROTOBUF") + b"\0"
+    with monkeypatch.context() as broken, pytest.raises(ConfigError, match="TMPDIR"):
+        broken.setattr(tempfile, "tempdir", "/no/such/folder")
+        decoded("protobuf", FIELDS, [value])
+    with monkeypatch.context() as broken, pytest.raises(TryLater, match="killed"):
+        broken.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, -9))
+        decoded("protobuf", FIELDS, [value])
+    assert decoded("protobuf", FIELDS, [value]) == [{"a": 0}]
 
 
 @pytest.mark.parametrize("failure", [401, 500, "hang up"])

@@ -26,7 +26,7 @@ def sample(
     faults: dict[int, str] = {}
     documents = Framed(registry, name, topic, "value", "format").read(values, faults)
     kept = [document for i, document in enumerate(documents) if i not in faults and document is not None]
-    return name, list(map(_as_json, kept))
+    return name, kept if name == "json-schema" else list(map(_as_json, kept))
 
 
 def _as_json(value: object) -> object:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 
+from tailrace.errors import ConfigError, TailraceError
 from tailrace.records.limits import PastLimit
 from tailrace.records.registry.client import LARGEST_ID, Registry, Stored, extra
 
@@ -97,8 +98,12 @@ class Framed:
             return f"names schema {schema_id}, whose format is {actual}, but {self._setting} is {self.format}"
         try:
             return self._reader_of(schema, self._paths)
-        except (OSError, MemoryError):
+        except (TailraceError, MemoryError):
             raise  # The machine's fault, which must not reject records.
+        except OSError as error:
+            raise ConfigError(
+                f"Schema {schema_id} cannot be compiled: {error.strerror}. TMPDIR must be writable."
+            ) from None
         except Exception as error:
             return f"names schema {schema_id}, which cannot be used: {_brief(error)}"
 

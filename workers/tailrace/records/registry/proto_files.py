@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
+from tailrace.errors import TryLater
 from tailrace.records.registry.client import Stored, extra
 
 extra("grpc_tools")
@@ -62,6 +64,8 @@ def _compiled(text: str, files: dict[str, FileDescriptorProto]) -> FileDescripto
             errors="replace",
             start_new_session=True,  # A Ctrl-C for the worker must not look like a broken schema.
         )
+        if -result.returncode in (signal.SIGTERM, signal.SIGKILL):
+            raise TryLater("protoc was killed while it compiled a schema.")
         if result.returncode:
             raise ValueError(result.stderr.strip().partition("\n")[0] or "protoc failed")
         return FileDescriptorSet.FromString(made.read_bytes()).file[0]
