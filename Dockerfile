@@ -16,6 +16,7 @@ RUN python3 -m venv /opt/builder \
     && python3 -m venv /opt/tailrace/venv \
     && /opt/tailrace/venv/bin/pip install --require-hashes --no-deps --only-binary :all: -r image.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY topologies topologies
 COPY workers workers
 RUN /opt/builder/bin/hatchling build -t wheel \
     && pip install --no-deps --no-index dist/*.whl \

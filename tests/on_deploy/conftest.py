@@ -1,6 +1,7 @@
 import pytest
 
 from tests.kafka.conftest import job
+from tests.on_deploy.chart import Helm
 from tests.on_deploy.tools import ToolError, find_tool
 
 __all__ = ["job"]
@@ -18,3 +19,9 @@ def tool():
             raise pytest.fail.Exception(str(error), pytrace=False) from None
 
     return path_of
+
+
+@pytest.fixture(scope="session")
+def helm(tool, tmp_path_factory):
+    """Helm with no cluster."""
+    return Helm(tool("helm"), tmp_path_factory.mktemp("helm"))

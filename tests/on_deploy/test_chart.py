@@ -1,0 +1,207 @@
+"""What the chart renders, and what it refuses to."""
+
+import json
+import tomllib
+
+import pytest
+from ruamel.yaml import YAML
+
+from tailrace.topology import parse_topology
+from tailrace.training.local_ray import OBJECT_STORE_BYTES
+from tests.kafka.cluster import ROOT
+from tests.on_deploy.chart import CHART, EVERYTHING, FLIGHTS, RETRAINED, HelmError
+
+PODS = ("StatefulSet", "Deployment", "Job", "Pod")
+read_yaml = YAML(typ="safe", pure=True).load
+
+
+@pytest.fixture(scope="module")
+def everything(helm):
+    return helm.render(EVERYTHING)
+
+
+def env_of(manifests, kind):
+    return {
+        each["name"]: each.get("valueFrom", each.get("value")) for each in manifests.container(kind)["env"]
+    }
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_lint_is_clean(helm, values):
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=values)
+
+
+def test_the_defaults_run_the_flights_and_need_no_operator(helm):
+    manifests = helm.render()
+    assert manifests.files == {"topology.yaml": FLIGHTS}
+    kinds = ["ConfigMap", "Pod", "PodDisruptionBudget", "Service", "ServiceAccount", "StatefulSet"]
+    assert sorted(each["kind"] for each in manifests) == kinds
+    assert manifests.one("StatefulSet")["spec"]["podManagementPolicy"] == "Parallel"
+    assert "TAILRACE_GROUP_INSTANCE_ID" not in env_of(manifests, "StatefulSet")
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert manifests.container("StatefulSet")["image"] == f"tailrace:{version}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FLIGHTS + "# {{ fail `evaluated` }} {{ .Release.Name }} $(HOME) <no value>\n",
+        "---\n" + FLIGHTS.replace("carrier:", "y:").replace("origin:", "größe 🛬:") + "drift: off\n\n\n",
+        "\ufeff" + FLIGHTS.replace("\n", "\r\n"),
+        json.dumps(read_yaml(FLIGHTS)),
+    ],
+    ids=["templates", "yaml-1.1", "windows", "json"],
+)
+def test_the_topology_and_code_reach_the_pod_byte_for_byte(helm, tmp_path, text):
+    path = tmp_path / "given"
+    path.write_bytes(text.encode())
+    files = helm.render(None, "--set-file", f"topology={path}", "--set-file", f"code.mine={path}").files
+    assert files == {"topology.yaml": text, "mine.py": text}
+
+
+def test_pods_restart_for_their_own_files_and_nothing_else(helm):
+    def pods(**values):
+        manifests = helm.render({"topology": RETRAINED} | values)
+        return manifests.pod("StatefulSet"), manifests.pod("Deployment")
+
+    worker, trainer = pods()
+    assert pods(backtest=EVERYTHING["backtest"], worker={"replicas": 5}) == (worker, trainer)
+    for edit in ({"topology": RETRAINED + "seed: 2\n"}, {"code": {"mine": "A = 1"}}):
+        new_worker, new_trainer = pods(**edit)
+        assert new_worker != worker
+        assert new_trainer != trainer
+
+
+@pytest.mark.parametrize("line", ["", "retrain:", "retrain: {}", "retrain: {every: 9}", "retrain: off"])
+def test_a_trainer_runs_where_tailrace_would_retrain(helm, line):
+    manifests = helm.render({"topology": FLIGHTS + line})
+    retrains = parse_topology(read_yaml(FLIGHTS + line)).retrain is not None
+    assert len(manifests.all("Deployment")) == len(manifests.all("Service")) - 1 == retrains
+
+
+def test_a_local_ray_has_room_for_its_store_and_a_cluster_needs_none(helm, everything):
+    assert {"name": "shm", "mountPath": "/dev/shm"} in everything.container("Deployment")["volumeMounts"]
+    (shm,) = [each for each in everything.pod("Deployment")["spec"]["volumes"] if each["name"] == "shm"]
+    assert int(shm["emptyDir"]["sizeLimit"].removesuffix("Mi")) * 2**20 > OBJECT_STORE_BYTES
+
+    remote = helm.render({"topology": RETRAINED, "trainer": {"rayAddress": "ray://head:10001"}})
+    assert "--ray-address ray://head:10001" in " ".join(remote.container("Deployment")["args"])
+    assert "/dev/shm" not in json.dumps(remote)
+
+
+def test_without_a_cluster_no_key_is_made_and_the_output_never_varies(helm):
+    text = helm("template", "demo", CHART, values=EVERYTHING)
+    assert text == helm("template", "demo", CHART, values=EVERYTHING)
+    assert "kind: Secret" not in text
+    assert "create secret generic demo-tailrace-state-key" in text
+
+
+def test_each_pod_gets_the_credentials_and_a_backtest_no_state_key(everything):
+    for kind in PODS:
+        env = env_of(everything, kind)
+        assert env["KAFKA_PASSWORD"] == {"secretKeyRef": {"name": "user", "key": "password"}}
+        assert ("TAILRACE_STATE_KEYS" in env) == (kind != "Job")
+        assert ("TAILRACE_GROUP_INSTANCE_ID" in env) == (kind == "StatefulSet")
+        assert "/etc/secrets/kafka-ca" in json.dumps(everything.container(kind)["volumeMounts"])
+        assert everything.container(kind)["securityContext"]["readOnlyRootFilesystem"]
+        assert everything.container(kind)["resources"]["requests"].keys() == {"cpu", "memory"}
+
+
+def test_selectors_pick_the_pods_that_they_mean(everything):
+    def picked(labels):
+        return [kind for kind in PODS if labels.items() <= everything.pod(kind)["metadata"]["labels"].items()]
+
+    assert picked(everything.one("Service", "worker")["spec"]["selector"]) == ["StatefulSet"]
+    assert picked(everything.one("Service", "trainer")["spec"]["selector"]) == ["Deployment"]
+    assert picked(everything.one("PodDisruptionBudget")["spec"]["selector"]["matchLabels"]) == ["StatefulSet"]
+    assert picked(everything.one("NetworkPolicy")["spec"]["podSelector"]["matchLabels"]) == list(PODS)
+    monitor = everything.one("ServiceMonitor")["spec"]
+    for service in everything.all("Service"):
+        assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+        assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+
+
+def test_the_rules_and_the_dashboard_are_the_tested_files(everything):
+    assert everything.one("PrometheusRule")["spec"] == read_yaml(CHART / "files" / "alerts.yaml")
+    dashboard = everything.one("ConfigMap", "dashboard")
+    assert dashboard["data"] == {"tailrace.json": (CHART / "files" / "dashboard.json").read_text()}
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
+
+
+def test_keda_owns_the_replicas_and_stops_at_one_topics_partitions(helm):
+    asked = {
+        "enabled": True,
+        "lagThreshold": 2_000_000,
+        "metadata": {"allowIdleConsumers": "true", "tls": "enable"},
+    }
+    manifests = helm.render({"keda": asked, "kafka": {"brokers": "a:1,b:1"}})
+    workers, scaled = manifests.one("StatefulSet"), manifests.one("ScaledObject")["spec"]
+    assert "replicas" not in workers["spec"]
+    assert (scaled["scaleTargetRef"]["name"], scaled["minReplicaCount"]) == (workers["metadata"]["name"], 1)
+    assert [trigger["metadata"] for trigger in scaled["triggers"]] == [
+        {
+            "bootstrapServers": "a:1,b:1",
+            "consumerGroup": "flights",
+            "topic": "flights.features",
+            "lagThreshold": "2000000",
+            "allowIdleConsumers": "false",
+            "offsetResetPolicy": "earliest",
+            "tls": "enable",
+        }
+    ]
+
+
+def test_with_rekey_keda_watches_both_groups(helm):
+    text = FLIGHTS + "rekey: true\n"
+    scaled = helm.render({"topology": text, "keda": {"enabled": True}}).one("ScaledObject")
+    topology = parse_topology(read_yaml(text))
+    assert {
+        each["metadata"]["consumerGroup"]: each["metadata"]["topic"] for each in scaled["spec"]["triggers"]
+    } == {
+        topology.name: topology.joined_topics[0],
+        topology.rekey_group: topology.features.topic,
+    }
+
+
+def test_a_policy_with_no_peers_admits_none(helm):
+    policy = helm.render({"networkPolicy": {"enabled": True, "metricsFrom": []}}).one("NetworkPolicy")["spec"]
+    assert policy["policyTypes"] == ["Ingress"]
+    assert "ingress" not in policy
+
+
+def test_long_release_names_never_share_a_state_key(helm):
+    keys = [env_of(helm.render(release="a" * 52 + end), "StatefulSet")["TAILRACE_STATE_KEYS"] for end in "bc"]
+    assert keys[0] != keys[1]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"replicas": 3}, "replicas"),
+        ({"worker": {"disk": {"persistant": True}}}, "persistant"),
+        ({"topology": {"name": "flights"}}, "want string|Expected: string"),
+        ({"topology": "topologies/flights.yaml"}, "--set-file topology=FILE"),
+        ({"topology": "name: [x"}, "must be a topology's YAML text"),
+        ({"topology": FLIGHTS + "  sasl.password: hunter2\n"}, "kafka.sasl.password would be stored"),
+        (
+            {"backtest": {"candidates": {"b": FLIGHTS + "  ssl.key.pem: hunter2\n"}}},
+            "candidates.b: kafka.ssl",
+        ),
+        ({"topology": FLIGHTS.split("kafka:")[0]}, "kafka.brokers: is required"),
+        ({"kafka": {"brokers": "$(TAILRACE_STATE_KEYS)"}}, "brokers"),
+        ({"code": {"my-models": ""}}, "my-models"),
+        ({"trainer": {"rayAddress": "head:6379"}}, "rayAddress"),
+        ({"keda": {"minReplicas": 0}}, "minReplicas"),
+        ({"keda": {"lagThreshold": 5}}, "lagThreshold"),
+        ({"keda": {"enabled": True, "minReplicas": 9}}, "above keda.maxReplicas"),
+        (
+            {"keda": {"enabled": True}, "topology": FLIGHTS.replace("127.0.0.1", "${HOST}")},
+            "KEDA cannot read",
+        ),
+        ({"keda": {"enabled": True}, "topology": FLIGHTS.replace("name: flights", "name: yes")}, "in quotes"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(helm, values, words):
+    with pytest.raises(HelmError, match=words) as refusal:
+        helm.render(values)
+    assert "hunter2" not in str(refusal.value)

@@ -1,0 +1,116 @@
+"""The chart on a real API server, in namespaces that enforce the restricted Pod Security level."""
+
+import base64
+import copy
+import uuid
+
+import pytest
+
+from tests.on_deploy.api_server import KubectlError, running_api_server
+from tests.on_deploy.chart import CHART, EVERYTHING, FLIGHTS, Helm, HelmError
+
+OPERATORS = ("serviceMonitor", "prometheusRule", "keda")
+BUILT_IN = {key: value for key, value in EVERYTHING.items() if key not in OPERATORS}
+KINDS = (
+    "statefulsets,deployments,jobs,services,configmaps,serviceaccounts,poddisruptionbudgets,networkpolicies"
+)
+KEY = "demo-tailrace-state-key"
+
+
+@pytest.fixture(scope="module")
+def kubectl(tool, tmp_path_factory):
+    with running_api_server(tool, tmp_path_factory.mktemp("api")) as client:
+        yield client
+
+
+@pytest.fixture
+def namespace(kubectl):
+    name, labels = f"n{uuid.uuid4().hex[:8]}", {"pod-security.kubernetes.io/enforce": "restricted"}
+    manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+    kubectl("create", "-f", "-", given=[manifest])
+    return name
+
+
+@pytest.fixture
+def connected(tool, kubectl, namespace, tmp_path):
+    helm = Helm(tool("helm"), tmp_path, kubectl.kubeconfig)
+    return lambda *arguments, values=None: helm(*arguments, "--namespace", namespace, values=values)
+
+
+def stored_keys(kubectl, namespace):
+    secrets = kubectl.get(namespace, "secrets", "--field-selector", "type=Opaque")["items"]
+    return {each["metadata"]["name"]: base64.b64decode(each["data"]["keys"]) for each in secrets}
+
+
+def pod_of(workload):
+    """As its controller would make it. Pod Security refuses only Pods, and lets any workload in."""
+    template, name = copy.deepcopy(workload["spec"]["template"]), workload["metadata"]["name"]
+    for claim in workload["spec"].get("volumeClaimTemplates", []):
+        volume = {"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": f"{name}-0"}}
+        template["spec"]["volumes"].append(volume)
+    template["metadata"]["name"] = f"{name}-0"
+    return {"apiVersion": "v1", "kind": "Pod"} | template
+
+
+@pytest.mark.parametrize(("values", "workloads"), [({}, 1), (BUILT_IN, 3)], ids=["defaults", "everything"])
+def test_install_upgrade_and_uninstall(helm, connected, kubectl, namespace, values, workloads):
+    notes = connected("install", "demo", CHART, values=values)
+    assert ("WARNING" in notes) == ("kafka" not in values)
+    before = kubectl.get(namespace, "statefulsets,deployments,jobs")["items"]
+    pods = [*map(pod_of, before), helm.render(values, "--namespace", namespace).one("Pod")]
+    created = kubectl("create", "--namespace", namespace, "--validate=strict", "-f", "-", given=pods)
+    assert created.count("created") == workloads + 1
+
+    edited = values | {"topology": values.get("topology", FLIGHTS) + "seed: 2\n", "image": {"tag": "2"}}
+    connected("upgrade", "demo", CHART, values=edited)
+    after = kubectl.get(namespace, "statefulsets,deployments,jobs")["items"]
+    assert [pod_of(each)["spec"]["containers"][0]["image"] for each in after] == ["tailrace:2"] * workloads
+    assert kubectl.get(namespace, "configmap/demo-tailrace")["data"]["topology.yaml"] == edited["topology"]
+
+    connected("uninstall", "demo")
+    assert kubectl.get(namespace, KINDS)["items"] == []
+
+
+def test_the_namespace_refuses_a_pod_that_may_be_root(connected, kubectl, namespace):
+    connected("install", "demo", CHART, values={"podSecurityContext": {"runAsNonRoot": False}})
+    pod = pod_of(kubectl.get(namespace, "statefulset/demo-tailrace-worker"))
+    with pytest.raises(KubectlError, match=r'violates PodSecurity "restricted.*runAsNonRoot'):
+        kubectl("create", "--namespace", namespace, "-f", "-", given=[pod])
+
+
+def test_nothing_that_helm_does_changes_the_state_key(helm, connected, kubectl, namespace):
+    connected("upgrade", "--install", "demo", CHART)
+    made = stored_keys(kubectl, namespace)
+    assert len(made[KEY]) == 64
+    connected("upgrade", "demo", CHART, values={"worker": {"replicas": 3}})
+    assert stored_keys(kubectl, namespace) == made
+
+    # The first revision must not bring back a key that has been rotated out.
+    kubectl("patch", "-n", namespace, "secret", KEY, "--patch", '{"stringData": {"keys": "rotated"}}')
+    for step in (("rollback", "demo", "1"), ("uninstall", "demo"), ("install", "demo", CHART)):
+        connected(*step)
+        assert stored_keys(kubectl, namespace) == {KEY: b"rotated"}, step
+
+    rendered = [each for each in helm.render(None, "--namespace", namespace) if each["kind"] != "Pod"]
+    kubectl("apply", "-f", "-", given=rendered)
+    kubectl("delete", "-f", "-", given=rendered)
+    assert stored_keys(kubectl, namespace) == {KEY: b"rotated"}
+
+
+def test_an_upgrade_never_makes_a_key(connected, kubectl, namespace):
+    connected("install", "demo", CHART, values={"stateKey": {"existingSecret": "mine"}})
+    worker = pod_of(kubectl.get(namespace, "statefulset/demo-tailrace-worker"))["spec"]["containers"][0]
+    assert {"secretKeyRef": {"name": "mine", "key": "keys"}} in [
+        each.get("valueFrom") for each in worker["env"]
+    ]
+    with pytest.raises(HelmError, match=f"The Secret {KEY} is missing"):
+        connected("upgrade", "demo", CHART, "--reset-values")
+    assert stored_keys(kubectl, namespace) == {}
+
+
+def test_an_awkward_release_name_in_a_new_namespace(tool, kubectl, tmp_path):
+    helm = Helm(tool("helm"), tmp_path, kubectl.kubeconfig)
+    helm("install", "1.5-" + "x" * 49, CHART, "--namespace", "123", "--create-namespace", values=BUILT_IN)
+    assert len(stored_keys(kubectl, "123")) == 1
+    # A StatefulSet adds 11 characters to its name for a label of its pods.
+    assert len(kubectl.get("123", "statefulsets")["items"][0]["metadata"]["name"]) <= 63 - 11

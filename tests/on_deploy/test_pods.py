@@ -1,0 +1,119 @@
+"""Each rendered pod, run as a process against real Kafka."""
+
+import json
+
+import pytest
+import trustme
+
+from tests.broker import available_port
+from tests.kafka.cluster import eventually
+from tests.on_deploy.kubelet import Pod
+from tests.streams import topology_document
+
+ROWS = 600
+MY_MODELS = """
+from river import base
+
+
+class Stubborn(base.Classifier):
+    def learn_one(self, x, y):
+        pass
+
+    def predict_proba_one(self, x):
+        return {False: 0.125, True: 0.875}
+"""
+SECRETS = {
+    "demo-tailrace-state-key": {"keys": "the-key-in-the-namespace"},
+    "user": {"id": "from-a-secret"},
+    "kafka-ca": {"ca.crt": trustme.CA().cert_pem.bytes().decode()},
+}
+
+
+@pytest.fixture
+def start(helm, job, tmp_path):
+    """Starts the pod of a kind. The topics hold rows and their labels."""
+    job.create(partitions=2)
+    for n in range(ROWS):
+        key = str(n).encode()
+        row = {"a": n % 7, "b": n % 5}
+        job.producer.produce(job.topic("features"), json.dumps(row), key, job.partition_of(key))
+    job.producer.flush()
+    for n in range(ROWS):
+        key = str(n).encode()
+        job.producer.produce(job.topic("labels"), json.dumps(n % 7 > 3), key, job.partition_of(key))
+    job.producer.flush()
+
+    def start_pod(kind, topology=None, **values):
+        document = topology_document(job.name, labels={"wait": "1h"}, **(topology or {}))
+        document["kafka"] = {"client.id": "${CLIENT}", "ssl.ca.location": "/etc/secrets/kafka-ca/ca.crt"}
+        common = {
+            "topology": json.dumps(document),
+            "code": {"my_models": MY_MODELS},
+            "kafka": {"brokers": job.brokers},
+            "metrics": {"host": "127.0.0.1", "port": available_port()},
+            "secrets": {"env": {"CLIENT": {"name": "user", "key": "id"}}, "files": ["kafka-ca"]},
+        }
+        job.workers.append(Pod(helm.render(common | values), kind, tmp_path / str(len(job.workers)), SECRETS))
+        return job.workers[-1]
+
+    return start_pod
+
+
+def wait_until_ready(pod):
+    for name in ("startup", "readiness", "liveness"):
+        eventually(
+            lambda name=name: pod.probe(name) == 200, lambda name=name: f"the {name} probe:\n{pod.log}"
+        )
+
+
+def members_of(job):
+    (group,) = job.admin.describe_consumer_groups([job.name]).values()
+    return [(member.client_id, member.group_instance_id) for member in group.result().members]
+
+
+def test_a_worker_serves_the_users_model_and_its_successor_restores(job, start):
+    topology = {"models": {"mine": {"use": "my_models.Stubborn"}}}
+    worker = start("StatefulSet", topology)
+    wait_until_ready(worker)
+    assert job.read("predictions", ROWS)[-1]["probability"] == 0.875
+    job.read("examples", ROWS)
+    assert "\ntailrace_" in worker.get("/metrics", "metrics")[1]
+    assert members_of(job) == [("from-a-secret", None)]
+    worker.stop()
+    assert [json.loads(line) for line in worker.log.splitlines()]
+
+    successor = start("StatefulSet", topology, worker={"staticMembership": True})
+    wait_until_ready(successor)
+    assert members_of(job) == [("from-a-secret", "demo-tailrace-worker-0")]
+    job.producer.produce(job.topic("features"), '{"a": 1}', b"last", job.partition_of(b"last"))
+    assert job.read("predictions", ROWS + 1)[-1]["id"] == "last"
+    successor.stop()
+
+
+def test_the_trainer_answers_its_probes(start):
+    trainer = start("Deployment", {"retrain": {}})
+    wait_until_ready(trainer)
+    trainer.stop()
+
+
+def test_helm_test_passes_on_sound_topics_and_fails_without_them(job, start):
+    start("Pod").succeeded()
+    missing = start("Pod", {"features": {"topic": job.topic("absent")}})
+    assert missing.process.wait(200) == 1
+    assert job.topic("absent") in missing.log
+
+
+def test_the_backtest_job_compares_and_writes_its_report(job, start):
+    rival = topology_document(
+        job.name, labels={"wait": "1h"}, models={"rival": {"use": "my_models.Stubborn"}}
+    )
+    settings = {
+        "enabled": True,
+        "from": "2020-01-01",
+        "candidates": {"b": json.dumps(rival)},
+        "reportClaim": "out",
+    }
+    pod = start("Job", backtest=settings)
+    assert pod.succeeded().count(f"{ROWS} scored") == 2
+    (report,) = pod.path("/reports").iterdir()
+    assert "rival" in report.read_text()
