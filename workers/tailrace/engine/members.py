@@ -60,7 +60,7 @@ class Members:
                 return ImportedPlayer(model, topology, vocabularies, classes, one_hot)
 
             self._add(name, make, stored)
-        self.any_imported = any(isinstance(member.player, ImportedPlayer) for member in self.members)
+        self.any_imported = any(isinstance(m.player, ImportedPlayer | Absent) for m in self.members)
         self.ensemble = self._make_ensemble()
         self._shape_columns()
 
