@@ -4,6 +4,7 @@ The journal's offsets are the truth; the group's only fence and cross-check. Eve
 that yields often, so that the worker keeps polling however long a restore takes.
 """
 
+import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from confluent_kafka import TopicPartition
 
 from tailrace.errors import ClusterError, StateError
+from tailrace.kafka.failures import Unreachable
 from tailrace.kafka.group import Group, Source
 from tailrace.kafka.journal import Journal, output_ends
 from tailrace.kafka.logs import Logs
@@ -20,6 +22,8 @@ from tailrace.state.origin import Origin
 from tailrace.state.segments import Offsets
 from tailrace.state.shelf import DiskShelf, folder_of
 from tailrace.topology import Topology
+
+DOUBT_S = 3
 
 
 class Restored(NamedTuple):
@@ -39,6 +43,7 @@ class Restorer:
     accept_gap: bool
     served: set[int] = field(default_factory=set)
     """A gap that opens after this worker has served a partition is not one that the user accepted."""
+    _doubted_s: dict[int, float] = field(default_factory=dict)
 
     def restore(
         self, number: int, origin: Origin, kept: Journalled | None, memory_bytes: int
@@ -59,6 +64,8 @@ class Restorer:
                 break
             # If the offsets moved while we read, the partition has another owner and we will be told.
             if _summary(committed) == _summary((yield from self._wait_for_last_owner(inputs))):
+                if committed[0].metadata:
+                    self._doubt(number)
                 raise self._disagreement(number, committed, state)
 
         firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.logs.bounds, inputs), strict=True))
@@ -68,6 +75,7 @@ class Restorer:
             return Restored(state, firsts, ends, labels_lost=firsts.labels > 0)
         for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=True):
             self._require_in_topic(source, offset, first, end)
+        self._doubted_s.pop(number, None)
         if state.needs_redeploy(self.topology, origin):
             state.redeploy(self.topology, origin, output_ends(self.topology, number, self.logs))
         state.memory_bytes = memory_bytes
@@ -80,6 +88,11 @@ class Restorer:
         while (committed := self.group.stable_offsets(inputs, timeout_s=0.5)) is None:
             yield
         return committed
+
+    def _doubt(self, number: int) -> None:
+        """A broker that was paused can answer once more as the leader, with an end that is out of date."""
+        if time.monotonic() < self._doubted_s.setdefault(number, time.monotonic()) + DOUBT_S:
+            raise Unreachable(f"A broker ends partition {number} before what was committed.")
 
     def _disagreement(
         self, number: int, committed: list[TopicPartition], state: Journalled | None
@@ -103,6 +116,7 @@ class Restorer:
     def _require_in_topic(self, source: Source, offset: int, first: int, end: int) -> None:
         where = f"{source.topic} partition {source.partition}"
         if offset > end:
+            self._doubt(source.partition)
             raise ClusterError(f"{where} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
         if offset < first and (not self.accept_gap or source.partition in self.served):
             raise ClusterError(

@@ -1,0 +1,62 @@
+"""Answers that a cluster gives only for a moment, too briefly to be caused on demand."""
+
+import pytest
+from confluent_kafka import KafkaError
+
+from tailrace.agents.service import start_worker
+from tailrace.errors import ClusterError
+from tailrace.kafka import admin
+from tailrace.kafka.failures import Unreachable
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.topology import parse_topology
+from tests.kafka.cluster import eventually
+from tests.streams import row
+
+
+def test_an_input_that_is_no_longer_listed_counts_as_deleted_only_after_a_while(job, monkeypatch):
+    topology = parse_topology(job.define().create().document)
+    topics, labels = Topics(topology, KafkaSettings(topology)), job.topic("labels")
+    assert topics.input_partitions() == 1
+    job.admin.delete_topics([labels])[labels].result()
+    eventually(
+        lambda: job.admin.list_topics(labels).topics[labels].error == KafkaError.UNKNOWN_TOPIC_OR_PART,
+        "the deletion",
+    )
+    with pytest.raises(Unreachable, match="no longer lists"):
+        topics.input_partitions()
+    monkeypatch.setattr(admin, "DELETED_AFTER_S", 0)
+    with pytest.raises(ClusterError, match="labels does not exist"):
+        topics.input_partitions()
+
+
+def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypatch):
+    topology = parse_topology(job.define(labels={"wait": "1h"}).create().document)
+
+    def serve(predictions):
+        worker = start_worker(topology)
+        worker.group.subscribe(worker.topics)
+
+        def step():
+            batch = worker.group.poll()
+            if worker.group.assignment:
+                worker.handle(batch)
+            return len(job.messages("predictions")) == predictions
+
+        job.send([row(predictions, 0)])
+        eventually(step, "a prediction")
+        worker.leave()
+
+    serve(1)
+    stale, bounds = {job.topic("journal"), job.topic("features")}, Logs.bounds
+
+    def old_once(logs, source):
+        if source.topic in stale:
+            stale.remove(source.topic)
+            return 0, 0
+        return bounds(logs, source)
+
+    monkeypatch.setattr(Logs, "bounds", old_once)
+    serve(2)
+    assert not stale
