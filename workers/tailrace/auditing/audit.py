@@ -19,6 +19,7 @@ from tailrace.errors import ClusterError, ConfigError, StateError
 from tailrace.kafka.group import Source
 from tailrace.kafka.journal import AUDITED, Journal
 from tailrace.kafka.logs import Logs
+from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME
@@ -47,7 +48,9 @@ class Auditor:
         self.topology, self.logs = topology, logs
         self.keys = state_keys(loopback=settings.is_loopback)
         journal = topology.journal_topic
-        self.partitions = Topics(topology, settings).partition_counts(journal).get(journal, 0)
+        topics, outputs = Topics(topology, settings), topology.output_topics
+        topics.require(on_topics("Read", [journal, *(outputs[name] for name in AUDITED if name in outputs)]))
+        self.partitions = topics.partition_counts(journal).get(journal, 0)
         if not self.partitions:
             raise ClusterError(f"{journal} does not exist, so no worker has run this topology yet.")
 
