@@ -35,7 +35,7 @@ class Traced(RayRunner):
         return list(results)
 
 
-def main(home):
+def start_two_nodes(home):
     assert [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)] == []
     with socket.socket() as handle:
         fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
@@ -46,6 +46,11 @@ def main(home):
     node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     cluster.add_node(**node)
+    return cluster
+
+
+def main(home):
+    cluster = start_two_nodes(home)
     connect(cluster.address, home)
     defined = topology(features=FIELDS, retrain={"candidates": {"tree": TREE}})
     given = (
