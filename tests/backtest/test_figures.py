@@ -8,7 +8,7 @@ from scipy.stats import wilcoxon
 from sklearn import metrics
 
 from tailrace.backtesting.options import Data
-from tailrace.backtesting.verdict import against_baselines, against_first
+from tailrace.backtesting.verdict import against_baselines, against_first, cautions
 from tailrace.errors import ConfigError
 from tests.backtest.running import nonzero, on_rows, run
 from tests.datafiles import TIMED, second, table, write_csv
@@ -75,6 +75,7 @@ def test_the_verdict_is_against_the_harder_baseline(tmp_path):
     seasons = [row | {"label": i // 100 % 2} for i, row in enumerate(table(1_000))]
     result, _ = on_rows(tmp_path, seasons, topology())
     assert against_baselines(result).claim == "t is worse than the previous label"
+    assert "The previous label names the right class more often" in "".join(cautions(result))
 
 
 def test_a_share_of_the_labels_arrives_and_no_other_is_learned(tmp_path):

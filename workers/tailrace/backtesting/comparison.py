@@ -56,7 +56,7 @@ def compare(ours: Result, our_scores: ScoreFile, first: Result, first_scores: Sc
         return None
     rows, *sums = bins.groups(BATCHES).T
     differences = {name: batch_means(rows, summed) for name, summed in zip(names, sums, strict=True)}
-    return Comparison(first.name, int(rows.sum()), differences, _over_copies(ours, first, int(rows.sum())))
+    return Comparison(first.title, int(rows.sum()), differences, _over_copies(ours, first, int(rows.sum())))
 
 
 def _paired(ours: ScoreFile, theirs: ScoreFile) -> Iterator[tuple[pa.Table, pa.Table]]:

@@ -89,15 +89,14 @@ def _end_with_parent() -> None:
 
 @contextmanager
 def actors(address: str, count: int) -> Iterator[list[Host]]:
-    """At most one for each of the cluster's CPUs."""
+    """At most one for each of the cluster's free CPUs. If none is free, one waits its turn."""
     _join_ray(address)
     import ray
 
     try:
-        count = max(1, min(count, int(ray.cluster_resources().get("CPU", 0))))
-        # An actor holds no CPU, so it starts on a busy cluster too.
+        count = max(1, min(count, int(ray.available_resources().get("CPU", 0))))
         remote: Any = ray.remote(
-            num_cpus=0, scheduling_strategy="SPREAD", runtime_env={"env_vars": {"PYTHONHASHSEED": "0"}}
+            num_cpus=1, scheduling_strategy="SPREAD", runtime_env={"env_vars": {"PYTHONHASHSEED": "0"}}
         )
         yield [partial(_call_actor, remote(Lanes).remote()) for _ in range(count)]
     except ray.exceptions.RayError as error:

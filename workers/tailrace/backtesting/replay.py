@@ -61,6 +61,7 @@ class Replay:
         return Result(
             **pool.figures(),
             name=topology.name,
+            title=topology.name,
             task=topology.task,
             partitions=self._partitions,
             rows=self._rows,

@@ -108,6 +108,8 @@ class Cost:
 @dataclass(frozen=True)
 class Result(Figures):
     name: str
+    title: str
+    """The name, and which one this is if another topology of the run has the same."""
     task: str
     partitions: int
     rows: int

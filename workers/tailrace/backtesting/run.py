@@ -27,6 +27,8 @@ class Backtest:
     options: Options = field(default_factory=Options)
     note: Callable[[str], None] = lambda message: None
     progress: Progress = lambda activity, rows: nullcontext(lambda done: None)
+    origins: Sequence[object] = ()
+    """Where each topology came from. Two versions of one have the same name."""
 
     def results(self, on_predictions: OnPredictions | None = None) -> Iterator[Result]:
         """Those after the first are compared with it, if they answer the same question.
@@ -54,10 +56,14 @@ class Backtest:
                 warm_up(topology, on_compile=self.note)
                 with open_source(topology) as whole:
                     result = self._replay(topology, whole, chosen, keep, scores if paired else None)
+                if sum(other.name == topology.name for other in self.topologies) > 1:
+                    result = replace(
+                        result, title=f"{result.name} ({self.origins[n - 1] if self.origins else n})"
+                    )
                 if first and paired:
                     result = replace(result, comparison=compare(result, scores, *first))
                 elif first:
-                    self.note(f"{topology.name} has another task, label or topic, so it is not compared.")
+                    self.note(f"{result.title} has another task, label or topic, so it is not compared.")
                 first = first or (result, scores)
                 yield result
 

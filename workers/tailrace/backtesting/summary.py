@@ -40,7 +40,7 @@ def plain(text: str, style: str = "") -> Text:
 
 def summary(result: Result) -> RenderableType:
     split = f" in {result.partitions} partitions" if result.partitions > 1 else ""
-    title = plain(f"{result.name}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
+    title = plain(f"{result.title}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
     if retraining := result.retraining:
         title.append(f"; {retraining.jobs} retraining jobs of {retraining.latency_ms / 1000:g} s each")
     scores = [_scores(result), _further_metrics(result), *_costs(result), Text()] if result.scored else []

@@ -65,7 +65,7 @@ def figure(value: float | None) -> str:
         return "-"
     if value and not 1e-3 <= abs(value) < 1e9:
         return f"{value:.3g}"
-    return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
+    return f"{value:,.{4 if abs(value) < 10 else 2 if abs(value) < 100 else 1}f}"
 
 
 def is_a_date(time_ms: int) -> bool:
@@ -102,7 +102,7 @@ def against_baselines(result: Result) -> Verdict:
     sign, theirs = differences[key].sign, getattr(result, key)[loss]
     return Verdict(
         sign,
-        f"{result.name} {_RELATIONS[sign]} {'both naive baselines' if sign < 0 else rival}",
+        f"{result.title} {_RELATIONS[sign]} {'both naive baselines' if sign < 0 else rival}",
         f"{HEADINGS[loss]} {figure(result.metrics[loss])} against {figure(theirs)} for {rival}: "
         f"a difference of {figure(differences[key].mean)} ({interval(differences[key])}).",
     )
@@ -120,7 +120,7 @@ def against_first(result: Result) -> Verdict | None:
     if comparison.wilcoxon_p is not None:
         evidence += f" Over the paired copies, Wilcoxon's p is {comparison.wilcoxon_p:.2g}."
     return Verdict(
-        difference.sign, f"{result.name} {_RELATIONS[difference.sign]} {comparison.against}", evidence
+        difference.sign, f"{result.title} {_RELATIONS[difference.sign]} {comparison.against}", evidence
     )
 
 
@@ -137,5 +137,8 @@ def cautions(result: Result) -> Iterator[str]:
                 else "."
             )
         )
+    for kappa, rival in (("kappa_m", baseline_name(result.task)), ("kappa_t", "previous label")):
+        if (value := result.metrics.get(kappa) or 0) < 0:
+            yield f"The {rival} names the right class more often: {HEADINGS[kappa]} is {figure(value)}."
     if (late := result.counts["late"]) > result.counts["matched"] / 100:
         yield f"{late:,} labels came after labels.wait, so the slowest outcomes are missing from the scores."

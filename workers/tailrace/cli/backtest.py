@@ -111,6 +111,7 @@ def backtest(
         options,
         note,
         row_progress,
+        paths,
     )
     results, out = [], sys.stdout
     # What a user's model prints must not break the JSON.

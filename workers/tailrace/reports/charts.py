@@ -4,8 +4,10 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from datetime import UTC
 from typing import Any
 
+import matplotlib.dates
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -33,7 +35,6 @@ _STYLE: dict[Any, Any] = {
     "xtick.color": "#586272",
     "ytick.color": "#586272",
     "legend.frameon": False,
-    "date.converter": "concise",
 }
 
 
@@ -42,11 +43,25 @@ def chart(
 ) -> Chart:
     image = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently|AutoDateLocator")
         figure = Figure((WIDE_INCHES if wide else HALF_INCHES, inches_high), layout="constrained")
         draw(figure.add_subplot())
         figure.savefig(image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return Chart(caption, base64.b64encode(image.getvalue()).decode(), wide)
+
+
+def date_axis(axes: Axes) -> None:
+    """Each day is shown with its month. By default only the last month is named, which misleads."""
+    dates: Any = matplotlib.dates
+    locator = dates.AutoDateLocator(
+        UTC, minticks=3, maxticks=int(1.4 * axes.figure.bbox.width / axes.figure.dpi)
+    )
+    formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(
+        dates.ConciseDateFormatter(locator, UTC, formats=formats, zero_formats=firsts, show_offset=False)
+    )
 
 
 def legend(axes: Axes, entries: Sequence[tuple[Any, str]], columns: int) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tailrace.backtesting.report import plots
-from tailrace.backtesting.report.sections import headline, metrics_table, sections_of
+from tailrace.backtesting.report.sections import headline, metrics_tables, sections_of
 from tailrace.backtesting.result import Result
 from tailrace.backtesting.targets import writing
 from tailrace.backtesting.verdict import (
@@ -33,11 +33,11 @@ def report_html(results: Sequence[Result]) -> str:
     first, *others = results
     if not others:
         sections = [Section("Verdict", _judged(first)), *sections_of(first)]
-        return render(f"Backtest of {first.name}", _described(first), sections)
+        return render(f"Backtest of {first.title}", _described(first), sections)
     claims = [_claim(verdict) for verdict in map(against_first, others) if verdict]
     uncompared = [
         Note(
-            f"{result.name} is not compared: it scored none of the rows and labels of {first.name}.",
+            f"{result.title} is not compared: it scored none of the rows and labels of {first.title}.",
             caution=True,
         )
         for result in others
@@ -49,10 +49,10 @@ def report_html(results: Sequence[Result]) -> str:
         Section("Comparison", _comparison(first, compared)),
     ]
     for result in results:
-        sections += [Section(result.name, [Note(_described(result)), *_judged(result)], is_part=True)]
+        sections += [Section(result.title, [Note(_described(result)), *_judged(result)], is_part=True)]
         sections += sections_of(result)
-    names = ", ".join(result.name for result in results)
-    return render(f"Backtest of {names}", f"Each is compared with {first.name}.", sections)
+    names = ", ".join(result.title for result in results)
+    return render(f"Backtest of {names}", f"Each is compared with {first.title}.", sections)
 
 
 def _described(result: Result) -> str:
@@ -78,7 +78,7 @@ def _comparison(first: Result, others: list[Result]) -> list[Block]:
     if not others:
         return []
     rows = [
-        [result.name, HEADINGS.get(name, name), figure(difference.mean), interval(difference)]
+        [result.title, HEADINGS.get(name, name), figure(difference.mean), interval(difference)]
         for result in others
         if result.comparison
         for name, difference in result.comparison.differences.items()
@@ -89,13 +89,14 @@ def _comparison(first: Result, others: list[Result]) -> list[Block]:
             partial(plots.differences, first=first, others=others),
         ),
         chart("The served loss over time. Lower is better.", partial(plots.rivals, results=[first, *others])),
-        metrics_table(
-            [(result.name, result.metrics) for result in (first, *others)], "Each on the rows that it scored."
+        *metrics_tables(
+            [(result.title, result.metrics) for result in (first, *others)],
+            "Each on the rows that it scored.",
         ),
         Table(
             ["", "metric", "difference", "how sure"],
             rows,
-            f"Less the figure of {first.name}, on the rows that both scored. The interval comes from "
+            f"Less the figure of {first.title}, on the rows that both scored. The interval comes from "
             "long stretches of time, so it allows for neighbouring rows being alike.",
             prose=True,
         ),

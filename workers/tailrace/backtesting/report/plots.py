@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tailrace.backtesting.result import Confusion, Result, Stretch
 from tailrace.backtesting.verdict import HEADINGS, baseline_name, figure, is_a_date
 from tailrace.evaluation.scored import MAIN_LOSS
-from tailrace.reports.charts import BLUE, GREEN, GREY, PURPLE, RED, SAND, SERIES, bars, legend
+from tailrace.reports.charts import BLUE, GREEN, GREY, PURPLE, RED, SAND, SERIES, bars, date_axis, legend
 from tailrace.reports.text import shortened
 from tailrace.topology.durations import UNIT_MS
 from tailrace.topology.values import class_name
@@ -30,6 +30,7 @@ _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds", "ms": "mill
 
 def _on_time_axis(axes: Axes, times_ms: Sequence[int], timeline: Sequence[Stretch]) -> Any:
     if is_a_date(timeline[0].time):
+        date_axis(axes)
         return np.array(times_ms, dtype="datetime64[ms]")
     axes.set_xlabel("time in ms; rows with no time are 1 ms apart")
     return np.array(times_ms)
@@ -66,7 +67,7 @@ def quality(axes: Axes, result: Result, timeline: Sequence[Stretch], metric: str
 def rivals(axes: Axes, results: Sequence[Result]) -> None:
     loss = MAIN_LOSS[results[0].task]
     entries = [
-        (_line(axes, result.timeline, "metrics", loss, color=colour, linewidth=1.5), result.name)
+        (_line(axes, result.timeline, "metrics", loss, color=colour, linewidth=1.5), result.title)
         for result, colour in zip(results, SERIES, strict=False)
     ]
     axes.set_ylabel(HEADINGS[loss])
@@ -82,10 +83,10 @@ def differences(axes: Axes, first: Result, others: Sequence[Result]) -> None:
         if difference.low is not None and difference.high is not None:
             axes.plot([difference.low, difference.high], [n, n], color=colour, linewidth=2)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(others)), [shortened(result.name) for result in others])
+    axes.set_yticks(range(len(others)), [shortened(result.title) for result in others])
     axes.set_ylim(len(others) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.set_xlabel(f"{HEADINGS[loss]} less that of {shortened(first.name)}")
+    axes.set_xlabel(f"{HEADINGS[loss]} less that of {shortened(first.title)}")
 
 
 def members(axes: Axes, result: Result) -> None:

@@ -15,6 +15,8 @@ from tailrace.reports.page import Block, Note, Section, Table, Tiles
 
 MOST_ALERTS_OF_A_KIND = 10
 LONGEST_VALUE = 200
+MOST_COLUMNS = 10
+_OF_PROBABILITIES = ("log_loss", "brier", "roc_auc", "pr_auc", "calibration_error")
 
 
 def sections_of(result: Result) -> list[Section]:
@@ -45,10 +47,16 @@ def headline(result: Result) -> Tiles:
     )
 
 
-def metrics_table(rows: Sequence[tuple[str, Metrics]], caption: str) -> Table:
-    names = list(rows[0][1])
-    cells = [[who, *(figure(metrics.get(name)) for name in names)] for who, metrics in rows]
-    return Table(["", *(HEADINGS.get(name, name) for name in names)], cells, caption)
+def metrics_tables(rows: Sequence[tuple[str, Metrics]], caption: str) -> Iterator[Table]:
+    """Where one would be too wide, those of the probabilities and of the predicted class stand apart."""
+    groups = [list(rows[0][1])]
+    if len(groups[0]) > MOST_COLUMNS:
+        groups = [
+            [name for name in groups[0] if (name in _OF_PROBABILITIES) == side] for side in (True, False)
+        ]
+    for names in groups:
+        cells = [[who, *(figure(metrics.get(name)) for name in names)] for who, metrics in rows]
+        yield Table(["", *(HEADINGS.get(name, name) for name in names)], cells, caption)
 
 
 def _quality(result: Result) -> Iterator[Block]:
@@ -62,7 +70,7 @@ def _quality(result: Result) -> Iterator[Block]:
 
 def _members(result: Result) -> Iterator[Block]:
     inches = max(2.4, 0.6 + 0.21 * (3 + min(len(result.members), plots.MOST_MEMBERS)))
-    caption = "Each member on the rows that it answered. Shorter is better, and the longest bars are cut."
+    caption = "Each member on the rows that it answered. Shorter is better. Very long bars are cut."
     yield chart(caption, partial(plots.members, result=result), inches_high=inches)
     if len(result.members) > 1 and len(result.timeline) > 1:
         caption = f"Shares of the vote{', before retrained models join it' if result.retraining else ''}."
@@ -107,16 +115,16 @@ def _metrics(result: Result) -> Iterator[Block]:
             ("served, wait over", pending.settled.metrics),
             ("served, quick labels", pending.quick.metrics),
         ]
-    yield metrics_table([*rows, *result.members.items()], "A dash is a figure that is not defined.")
+    yield from metrics_tables([*rows, *result.members.items()], "A dash is a figure that is not defined.")
 
 
 def _schemes(result: Result) -> Iterator[Block]:
     if validated := result.cross_validation:
         copies = [(f"copy {n}", metrics) for n, metrics in enumerate(validated.copies)]
         caption = f"Cross-validation ({validated.scheme}): every copy is tested on every row."
-        yield metrics_table([("mean", validated.metrics), *copies], caption)
+        yield from metrics_tables([("mean", validated.metrics), *copies], caption)
     if (held := result.holdout) and held.scored:
-        yield metrics_table(
+        yield from metrics_tables(
             _with_baselines(result, "holdout", held), f"{held.scored:,} rows that were never learned."
         )
         draw = partial(plots.quality, result=result, timeline=held.timeline, metric=MAIN_LOSS[result.task])
@@ -127,7 +135,10 @@ def _schemes(result: Result) -> Iterator[Block]:
 
 
 def _outcomes(result: Result) -> Iterator[Block]:
-    if delays_ms := result.label_delays_ms:
+    delays_ms = result.label_delays_ms
+    if delays_ms and delays_ms[0] == delays_ms[-1]:
+        yield Note(f"Each label that was scored came {delays_ms[0]:,.0f} ms after its row.")
+    elif delays_ms:
         unit_ms, unit = plots.in_unit(delays_ms[99])
         half, most = (f"{delays_ms[n] / unit_ms:.3g}" for n in (50, 99))
         caption = f"Of the labels that were scored, half came within {half} {unit}, and 99% within {most}."
