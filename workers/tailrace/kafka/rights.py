@@ -37,8 +37,10 @@ def worker_rights(topology: Topology) -> list[Right]:
         *(Right("Delete", "topic", topic, "Until then it is not trimmed, and grows.") for topic in trimmed),
         Right("Read", "group", topology.name),
     ]
+    if examples := own.get("examples"):
+        rights.append(Right("Read", "topic", examples, "Until then a changed member cannot be rebuilt."))
     if topology.rekey:
-        rights.append(Right("Read", "group", f"{topology.name}.rekey"))
+        rights.append(Right("Read", "group", topology.rekey_group))
     if topology.retrain:
         rights.append(Right("Read", "topic", own["control"]))
         rights.append(Right("Describe", "group", own["trainer"], "Until then a trainer seems to be absent."))
