@@ -7,9 +7,12 @@ import pytest
 from scipy.stats import wilcoxon
 from sklearn import metrics
 
+from tailrace.backtesting import lane
 from tailrace.backtesting.options import Data
 from tailrace.backtesting.verdict import against_baselines, against_first, cautions
 from tailrace.errors import ConfigError
+from tailrace.records.files import spool
+from tailrace.state.shelf import DiskShelf
 from tests.backtest.running import nonzero, on_rows, run
 from tests.datafiles import TIMED, second, table, write_csv
 from tests.streams import BAYES, LOGISTIC, topology
@@ -153,3 +156,24 @@ def test_processes_give_what_one_process_gives(tmp_path):
     )
     assert here == apart
     assert replace(here[0], rejects=[]) != apart[0]
+
+
+def test_rows_that_wait_on_disk_change_no_result(tmp_path, monkeypatch):
+    """The last row's jump in time ends more waits than one run may take."""
+    rows = [row | {"label": row["label"] or ""} for row in table(10_000)]
+    rows[-1] |= {"at": second(10**6), "known": second(10**6 + 1)}
+    settings = {
+        "models": {"m": "linear"},
+        "features": TIMED["features"],
+        "labels": TIMED["labels"] | {"default": False},
+    }
+    in_memory = on_rows(tmp_path, rows, topology(**settings), holdout=(90, 10))
+
+    written, put = [], DiskShelf.put
+    monkeypatch.setattr(DiskShelf, "put", lambda shelf, *page: written.append(put(shelf, *page)))
+    monkeypatch.setattr(lane, "MOST_WAITS_ENDED", 3_000)
+    monkeypatch.setattr(spool, "FEWEST_ROWS_OUT", 1_000)
+    assert (
+        on_rows(tmp_path, rows, topology(state={"memory": "1KB"}, **settings), holdout=(90, 10)) == in_memory
+    )
+    assert (len(written), in_memory[0].scored) == (2, 9_999)

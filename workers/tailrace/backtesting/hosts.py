@@ -38,7 +38,7 @@ class Lanes:
         self.by_number = {number: Lane(brief, number) for number in numbers}
 
     def apply(self, runs: list[tuple[int, Events]]) -> list[Produced]:
-        return [self.by_number[number].apply(events) for number, events in runs]
+        return [produced for n, events in runs for produced in self.by_number[n].apply(events)]
 
     def finish(self) -> dict[int, Tally]:
         return {number: lane.finish() for number, lane in self.by_number.items()}

@@ -1,7 +1,9 @@
 """One partition of a backtest: the live engine, and the measures beside it. It may run in any process."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +17,19 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
 from tailrace.engine.members import Member
 from tailrace.engine.partition import Partition, Played
+from tailrace.engine.shelved import ShelvedRows
 from tailrace.engine.sizes import bytes_in
 from tailrace.evaluation.prequential import Cohorts, Prequential
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.evaluation.scored import PREVIOUS, Scored, row_metrics
 from tailrace.records.encode import Encoder
 from tailrace.records.outputs import Outputs
+from tailrace.state.shelf import DiskShelf
 from tailrace.topology import Topology
 from tailrace.topology.values import Class
+
+MOST_WAITS_ENDED = 50_000
+"""In one run. A jump in time would otherwise bring every shelved row back at once."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Brief:
 
     topology: Topology
     options: Options
+    partitions: int
     open_after_ms: int
     """A later row has not had its whole wait by the end of the data."""
     with_predictions: bool
@@ -70,7 +78,12 @@ class Tally:
 class Lane:
     def __init__(self, brief: Brief, number: int) -> None:
         topology, self._brief = brief.topology, brief
-        self.partition = partition = Partition(topology if topology.retrain else _without_examples(topology))
+        self._folder = tempfile.TemporaryDirectory(prefix="tailrace")
+        self._shelf = DiskShelf(Path(self._folder.name))
+        self._shelved, self._pages = ShelvedRows(self._shelf), set[str]()
+        self.partition = partition = Partition(
+            topology if topology.retrain else _without_examples(topology), self._shelved
+        )
         self.on_outputs: Callable[[Outputs], None] | None = None
         self.encoder = Encoder(topology, number)
         partition.on_played = self._score
@@ -93,10 +106,28 @@ class Lane:
         empty = Prequential(topology.task, [*names, BASELINE, PREVIOUS], voices, topology.metrics.window)
         return Cohorts(empty, self._brief.open_after_ms)
 
-    def apply(self, events: Events) -> Produced:
+    def apply(self, events: Events) -> list[Produced]:
+        partition, produced = self.partition, []
         if events.commands:
-            return Produced(self.encoder.alerts(self.partition.obey(events.commands)).values)
-        outputs = self.partition.apply(self._withhold_labels(events)).outputs
+            return [Produced(self.encoder.alerts(partition.obey(events.commands)).values)]
+        events = self._withhold_labels(events)
+        while True:
+            applied = partition.apply(events, MOST_WAITS_ENDED)
+            produced.append(self._produce(applied.outputs))
+            self._shelve()
+            if partition.join.labels_read_ms <= partition.join.next_row_deadline_ms:
+                return produced
+            events = events[len(applied.events) - 1 :]  # It stopped in this one.
+
+    def _shelve(self) -> None:
+        self.partition.shelve_beyond(self._brief.topology.state.memory // self._brief.partitions)
+        pages = self._shelved.pages
+        self._pages.update(page.name for page in pages)
+        if len(self._pages) > 2 * len(pages):
+            self._shelf.keep_only(pages)
+            self._pages = {page.name for page in pages}
+
+    def _produce(self, outputs: Outputs) -> Produced:
         if self.on_outputs:
             self.on_outputs(outputs)
         produced = Produced(self.encoder.alerts(outputs.alerts).values, self.encoder.rejects(outputs).values)
@@ -157,6 +188,7 @@ class Lane:
         )
 
     def finish(self) -> Tally:
+        self._folder.cleanup()
         for cohorts in self._cohorts.values():
             cohorts.close()
         partition = self.partition

@@ -55,7 +55,14 @@ class Replay:
         )
         topology = self._topology
         open_after_ms = source.end_ms - topology.labels.wait_ms
-        brief = Brief(topology, self._options, open_after_ms, bool(on_predictions), bool(on_row_scores))
+        brief = Brief(
+            topology,
+            self._options,
+            self._partitions,
+            open_after_ms,
+            bool(on_predictions),
+            bool(on_row_scores),
+        )
         pool, retraining = (self._run_together if topology.retrain else self._run_apart)(brief, source)
         self._drop_late_alerts()
         return Result(
@@ -119,7 +126,7 @@ class Replay:
             lane.on_outputs = trainer.keep
         for runs in source.spans():
             for number, events in trainer.interleave(runs):
-                self._keep(lanes[number].apply(events))
+                self._keep(*lanes[number].apply(events))
                 self._count(events)
         self._keep(Produced(lanes[0].encoder.alerts(trainer.alerts).values))
         pool = Pool(brief, [lane.finish() for lane in lanes], source.more_may_come)

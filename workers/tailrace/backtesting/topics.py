@@ -14,6 +14,7 @@ from tailrace.backtesting.time_range import TimeRange
 from tailrace.engine.events import LABELS_LOST, Events
 from tailrace.engine.merge import Merge, Queue, Records
 from tailrace.kafka.history import Extent, History
+from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
@@ -47,6 +48,7 @@ class TopicSource:
     def __init__(self, topology: Topology, settings: KafkaSettings, history: History, moment: Moment) -> None:
         self._topology, self._history, self._now_ms = topology, history, moment.now_ms
         self._decoder, topics = Decoder(topology), Topics(topology, settings)
+        topics.require(on_topics("Read", topology.input_topics))
         self.partitions = topics.input_partitions()
         inputs = topology.features.topic, topology.labels.topic
         # The labels' ends are fixed last, so that they are no older than the rows'.
