@@ -182,7 +182,7 @@ def flow():
 
 
 def labels():
-    fullest = f"{highest('buffer_records', 'buffer')} / scalar({highest('buffer_capacity_records')})"
+    fullest = f"{highest('buffer_records', 'buffer')} / {highest('buffer_capacity_records', 'buffer')}"
     return [
         chart(
             "Join rate",
@@ -210,7 +210,7 @@ def labels():
         ),
         chart(
             "Fullest buffer",
-            "As a share of labels.max_waiting.",
+            "As a share of its cap, in the fullest partition.",
             units.PercentUnit,
             {"{{buffer}}": fullest},
             span=6,

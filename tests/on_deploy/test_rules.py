@@ -14,7 +14,11 @@ JOINED, EXPIRED = 'outcomes_total{outcome="joined"}', 'outcomes_total{outcome="e
 REJECTED = 'outcomes_total{outcome="rejected"}'
 SERVED_LOSS, BASELINE_LOSS = 'loss_total{member="(served)"}', 'loss_total{member="(baseline)"}'
 SCORED = 'scored_rows_total{member="(served)"}'
-WAITING, CAP = 'buffer_records{partition="0",buffer="waiting"}', {"buffer_capacity_records{}": "1000x40"}
+WAITING = 'buffer_records{partition="0",buffer="waiting"}'
+CAP = {
+    'buffer_capacity_records{buffer="waiting"}': "1000x40",
+    'buffer_capacity_records{buffer="parked"}': "100x40",
+}
 LAG, RECORDS = 'lag_records{partition="0",input="features"}', 'records_total{input="features"}'
 NO_LABELS = {'partition_records{partition="0",outcome="expired"}': "0+100x40"}
 MATCHED = 'partition_records{partition="0",outcome="matched"}'
@@ -40,7 +44,7 @@ CASES = {
     ],
     "TailraceLagging": [
         (FIRES, "it falls behind", 30, {'lag_seconds{partition="0"}': "0+30x30"}),
-        (FIRES, "routing falls behind", 30, {LAG: "0+6000x30", RECORDS: "0+6000x30"}),
+        (FIRES, "a backlog grows", 30, {LAG: "0+6000x30", RECORDS: "0+6000x30"}),
         (QUIET, "a second's worth of a busy topic", 30, {LAG: "5000x30", RECORDS: "0+300000x30"}),
         (QUIET, "it catches up after a restart", 14, {'lag_seconds{partition="0"}': "0x8 900-100x9"}),
     ],

@@ -44,7 +44,7 @@ groups:
           summary: "{{ $labels.topology }}: {{ $labels.instance }} has not been ready for 15 minutes."
           runbook: docs/runbook.md#tailracenotready
 
-      # With `rekey`, records that are not yet routed have no age. The second half is the time to work them off.
+      # The second half is the time to work the lag off. It catches a flood of records that are still young.
       - alert: TailraceLagging
         expr: |
           max by (namespace, topology) (tailrace_lag_seconds) > 300
@@ -118,8 +118,7 @@ groups:
       - alert: TailraceBufferNearCap
         expr: |
           max by (namespace, topology, buffer) (tailrace_buffer_records)
-            / on (namespace, topology) group_left max by (namespace, topology) (tailrace_buffer_capacity_records)
-            > 0.7
+            / max by (namespace, topology, buffer) (tailrace_buffer_capacity_records) > 0.7
         for: 10m
         labels:
           severity: warning

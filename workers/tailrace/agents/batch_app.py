@@ -32,7 +32,9 @@ class App(faust.App):
         """Faust would make folders for its tables. We write no file."""
 
 
-def batch_app(name: str, agent_name: str, handler: Handler, monitor: Monitor | None, meter: Meter) -> App:
+def batch_app(
+    name: str, agent_name: str, handler: Handler, monitor: Monitor | None, meter: Meter | None
+) -> App:
     app = App(
         name,
         broker="batch://",
@@ -45,7 +47,7 @@ def batch_app(name: str, agent_name: str, handler: Handler, monitor: Monitor | N
     )
 
     def before_poll() -> None:
-        if monitor:
+        if monitor and meter:
             monitor.turn(meter)
 
     def leave() -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.agents.batch_app import App, batch_app
+from tailrace.agents.rekeying import add_rekeying
 from tailrace.agents.status import Status, status_of
 from tailrace.agents.worker import Worker
 from tailrace.agents.worker_meter import WorkerMeter
@@ -33,6 +34,8 @@ def build_app(
     monitor: Monitor | None = None,
 ) -> App:
     app = batch_app(worker.topology.name, "learn", worker, monitor, WorkerMeter(worker))
+    if worker.topology.rekey:
+        add_rekeying(app, worker)
     tell = report or log_changes()
 
     async def report_status(*_: Any) -> None:

@@ -13,6 +13,7 @@ from tailrace.agents.worker import Worker
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError
 from tailrace.kafka.failures import patiently
+from tailrace.kafka.rights import worker_rights
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.state.keys import state_keys
@@ -28,6 +29,7 @@ def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: 
     settings = KafkaSettings(topology, brokers)
     keys = state_keys(loopback=settings.is_loopback)
     topics = Topics(topology, settings)
+    patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.
     patiently(topics.input_partitions)
     warm_up(topology, on_compile=log.info, must_snapshot=True)
     return Worker(topology, settings, topics, keys, accept_gap)

@@ -56,7 +56,7 @@ class Trainer:
         self._host.start()
 
     def _ledger(self) -> Ledger | None:
-        return self._coordinator and self._coordinator.ledger
+        return self._coordinator.ledger if self._coordinator else None
 
     def handle(self, batch: Batch) -> None:
         if self._pause.holds():

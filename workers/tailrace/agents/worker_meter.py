@@ -31,7 +31,8 @@ class WorkerMeter:
         worker = self._worker
         yield from worker.work.samples()
         yield Sample(catalog.PARTITIONS, (), worker.partition_count)
-        yield Sample(catalog.BUFFER_CAP, (), worker.topology.labels.max_waiting)
+        yield Sample(catalog.BUFFER_CAP, ("waiting",), worker.topology.labels.max_waiting)
+        yield Sample(catalog.BUFFER_CAP, ("parked",), worker.topology.labels.most_parked)
         # Revoked partitions stay in memory, in case they come back.
         served = list(worker.partitions) if worker.group.assignment else []
         for live in served:

@@ -46,8 +46,10 @@ class Counters:
         self._totals[metric][labels] += amount
 
     def start_at_zero(self, metric: Metric, *label_values: str) -> None:
-        for labels in [(value,) for value in label_values] or [()]:
-            self.add(metric, *labels, amount=0)
+        if not metric.labels:
+            self.add(metric, amount=0)
+        for value in label_values:
+            self.add(metric, value, amount=0)
 
     def samples(self) -> Iterator[Sample]:
         for metric, totals in self._totals.items():

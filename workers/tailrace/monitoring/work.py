@@ -35,6 +35,12 @@ class Arrivals:
             self._runs.append((raw.offsets, raw.timestamps_ms))
             self._none_before_s = max(int(raw.timestamps_ms[-1]), 0) / 1000 or time.time()
 
+    def take_routed(self, timestamps_ms: Ints) -> None:
+        """The original timestamps of routed records that have been applied. The next commit holds them."""
+        if len(timestamps_ms):
+            self._runs.append((np.full(len(timestamps_ms), -1), timestamps_ms))
+            self._none_before_s = int(timestamps_ms[-1]) / 1000
+
     def drop_before(self, offset: int) -> list[Ints]:
         dropped = []
         while self._runs and self._runs[0][0][0] < offset:
@@ -79,7 +85,9 @@ class Uncommitted:
         for arrivals in self.arrivals:
             arrivals.take(batch)
 
-    def note(self, applied: Applied) -> None:
+    def note(self, applied: Applied, routed_stamps_ms: Sequence[Ints] | None = None) -> None:
+        for arrivals, stamps_ms in zip(self.arrivals, routed_stamps_ms or (), strict=False):
+            arrivals.take_routed(stamps_ms)
         outputs = applied.outputs
         self.alerts += [alert.kind for alert in outputs.alerts]
         self.records = [self.records[0] + len(outputs.features), self.records[1] + len(outputs.labels)]
