@@ -12,10 +12,6 @@ from tests.streams import LOGISTIC, examples, label, row, stream
 COUNTING = "tests.models.Counting"
 
 
-def kinds(job):
-    return [message.value().split(b'"')[3].decode() for message in job.messages("alerts")]
-
-
 def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
     define = partial(job.define, labels={"wait": "1h", "silence": "off"})
     define().create().send(stream(examples(500))).send(
@@ -32,7 +28,7 @@ def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
     # It was taught every example before it answered a row.
     assert job.read("predictions", 601)[-1]["probability"] == pytest.approx(0.5)
     worker.wait_for("signing its state with the first key").stop()
-    assert kinds(job) == ["redeployed", "member_rebuilt"]
+    assert [alert["kind"] for alert in job.read("alerts", 2)] == ["redeployed", "member_rebuilt"]
 
     job.send([label(f"w{i}", 0) for i in range(100)]).start(env={"TAILRACE_STATE_KEYS": "new"})
     assert [one["features"] for one in job.read("examples", 600)[500:]] == [
