@@ -81,7 +81,8 @@ class LivePartition:
 
     def take(self, batch: Batch, group: Group) -> None:
         self._intake.take(batch, group)
-        self.uncommitted.take(batch)
+        if not self._topology.rekey:
+            self.uncommitted.take(batch)
         if self._control:
             self._control.take(batch)
         self._obeyed, self._lesson_is_due = False, True
@@ -103,7 +104,7 @@ class LivePartition:
             events, MOST_EXPIRED if self._topology.labels.default is None else self._pace.size
         )
         self._intake.drop(applied.events)
-        self.uncommitted.note(applied)
+        self.uncommitted.note(applied, self._intake.routed_stamps_ms)
         self._status_is_stale = True
         self._outputs += self._encoder.all(applied.outputs).items()
         for alert in applied.outputs.alerts:
