@@ -6,7 +6,7 @@ So a run that is cut short is finished by running it again.
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,13 +40,17 @@ from tailrace.topology import Topology
 
 
 class Repartition:
-    def __init__(
-        self, topology: Topology, settings: KafkaSettings, logs: Logs, group: Consumer, folder: Path
-    ) -> None:
-        self._topology, self._settings, self._logs, self._group = topology, settings, logs, group
+    def __init__(self, topology: Topology, settings: KafkaSettings, stack: ExitStack) -> None:
+        self._topology, self._settings, self._stack = topology, settings, stack
         self._topics, self._keys = Topics(topology, settings), state_keys(loopback=settings.is_loopback)
-        self._transactions = Transactions(settings.transactional_producer(), ())
-        self._writer, self._shelf = OutputWriter(topology), DiskShelf(folder)
+        self._group = stack.enter_context(closing(connect(Consumer, settings.reader())))
+        folder = stack.enter_context(TemporaryDirectory(prefix="tailrace-repartition-"))
+        self._writer, self._shelf = OutputWriter(topology), DiskShelf(Path(folder))
+        self._connect()
+
+    def _connect(self) -> None:
+        self._logs = self._stack.enter_context(closing(Logs(self._settings)))
+        self._transactions = Transactions(self._settings.transactional_producer(), ())
 
     def run(self, wanted: int | None, partitioner: str | None, tell: Callable[[str], object]) -> None:
         topology, journal = self._topology, self._topology.journal_topic
@@ -76,6 +80,7 @@ class Repartition:
         for number in unsplit:
             self._settle(number, None if topology.rekey else place)
         self._topics.grow(new)
+        self._connect()  # The clients so far know the old counts.
         cursors = []
         for number in unsplit:
             waiting = {}
@@ -191,14 +196,9 @@ def _by_id(partitions: int) -> Callable[[list[Any]], Any]:
 
 @contextmanager
 def repartition(topology: Topology, brokers: str | None) -> Iterator[Repartition]:
-    settings = KafkaSettings(topology, brokers)
-    with (
-        closing(Logs(settings)) as logs,
-        closing(connect(Consumer, settings.reader())) as group,
-        TemporaryDirectory(prefix="tailrace-repartition-") as folder,
-    ):
+    with ExitStack() as stack:
         try:
-            yield Repartition(topology, settings, logs, group, Path(folder))
+            yield Repartition(topology, KafkaSettings(topology, brokers), stack)
         except KafkaException as failure:
             raise ClusterError(
                 f"Kafka: {failure.args[0].str()}. Nothing is lost: run the command again."
