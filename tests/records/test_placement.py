@@ -7,9 +7,10 @@ from collections import defaultdict
 
 import pytest
 
+from tailrace.agents.placement import PlacementWatch
 from tailrace.records.decode import Decoder
 from tailrace.records.partitioner import partitions_of
-from tailrace.records.placement import mismatch
+from tailrace.records.placement import _fnv1a, mismatch
 from tests.streams import NOW_MS, label, raw, row, topology
 
 SIZES = [2, 3, 6, 24]
@@ -64,9 +65,7 @@ def test_java_against_librdkafka_is_named_though_no_label_is_seen_with_its_row(n
     assert verdict(rows, labels, n, rekey=True) is None
 
 
-def test_fnv1a_is_known_as_librdkafka_computes_it():
-    from tailrace.records.placement import _fnv1a
-
+def test_fnv1a_gives_the_published_hashes_as_sarama_takes_them():
     assert [_fnv1a(b"a"), _fnv1a(b"foobar")] == [2**32 - 0xE40C292C, 2**32 - 0xBF9CF968]
 
 
@@ -123,3 +122,12 @@ def test_a_few_records_or_a_few_strays_show_nothing():
     assert verdict(rows, placed(ids(0, 9), crc32, 2), 2) is None
     assert verdict(rows, placed(ids(), murmur2, 2) + placed(ids(0, 30), anywhere, 2), 2) is None
     assert verdict(rows, [], 2) is None
+
+
+@pytest.mark.parametrize(("unfound", "looks"), [(0, range(1)), (5, range(1)), (50, range(8, 16))])
+def test_the_topics_are_sampled_rarely_where_orphans_are_normal(monkeypatch, unfound, looks):
+    watch, looked = PlacementWatch(topology(), None, 6), []
+    monkeypatch.setattr(watch._sampler, "latest", lambda topic: looked.append(topic) or {})
+    for _ in range(5_000):
+        watch.applied(100, unfound)
+    assert len(looked) in looks
