@@ -7,6 +7,7 @@ It needs no Kafka. The records are the bundled flights, and times are the least 
 
 import csv
 import gzip
+import json
 import time
 from datetime import datetime
 from functools import partial
@@ -49,6 +50,7 @@ def cpu_us_a_record(works):
     least_s = dict.fromkeys(works, float("inf"))
     for _ in range(ROUNDS):
         for name, work in works.items():
+            work()  # The last one's turn has emptied the processor's caches.
             began = time.process_time()
             work()
             least_s[name] = min(least_s[name], time.process_time() - began)
@@ -62,7 +64,7 @@ def formats(writers):
     properties = {name: {"type": kind} for name, kind in types.items()}
     message, client = message_classes(PROTO)["Row"], writers.client
     return {
-        "json": (orjson.dumps, None),
+        "json": (lambda document: json.dumps(document).encode(), None),
         "json-schema": (
             writers.json_schema({"properties": properties}),
             JSONDeserializer(None, schema_registry_client=client),

@@ -1,5 +1,6 @@
 """Real workers, Kafka and Apicurio, with records from confluent-kafka's own serializers."""
 
+import contextlib
 import signal
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -9,7 +10,7 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 
 from tailrace.kafka.settings import KafkaSettings
-from tailrace.topology import parse_topology
+from tailrace.topology import load_topology, parse_topology
 from tailrace.training.ray_jobs import read_examples
 from tests.kafka.cluster import Job, eventually
 from tests.on_cluster.apicurio import running_apicurio
@@ -162,6 +163,28 @@ def test_an_outage_pauses_the_worker_and_ends_no_wait(job, apicurio):
     assert not any(SECRET.encode() in m.value() or b"PASSWORD" in m.value() for m in job.messages("journal"))
 
 
+def test_rekey_joins_keys_that_differ_only_in_their_schemas(kafka, tmp_path, url):
+    with contextlib.closing(Job(kafka, tmp_path).create(3)) as job, serving(forwarding_to(url)) as front:
+        writers, records = Writers(url), []
+        row_key = writers.avro("long", job.topic("features-key"))
+        label_key = writers.avro(record("Key", id="string"), job.topic("labels-key"))
+        for n, (x, y) in enumerate(PAIRS):
+            records += [
+                row(row_key(n), 0, x | {"at": START_MS + n}),
+                label(label_key({"id": str(n)}), 0, {"label": y, "at": START_MS + n + 1}),
+            ]
+        assert any(
+            job.partition_of(a.key) != job.partition_of(b.key)
+            for a, b in zip(records[::2], records[1::2], strict=True)
+        )
+        front.failure, both = 503, TIMED | {"key_format": "avro"}
+        job.define(features=both, labels=both, rekey=True, registry={"url": front.url})
+        job.send(records).start().wait_for("HTTP 503")
+        front.failure = None
+        learned = {int(example["id"]): example["label"] for example in job.read("examples", 200)}
+        assert learned == {n: y for n, (_, y) in enumerate(PAIRS)}
+
+
 def test_outputs_turn_to_avro_once_the_registry_answers(job, url):
     models = {"last": "last_label", "bayes": "river.naive_bayes.GaussianNB"}
     records = [r._replace(value=r.value[:-1] + b',"at":%d}' % (START_MS + r.time_ms)) for r in stream(PAIRS)]
@@ -189,6 +212,44 @@ def test_outputs_turn_to_avro_once_the_registry_answers(job, url):
 
     topology = parse_topology(job.document)
     assert read_examples(topology, KafkaSettings(topology), 0, 1_000).labels.tolist() == [y for _, y in PAIRS]
+
+
+def test_the_commands_read_avro_and_stop_when_the_registry_is_down(job, url):
+    def tailrace(*arguments):
+        command = job.spawn(["-m", "tailrace", *map(str, arguments)])
+        assert command.process.wait(120) == 0, command.log
+        return command.log
+
+    rows, _, labels = avro_writers(job, writers := Writers(url))
+    key, drafted = (
+        writers.avro(record("Key", id="long"), job.topic("features-key")),
+        job.folder / "draft.yaml",
+    )
+    for n, (x, y) in enumerate(PAIRS):
+        job.send([row(key({"id": n}), 10 * n, rows(x | {"at": moment(10 * n)}))], START_MS)
+        job.send(
+            [label(key({"id": n}), 10 * n + 10, labels({"label": y, "at": moment(10 * n + 10)}))], START_MS
+        )
+    topics = ("--features", job.topic("features"), "--labels", job.topic("labels"))
+    tailrace("init", *topics, "--brokers", job.brokers, "--registry", url, "--out", drafted)
+    features = load_topology(drafted).features
+    assert (features.format, features.key_format, features.numbers) == ("avro", "avro", ["a", "b"])
+
+    with serving(forwarding_to(url)) as front:
+        both = TIMED | {"format": "avro", "key_format": "avro"}
+        job.define(features=both, labels=both, outputs={"format": "avro"}, registry={"url": front.url})
+        tailrace("backtest", job.path, "--predictions", job.folder / "made.jsonl")
+        worker = job.start()
+        eventually(lambda: len(job.messages("predictions")) == 200, lambda: worker.log)
+        worker.stop()
+        made = [orjson.loads(line) for line in (job.folder / "made.jsonl").read_bytes().splitlines()]
+        assert made == [
+            avro_reader(writers.client)(message.value()) for message in job.messages("predictions")
+        ]
+
+        front.failure = 503
+        assert "200" in tailrace("audit", job.path)
+        assert "HTTP 503" in job.spawn(["-m", "tailrace", "backtest", str(job.path)]).refusal()
 
 
 def test_a_subject_that_holds_another_schema_stops_the_worker(job, url):
