@@ -100,6 +100,7 @@ MISTAKES = {
     "--data data.csv --label-share 10": "at most 1",
     "--data data.csv --label-share nan": "at most 1",
     "--data data.csv --holdout 5": "two numbers",
+    "--data data.csv --cross-validate kfold": "cross, split or bootstrap",
     "--data data.csv --folds 1": "from 2 to 100",
     "--data data.csv --ray-address local": "HOST:PORT of a running cluster",
     "--data data.csv --report data.csv": "is an input",

@@ -61,7 +61,7 @@ def processes(count: int) -> Iterator[list[Host]]:
         for pool in pools:
             stack.callback(pool.shutdown, cancel_futures=True)
         try:
-            yield [partial(pool.submit, _call_in_process) for pool in pools]
+            yield [partial(_submit, pool) for pool in pools]
         except BrokenProcessPool:
             raise TailraceError(
                 "A process of the backtest died. If it ran out of memory, give --jobs a lower number."
@@ -69,6 +69,10 @@ def processes(count: int) -> Iterator[list[Host]]:
 
 
 _of_this_process = Lanes()
+
+
+def _submit(pool: ProcessPoolExecutor, *call: Any) -> "Future[Any]":
+    return pool.submit(_call_in_process, *call)
 
 
 def _call_in_process(method: str, *arguments: Any) -> Any:

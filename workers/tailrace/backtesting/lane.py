@@ -15,7 +15,7 @@ from tailrace.backtesting.result import Cost
 from tailrace.backtesting.selection import selected
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
-from tailrace.engine.members import Member
+from tailrace.engine.member import Member
 from tailrace.engine.partition import Partition, Played
 from tailrace.engine.shelved import ShelvedRows
 from tailrace.engine.sizes import bytes_in

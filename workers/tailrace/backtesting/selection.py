@@ -13,14 +13,13 @@ Records = TypeVar("Records", bound=Block)
 
 
 def taken(block: Records, positions: Ints) -> Records:
-    columns: list[Any] = [getattr(block, name) for name in block.__match_args__]
-    picks = positions.tolist()
-    return type(block)(
-        *[
-            list(map(each.__getitem__, picks)) if isinstance(each, list) else each[positions]
-            for each in columns
-        ]
-    )
+    picks, columns = positions.tolist(), list[Any]()
+    for name in block.__match_args__:
+        values = getattr(block, name)
+        columns.append(
+            list(map(values.__getitem__, picks)) if isinstance(values, list) else values[positions]
+        )
+    return type(block)(*columns)
 
 
 def selected(events: Events, keep: NDArray[np.bool_]) -> Events:

@@ -43,7 +43,9 @@ def summary(result: Result) -> RenderableType:
     title = plain(f"{result.title}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
     if retraining := result.retraining:
         title.append(f"; {retraining.jobs} retraining jobs of {retraining.latency_ms / 1000:g} s each")
-    scores = [_scores(result), _further_metrics(result), *_costs(result), Text()] if result.scored else []
+    scores: list[RenderableType] = (
+        [_scores(result), _further_metrics(result), *_costs(result), Text()] if result.scored else []
+    )
     return Group(
         title, *_verdicts(result), *scores, _outcomes(result), *_rejects(result), *_alerts(result), Text()
     )

@@ -3,9 +3,8 @@
 import re
 import sys
 from contextlib import ExitStack, redirect_stdout
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -16,12 +15,6 @@ from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
     from tailrace.backtesting.result import Result
-
-
-class Folding(StrEnum):
-    cross = "cross"
-    split = "split"
-    bootstrap = "bootstrap"
 
 
 def _option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
@@ -51,7 +44,7 @@ def backtest(
         _option("N", "Split a file's rows as `feed` does. Default: 1.", min=1, max=MOST_PARTITIONS),
     ] = None,
     cross_validate: Annotated[
-        Folding | None, typer.Option(help="Also test copies of the models that learn different rows.")
+        str | None, _option("cross|split|bootstrap", "Also test copies that learn different rows.")
     ] = None,
     folds: Annotated[int, _option("N", "Copies in a cross-validation.")] = 10,
     holdout: Annotated[
@@ -80,7 +73,7 @@ def backtest(
     ] = False,
 ) -> None:
     """Replay a file or the topics through the live engine, and score it beside the naive baselines."""
-    from tailrace.backtesting.options import Data, Options, latency_ms_of
+    from tailrace.backtesting.options import Data, Folding, Options, latency_ms_of
     from tailrace.backtesting.targets import check_target
 
     if predictions and len(paths) > 1:
@@ -89,7 +82,7 @@ def backtest(
         raise ConfigError("--predictions and --report name the same file.")
     options = Options(
         label_share=label_share,
-        cross_validate=cross_validate.value if cross_validate else None,
+        cross_validate=cast(Folding | None, cross_validate),
         folds=folds,
         holdout=None if holdout is None else _two_numbers(holdout),
         reevaluate=reevaluate,

@@ -49,7 +49,7 @@ class Prequential:
     def _sum_up(self, rows: Scored) -> None:
         self.total.update(rows.labels, rows.answers)
         self.fading.fade(self._fading ** len(rows))
-        self.fading.update(rows.labels, rows.answers, self._fading ** np.arange(len(rows))[::-1])
+        self.fading.update(rows.labels, rows.answers, np.power(self._fading, np.arange(len(rows))[::-1]))
         self._latest = [Scored.joined([*self._latest, rows[-self._window :]])[-self._window :]]
         self.delays_ms.note(rows.delays_ms[~np.isnan(rows.delays_ms)])
         if self._task == "regression":

@@ -54,7 +54,7 @@ def quality(axes: Axes, result: Result, timeline: Sequence[Stretch], metric: str
     for kind, (name, colour, marker) in MARKS.items():
         if times_ms := sorted({alert["time"] for alert in result.alerts if alert["kind"] == kind}):
             times = _on_time_axis(axes, times_ms[:: -(-len(times_ms) // MOST_MARKS)], timeline)
-            top = {"transform": axes.get_xaxis_transform(), "color": colour}
+            top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": colour}
             (marks,) = axes.plot(times, [0.975] * len(times), marker, markersize=5, **top)
             if len(times) <= MOST_MARKS_WITH_LINES:
                 axes.vlines(times, 0, 0.975, linewidth=0.7, alpha=0.3, **top)
