@@ -52,6 +52,7 @@ class Admin:
         self._copies: dict[str, int] = {}
         """Of each topic that has been seen."""
         self._missing_since_s: dict[str, float] = {}
+        self._warned_of: set[Right] = set()
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -160,8 +161,9 @@ class Admin:
         lacking = self.lacking(right for right in rights if right.kind == "topic")
         if needed := [str(right) for right in lacking if not right.without_it]:
             raise Denied(", and ".join(needed))
-        for right in lacking:
+        for right in sorted(set(lacking) - self._warned_of):
             log.warning("%s %s", Denied(str(right)), right.without_it)
+        self._warned_of.update(lacking)
 
     def has_members(self, group: str) -> bool:
         """A service must not describe a group: if that times out, and the coordinator then comes back,
