@@ -51,6 +51,8 @@ def measure(name, data):
         partitions,
         "--training-latency",
         "5m",
+        "--jobs",
+        "1",
         "--json",
     ]
     result = json.loads(CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False).stdout)

@@ -34,7 +34,8 @@ def _shown(found: dict[str, Any]) -> "RenderableType":
     from rich.console import Group
     from rich.table import Table
 
-    from tailrace.backtesting.summary import HEADINGS, figure, plain
+    from tailrace.backtesting.summary import plain
+    from tailrace.backtesting.verdict import HEADINGS, figure
     from tailrace.evaluation.scores import HEADLINE
 
     metric, retraining = HEADLINE[found["task"]], found["retraining"]
