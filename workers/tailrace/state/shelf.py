@@ -1,10 +1,14 @@
 """Pages of waiting rows on local disk. They are a cache: the journal can give each of them back."""
 
 import contextlib
+import functools
 import logging
 import os
+import resource
 import time
-from collections.abc import Callable, Collection, Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import sub
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -15,6 +19,7 @@ log = logging.getLogger(__name__)
 
 VARIABLE = "TAILRACE_STATE_DIR"
 UNUSED_S = 86_400
+MOST_FILES = 65_536
 
 
 def folder_of(name: str, input_ids: list[str]) -> Path:
@@ -41,14 +46,32 @@ def _clear(folder: Path, chosen: Callable[[Path], bool]) -> None:
                 DiskShelf(shelf).keep_only(())
 
 
+@functools.cache
+def _most_files() -> int:
+    """The usual limit of 1,024 is only a default, which a process may raise."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _close(files: dict[str, int], names: Iterable[str]) -> None:
+    for name in list(names):
+        os.close(files.pop(name))
+
+
 class DiskShelf:
     """A page that the disk will not take stays in memory."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._unwritten: dict[str, bytes] = {}
+        self._files: dict[str, int] = {}
+        """Opening a page costs several times more than reading a row."""
+        weakref.finalize(self, _close, self._files, self._files.keys())
 
     def put(self, name: str, page: bytes | memoryview) -> None:
+        _close(self._files, self._files.keys() & {name})
         unfinished = self._folder / f"{name}.{os.getpid()}"
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,20 +86,29 @@ class DiskShelf:
             self._unwritten[name] = bytes(page)
 
     def read(self, names: Sequence[str], starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
-        pieces, folder = [], f"{self._folder}/"
         try:
-            for name, start, end in zip(names, starts, ends, strict=True):
-                if name in self._unwritten:
-                    pieces.append(self._unwritten[name][start:end])
-                    continue
-                file = os.open(folder + name, os.O_RDONLY)
-                try:
-                    pieces.append(os.pread(file, end - start, start))
-                finally:
-                    os.close(file)
+            for name in (wanted := set(names)) - self._files.keys():
+                self._piece(name, 0, 0)
+            if self._files.keys() >= wanted:
+                return list(
+                    map(os.pread, map(self._files.__getitem__, names), map(sub, ends, starts), starts)
+                )
+            return list(map(self._piece, names, starts, ends))
         except OSError as error:
-            raise PageLost(f"a page of waiting rows in {folder} cannot be read: {error.strerror}") from None
-        return pieces
+            cause = f"a page of waiting rows in {self._folder} cannot be read: {error.strerror}"
+            raise PageLost(cause) from None
+
+    def _piece(self, name: str, start: int, end: int) -> bytes:
+        if name in self._unwritten:
+            return self._unwritten[name][start:end]
+        if name not in self._files:
+            self._files[name] = os.open(f"{self._folder}/{name}", os.O_RDONLY)
+        try:
+            return os.pread(self._files[name], end - start, start)
+        finally:
+            # A new file gets the lowest free number, so a high one shows that many are open.
+            if self._files[name] > _most_files() // 2:
+                _close(self._files, [name])
 
     def has(self, page: Page) -> bool:
         """By its head alone, so that a restart is quick. Each row is checked when it is read."""
@@ -95,6 +127,7 @@ class DiskShelf:
     def keep_only(self, pages: Collection[Page]) -> None:
         names = {page.name for page in pages}
         self._unwritten = {name: page for name, page in self._unwritten.items() if name in names}
+        _close(self._files, self._files.keys() - names)
         with contextlib.suppress(OSError):
             os.utime(self._folder)
             for file in self._folder.iterdir():

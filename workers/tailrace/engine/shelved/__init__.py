@@ -15,7 +15,7 @@ from tailrace.compiled import Ints
 from tailrace.engine.join.ledger import CONTENT
 from tailrace.engine.shape import RowShape, reshape
 from tailrace.engine.shelved import pages
-from tailrace.engine.shelved.index import Flags, Index
+from tailrace.engine.shelved.index import Flags, Index, distinct
 from tailrace.engine.shelved.pages import Page, PageLayout, Shelf
 from tailrace.engine.table import Table
 
@@ -136,7 +136,7 @@ class ShelvedRows:
             room -= len(overdue)
             if len(overdue) < len(positions):
                 break
-        positions = np.unique(np.concatenate(parts))
+        positions = distinct(np.concatenate(parts))
         self._lent = positions[np.argsort(self._ranks[positions // self.page_rows], kind="stable")]
         entries = self._read(self._lent)
         self._lent_places = entries["tag"].astype(np.int64)
@@ -153,7 +153,7 @@ class ShelvedRows:
     def _drop(self, positions: Ints) -> None:
         index = self._index
         index.waiting[positions] = False
-        slots = np.unique(positions // self.page_rows)
+        slots = distinct(positions // self.page_rows)
         for slot in slots[~index.waiting.reshape(-1, self.page_rows)[slots].any(axis=1)].tolist():
             self._free(slot)
 
@@ -186,7 +186,7 @@ class ShelvedRows:
             [self._pages[s] for s in (positions // self.page_rows).tolist()],
         )
         pieces, layouts = self._pieces(positions, own), np.array([page.layout for page in own])
-        for number in np.unique(layouts).tolist():
+        for number in distinct(layouts).tolist():
             rows, layout = np.flatnonzero(layouts == number), self._layouts[number]
             stored, columns = pages.read_rows(list(map(pieces.__getitem__, rows.tolist())), layout)
             reshape(stored, columns, layout.shape, self._shape)

@@ -22,7 +22,7 @@ from tailrace.engine.shape import RowShape
 HEAD = np.dtype([("deadline_ms", "<i8"), ("print", "<u4"), ("end", "<u4")])
 _SUM_BYTES = 4
 _TEXTS = ("ids", "keys", "uncoded")
-_encode, _decode = msgpack.Encoder().encode, msgpack.Decoder().decode
+_encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(list[tuple[Any, Any, Any]]).decode
 
 
 class PageLost(Exception):
@@ -98,8 +98,9 @@ def read_head(shelf: Shelf, page: Page) -> NDArray[Any]:
 def read_rows(pieces: list[bytes], layout: PageLayout) -> tuple[NDArray[Any], dict[str, Any]]:
     """Return the ledger's entries, and the table's columns."""
     rows, dtype = _checked(pieces), layout.dtype
-    fixed = np.frombuffer(bytearray().join(map(itemgetter(slice(dtype.itemsize)), rows)), dtype)
-    texts = zip(*map(_decode, map(itemgetter(slice(dtype.itemsize, None)), rows)), strict=True)
+    fixed = np.frombuffer(b"".join(map(itemgetter(slice(dtype.itemsize)), rows)), dtype)
+    as_one_array = [b"\xdd", len(rows).to_bytes(4), *map(itemgetter(slice(dtype.itemsize, None)), rows)]
+    texts = zip(*_decode(b"".join(as_one_array)), strict=True)
     columns = {name: fixed[name] for name, _, _ in layout.columns}
     return fixed["entry"].copy(), columns | dict(zip(_TEXTS, map(list, texts), strict=True))
 
