@@ -37,7 +37,7 @@ class Documents:
 
     def read(self, values: Sequence[bytes | None], checks: Columns) -> tuple[dict[str, list[Any]], list[int]]:
         """Return each path's column, with None for what is absent, and where the tombstones are."""
-        documents = self._unframed(self._framed, values, checks) if self._framed else values
+        documents: Sequence[Any] = self._unframed(self._framed, values, checks) if self._framed else values
         if self._is_json:
             documents = self._parsed(documents, checks)
         tombstones = []

@@ -24,8 +24,9 @@ from tailrace.topology.values import Day, Moment
 _PER_MS = {"millis": 1, "micros": 10**3, "nanos": 10**6}
 _NESTING = ("record", "error", "array", "map")
 
+_HOOKS: Any = LOGICAL_READERS
 for _kind in ("null", "int", "long", "bytes", "fixed", "record"):
-    LOGICAL_READERS[f"{_kind}-tailrace"] = lambda value, schema, _: schema["then"](value)
+    _HOOKS[f"{_kind}-tailrace"] = lambda value, schema, _: schema["then"](value)
 
 
 def reader_of(schema: Stored, paths: Paths) -> Read:

@@ -31,9 +31,10 @@ def avro_schema(output: str, task: str) -> dict[str, Any]:
         task
     ]
     called, chances = ["null", *label], ["null", _map(_NUMBER)]
-    chance = {"binary": {"probability": _NUMBER}, "multiclass": {"probabilities": chances}}.get(task, {})
-    row = {"id": "string", "time": "long"}
-    types: dict[str, Any] = {
+    chance: dict[str, Any] = {"probability": _NUMBER} if task == "binary" else {}
+    chance |= {"probabilities": chances} if task == "multiclass" else {}
+    row: dict[str, Any] = {"id": "string", "time": "long"}
+    types: dict[str, dict[str, Any]] = {
         "predictions": row | {"prediction": called} | chance | {"model_version": "long", "cold": "boolean"},
         "votes": {
             "id": "string",
@@ -62,8 +63,8 @@ def avro_schema(output: str, task: str) -> dict[str, Any]:
             "reason": "string",
             "value": "string",
         },
-    }[output]
-    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    }
+    fields = [{"name": name, "type": kind} for name, kind in types[output].items()]
     return {"type": "record", "name": RECORDS[output].__name__, "namespace": "tailrace", "fields": fields}
 
 
