@@ -59,7 +59,7 @@ class Auditor:
         number: int,
         since_ms: int = NO_TIME,
         row_id: str | None = None,
-        on_rows: Callable[[int], None] = int,
+        on_rows: Callable[[int], None] = lambda rows: None,
     ) -> Findings:
         if number >= self.partitions:
             raise ConfigError(f"--partition: there are only {self.partitions}, from 0.")

@@ -10,8 +10,9 @@ from tailrace.engine.join import LEDGERS
 from tailrace.engine.member import NOT_YET
 from tailrace.engine.models import DEFAULT_MODELS
 from tailrace.engine.newcomers import latest_rows
-from tailrace.engine.partition import DRIFT, RETRAINED, Partition
+from tailrace.engine.partition import Partition
 from tailrace.engine.shape import RowShape, marked, picked, reshape
+from tailrace.engine.voting import DRIFT, RETRAINED
 from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
 from tailrace.topology.values import class_name
@@ -25,7 +26,7 @@ FIXED = (
 
 def edits(was: Topology, now: Topology) -> dict[str, tuple[Any, Any]]:
     """By key. A member or a field counts as one key."""
-    return dict(_differences(*(_outline(topology) for topology in (was, now))))
+    return dict(_differences(_outline(was), _outline(now)))
 
 
 def _outline(topology: Topology) -> dict[str, Any]:
@@ -57,8 +58,8 @@ def obstacle(old: Partition, topology: Topology) -> str | None:
                 f"has {len(vocabulary.words)} values of {name}. Set features.max_categories to at least that"
             )
     if old.arrived_classes:
-        default = [] if topology.default_label is None else [topology.default_label]
-        needed = len(set(map(class_name, [*old.arrived_classes, *default])))  # type: ignore[list-item]
+        default: list[Any] = [] if topology.default_label is None else [topology.default_label]
+        needed = len(set(map(class_name, [*old.arrived_classes, *default])))
         if needed > topology.labels.max_classes:
             return f"needs {needed} classes. Set labels.max_classes to at least that"
     changed = edits(old.topology, topology)
@@ -111,9 +112,9 @@ def carry_over(
     new.redeploys += 1
     new.newcomers.admit(fresh, [name for name in fresh if name in _successors(old)])
     if not same_ensemble:
-        new.newcomers.renew_ensemble(new.next_version())
+        new.newcomers.renew_ensemble(new.voting.next_version())
     elif fresh:
-        new.next_version()
+        new.voting.next_version()
 
     alerts = [notice.at(new.join.steps, new.join.clock_ms) for notice in _notices(changed, fresh, old.lost)]
     if new.retrained and (why := _why_withdraw(topology, new_inputs, lost)):

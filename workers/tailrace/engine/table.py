@@ -69,4 +69,4 @@ class Table:
             array[places] = 0
             if values is not None:
                 shared = tuple(map(slice, np.minimum(values.shape[1:], array.shape[1:])))
-                array[places, *shared] = values[:, *shared]
+                array[:, *shared][places] = values[:, *shared]

@@ -23,8 +23,8 @@ def snapshot_from_1(data: Data, now: Origin) -> Data:
 
     for member in partition["members"]["members"].values():
         member["standing"] = {}
-    partition["members"]["ensemble_from"] = partition["scalars"]["redeploys"] = 0
-    partition |= {"shape": None, "watch": None, "newcomers": (None, 0)}
+    partition["members"]["ensemble_from"] = 0
+    partition |= {"redeploys": 0, "shape": None, "watch": None, "newcomers": (None, 0)}
     return data | {
         "origin": {
             "design": design,

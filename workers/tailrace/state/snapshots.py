@@ -35,5 +35,9 @@ class Snapshot:
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         marks = [Mark(*mark) for mark in data["marks"]]
-        typed = {"origin": Origin(**data["origin"]), "offsets": Offsets(*data["offsets"]), "marks": marks}
+        typed: dict[str, Any] = {
+            "origin": Origin(**data["origin"]),
+            "offsets": Offsets(*data["offsets"]),
+            "marks": marks,
+        }
         return cls(**data | typed)

@@ -11,8 +11,8 @@ from sklearn.utils import get_tags
 from threadpoolctl import ThreadpoolController
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.partition import STEPS_PER_DECISION
 from tailrace.engine.retrained.frozen import Frozen, Texts
+from tailrace.engine.voting import STEPS_PER_DECISION
 from tailrace.topology import Topology
 from tailrace.training.examples import ExampleSet
 

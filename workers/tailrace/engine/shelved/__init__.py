@@ -174,7 +174,8 @@ class ShelvedRows:
     def _held_among(self, positions: Ints) -> Ints:
         """Return which of the positions."""
         known = np.flatnonzero(positions < len(self._held))
-        return known[~np.isnan(self._held["label"][positions[known]])]
+        held: Ints = known[~np.isnan(self._held["label"][positions[known]])]
+        return held
 
     def _read(self, positions: Ints) -> NDArray[Any]:
         """Put rows in the table, and return their entries. Those of one page must be next to each other."""

@@ -1,0 +1,262 @@
+"""One partition's vote: the members play the steps as tapes, and scores, drift and decisions follow.
+
+A tape ends wherever the members may change: at each decision point, and before a new class. Those
+points do not depend on how the events were batched, so neither do the outputs.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.drift import DriftWatch
+from tailrace.engine.imported import unloadable
+from tailrace.engine.members import Members
+from tailrace.engine.messages import Command, DriftNotice
+from tailrace.engine.newcomers import Newcomers
+from tailrace.engine.retrained import Retrained
+from tailrace.engine.rows import Rows
+from tailrace.engine.table import Table
+from tailrace.evaluation.scoreboard import Scoreboard
+from tailrace.evaluation.scores import losses
+from tailrace.learners.tape import Tape
+from tailrace.records.outputs import Alert, Answers, Notice
+from tailrace.topology import Topology
+from tailrace.topology.retraining import Retrain
+from tailrace.topology.values import Class
+
+STEPS_PER_DECISION = 256
+STEPS_PER_RARE_DECISION = 2_048
+"""Where only a compiled member's failure could call for one. Short tapes would cost more than the models."""
+
+DRIFT, RETRAINED = "(drift)", "(retrained)"
+_SCALARS = ("_resets", "_learned", "_cold", "_reset_due", "_watch_from_version")
+
+
+class Steps(NamedTuple):
+    """A plan as arrays."""
+
+    first: int
+    places: Ints
+    labels: Floats
+    clocks_ms: Ints
+    predicted: Ints
+    """This and the next are the numbers of the steps that predict, and of those that learn."""
+    learned: Ints
+
+
+class Made(NamedTuple):
+    """For each row that is predicted, what its tape fills in."""
+
+    cold: NDArray[np.bool_]
+    retrained: Floats | None
+
+
+class Voting:
+    def __init__(
+        self, topology: Topology, table: Table, rows: Rows, classes: Sequence[Class], stored: bool
+    ) -> None:
+        self._topology, self._table, self._rows, self._classes = topology, table, rows, classes
+        self.members = Members(topology, self._table, self._rows.vocabularies, self._classes, stored)
+        self.scores = Scoreboard(topology.task, self.members.voices, topology.metrics.window)
+        self.newcomers = Newcomers(topology, self.members, self._rows, self.scores, self._classes)
+        self._drift: DriftWatch | None = None
+        self._lost: dict[str, str] = {}
+        if topology.drift.use != "off":
+            with unloadable(partial(self._lost.setdefault, DRIFT)) if stored else nullcontext():
+                self._drift = DriftWatch(topology.drift, topology.task != "regression", topology.seed)
+        may_reset = topology.drift.action == "reset" or self.members.any_imported
+        self._decide_every = STEPS_PER_DECISION if may_reset else STEPS_PER_RARE_DECISION
+        self.retrained: Retrained | None = None
+        if topology.retrain:
+            self._with_retraining()
+        self._resets, self._watch_from_version, self._learned = 0, 1, 0
+        self._cold, self._reset_due = True, False
+
+    @property
+    def lost(self) -> dict[str, str]:
+        """The parts of a stored state that could not be taken up, and why. A redeploy replaces them."""
+        retrained = (
+            {RETRAINED: "a version cannot be loaded"} if self.retrained and self.retrained.lost else {}
+        )
+        return self.members.lost | self._lost | retrained
+
+    @property
+    def model_version(self) -> int:
+        return 1 + self._resets + (self.retrained.changes if self.retrained else 0)
+
+    @property
+    def learned(self) -> int:
+        return self._learned
+
+    def next_version(self) -> int:
+        self._resets += 1
+        return self.model_version
+
+    def _with_retraining(self) -> Retrained:
+        """Once there, it stays even if the topology turns it off: its versions must never come twice."""
+        if self.retrained is None:
+            settings = self._topology.retrain or Retrain()
+            self.retrained = Retrained(settings, self._topology.task, self._table, self._rows, self._classes)
+            self.retrained.widen(self.members.width)
+            self._decide_every = STEPS_PER_DECISION
+        return self.retrained
+
+    def compile(self) -> None:
+        places, labels, table = np.empty(0, np.int64), np.empty(0), self._table
+        tape = Tape(places, labels, table["numbers"], table["categories"])
+        self.members.vote(tape, 0, 0, places)
+        self.members.combine(tape)
+        losses(labels, places, table["served"], False)
+        if self.retrained:
+            self.retrained.learn(places, places, labels)
+        if self._drift:
+            self._drift.check()
+
+    def obey(self, commands: Sequence[Command], clock_ms: int) -> list[Notice]:
+        notices = []
+        for command in commands:
+            if command.action != "teach":
+                notices += self._with_retraining().obey(command)
+            elif self.newcomers.teach(**command.figures):
+                if self.newcomers.nobody_votes:
+                    self._cold = not self.newcomers.taught
+                notices += self.newcomers.finish(self.next_version(), clock_ms)
+        return notices
+
+    def play(
+        self, steps: Steps, new_classes: list[int], made: Made, served_before: Answers | None
+    ) -> list[Alert]:
+        table, members, alerts, length = self._table, self.members, [], len(steps.places)
+        decisions = range(-steps.first % self._decide_every, length, self._decide_every)
+        cuts = sorted({0, *decisions, *new_classes, length})
+        lessons_before, scored = np.searchsorted(steps.learned, cuts).tolist(), 0
+        for (start, end), (first_lesson, end_lesson) in zip(
+            pairwise(cuts), pairwise(lessons_before), strict=True
+        ):
+            if start in new_classes:
+                self._widen(int(steps.labels[start]) + 1)
+            lessons = steps.learned[first_lesson:end_lesson]
+            rows = slice(start - first_lesson, end - end_lesson)
+            places = steps.places[steps.predicted[rows]]
+            table["versions"][places] = self.model_version
+            if self._cold:
+                made.cold[rows] = steps.predicted[rows] < (lessons[0] if len(lessons) else end)
+                self._cold = not len(lessons)
+
+            tape = Tape(
+                steps.places[start:end], steps.labels[start:end], table["numbers"], table["categories"]
+            )
+            alerts += members.vote(tape, len(lessons), steps.first + start, steps.clocks_ms[start:end])
+            if served_before:
+                members.overwrite("votes", places, served_before.votes[rows])
+            members.combine(tape)
+            if self.retrained and made.retrained is not None:
+                # A replay needs no model: they learn nothing here, and their answers are in the journal.
+                given = served_before and served_before.retrained
+                no_class_yet = (
+                    self._topology.task == "multiclass"
+                    and not self._learned + first_lesson
+                    and start not in new_classes
+                )
+                if given is None:
+                    answers = self.retrained.answer(places, 0 if no_class_yet else members.width)
+                else:
+                    answers = given[rows, :, : members.width]
+                made.retrained[rows, :, : members.width] = answers
+                self.retrained.vote(places, steps.first + 1 + steps.predicted[rows], answers)
+                self.retrained.learn(steps.places[lessons], steps.first + 1 + lessons, steps.labels[lessons])
+            if served_before:
+                members.overwrite("served", places, served_before.served[rows])
+
+            if self._drift and len(lessons):
+                alerts += self._watch(self._drift, steps, lessons)
+            if (steps.first + end) % self._decide_every == 0:
+                if self.newcomers.in_shadow:
+                    self._score(steps, steps.learned[scored:end_lesson])
+                    scored = end_lesson
+                alerts += self._decide(steps.first + end, int(steps.clocks_ms[end - 1]))
+        self._score(steps, steps.learned[scored:])
+        self._learned += len(steps.learned)
+        return alerts
+
+    def _score(self, steps: Steps, lessons: Ints) -> None:
+        places = steps.places[lessons]
+        self.scores.update(steps.labels[lessons], self._table["served"][places], self._table["votes"][places])
+
+    def _widen(self, width: int) -> None:
+        self.members.widen(width)
+        if self.retrained:
+            self.retrained.widen(self.members.width)
+
+    def _watch(self, drift: DriftWatch, steps: Steps, lessons: Ints) -> list[Alert]:
+        if self._watch_from_version > 1:
+            # What the models said before a reset is no evidence on the new ones.
+            lessons = lessons[self._table["versions"][steps.places[lessons]] >= self._watch_from_version]
+        regression = self._topology.task == "regression"
+        served_losses = losses(
+            steps.labels[lessons], steps.places[lessons], self._table["served"], regression
+        )
+        changes = drift.update(served_losses.tolist())
+        self._reset_due |= bool(changes) and self._topology.drift.action == "reset"
+        alerts = [
+            notice.at(steps.first + int(lessons[n]) + 1, int(steps.clocks_ms[lessons[n]]))
+            for n, notice in drift.failures
+        ]
+        for change in changes:
+            step = int(lessons[change.position])
+            notice = change.notice(self._topology.drift, regression)
+            alerts.append(notice.at(steps.first + step + 1, int(steps.clocks_ms[step])))
+            if self.retrained and self._topology.drift.action == "retrain":
+                learned = self._learned + int(np.searchsorted(steps.learned, step))
+                self.retrained.drift = DriftNotice(alerts[-1].time_ms, learned - change.rows_after)
+                alerts.append(
+                    alerts[-1]._replace(kind="retrain_requested", message="A drift asks for retraining.")
+                )
+        return alerts
+
+    def _decide(self, step: int, time_ms: int) -> list[Alert]:
+        any_reset, alerts = self.members.reset_failing(step, time_ms)
+        alerts += [notice.at(step, time_ms) for notice in self.retrained.decide()] if self.retrained else []
+        self._resets += any_reset or self._reset_due
+        if ready := self.newcomers.ready(time_ms):
+            alerts += [notice.at(step, time_ms) for notice in self.newcomers.seat(ready, self.next_version())]
+        if self._drift and self._reset_due:
+            self.members.reset_all()
+            self._drift.restart()
+            self._cold, self._reset_due, self._watch_from_version = True, False, self.model_version
+            figures = {"model_version": self.model_version}
+            alerts.append(
+                Alert(step, "model_reset", time_ms, "All members start afresh after a drift.", figures)
+            )
+        return alerts
+
+    def state(self, without: Collection[str]) -> dict[str, Any]:
+        return {
+            "scalars": {name: getattr(self, name) for name in _SCALARS},
+            "members": self.members.state(without),
+            "newcomers": self.newcomers.state(),
+            "scores": self.scores.state(),
+            "retrained": self.retrained and self.retrained.state(),
+            "drift": self._drift.state() if self._drift and DRIFT not in without else None,
+        }
+
+    def load(self, state: dict[str, Any], same_river: bool) -> None:
+        for name in _SCALARS:
+            setattr(self, name, state["scalars"][name])
+        self.members.load(state["members"], same_river)
+        self.newcomers.load(state["newcomers"])
+        self._widen(self.members.width)
+        if state["retrained"]:
+            self._with_retraining().load(state["retrained"], same_river)
+        self.scores.load(state["scores"])
+        if self._drift and state["drift"]:
+            with unloadable(partial(self._lost.setdefault, DRIFT)):
+                if not same_river:
+                    raise ValueError("it was saved under another version of River")
+                self._drift.load(state["drift"])
