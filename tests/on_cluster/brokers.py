@@ -59,6 +59,7 @@ def three_brokers():
         "offsets.topic.replication.factor": SIZE,
         "transaction.state.log.replication.factor": SIZE,
         "transaction.state.log.min.isr": 2,
+        "auto.leader.rebalance.enable": "false",
     }
     each = [settings(clients[n], controllers[n]) | shared | {"node.id": n} for n in range(SIZE)]
     with java_nodes(each) as nodes:

@@ -1,0 +1,247 @@
+"""Three brokers and three workers under a stream of faults. Nothing may be lost, repeated or changed.
+
+    python -m benchmarks.chaos --minutes 15 --faults 100
+
+Faults overlap, but only one at a time strikes the brokers. River alone judges the outputs, and then
+`tailrace audit` does. The exit status is 1 if either objects, or if a worker exits by itself.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import secrets
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.broker import exit_on_signals
+from tests.kafka.cluster import Job, eventually
+from tests.kafka.oracle import Verdict, judge
+from tests.kafka.traffic import steady_traffic
+from tests.on_cluster.brokers import SIZE, three_brokers
+
+WORKERS, PARTITIONS = 3, 6
+CATCH_UP_S = 300
+ON_WORKERS = ["kill_worker"] * 3 + ["freeze_worker"] * 3 + ["scale_down", "scale_up"]
+ON_BROKERS = ["kill_broker", "full_outage", "freeze_broker", "restart_broker", "kill_broker", "freeze_broker"]
+
+
+class Outcome(NamedTuple):
+    minutes: float
+    faults: Counter
+    after_progress: int
+    """Faults with new predictions since the one before: they struck a job that was working."""
+    rows: int
+    verdict: Verdict
+    exits: list[str]
+    """The log of each worker that exited by itself, or badly when it was asked to."""
+    audit_status: int
+    audit: str
+
+    @property
+    def is_clean(self):
+        return not (any(self.verdict) or self.exits or self.audit_status)
+
+
+def pause(seconds):
+    end = time.monotonic() + seconds
+    yield from until(lambda: time.monotonic() >= end)
+
+
+def until(condition):
+    while not condition():
+        yield
+
+
+class Faults:
+    """Each is a generator that strikes, waits by yielding, and repairs."""
+
+    def __init__(self, brokers, job, seed):
+        self._brokers, self._job, self._random = brokers, job, random.Random(seed)
+        self._outage = False
+        self._workers = []
+        """Those that no fault holds."""
+        self._ends = {}
+        """The exit status that we asked of a worker."""
+        self.struck = Counter()
+        for _ in range(WORKERS):
+            self._workers.append(job.start())
+
+    def all_started(self):
+        return all("Joining group" in w.log or w.process.poll() is not None for w in self._job.workers)
+
+    def exits(self):
+        return [w.log for w in self._job.workers if w.process.poll() != self._ends.get(w)]
+
+    def _strike(self, name):
+        self.struck[name] += 1
+        print(f"{time.strftime('%T')} fault {self.struck.total()}: {name}", file=sys.stderr, flush=True)
+
+    def _start_worker(self):
+        # A worker that has never had an answer from Kafka takes its address for wrong, and says so.
+        yield from until(lambda: not self._outage)
+        self._workers.append(self._job.start())
+
+    def _take_worker(self, name):
+        def started():
+            return [worker for worker in self._workers if "Joining group" in worker.log]
+
+        yield from until(started)
+        worker = self._random.choice(started())
+        self._workers.remove(worker)
+        self._strike(name)
+        return worker
+
+    def _end(self, worker, number, status):
+        if worker.process.poll() is None:
+            self._ends[worker] = status
+            worker.process.send_signal(number)
+        yield from until(lambda: worker.process.poll() is not None)
+
+    def kill_worker(self):
+        worker = yield from self._take_worker("worker killed")
+        yield from self._end(worker, signal.SIGKILL, -signal.SIGKILL)
+        yield from self._start_worker()
+
+    def freeze_worker(self):
+        worker = yield from self._take_worker("worker frozen")
+        yield from self._freeze(worker.process)
+        self._workers.append(worker)
+
+    def scale_down(self):
+        worker = yield from self._take_worker("scaled down")
+        yield from self._end(worker, signal.SIGTERM, 0)
+        yield from pause(self._random.uniform(2, 10))
+        yield from self._start_worker()
+
+    def scale_up(self):
+        yield from self._start_worker()
+        self._strike("scaled up")
+        yield from pause(self._random.uniform(10, 20))
+        worker = yield from self._take_worker("scaled down")
+        yield from self._end(worker, signal.SIGTERM, 0)
+
+    def _freeze(self, process):
+        """For less or more than a session, and than a transaction may last."""
+        process.send_signal(signal.SIGSTOP)
+        yield from pause(self._random.uniform(1, 12))
+        process.send_signal(signal.SIGCONT)
+
+    def kill_broker(self):
+        self._strike("broker killed")
+        yield from self._take_down([self._random.choice(self._brokers.nodes)], signal.SIGKILL)
+
+    def restart_broker(self):
+        self._strike("broker restarted")
+        yield from self._take_down([self._random.choice(self._brokers.nodes)], signal.SIGTERM)
+
+    def freeze_broker(self):
+        self._strike("broker frozen")
+        yield from self._freeze(self._random.choice(self._brokers.nodes).process)
+        yield from until(self._brokers.are_whole)
+
+    def full_outage(self):
+        self._outage = True
+        yield from until(self.all_started)
+        self._strike("all brokers killed")
+        yield from self._take_down(self._brokers.nodes, signal.SIGKILL)
+        self._outage = False
+
+    def _take_down(self, nodes, number):
+        for node in nodes:
+            node.process.send_signal(number)
+        yield from until(lambda: all(node.process.poll() is not None for node in nodes))
+        yield from pause(self._random.uniform(10, 15))  # Long enough for the others to notice.
+        for node in nodes:
+            node.start()
+        yield from until(self._brokers.are_whole)
+
+    def schedule(self, seconds, count):
+        """Strike until both the time and the count are reached, and yield after each step."""
+        deck = itertools.chain.from_iterable(
+            self._random.sample(ON_WORKERS, len(ON_WORKERS)) for _ in itertools.count()
+        )
+        end, gap_s = time.monotonic() + seconds, seconds / count
+
+        def goes_on():
+            return not self.exits_by_itself() and (time.monotonic() < end or self.struck.total() < count)
+
+        def on_brokers():
+            for name in itertools.takewhile(lambda _: goes_on(), itertools.cycle(ON_BROKERS)):
+                yield from getattr(self, name)()
+                yield from pause(3 * gap_s)
+
+        active, next_s = [on_brokers()], time.monotonic()
+        while active or goes_on():
+            if goes_on() and time.monotonic() >= next_s and not self._outage:
+                active.append(getattr(self, next(deck))())
+                next_s = time.monotonic() + gap_s * self._random.uniform(0.5, 1.5)
+            active = [fault for fault in active if next(fault, "done") != "done"]
+            yield
+
+    def exits_by_itself(self):
+        return any(w.process.poll() is not None and w not in self._ends for w in self._job.workers)
+
+
+def run(brokers, job, seconds, count, seed):
+    """Sessions and transactions are short, so that the job recovers between faults."""
+    job.define(
+        labels={"wait": "1d"},
+        kafka={"session.timeout.ms": 4_000},
+        state={"transaction_timeout": "5s", "snapshot_every": 1_000},
+    ).create(PARTITIONS, replication_factor=SIZE, config={"min.insync.replicas": "2"})
+    faults = Faults(brokers, job, seed)
+    with steady_traffic(job) as pairs:
+        eventually(lambda: faults.all_started() and job.messages("examples"), "a start")
+        began, progress = time.monotonic(), {}
+        for _ in faults.schedule(seconds, count):
+            progress[faults.struck.total()] = len(job.messages("predictions"))
+            time.sleep(0.1)
+        minutes = (time.monotonic() - began) / 60
+
+    deadline = time.monotonic() + CATCH_UP_S
+    while time.monotonic() < deadline and not faults.exits_by_itself():
+        if all(len({m.key() for m in job.messages(o)}) == len(pairs) for o in ("predictions", "examples")):
+            break
+        time.sleep(1)
+    time.sleep(2)  # A repeat may come after the last row.
+    verdict, exits = judge(job, pairs), faults.exits()
+    audit = job.spawn(["-m", "tailrace", "audit", str(job.path), "--json"])
+    status = audit.process.wait()
+    after_progress = sum(a < b for a, b in itertools.pairwise([0, *progress.values()][:-1]))
+    return Outcome(minutes, faults.struck, after_progress, len(pairs), verdict, exits, status, audit.log)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__.split("\n")[0])
+    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--faults", type=int, default=100, help="at least; default: %(default)s")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    exit_on_signals()
+    os.environ["TAILRACE_STATE_KEYS"] = secrets.token_hex(32)
+    folder = Path(tempfile.mkdtemp(prefix="tailrace-chaos-"))
+    print(f"The workers' logs are kept in {folder}", file=sys.stderr)
+    with three_brokers() as brokers:
+        job = Job(brokers.address, folder)
+        try:
+            outcome = run(brokers, job, 60 * options.minutes, options.faults, options.seed)
+        finally:
+            job.close()
+    print(*outcome.exits, f"audit: {outcome.audit}", sep="\n", file=sys.stderr)
+    kinds = ", ".join(f"{name} {count}" for name, count in outcome.faults.most_common())
+    print("| Minutes | Faults | After new predictions | Rows | Lost | Repeated | Wrong | Exits | `audit` |")
+    print("|--:|---|--:|--:|--:|--:|--:|--:|---|")
+    cells = [f"{outcome.minutes:.1f}", f"{outcome.faults.total()}: {kinds}", outcome.after_progress]
+    cells += [f"{outcome.rows:,}", *outcome.verdict, len(outcome.exits)]
+    print("", *cells, f"exit {outcome.audit_status}" if outcome.audit_status else "clean", "", sep=" | ")
+    sys.exit(not outcome.is_clean)
+
+
+if __name__ == "__main__":
+    main()
