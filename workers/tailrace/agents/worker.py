@@ -16,7 +16,7 @@ from tailrace.agents.live import LivePartition
 from tailrace.agents.pause import Pause
 from tailrace.engine.shelved.pages import PageLost
 from tailrace.errors import ClusterError, TryLater
-from tailrace.kafka.failures import Unreachable, passing_reason, patiently
+from tailrace.kafka.failures import OneLineAWhile, Unreachable, passing_reason, patiently
 from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.restore import Restorer
@@ -33,6 +33,8 @@ from tailrace.state.shelf import clear_all, clear_unused, folder_of
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
+retry_log = log.getChild("retries")
+retry_log.addFilter(OneLineAWhile())
 
 COMMIT_EVERY_S = 0.1
 RETRY_AFTER_S = 0.2
@@ -79,7 +81,7 @@ class Worker:
             else:
                 self._learn(batch)
         except (KafkaException, Unreachable) as failure:
-            log.warning("%s Restoring from the journal.", passing_reason(failure))
+            retry_log.warning("%s Restoring from the journal.", passing_reason(failure))
             self._start_restoring(keep_memory=False)
             time.sleep(RETRY_AFTER_S)
         except PageLost as loss:
