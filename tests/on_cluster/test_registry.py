@@ -101,7 +101,7 @@ def test_a_worker_gives_what_json_gives_while_the_schema_evolves(job, url, name,
             label(label_key(key), 0, labels({"label": y, "at": moment(10 * n + 10)})),
         ]
     key, value = records[0].key, records[0].value
-    unknown = [row(key, 0, (10**6 + n).to_bytes(5) + value[5:]) for n in range(500)]
+    unknown = [row(key, 0, (10**6 + n % 10).to_bytes(5) + value[5:]) for n in range(500)]
     bad = [row(key, 0, value[:-1]), row(key, 0, {"a": 1}), *unknown]
     both = TIMED | {"format": name, "key_format": name}
     with serving(forwarding_to(url)) as front:

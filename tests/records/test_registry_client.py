@@ -70,23 +70,46 @@ def test_an_unknown_id_is_asked_for_once_and_again_a_little_later(registry, writ
     assert decoded("avro", FIELDS, [early]) == [{"a": 1}]
 
 
-def test_a_flood_of_unknown_ids_costs_few_requests_and_hides_no_new_schema(registry, writers, decoded, value):
-    for run in range(3):
-        new = writers.avro(record(a="int", **{f"added{run}": "null"}))({"a": 2})
-        registry.requests.clear()
-        found = decoded("avro", FIELDS, [*(unknown(1000 * run + n) for n in range(1000)), value, new])
-        assert found[-2:] == [{"a": 1}, {"a": 2}]
-        assert all("names schema" in reason for reason in found[:-2])
-        assert len(registry.requests) <= 10
+@pytest.fixture
+def patience():
+    """As in a worker that has time for one unknown id in each batch."""
+    token = client.patience_s.set(0)
+    yield lambda: client.patience_s.set(1e-9)
+    client.patience_s.reset(token)
 
 
-def test_without_a_subject_to_list_a_flood_gives_way_and_gets_further_each_time(registry, writers, decoded):
-    values = [*map(unknown, range(100)), writers.header(record(a="int")) + b"\x02"]
-    for _ in range(2):
-        with pytest.raises(TryLater, match="many unknown schemas"):
+def test_a_flood_of_unknown_ids_hides_no_schema_of_another_subject(registry, writers, decoded, value):
+    other = writers.avro(record("Other", a="int"), "by.RecordName-value")({"a": 2})
+    found = decoded("avro", FIELDS, [*map(unknown, range(30)), value, other])
+    assert found[-2:] == [{"a": 1}, {"a": 2}]
+    assert all("the registry does not have" in reason for reason in found[:-2])
+
+
+def test_a_worker_gives_way_to_a_flood_and_gets_further_each_time(registry, decoded, patience, monkeypatch):
+    monkeypatch.setattr(client, "MISS_TRUSTED_S", 0)
+    values = list(map(unknown, range(10)))
+    for _ in range(9):
+        patience()
+        with pytest.raises(TryLater, match=r"t\.features name many unknown schemas"):
             decoded("avro", FIELDS, values)
-    assert decoded("avro", FIELDS, values)[-1] == {"a": 1}
-    assert len(registry.requests) < 125
+    patience()
+    assert all("the registry does not have" in reason for reason in decoded("avro", FIELDS, values))
+    assert len(registry.requests) == 10
+
+
+@pytest.mark.parametrize("flood_is_over", [False, True])
+def test_an_id_that_a_flood_named_may_be_given_out(writers, decoded, patience, monkeypatch, flood_is_over):
+    monkeypatch.setattr(client, "MISS_TRUSTED_S", 0)
+    monkeypatch.setattr(client, "FLOOD_OVER_AFTER_S", 0 if flood_is_over else 3600)
+    early = (1).to_bytes(5) + b"\x02"
+    patience()
+    with pytest.raises(TryLater):
+        decoded("avro", FIELDS, [early, unknown(0)])
+    header = writers.header(record(a="int"))
+    patience()
+    assert decoded("avro", FIELDS, [early if flood_is_over else header + b"\x04"]) == [
+        {"a": 2 - flood_is_over}
+    ]
 
 
 def test_misses_are_paced(decoded, monkeypatch):

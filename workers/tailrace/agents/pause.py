@@ -4,10 +4,13 @@ import logging
 import time
 
 from tailrace.errors import TryLater
+from tailrace.records.registry.client import patience_s
 
 log = logging.getLogger(__name__)
 
 REMIND_EVERY_S = 30
+PATIENCE_S = 2.0
+"""For the unknown schema ids of one batch."""
 
 
 class Pause:
@@ -23,6 +26,8 @@ class Pause:
             log.warning("%s Paused: nothing is rejected, and no wait ends.", cause)
 
     def holds(self) -> bool:
+        """Call it before each batch, on the thread that decodes."""
+        patience_s.set(PATIENCE_S)
         if self.cause:
             try:
                 self.cause.retry()

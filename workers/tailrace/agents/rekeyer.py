@@ -109,11 +109,12 @@ class Rekeyer:
             if self.group.rebalances != self._rebalances or batch.lost_position:
                 self._rebalances = self.group.rebalances
                 self._stop_reading()
-            if self._is_reading:
-                if writes := self._router.writes(batch, time.time_ns() // 1_000_000):
-                    self._transactions.commit(writes, self.group.metadata)
-            elif not self._pause.holds():
+            if self._pause.holds():
+                return
+            if not self._is_reading:
                 self._start_reading()
+            elif writes := self._router.writes(batch, time.time_ns() // 1_000_000):
+                self._transactions.commit(writes, self.group.metadata)
         except TryLater as reason:
             self._pause.begin(reason)
             self._stop_reading()

@@ -18,8 +18,8 @@ def sample(
     settings: Mapping[str, object], topic: str, values: Sequence[bytes | None]
 ) -> tuple[str | None, list[object]]:
     """The format of a topic's first known schema, and its readable values as JSON would hold them."""
-    registry, subject = registry_of(settings), f"{topic}-value"
-    found = registry.schemas(list(filter(None, map(schema_id_of, values))), subject)
+    registry = registry_of(settings)
+    found = registry.schemas([(n, value) for value in values if value and (n := schema_id_of(value))], topic)
     name = next((FORMATS.get(schema.kind) for schema in found.values() if not isinstance(schema, str)), None)
     if name is None:
         return None, []

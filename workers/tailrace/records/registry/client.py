@@ -11,8 +11,9 @@ import math
 import re
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,14 +33,14 @@ _HINTS = {
 LARGEST_ID = 2**31 - 1
 REST_AFTER_FAILURE_S = 1.0
 
-MISSES_A_SECOND = 20
+MISSES_A_SECOND = 100
 MISS_TRUSTED_S = 2.0
 """Short, since the id may be given out at any moment."""
-FLOOD_FROM = 5
-"""Unknown ids in one run of records."""
-MISS_TRUSTED_IN_FLOOD_S = 600.0
-MOST_ASKED_AT_ONCE = 40
-MOST_MISSES_KEPT = 100_000
+FLOOD_OVER_AFTER_S = 60.0
+MOST_MISSES_KEPT = 500_000
+
+patience_s: ContextVar[float] = ContextVar("patience_s", default=math.inf)
+"""How much longer unknown ids may hold this thread up. A member of a group sets it for each batch."""
 
 
 class Stored(NamedTuple):
@@ -47,6 +48,11 @@ class Stored(NamedTuple):
     text: str
     references: tuple[tuple[str, str], ...]
     """The name and text of each schema that it needs, each after those that it needs itself."""
+
+
+class _Miss(NamedTuple):
+    asked_s: float
+    cause: str
 
 
 def extra(module: str) -> ModuleType:
@@ -79,55 +85,62 @@ class Registry:
         self._lock = threading.RLock()
         self._found: dict[int, Stored] = {}
         self._registered: dict[tuple[str, str], int] = {}
-        self._missing: dict[int, tuple[float, str]] = {}
-        self._next_miss_s = self._resting_until_s = 0.0
+        self._missing: dict[int, _Miss] = {}
+        self._refused: set[int] = set()
+        """The hashes of records whose id was asked for after they had been read."""
+        self._next_miss_s = self._resting_until_s = self._flood_until_s = 0.0
         self._trouble = ""
 
     def check(self) -> None:
         self._ask(lambda: self._client.get_schema(LARGEST_ID))
 
-    def schemas(self, ids: Sequence[int], subject: str, fmt: str | None = None) -> dict[int, Stored | str]:
-        """Each id's schema, or why there is none, in words that can follow "the value"."""
+    def schemas(
+        self, records: Iterable[tuple[int, bytes]], topic: str, fmt: str | None = None
+    ) -> dict[int, Stored | str]:
+        """For records and the ids that they name: each id's schema, or why there is none.
+
+        The words can follow "the value". Any subject may hold the schema, so each id is asked for.
+        """
+        hashes = defaultdict(set)
+        for schema_id, record in records:
+            hashes[schema_id].add(hash(record))
         with self._lock:
-            answers: dict[int, Stored | str] = {}
-            listed, unknown, asked = functools.cache(lambda: self._ids_under(subject)), 0, 0
-            # The ids of real schemas repeat, so they are asked for before a flood is declared.
-            for schema_id, _ in Counter(ids).most_common():
-                flood = unknown >= FLOOD_FROM
-                missed_s, reason = self._missing.get(schema_id, (-math.inf, ""))
-                # A run that gave way to the pace is read again, and must then get further.
-                trusted_s = MISS_TRUSTED_IN_FLOOD_S if flood and not listed() else MISS_TRUSTED_S
-                if schema_id in self._found or time.monotonic() < missed_s + trusted_s:
-                    answers[schema_id] = self._found.get(schema_id, reason)
-                elif flood and listed() and schema_id not in listed():
-                    answers[schema_id] = f"names schema {schema_id}, which the registry lacks under {subject}"
-                elif asked == MOST_ASKED_AT_ONCE:
-                    raise TryLater(
-                        f"Records name many unknown schemas, and the registry is asked about only "
-                        f"{MISSES_A_SECOND} a second. Check the format of the topic behind {subject}."
-                    )
-                else:
-                    answers[schema_id] = self._fetch(schema_id, fmt)
-                    asked += schema_id not in self._found
-                unknown += schema_id not in self._found
-            return answers
+            if len(self._refused) >= MOST_MISSES_KEPT or time.monotonic() >= self._flood_until_s:
+                self._refused.clear()
+            if len(self._missing) >= MOST_MISSES_KEPT:
+                self._missing.clear()
+            return {
+                schema_id: self._found.get(schema_id) or self._look_up(schema_id, own, topic, fmt)
+                for schema_id, own in hashes.items()
+            }
+
+    def _look_up(self, schema_id: int, hashes: set[int], topic: str, fmt: str | None) -> Stored | str:
+        began_s, answer = time.monotonic(), self._missing.get(schema_id)
+        # A batch that gave way is read again, and must then get further.
+        if answer is None or not (began_s < answer.asked_s + MISS_TRUSTED_S or hashes <= self._refused):
+            if patience_s.get() <= 0:
+                self._flood_until_s = began_s + FLOOD_OVER_AFTER_S
+                raise TryLater(
+                    f"Records of {topic} name many unknown schemas, and the registry is asked about only "
+                    f"{MISSES_A_SECOND} a second. Check that topic's format."
+                )
+            if isinstance(found := self._fetch(schema_id, fmt), Stored):
+                self._found[schema_id] = found
+                return found
+            self._keep_pace()
+            self._missing[schema_id] = answer = _Miss(time.monotonic(), found)
+            patience_s.set(patience_s.get() - (answer.asked_s - began_s))
+        self._refused |= hashes
+        return f"names schema {schema_id}, {answer.cause}"
 
     def _fetch(self, schema_id: int, fmt: str | None) -> Stored | str:
         schema = self._ask(lambda: self._client.get_schema(schema_id, fmt=fmt))
         references: dict[str, str] = {}
         if schema is None:
-            reason = f"names schema {schema_id}, which the registry does not have"
-        elif not self._gather(schema, fmt, references, set()):
-            reason = f"names schema {schema_id}, which refers to a schema that the registry does not have"
-        else:
-            stored = Stored(schema.schema_type or "AVRO", schema.schema_str or "", tuple(references.items()))
-            self._found[schema_id] = stored
-            return stored
-        if len(self._missing) >= MOST_MISSES_KEPT:
-            self._missing.clear()
-        self._missing[schema_id] = (time.monotonic(), reason)
-        self._keep_pace()
-        return reason
+            return "which the registry does not have"
+        if not self._gather(schema, fmt, references, set()):
+            return "which refers to a schema that the registry does not have"
+        return Stored(schema.schema_type or "AVRO", schema.schema_str or "", tuple(references.items()))
 
     def _gather(self, schema: Any, fmt: str | None, texts: dict[str, str], seen: set[str]) -> bool:
         # JSON is read without its schema. Protobuf's own imports come with the library.
@@ -141,14 +154,8 @@ class Registry:
             texts[reference.name] = found.schema.schema_str
         return True
 
-    def _version(self, subject: str, version: int, fmt: str | None = None) -> Any:
+    def _version(self, subject: str, version: int, fmt: str | None) -> Any:
         return self._ask(lambda: self._client.get_version(subject, version, deleted=True, fmt=fmt))
-
-    def _ids_under(self, subject: str) -> set[int]:
-        """One request, since the client keeps the versions that it has seen, settles a whole run's ids."""
-        self._keep_pace()
-        versions = self._ask(lambda: self._client.get_versions(subject, deleted=True)) or ()
-        return {found.schema_id for version in versions if (found := self._version(subject, version))}
 
     def _keep_pace(self) -> None:
         time.sleep(max(self._next_miss_s - time.monotonic(), 0))

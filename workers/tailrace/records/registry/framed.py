@@ -40,8 +40,7 @@ class Framed:
         read_json: Read = lambda value: json.loads(without_header(value)),
     ) -> None:
         self.format = name
-        self._registry, self._part, self._setting = registry, part, setting
-        self._subject = f"{topic}-{part}"
+        self._registry, self._topic, self._part, self._setting = registry, topic, part, setting
         self._paths = None if paths is None else frozenset(paths)
         self._reader_of: Callable[[Stored, Paths], Read] = (
             (lambda *_: read_json)
@@ -53,7 +52,7 @@ class Framed:
     def read(self, values: Sequence[bytes | None], faults: dict[int, str]) -> list[object]:
         """A document for each value, with None for one that is null or at fault. May raise `TryLater`."""
         headers = [value and value[:HEADER_BYTES] for value in values]
-        readers = self._readers_of(headers)
+        readers = self._readers_of(headers, values)
         documents: list[object] = [None] * len(values)
         for i, (header, value) in enumerate(zip(headers, values, strict=True)):
             if value is None:
@@ -72,7 +71,9 @@ class Framed:
                 faults[i] = f"the {self._part} does not fit its schema, {schema_id_of(value)}: {cause}"
         return documents
 
-    def _readers_of(self, headers: list[bytes | None]) -> dict[bytes | None, Read | str]:
+    def _readers_of(
+        self, headers: list[bytes | None], values: Sequence[bytes | None]
+    ) -> dict[bytes | None, Read | str]:
         new = set(headers) - self._readers.keys() - {None}
         if not new:
             return self._readers
@@ -80,7 +81,8 @@ class Framed:
             self._readers, new = {}, set(headers) - {None}
         ids = {header: schema_id_of(header) for header in new}
         fmt = "serialized" if self.format == "protobuf" else None
-        found = self._registry.schemas(list(filter(None, map(ids.get, headers))), self._subject, fmt)
+        named = zip(map(ids.get, headers), values, strict=True)
+        found = self._registry.schemas([(n, value) for n, value in named if n and value], self._topic, fmt)
         refused: dict[bytes | None, Read | str] = {}
         for header, schema_id in ids.items():
             if schema_id is None:
