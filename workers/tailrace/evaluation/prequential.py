@@ -29,7 +29,8 @@ class Prequential:
         self._latest: list[Scored] = []
 
     def update(self, rows: Scored) -> None:
-        self._held.append(rows)
+        if len(rows):
+            self._held.append(rows)
         self._rows_held += len(rows)
         if self._rows_held >= ROWS_PER_BLOCK:
             held, self._rows_held = Scored.joined(self._held), self._rows_held % ROWS_PER_BLOCK
