@@ -4,7 +4,7 @@ import orjson
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from tailrace.agents.repartition import Repartition, repartition
+from tailrace.agents.repartition import Repartition
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually
@@ -16,7 +16,7 @@ SETTINGS = {"models": {"model": "tests.models.Counting"}, "labels": {"wait": "1h
 
 def split(job, partitions=None, partitioner=None):
     said = []
-    with repartition(parse_topology(job.document), None) as stopped:
+    with Repartition.opened(parse_topology(job.document), None) as stopped:
         stopped.run(partitions, partitioner, said.append)
     return "\n".join(said)
 

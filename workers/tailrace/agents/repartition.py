@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
@@ -47,6 +47,17 @@ class Repartition:
         folder = stack.enter_context(TemporaryDirectory(prefix="tailrace-repartition-"))
         self._writer, self._shelf = OutputWriter(topology), DiskShelf(Path(folder))
         self._connect()
+
+    @classmethod
+    @contextmanager
+    def opened(cls, topology: Topology, brokers: str | None) -> Iterator[Self]:
+        with ExitStack() as stack:
+            try:
+                yield cls(topology, KafkaSettings(topology, brokers), stack)
+            except KafkaException as failure:
+                raise ClusterError(
+                    f"Kafka: {failure.args[0].str()}. Nothing is lost: run the command again."
+                ) from None
 
     def _connect(self) -> None:
         self._logs = self._stack.enter_context(closing(Logs(self._settings)))
@@ -192,14 +203,3 @@ class Repartition:
 
 def _by_id(partitions: int) -> Callable[[list[Any]], Any]:
     return lambda ids: partitions_of([row_id.encode() for row_id in ids], partitions)
-
-
-@contextmanager
-def repartition(topology: Topology, brokers: str | None) -> Iterator[Repartition]:
-    with ExitStack() as stack:
-        try:
-            yield Repartition(topology, KafkaSettings(topology, brokers), stack)
-        except KafkaException as failure:
-            raise ClusterError(
-                f"Kafka: {failure.args[0].str()}. Nothing is lost: run the command again."
-            ) from None

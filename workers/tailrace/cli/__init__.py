@@ -13,6 +13,7 @@ from tailrace.cli.feed import feed
 from tailrace.cli.init import init
 from tailrace.cli.models import models
 from tailrace.cli.operate import promote, retrain, rollback
+from tailrace.cli.rekey import rekey
 from tailrace.cli.repartition import repartition
 from tailrace.cli.run import run
 from tailrace.cli.status import status
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(demo, init, check, feed, backtest, run, status, audit, repartition),
+    *(demo, init, check, feed, backtest, run, status, audit, repartition, rekey),
     *(trainer, retrain, promote, rollback, models),
 ):
     app.command()(command)

@@ -24,7 +24,7 @@ def repartition(
     """Split the state of a stopped topology, after partitions were added to its inputs."""
     topology = open_topology(path)
 
-    from tailrace.agents.repartition import repartition as stopped
+    from tailrace.agents.repartition import Repartition
 
-    with stopped(topology, brokers) as job:
+    with Repartition.opened(topology, brokers) as job:
         job.run(partitions, partitioner, typer.echo)

@@ -121,8 +121,8 @@ class Records:
         topology, (of_rows, of_labels) = self.topology, self.partitions
         if topology.rekey:
             yield Finding("pass", "partitioning", "Rows and labels are routed by id (rekey).")
-        elif of_rows != of_labels:
-            return  # The topics' own check has said so.
+        elif of_rows != of_labels or not topology.check_placement:
+            return  # The topics' own check has said so, or the user has.
         elif problem := mismatch(topology, self.rows_by_partition, self.labels_by_partition, of_rows):
             yield Finding("fail", "partitioning", problem)
         else:

@@ -46,6 +46,10 @@ class Origin:
 
     def require_resumable(self, now: "Origin", topology: Topology, where: str) -> None:
         for key, (was, wanted) in edits(self.topology(topology, where), topology).items():
+            if key == "rekey" and wanted:
+                raise StateError(
+                    f"{where} was written without rekey. Stop the workers, and run `tailrace rekey`."
+                )
             if key in FIXED:
                 raise StateError(
                     f"{where} was written with {key} = {was}, and the topology now has {wanted}. "

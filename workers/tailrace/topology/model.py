@@ -144,6 +144,8 @@ class Topology(Section):
     labels: Labels
     rekey: Annotated[bool, Field(strict=True)] = False
     """Route both inputs by id first, for topics whose keys, partitioners or partition counts differ."""
+    check_placement: Annotated[bool, Field(strict=True)] = True
+    """Without `rekey`, stop when labels lie in other partitions than their rows."""
     models: dict[MemberName, Pipeline] | None = Field(default=None, min_length=1)
     """The members of the vote. A list is a pipeline. Default: the portfolio."""
     ensemble: Annotated[Use, BeforeValidator(from_name, json_schema_input_type=Use | str)] | None = None
@@ -207,7 +209,7 @@ class Topology(Section):
 
     def design(self) -> dict[str, Any]:
         """A document that gives the same outputs from the same events. It holds no address and no secret."""
-        operations = {"kafka", "registry", "state", "audit"}
+        operations = {"kafka", "registry", "state", "audit", "check_placement"}
         return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=operations)
 
     @property
