@@ -95,7 +95,7 @@ def main():
         topology.write_text(json.dumps(TOPOLOGY))
         backtest = ["tailrace", "backtest", topology, "--json", "--data"]
         river = pool.submit(measure, "River, one ARF", "benchmarks.backtests", options.folder, "--river")
-        print("| Run | Rows | CPU seconds | Peak MB | Log loss |\n|---|--:|--:|--:|--:|")
+        print("| Run | Rows scored | CPU seconds | Peak MB | Log loss |\n|---|--:|--:|--:|--:|")
         measure("Compiling", *backtest, Path(__file__).parents[1] / "workers/tailrace/data/flights.csv.gz")
         print(measure("Tailrace", *backtest, flights), flush=True)
         print(measure("Tailrace, ten years", *backtest, repeated(flights, Path(folder, "ten.csv"), 10)))
