@@ -197,7 +197,7 @@ def run(brokers, job, seconds, count, seed):
     ).create(PARTITIONS, replication_factor=SIZE, config={"min.insync.replicas": "2"})
     faults = Faults(brokers, job, seed)
     with steady_traffic(job) as pairs:
-        eventually(lambda: faults.all_started() and job.messages("examples"), "a start")
+        eventually(lambda: faults.all_started() and job.messages("examples"), "a start", seconds=CATCH_UP_S)
         began, progress = time.monotonic(), {}
         for _ in faults.schedule(seconds, count):
             progress[faults.struck.total()] = len(job.messages("predictions"))

@@ -21,6 +21,8 @@ class Brokers:
 
     def are_whole(self):
         """Every broker is up, and has every record of its partitions."""
+        for node in self.nodes:
+            node.require_alive()
         try:
             cluster = self.admin.list_topics(timeout=1)
         except KafkaException:
@@ -33,13 +35,7 @@ class Brokers:
         for node in self.nodes:
             if node.process.poll() is not None:
                 node.start()
-
-        def are_whole():
-            for node in self.nodes:
-                node.require_alive()
-            return self.are_whole()
-
-        eventually(are_whole, "three brokers in step", seconds=240)
+        eventually(self.are_whole, "three brokers in step", seconds=240)
 
     def leader(self, topic, partition=0):
         return self.nodes[self.admin.list_topics(topic, 30).topics[topic].partitions[partition].leader]
