@@ -124,10 +124,12 @@ class Simulation:
             self.published[topic] += encoded.values
         self.uncommitted = []
         if not self.snapshot and self.chance(0.3):
+            self.state.renew_old_pages()
             self.journal += self.state.pages(len(self.journal), sys.maxsize)
             self.snapshot = self.state.snapshot(Mark(len(self.journal), 0), {})
 
     def write_snapshot(self):
+        self.state.renew_old_pages()
         self.journal += self.state.pages(len(self.journal), sys.maxsize)
         self.journal += self.state.snapshot(Mark(len(self.journal), 0), {})
 

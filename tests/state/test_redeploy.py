@@ -9,6 +9,7 @@ import pytest
 from river import linear_model, preprocessing
 
 from tailrace.agents.rebuilding import columns_of
+from tailrace.auditing.story import Story
 from tailrace.engine import shelved
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
@@ -223,3 +224,21 @@ def test_crashes_and_shelving_change_nothing_across_redeploys(task):
     for output in ("predictions", "votes", "examples", "alerts"):
         assert disturbed[output] == calm[output]
     assert sum(calm.state.partition.counts.values()) == len(rows) + len(labels)
+
+
+@pytest.mark.parametrize(("before", "after"), [(False, False), (True, False), (True, "t.renamed")])
+def test_an_edit_never_throws_away_training_that_no_examples_could_give_back(before, after):
+    run = Deployment(topology(models=None, outputs={"examples": before})).send(stream(examples(20)))
+    with pytest.raises(
+        StateError, match=r"member portfolio, which this edit would rebuild.*Put the edit back"
+    ):
+        run.edit(topology(models=None, outputs={"examples": after}, features=FIELDS))
+    run.edit(topology(models={"afresh": "portfolio"}, outputs={"examples": False}, features=FIELDS))
+
+
+def test_a_story_names_no_member_that_came_after_its_row():
+    wait = {"wait": "1h"}
+    run = Deployment(topology(labels=wait, models={"old": COUNTING})).send([row(1, 0)])
+    run.edit(topology(labels=wait, models={"old": COUNTING, "new": COUNTING}))
+    predicted, _ = Story("1", run.state.partition).finish()
+    assert (predicted["votes"], predicted["recomputed"]) == ({"old": 0}, False)

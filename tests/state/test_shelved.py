@@ -149,3 +149,24 @@ def test_a_damaged_journal_is_refused_or_gives_the_same_state(monkeypatch):
             run.published.clear()
             assert run.run().published == right
     assert refused > 50
+
+
+def test_a_few_rows_that_linger_do_not_hold_back_the_trimming_of_the_journal():
+    run = waiting(16)
+    for start in range(100, 1100, 100):
+        run.inputs[0].extend(row(key, 10_000) for key in range(start, start + 4))
+        settle(run, range(start, start + 4))
+        run.write_snapshot()
+    trimmed = run.state.trim_offset(10)
+    assert trimmed > len(run.journal) / 2
+    run.journal[:trimmed] = [run.journal[0]] * trimmed
+    clear_all(run.folder.parent)
+    run.restore()
+    settle(run, range(16))
+    assert run.state.partition.counts["joined"] == 56
+
+
+def test_wide_rows_come_fewer_to_a_page(monkeypatch):
+    monkeypatch.setattr(shelved, "PAGE_BYTES", 2_000)
+    run = waiting(60, features={"fields": {f"f{n}": "number" for n in range(100)}})
+    assert [page.rows for page in run.state.shelved.pages] == [3] * 20

@@ -113,9 +113,10 @@ class LivePartition:
         return True
 
     def _teach(self, rebuilder: Rebuilder) -> None:
-        events, began, self._lesson_is_due = rebuilder.next_events(), time.perf_counter(), False
+        self._lesson_is_due, began = False, time.perf_counter()
+        events, read = rebuilder.next_events(), time.perf_counter()
         self._publish(self.state.apply(events, most_ended=0).outputs.alerts)
-        rebuilder.took(time.perf_counter() - began)
+        rebuilder.took(reading_s=read - began, teaching_s=time.perf_counter() - read)
         if not self.state.partition.newcomers.rebuilding:
             self._rebuilder, self._status_is_stale = None, True
 
@@ -138,6 +139,8 @@ class LivePartition:
 
     def snapshot(self) -> None:
         """Start a snapshot of the committed state. The next transactions write it."""
+        if self.snapshots.pages_from is None:
+            self.state.renew_old_pages()
         if self.state.unjournalled_pages:
             if self.snapshots.pages_from is None:
                 self.snapshots.write_pages(self._journal_end)

@@ -35,6 +35,7 @@ class Rebuilder:
         self._examples: deque[tuple[int, dict[str, Any]]] = deque()
         self._next = newcomers.next_offset or 0
         self._pace, self._taught, self._spent_s = Pace(), 0, 0.0
+        self._fetched, self._reading_s = 0, 0.0
 
     def next_events(self) -> Events:
         """Call it only while all that the partition has learned is committed: the last lesson misses none."""
@@ -49,9 +50,10 @@ class Rebuilder:
         }
         return Events.of_commands([Command("teach", figures=figures)])
 
-    def took(self, seconds: float) -> None:
-        self._spent_s += seconds
-        self._pace.took(seconds, self._pace.size)
+    def took(self, reading_s: float, teaching_s: float) -> None:
+        self._spent_s += reading_s + teaching_s
+        self._reading_s += reading_s
+        self._pace.took(teaching_s, self._pace.size)
         if len(self._examples) > self._affordable:
             self._next = self._examples[0][0]
             self._examples.clear()
@@ -59,9 +61,11 @@ class Rebuilder:
     @property
     def _affordable(self) -> int:
         most = self._topology.state.rebuild_rows
-        if self._spent_s < self._budget_s / 10:
+        teaching_s = self._spent_s - self._reading_s
+        if teaching_s < self._budget_s / 10 and self._spent_s < self._budget_s / 2:
             return most
-        return min(most, int(max(self._budget_s - self._spent_s, 0) * self._taught / self._spent_s))
+        each_s = teaching_s / max(self._taught, 1) + self._reading_s / max(self._fetched, 1)
+        return min(most, int(max(self._budget_s - self._spent_s, 0) / each_s))
 
     def _read(self) -> bool:
         """Return whether that reached the topic's end."""
@@ -75,6 +79,7 @@ class Rebuilder:
             for record, document in zip(records, documents, strict=True):
                 if document and self._is_example(document):
                     self._examples.append((record.offset() or 0, document))
+        self._fetched += len(self._examples)
         return self._next == end
 
     def _is_example(self, document: dict[str, Any]) -> bool:

@@ -16,7 +16,7 @@ class Story:
     def __init__(self, row_id: str, partition: Partition) -> None:
         self._id = row_id
         self.follow(partition)
-        self.events = list(map(self._predicted, partition.places_of(row_id).tolist()))
+        self.events = list(map(self._found_waiting, partition.places_of(row_id).tolist()))
 
     def follow(self, partition: Partition) -> None:
         """After a redeploy."""
@@ -60,6 +60,15 @@ class Story:
         order = ("predicted", "label", "rejected", "outcome")
         return sorted(self.events, key=lambda event: (event["time"], order.index(event["event"])))
 
+    def _found_waiting(self, place: int) -> dict[str, Any]:
+        """A row from before the audit's start. Redeploys may have taken fields and votes from it."""
+        event, members = self._predicted(place) | {"recomputed": False}, self._partition.members
+        for member in members.members:
+            if event["model_version"] < member.standing.answers_from:
+                for voice in members.voices[member.voices]:
+                    del event["votes"][voice], event["weights"][voice]
+        return event
+
     def _predicted(self, place: int) -> dict[str, Any]:
         partition, table = self._partition, self._partition.table
         features, voices = partition.rows.features(np.array([place])), partition.members.voices
@@ -73,6 +82,7 @@ class Story:
             weights |= {name: float(weight[0]) for name, weight in seats.weights.items()}
         return {
             "event": "predicted",
+            "recomputed": True,
             "time": int(table["times_ms"][place]),
             "features": {name: value if value == value else None for name, (value,) in features.items()},
             "served": self._answer(table["served"][place]),

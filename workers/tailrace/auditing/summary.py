@@ -61,7 +61,10 @@ def _event(event: dict[str, Any]) -> Iterator[str]:
         case "predicted":
             yield f"{when}  predicted {_quoted(event['served'])} by model version {event['model_version']}"
             yield f"  features {_quoted(event['features'])}"
-            width = max(map(len, event["votes"]))
+            if not event["recomputed"]:
+                yield "  This is the row as it waited at the audit's start. Fields and members that"
+                yield "  were edited in between are missing: the input and the votes topic have them."
+            width = max(map(len, event["votes"]), default=0)
             for voice, vote in event["votes"].items():
                 said = "abstained" if vote is None else _quoted(vote)
                 yield f"  {voice:<{width}}  weight {event['weights'][voice]:6.3f}  {said}"

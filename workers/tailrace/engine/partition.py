@@ -133,8 +133,8 @@ class Partition:
         """Move the oldest waiting rows out of memory, in whole pages. No output depends on it."""
         if shelved := self.shelved:
             most = budget_bytes // (self._table.row_bytes + _BYTES_BESIDE_COLUMNS)
-            while self.join.waiting_in_memory >= max(most, shelved.page_rows):
-                shelved.shelve(self.join.take_oldest(shelved.page_rows))
+            while self.join.waiting_in_memory >= max(most, shelved.rows_to_a_page):
+                shelved.shelve(self.join.take_oldest(shelved.rows_to_a_page))
             shelved.tidy()
 
     def compile(self) -> None:

@@ -62,14 +62,26 @@ def obstacle(old: Partition, topology: Topology) -> str | None:
         needed = len(set(map(class_name, [*old.arrived_classes, *default])))
         if needed > topology.labels.max_classes:
             return f"needs {needed} classes. Set labels.max_classes to at least that"
-    changed = edits(old.topology, topology)
-    if "examples" not in old.topology.output_topics or not topology.state.rebuild_rows:
-        for name, cause in old.members.lost.items():
-            if f"models.{name}" not in changed:
-                return (
-                    f"holds the member {name}, which cannot be loaded ({cause}), and there are no examples "
-                    "to rebuild it from. Install the code that wrote it, or rename it to start it afresh"
-                )
+    examples = [defined.output_topics.get("examples") for defined in (old.topology, topology)]
+    if examples[0] and examples[0] == examples[1] and topology.state.rebuild_rows:
+        return None
+    changed, kept = edits(old.topology, topology), _kept(old, topology, old.lost)
+    for member in old.members.members:
+        if (
+            member.name not in kept
+            and f"models.{member.name}" not in changed
+            and member.standing.answers_from != NOT_YET
+        ):
+            cause = (
+                f"cannot be loaded ({old.lost[member.name]})"
+                if member.name in old.lost
+                else "this edit would rebuild"
+            )
+            remedy = "Install the code that wrote it" if member.name in old.lost else "Put the edit back"
+            return (
+                f"holds the member {member.name}, which {cause}, and there are no examples to rebuild it "
+                f"from. {remedy}, or rename it to start it afresh"
+            )
     return None
 
 
@@ -79,22 +91,7 @@ def carry_over(
     """`lost` names what starts afresh although its settings are the same. The old partition is used up."""
     changed, new = edits(old.topology, topology), Partition(topology, old.shelved, stored)
     sections = {key.split(".")[0] for key in changed}
-    inputs = [
-        (t.features.numbers, t.features.categories, t.features.max_categories)
-        for t in (old.topology, topology)
-    ]
-    new_inputs = inputs[0] != inputs[1]
-    kept = [
-        member.name
-        for member in old.members.members
-        if not changed.keys() & {f"models.{member.name}", "seed"}
-        and member.name not in lost
-        and member.standing.answers_from != NOT_YET
-        # An imported model takes a dict of whatever fields there are.
-        and (not new_inputs or isinstance(member.player, ImportedPlayer) or member.name in old.lost)
-    ]
-    if all(member.standing.votes_from == NOT_YET for member in old.members.members if member.name in kept):
-        kept = []
+    new_inputs, kept = _has_new_inputs(old.topology, topology), _kept(old, topology, lost)
     fresh = [member.name for member in new.members.members if member.name not in kept]
     before = [member.name for member in old.members.members]
 
@@ -121,6 +118,28 @@ def carry_over(
         alerts += new.obey(new.retrained.withdrawals(why))
         new.retrained.lost = False
     return new, alerts
+
+
+def _has_new_inputs(was: Topology, now: Topology) -> bool:
+    inputs = [(t.features.numbers, t.features.categories, t.features.max_categories) for t in (was, now)]
+    return inputs[0] != inputs[1]
+
+
+def _kept(old: Partition, topology: Topology, lost: Collection[str]) -> list[str]:
+    """The members that go on as they are."""
+    changed, new_inputs = edits(old.topology, topology), _has_new_inputs(old.topology, topology)
+    kept = [
+        member
+        for member in old.members.members
+        if not changed.keys() & {f"models.{member.name}", "seed"}
+        and member.name not in lost
+        and member.standing.answers_from != NOT_YET
+        # An imported model takes a dict of whatever fields there are.
+        and (not new_inputs or isinstance(member.player, ImportedPlayer) or member.name in old.lost)
+    ]
+    # Members in shadow cannot serve alone. They are rebuilt with the rest, and seated at once.
+    any_votes = any(member.standing.votes_from != NOT_YET for member in kept)
+    return [member.name for member in kept if any_votes]
 
 
 def _successors(old: Partition) -> list[str]:

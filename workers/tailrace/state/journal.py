@@ -17,6 +17,7 @@ from tailrace.state.snapshots import Mark, Snapshot
 from tailrace.topology import Topology
 
 MARKS_PER_HORIZON = 24
+JOURNAL_BYTES_PER_PAGE_BYTE = 3
 
 
 class Journalled:
@@ -36,6 +37,8 @@ class Journalled:
         self.commit = 0
         """The number of the last segment."""
         self.marks: list[Mark] = []
+        self.written = 0
+        """How many bytes the journal has taken."""
         self.memory_bytes = int(topology.state.memory)
         """For waiting rows."""
         self.records_since_snapshot = self.segments_since_snapshot = self.bytes_since_snapshot = 0
@@ -95,6 +98,15 @@ class Journalled:
         self.commit, self.offsets, self.cursor = commit, segment.offsets, [*map(list, segment.cursor)]
         self.segments_since_snapshot += 1
         self.bytes_since_snapshot += size
+        self.written += size
+
+    def renew_old_pages(self) -> None:
+        """Have a page written again, once it holds back the trimming of far more than all the pages."""
+        pages = self.shelved.pages
+        before = self.written - JOURNAL_BYTES_PER_PAGE_BYTE * sum(page.size for page in pages)
+        for page in pages:
+            if page.written_at < before:
+                page.journal = None
 
     @property
     def unjournalled_pages(self) -> list[Page]:
@@ -107,6 +119,7 @@ class Journalled:
         for page in self.unjournalled_pages:
             records += self.framing.records(PAGE, self.commit, self.shelf.whole(page))
             page.journal, fewest_bytes = (journal_end, journal_end), fewest_bytes - page.size
+            page.written_at, self.written = self.written, self.written + page.size
             if fewest_bytes <= 0:
                 break
         return records
@@ -126,7 +139,10 @@ class Journalled:
         # Until this one is written, a restart starts from the one before.
         self.shelf.keep_only([*self._snapshot_pages, *self.shelved.pages])
         states = self.partition.state(), self.shelved.state()
-        payload = Snapshot(self.origin, self.offsets, self.cursor, published, marks, *states).to_bytes()
+        payload = Snapshot(
+            self.origin, self.offsets, self.cursor, published, self.written, marks, *states
+        ).to_bytes()
+        self.written += len(payload)
         self.marks, self._snapshot_pages = marks, self.shelved.pages
         return self.framing.records(SNAPSHOT, self.commit, payload)
 

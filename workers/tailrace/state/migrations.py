@@ -35,6 +35,7 @@ def snapshot_from_1(data: Data, now: Origin) -> Data:
         "marks": [(offset, taken_ms, offset) for offset, taken_ms in data["marks"]],
         "cursor": [],
         "published": None,
+        "written": 0,
         "shelved": {"pages": [], "layouts": []},
     }
 

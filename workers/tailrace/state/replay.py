@@ -63,6 +63,7 @@ class Replayer:
                 f"Install the code that wrote it. {START_AGAIN}"
             ) from error
         state.commit, state.marks, state.cursor = commit, snapshot.marks, snapshot.cursor
+        state.written = snapshot.written
         state.memory_bytes = self.memory_bytes or state.memory_bytes
         yield from self._fetch(pages_in(snapshot.shelved))
         yield from state.shelved.load(snapshot.shelved)

@@ -24,6 +24,8 @@ class Snapshot:
     cursor: Cursor
     published: Published | None
     """Not known in format 1."""
+    written: int
+    """How many bytes the journal has taken."""
     marks: list[Mark]
     """Of the snapshots that the journal still holds, ending with this one."""
     partition: dict[str, Any]

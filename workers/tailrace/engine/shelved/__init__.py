@@ -20,6 +20,7 @@ from tailrace.engine.shelved.pages import Page, PageLayout, Shelf
 from tailrace.engine.table import Table
 
 PAGE_ROWS = 4_096
+PAGE_BYTES = 4 * 2**20
 ROWS_TO_READ_AT_ONCE = 64
 """For so many rows of one page, one long read is quicker than a read for each."""
 _HELD = np.dtype([("label", "<f8"), ("time_ms", "<i8")])
@@ -47,6 +48,10 @@ class ShelvedRows:
         return self._index.page_rows
 
     @property
+    def rows_to_a_page(self) -> int:
+        return min(self.page_rows, PAGE_BYTES // self._table.row_bytes + 1)
+
+    @property
     def pages(self) -> list[Page]:
         return list(self._pages.values())
 
@@ -72,12 +77,12 @@ class ShelvedRows:
 
     def tidy(self) -> bool:
         """Join one run of thin pages, if settled rows take up over half of the index. Return whether so."""
-        if (len(self._pages) - 2) * self.page_rows <= 2 * self.count:
+        if (len(self._pages) - 2) * self.rows_to_a_page <= 2 * self.count:
             return False
         slots = list(self._pages)
         counts = [int(np.count_nonzero(self._index.waiting[self._index.span(slot)])) for slot in slots]
         first = int(np.argmin(np.add(counts[:-1], counts[1:])))
-        end = first + int(np.searchsorted(np.cumsum(counts[first:]), self.page_rows, side="right"))
+        end = first + int(np.searchsorted(np.cumsum(counts[first:]), self.rows_to_a_page, side="right"))
         joined = self._write(self._read(np.concatenate(list(map(self._waiting_in, slots[first:end])))))
         listed = list(self._pages.items())
         for slot in slots[first:end]:

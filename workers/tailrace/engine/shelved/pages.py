@@ -55,6 +55,8 @@ class Page:
     layout: int
     journal: tuple[int, int] | None = None
     """The offsets between which the journal holds it."""
+    written_at: int = 0
+    """How many bytes the journal had taken by then."""
 
     @property
     def head_bytes(self) -> int:
