@@ -8,7 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import TIMEOUT_S, Admin
-from tailrace.kafka.failures import Unreachable as Unreachable
+from tailrace.kafka.failures import Unreachable
 from tailrace.kafka.rights import Right
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.topology import Topology
