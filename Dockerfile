@@ -8,7 +8,8 @@ ENV PATH=/opt/tailrace/venv/bin:$PATH \
     NUMBA_CPU_NAME=generic
 
 FROM common AS build
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+# With SOURCE_DATE_EPOCH, bytecode is checked by hash. A layer rounds the files' times, which would void it.
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 SOURCE_DATE_EPOCH=1577836800
 WORKDIR /source
 COPY requirements/build.txt requirements/image.txt ./
 RUN python3 -m venv /opt/builder \
