@@ -28,7 +28,7 @@ def embedded_broker(*topics: str) -> Iterator[str]:
 class EmbeddedTopics(Topics):
     """Topics that `embedded_broker` has made."""
 
-    def _check_journal_settings(self) -> None:
+    def _require_unlimited_retention(self, topic: str) -> None:
         """It has no settings."""
 
     def input_ids(self) -> list[str]:
