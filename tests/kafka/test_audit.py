@@ -131,6 +131,11 @@ def test_one_forged_prediction_exits_1(original):
     [
         ("predictions", lambda own: [*own, own[3]], "does not account for it"),
         ("predictions", lambda own: [*own[:9], (None, b"\xff{"), *own[9:]], "does not account for it"),
+        (
+            "predictions",
+            lambda own: [(own[0][0], b'{"cold":7,' + own[0][1][1:]), *own[1:]],
+            "written otherwise",
+        ),
         ("votes", lambda own: own[:20] + own[21:], "was not published"),
         ("examples", lambda own: [(b"other", own[0][1]), *own[1:]], "key differs"),
     ],
@@ -164,3 +169,21 @@ def test_one_changed_feature_in_the_journal_is_found_even_if_it_is_signed_again(
     first = orjson.loads(done.stdout)["partitions"][0]["first_differences"][0]
     assert done.returncode == 1
     assert first["id"] == "20" if signed else "matches no state key" in first["what"]
+
+
+def test_an_output_that_was_turned_off_is_still_audited_for_as_long_as_it_exists(job):
+    define = partial(job.define, models=MODELS, labels={"wait": "1h"})
+    for count, votes in ((1, True), (2, False)):
+        define(outputs={"votes": votes})
+        worker = (job.create() if votes else job).send([row(count, 0)]).start()
+        job.read("predictions", count)
+        worker.stop()
+    job.producer.produce(job.topic("votes"), b"{}", partition=0)
+    job.producer.flush(30)
+    assert audit(job).differences == 1
+
+    job.admin.delete_topics([job.topic("votes")])[job.topic("votes")].result()
+    eventually(lambda: job.topic("votes") not in job.admin.list_topics().topics, "the deletion")
+    found = audit(job)
+    assert (found.rows, found.differences) == (2, 0)
+    assert "votes was not compared" in found.notes[0]

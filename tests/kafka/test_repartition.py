@@ -14,10 +14,10 @@ from tests.streams import label, row
 SETTINGS = {"models": {"model": "tests.models.Counting"}, "labels": {"wait": "1h"}}
 
 
-def split(job, partitions=None, partitioner=None):
+def split(job, partitions=None, partitioner=None, accept_gap=False):
     said = []
     with Repartition.opened(parse_topology(job.document), None) as stopped:
-        stopped.run(partitions, partitioner, said.append)
+        stopped.run(partitions, partitioner, said.append, accept_gap)
     return "\n".join(said)
 
 
@@ -86,17 +86,26 @@ def test_rows_on_disk_in_memory_and_unread_meet_their_labels_after_a_split_that_
     assert sum(status["predictions"] for status in statuses.values()) == count + 100
 
 
-def test_one_partition_does_not_show_the_partitioner(job):
-    job.define(**SETTINGS).create(1).send([row(i, 0) for i in range(30)])
+def test_one_partition_with_a_gap_and_an_edit(job):
+    job.define(labels={"wait": "1h"}).create(1).send([row(i, 0) for i in range(40)])
+    job.send([label(i, 0) for i in range(30, 40)])
     worker = job.start()
-    job.read("predictions", 30)
+    job.read("examples", 10)
     worker.stop()
+    job.define(**SETTINGS).send([row("lost", 0)]).delete_before("features", 41)
+    job.send([row("unread", 0)])
     grow_inputs(job, 2)
     with pytest.raises(ConfigError, match="Name the producers' partitioner with --partitioner"):
         split(job)
-    assert "are now" in split(job, partitioner="CRC32")
-    job.send([label(i, 0) for i in range(30)]).start()
-    job.read("examples", 30)
+    with pytest.raises(ClusterError, match=r"has a gap: offsets 40 to 40.*--accept-gap"):
+        split(job, partitioner="CRC32")
+    assert "are now" in split(job, partitioner="CRC32", accept_gap=True)
+    job.send([row(f"new{i}", 0) for i in range(8)]).start()
+    # Both parts have the changed member, with the ten lessons of the whole.
+    made = all_of(job, "predictions", 49)
+    assert [one["probability"] for one in made if one["id"].startswith("new")] == pytest.approx([0.01] * 8)
+    job.send([label(i, 0) for i in range(30)])
+    all_of(job, "examples", 40)
 
 
 def test_with_rekey_the_inputs_stay_as_they_are(job):

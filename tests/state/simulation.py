@@ -62,11 +62,11 @@ class Simulation:
     def entries_between(self, start, end):
         yield self.framing.entries(self.journal[start:end])
 
-    def restore(self):
+    def restore(self, trusted=True):
         self.uncommitted = []
         if self.chance(0.5):
             shutil.rmtree(self.folder, ignore_errors=True)
-        shelf, memory = DiskShelf(self.folder), self.rng.choice([1, 1, 10_000]) if self.rng else None
+        shelf, memory = DiskShelf(self.folder, trusted), self.rng.choice([1, 1, 10_000]) if self.rng else None
         if self.journal:
             replayer = Replayer(self.topology, self.origin, self.framing, shelf, self.entries_between, memory)
             self.state = finished(replayer.restore(self.framing.entries(self.journal)))

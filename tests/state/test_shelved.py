@@ -1,6 +1,8 @@
 """Waiting rows on disk: they change no output, and a damaged disk or journal is never half believed."""
 
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +10,6 @@ from tailrace.engine import shelved
 from tailrace.engine.shelved.pages import PageLost
 from tailrace.errors import StateError
 from tailrace.state import framing
-from tailrace.state.shelf import clear_all
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import label, row, topology
 
@@ -71,7 +72,7 @@ def test_rows_that_linger_do_not_keep_the_memory_disk_and_journal_of_those_that_
     # The journal is trimmed no further than its pages, which then bring the rows back with no disk.
     trimmed = run.state.trim_offset(10)
     run.journal[:trimmed] = [run.journal[0]] * trimmed
-    clear_all(run.folder.parent)
+    shutil.rmtree(run.folder, ignore_errors=True)
     run.restore()
     settle(run, range(0, 800, 8))
     assert sorted(int(e.split(b'"a":')[1].split(b".")[0]) for e in run.published["t.examples"]) == list(
@@ -101,8 +102,7 @@ def test_damage_to_any_byte_of_the_disk_is_noticed_and_the_journal_repairs_it():
             run.run(to_the_end=False)
         except PageLost:
             noticed_at_a_label += 1
-            clear_all(run.folder.parent)
-            run.restore()
+            run.restore(trusted=False)
             run.run(to_the_end=False)
         assert run.published.pop("t.examples") == right
     assert 0 < noticed_at_a_label < 43
@@ -138,7 +138,7 @@ def test_a_damaged_journal_is_refused_or_gives_the_same_state(monkeypatch):
         record, at = whole[n], rng.randrange(len(whole[n]))
         flipped = record[:at] + bytes([record[at] ^ 1 << rng.randrange(8)]) + record[at + 1 :]
         run.journal[n] = rng.choice([flipped, record[:at], record + b"x", rng.choice(whole), b""])
-        clear_all(run.folder.parent)
+        shutil.rmtree(run.folder, ignore_errors=True)
         try:
             run.restore()
         except StateError:
@@ -160,7 +160,7 @@ def test_a_few_rows_that_linger_do_not_hold_back_the_trimming_of_the_journal():
     trimmed = run.state.trim_offset(10)
     assert trimmed > len(run.journal) / 2
     run.journal[:trimmed] = [run.journal[0]] * trimmed
-    clear_all(run.folder.parent)
+    shutil.rmtree(run.folder, ignore_errors=True)
     run.restore()
     settle(run, range(16))
     assert run.state.partition.counts["joined"] == 56
@@ -170,3 +170,13 @@ def test_wide_rows_come_fewer_to_a_page(monkeypatch):
     monkeypatch.setattr(shelved, "PAGE_BYTES", 2_000)
     run = waiting(60, features={"fields": {f"f{n}": "number" for n in range(100)}})
     assert [page.rows for page in run.state.shelved.pages] == [3] * 20
+
+
+def test_a_damaged_page_on_a_disk_that_has_become_read_only_is_replaced_in_memory(monkeypatch):
+    run = waiting(8)
+    (file,) = run.folder.iterdir()
+    file.write_bytes(file.read_bytes()[:-1] + b"x")
+    monkeypatch.setattr(Path, "write_bytes", lambda path, _: (file / "below-a-file").open("wb"))
+    run.restore(trusted=False)
+    settle(run, range(8))
+    assert run.state.partition.counts["joined"] == 8

@@ -113,10 +113,8 @@ class LivePartition:
         return True
 
     def _teach(self, rebuilder: Rebuilder) -> None:
-        self._lesson_is_due, began = False, time.perf_counter()
-        events, read = rebuilder.next_events(), time.perf_counter()
-        self._publish(self.state.apply(events, most_ended=0).outputs.alerts)
-        rebuilder.took(reading_s=read - began, teaching_s=time.perf_counter() - read)
+        self._lesson_is_due = False
+        self._publish(rebuilder.teach(self.state))
         if not self.state.partition.newcomers.rebuilding:
             self._rebuilder, self._status_is_stale = None, True
 

@@ -39,7 +39,7 @@ def placement_of(topology: Topology, logs: Logs, old: int, new: int, named: str 
     fitting = [name for name, hashed in hashes.items() if np.all(hashed(keys) % old == np.array(found) % old)]
     moved = np.array(found) >= old
     fitting = [name for name in fitting if np.all((hashes[name](keys) % new == found)[moved])]
-    chosen = [name for name in fitting if named is None or name == named.lower()]
+    chosen = [name for name in fitting if named is None or name == named.replace("-", "").lower()]
     if not fitting or (keyless and not keys):
         raise ConfigError(
             f"The keys of {topology.features.topic} follow no partitioner that Tailrace knows, so it cannot "

@@ -3,6 +3,7 @@
 They go through the journal as commands, so a restore goes on with the lessons, and an audit repeats them.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +16,15 @@ from tailrace.engine.messages import Command
 from tailrace.engine.newcomers import Newcomers
 from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
+from tailrace.records.outputs import Alert
 from tailrace.records.published import Published
+from tailrace.state.journal import Journalled
 from tailrace.topology import Topology
 from tailrace.topology.values import as_label, as_number, as_text
 
 OFFSETS_AT_ONCE = 10_000
+REBUILD_S, SHORTEST_REBUILD_S = 60, 2
+"""The time that teaching new members may take: for all of a worker's partitions, and at least for each."""
 
 
 class Rebuilder:
@@ -37,8 +42,15 @@ class Rebuilder:
         self._pace, self._taught, self._spent_s = Pace(), 0, 0.0
         self._fetched, self._reading_s = 0, 0.0
 
-    def next_events(self) -> Events:
-        """Call it only while all that the partition has learned is committed: the last lesson misses none."""
+    def teach(self, state: Journalled) -> list[Alert]:
+        """One lesson. All that the partition has learned must be committed, so that the last misses none."""
+        began = time.perf_counter()
+        lesson, read = self._next_lesson(), time.perf_counter()
+        alerts = state.apply(lesson, most_ended=0).outputs.alerts
+        self._took(reading_s=read - began, teaching_s=time.perf_counter() - read)
+        return alerts
+
+    def _next_lesson(self) -> Events:
         at_end = not self._examples and self._read()
         lesson = [self._examples.popleft()[1] for _ in range(min(self._pace.size, len(self._examples)))]
         self._taught += len(lesson)
@@ -50,7 +62,7 @@ class Rebuilder:
         }
         return Events.of_commands([Command("teach", figures=figures)])
 
-    def took(self, reading_s: float, teaching_s: float) -> None:
+    def _took(self, reading_s: float, teaching_s: float) -> None:
         self._spent_s += reading_s + teaching_s
         self._reading_s += reading_s
         self._pace.took(teaching_s, self._pace.size)

@@ -15,17 +15,21 @@ from typing import Any, Self
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from tailrace.agents.misplaced import apply_misplaced, placement_of
+from tailrace.agents.rebuilding import REBUILD_S, Rebuilder
 from tailrace.agents.rekeyer import rewind
 from tailrace.agents.snapshotting import PAGE_BYTES_PER_TRANSACTION, RECORDS_PER_TRANSACTION
+from tailrace.engine.events import LABELS_LOST, Events
 from tailrace.engine.split import part_of
-from tailrace.errors import ClusterError, ConfigError, StateError
+from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.group import Source
 from tailrace.kafka.journal import Journal, output_ends
 from tailrace.kafka.logs import TIMEOUT_S, Logs
+from tailrace.kafka.restore import gap_in
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.encode import Encoded, Encoder
+from tailrace.records.outputs import Alert
 from tailrace.records.partitioner import partitions_of
 from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.framing import Entry
@@ -63,7 +67,13 @@ class Repartition:
         self._logs = self._stack.enter_context(closing(Logs(self._settings)))
         self._transactions = Transactions(self._settings.transactional_producer(), ())
 
-    def run(self, wanted: int | None, partitioner: str | None, tell: Callable[[str], object]) -> None:
+    def run(
+        self,
+        wanted: int | None,
+        partitioner: str | None,
+        tell: Callable[[str], object],
+        accept_gap: bool = False,
+    ) -> None:
         topology, journal = self._topology, self._topology.journal_topic
         journalled = self._topics.partition_counts(journal).get(journal)
         if journalled is None:
@@ -89,7 +99,7 @@ class Repartition:
 
         unsplit = [n for n in range(old) if counts[n] != new]
         for number in unsplit:
-            self._settle(number, None if topology.rekey else place)
+            self._settle(number, None if topology.rekey else place, accept_gap)
         self._topics.grow(new)
         self._connect()  # The clients so far know the old counts.
         cursors = []
@@ -147,22 +157,40 @@ class Repartition:
         state.commit, state.is_outdated = 1, True
         return state
 
-    def _settle(self, number: int, place: Callable[[list[Any]], Any] | None) -> None:
+    def _settle(
+        self, number: int, place: Callable[[list[Any]], Any] | None, accept_gap: bool = False
+    ) -> None:
         """Bring a partition up to date under the old count."""
         state = self._restored(number)
         if state.is_outdated and not state.partition.lost:
             self._snapshot(number, state)
         if state.needs_redeploy(self._topology, self._origin):
             state.redeploy(self._topology, self._origin, output_ends(self._topology, number, self._logs))
-            if state.partition.newcomers.rebuilding:
-                raise StateError(
-                    "Members would have to be rebuilt, and new partitions have no examples. Give the "
-                    "topology and the code that the workers last ran, and edit it afterwards."
-                )
-            self._commit(number, state, [], state.segment(state.offsets, state.cursor))
+            self._commit_alerts(number, state, state.alerts, state.offsets)
+        # New partitions have no examples of their own to learn from.
+        rebuilder = Rebuilder(self._topology, number, state.partition.newcomers, self._logs, REBUILD_S)
+        while state.partition.newcomers.rebuilding:
+            self._commit_alerts(number, state, rebuilder.teach(state), state.offsets)
+        if place:
+            self._pass_gaps(number, state, accept_gap)
         encoder = Encoder(self._topology, number)
         for applied, offsets in apply_misplaced(state, number, self._logs, place) if place else ():
             self._commit(number, state, list(encoder.all(applied.outputs).items()), state.segment(offsets))
+
+    def _pass_gaps(self, number: int, state: Journalled, accepted: bool) -> None:
+        firsts = [self._logs.bounds(source)[0] for source in self._sources(number)]
+        start = Offsets(*map(max, state.offsets, firsts))
+        for source, offset, first in zip(self._sources(number), state.offsets, firsts, strict=True):
+            if offset < first and not accepted:
+                raise gap_in(source, offset, first)
+        if start.labels > state.offsets.labels:
+            state.apply(Events.signal(LABELS_LOST), most_ended=0)
+        if start != state.offsets:
+            self._commit_alerts(number, state, [], start)
+
+    def _commit_alerts(self, number: int, state: Journalled, alerts: list[Alert], offsets: Offsets) -> None:
+        encoded = self._topology.output_topics["alerts"], Encoder(self._topology, number).alerts(alerts)
+        self._commit(number, state, [encoded], state.segment(offsets, state.cursor))
 
     def _split(self, number: int, part: int, new: int, place: Callable[[list[Any]], Any]) -> Journalled:
         state, column = self._restored(number), "ids" if self._topology.rekey else "keys"

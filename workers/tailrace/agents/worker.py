@@ -14,6 +14,7 @@ from confluent_kafka import KafkaException
 from tailrace.agents.intake import Intakes
 from tailrace.agents.live import LivePartition
 from tailrace.agents.pause import Pause
+from tailrace.agents.rebuilding import REBUILD_S, SHORTEST_REBUILD_S
 from tailrace.engine.shelved.pages import PageLost
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import OneLineAWhile, Unreachable, passing_reason, patiently
@@ -29,7 +30,7 @@ from tailrace.records.outputs import Notice
 from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
-from tailrace.state.shelf import clear_all, clear_unused, folder_of
+from tailrace.state.shelf import clear_unused, folder_of
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,6 @@ COMMIT_EVERY_S = 0.1
 RETRY_AFTER_S = 0.2
 JOURNAL_BYTES_PER_COMMIT = 16 * 2**20
 """Past this, the snapshots of further partitions wait for the next commit."""
-REBUILD_S, SHORTEST_REBUILD_S = 60, 2
-"""The time that teaching new members may take: for all partitions, and at least for each."""
 RESTORE_NOTE_EVERY_S = 30
 LOOKS_TO_MISS_TRAINER = 4
 REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
@@ -86,7 +85,7 @@ class Worker:
             time.sleep(RETRY_AFTER_S)
         except PageLost as loss:
             log.warning("Restoring from the journal, since %s.", loss)
-            clear_all(self._folder)
+            self._restorer.doubt_disk()
             self._start_restoring(keep_memory=False)
             time.sleep(RETRY_AFTER_S)
         except TryLater as cause:
@@ -178,8 +177,7 @@ class Worker:
         self._transactions.ready()
         self._topics.require_partitions(self.partition_count, self._topics.input_partitions())
         origin = Origin.of(self.topology, self._topics.input_ids(), self.partition_count)
-        self._folder = folder_of(self.topology.name, origin.input_ids)
-        clear_unused(self._folder, numbers)
+        clear_unused(folder_of(self.topology.name, origin.input_ids), numbers)
         memory_bytes = self.topology.state.memory // max(len(numbers), 1)
         rebuild_s = max(REBUILD_S / max(len(numbers), 1), SHORTEST_REBUILD_S)
         self._kept = {number: state for number, state in self._kept.items() if number in numbers}

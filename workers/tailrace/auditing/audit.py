@@ -1,5 +1,6 @@
 """The audit of one partition: from its oldest usable snapshot, the models answer every row again."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -51,6 +52,7 @@ class Auditor:
         topics, outputs = Topics(topology, settings), topology.output_topics
         topics.require(on_topics("Read", [journal, *(outputs[name] for name in AUDITED if name in outputs)]))
         self.partitions = topics.partition_counts(journal).get(journal, 0)
+        self.exists = cache(lambda topic: bool(topics.partition_counts(topic)))
         if not self.partitions:
             raise ClusterError(f"{journal} does not exist, so no worker has run this topology yet.")
 
@@ -120,12 +122,17 @@ class _Stretch:
         self._journal = Journal(auditor.topology, findings.partition, auditor.keys, auditor.logs("journal"))
         self._topology, self._id = auditor.topology, row_id
         self._story: Story | None = None
+        self._exists = auditor.exists
         self._comparisons: dict[str, Comparison] = {}
 
     def audit(self, mark: Mark) -> Findings:
         findings, topics = self.findings, self._topology.output_topics
         # In this order, what is published before the first ends is in the journal before the second.
-        ends = {topic: self._settled_end(topic) for output, topic in topics.items() if output in AUDITED}
+        ends = {
+            topic: self._settled_end(topic)
+            for output, topic in topics.items()
+            if output in AUDITED and self._exists(topic)
+        }
         entries = chain.from_iterable(
             self._journal.entries_between(mark.offset, self._settled_end(self._journal.source.topic))
         )
@@ -142,8 +149,8 @@ class _Stretch:
                 state.shelf.keep_only(state.shelved.pages)
             if findings.are_too_many:
                 break
-        for topic in ends.keys() & self._comparisons.keys():
-            self._add(self._comparisons[topic].rest(ends[topic]))
+        for topic, comparison in self._comparisons.items():
+            self._add(comparison.rest(ends.get(topic, sys.maxsize)))
         if findings.are_too_many:
             findings.notes.append(f"The audit stopped at {findings.differences:,} differences.")
         findings.story = self._story.finish() if self._story else []
@@ -183,11 +190,10 @@ class _Stretch:
         for name, cause in state.partition.lost.items():
             raise Unusable(f"{name} of that time cannot be run here ({cause})")
         self._encoder = Encoder(topology, number)
-        self._comparisons = {topic: kept for topic, kept in self._comparisons.items() if topic in published}
         for output, topic in topology.output_topics.items():
             if output in AUDITED and topic not in self._comparisons:
                 source, logs = Source(topic, number), self._logs(topic)
-                first, end = logs.bounds(source)
+                first, end = logs.bounds(source) if self._exists(topic) else (0, -1)
                 if first <= published[topic] <= end:
                     self._comparisons[topic] = Comparison(
                         output, source, published[topic], end, logs, Published(topology)

@@ -12,6 +12,7 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.records.encode import Encoded
 from tailrace.records.published import Published
+from tailrace.records.registry.framed import schema_id_of
 
 LOOK_AHEAD = 200
 """So that one record too many or too few counts once, and does not put all the later ones out of step."""
@@ -30,22 +31,32 @@ class Comparison:
             record = self._ahead.popleft() if self._ahead else next(self._records, None)
             if record is None or record.value() != value or record.key() != key:
                 self._ahead.extendleft([] if record is None else [record])
-                yield from self._look_for(key, self._document(value))
+                yield from self._look_for(key, value)
 
-    def _look_for(self, key: bytes | None, expected: Any) -> Iterator[Difference]:
+    def _look_for(self, key: bytes | None, written: bytes) -> Iterator[Difference]:
         """The bytes differ, as they also do when the topic is in Avro."""
+        expected: Any = self._document(written)
         self._ahead += islice(self._records, LOOK_AHEAD - len(self._ahead))
         for n, record in enumerate(self._ahead):
             document = self._document(record.value())
             if document and document.get("id") == expected["id"]:
                 yield from [self._unexplained(self._ahead.popleft()) for _ in range(n)]
                 self._ahead.popleft()
-                keys = [name for name in expected | document if expected.get(name) != document.get(name)]
+                keys = [
+                    name for name in expected | document if expected.get(name, ...) != document.get(name, ...)
+                ]
+                value = record.value() or b""
                 if record.key() != key:
                     yield Difference(self._topic, record.offset(), expected["id"], "its key differs")
                 elif keys:
                     sides = ({name: side.get(name) for name in keys} for side in (document, expected))
                     yield Difference(self._topic, record.offset(), expected["id"], "it differs", *sides)
+                elif value != written and not schema_id_of(value):
+                    # Readers disagree on JSON with a key twice, or with 0 for false.
+                    text = value.decode("utf-8", "backslashreplace")
+                    yield Difference(
+                        self._topic, record.offset(), expected["id"], "it is written otherwise", text
+                    )
                 return
         yield Difference(self._topic, None, expected["id"], "it was not published", None, expected)
 

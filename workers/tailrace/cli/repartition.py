@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tailrace.cli.options import MOST_PARTITIONS, Brokers, TopologyPath, open_topology
+from tailrace.cli.run import AcceptGap
 
 
 def repartition(
@@ -20,6 +21,7 @@ def repartition(
         str | None,
         typer.Option(metavar="NAME", help="murmur2, crc32 or fnv1a, if the records do not show which."),
     ] = None,
+    accept_gap: AcceptGap = False,
 ) -> None:
     """Split the state of a stopped topology, after partitions were added to its inputs."""
     topology = open_topology(path)
@@ -27,4 +29,4 @@ def repartition(
     from tailrace.agents.repartition import Repartition
 
     with Repartition.opened(topology, brokers) as job:
-        job.run(partitions, partitioner, typer.echo)
+        job.run(partitions, partitioner, typer.echo, accept_gap)

@@ -159,13 +159,9 @@ class Voting:
             if self.retrained and made.retrained is not None:
                 # A replay needs no model: they learn nothing here, and their answers are in the journal.
                 given = served_before and served_before.retrained
-                no_class_yet = (
-                    self._topology.task == "multiclass"
-                    and not self._learned + first_lesson
-                    and start not in new_classes
-                )
+                known = len(self._classes) - sum(step > start for step in new_classes)
                 if given is None:
-                    answers = self.retrained.answer(places, 0 if no_class_yet else members.width)
+                    answers = self.retrained.answer(places, known)
                 else:
                     answers = given[rows, :, : members.width]
                 made.retrained[rows, :, : members.width] = answers

@@ -34,7 +34,7 @@ class Restored(NamedTuple):
     labels_lost: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Restorer:
     topology: Topology
     keys: list[bytes]
@@ -44,6 +44,11 @@ class Restorer:
     served: set[int] = field(default_factory=set)
     """A gap that opens after this worker has served a partition is not one that the user accepted."""
     _doubted_s: dict[int, float] = field(default_factory=dict)
+    _trusts_disk: bool = True
+
+    def doubt_disk(self) -> None:
+        """Once a page has failed, every restore checks each page whole."""
+        self._trusts_disk = False
 
     def restore(
         self, number: int, origin: Origin, kept: Journalled | None, memory_bytes: int
@@ -51,7 +56,7 @@ class Restorer:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
         inputs = [Source(topic, number) for topic in self.topology.joined_topics]
         journal = Journal(self.topology, number, self.keys, self.logs)
-        shelf = DiskShelf(folder_of(self.topology.name, origin.input_ids) / str(number))
+        shelf = DiskShelf(folder_of(self.topology.name, origin.input_ids) / str(number), self._trusts_disk)
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
             if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:
@@ -119,11 +124,15 @@ class Restorer:
             self._doubt(source.partition)
             raise ClusterError(f"{where} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
         if offset < first and (not self.accept_gap or source.partition in self.served):
-            raise ClusterError(
-                f"{where} has a gap: offsets {offset} to {first - 1} were deleted before they were read. "
-                "Lengthen its retention. To go on without them, start once with --accept-gap: rows whose "
-                "labels may be among them are censored, and never get the default label."
-            )
+            raise gap_in(source, offset, first)
+
+
+def gap_in(source: Source, offset: int, first: int) -> ClusterError:
+    return ClusterError(
+        f"{source.topic} partition {source.partition} has a gap: offsets {offset} to {first - 1} were "
+        "deleted before they were read. Lengthen its retention. To go on without them, give "
+        "--accept-gap once: rows whose labels may be among them are censored, and never get the default."
+    )
 
 
 def _agree(committed: list[TopicPartition], state: Journalled | None) -> bool:

@@ -7,7 +7,7 @@ import os
 import resource
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import sub
 from pathlib import Path
 
@@ -28,21 +28,12 @@ def folder_of(name: str, input_ids: list[str]) -> Path:
     return Path(os.environ.get(VARIABLE) or user_cache_path("tailrace") / "waiting", own)
 
 
-def clear_all(folder: Path) -> None:
-    """A disk that has damaged one page is not trusted with the others."""
-    _clear(folder, lambda shelf: True)
-
-
 def clear_unused(folder: Path, partitions: Collection[int]) -> None:
     """Delete the pages of other partitions, unless one may come back soon or have a worker beside us."""
-    since_s = time.time() - UNUSED_S
-    _clear(folder, lambda shelf: int(shelf.name) not in partitions and shelf.stat().st_mtime < since_s)
-
-
-def _clear(folder: Path, chosen: Callable[[Path], bool]) -> None:
     with contextlib.suppress(OSError):
         for shelf in folder.iterdir():
-            if shelf.name.isdigit() and chosen(shelf):
+            foreign = shelf.name.isdigit() and int(shelf.name) not in partitions
+            if foreign and shelf.stat().st_mtime < time.time() - UNUSED_S:
                 DiskShelf(shelf).keep_only(())
 
 
@@ -63,8 +54,8 @@ def _close(files: dict[str, int], names: Iterable[str]) -> None:
 class DiskShelf:
     """A page that the disk will not take stays in memory."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, trusted: bool = True) -> None:
+        self._folder, self._trusted = folder, trusted
         self._unwritten: dict[str, bytes] = {}
         self._files: dict[str, int] = {}
         """Opening a page costs several times more than reading a row."""
@@ -111,9 +102,9 @@ class DiskShelf:
                 _close(self._files, [name])
 
     def has(self, page: Page) -> bool:
-        """By its head alone, so that a restart is quick. Each row is checked when it is read."""
+        """On a trusted disk by its head alone, so that a restart is quick. Each row is checked when read."""
         try:
-            read_head(self, page)
+            read_head(self, page) if self._trusted else self.whole(page)
         except PageLost:
             return False
         return True
