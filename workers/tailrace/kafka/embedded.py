@@ -33,3 +33,6 @@ class EmbeddedTopics(Topics):
 
     def input_ids(self) -> list[str]:
         return []
+
+    def require(self, rights: object) -> None:
+        """It has no ACLs."""
