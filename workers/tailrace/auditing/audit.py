@@ -150,7 +150,9 @@ class _Stretch:
             if findings.are_too_many:
                 break
         for topic, comparison in self._comparisons.items():
-            self._add(comparison.rest(ends.get(topic, sys.maxsize)))
+            # One that only the workers' topology names may have gone on since the journal's end was taken.
+            is_live = topic in state.partition.topology.output_topics.values()
+            self._add(comparison.rest(ends.get(topic, 0 if is_live else sys.maxsize)))
         if findings.are_too_many:
             findings.notes.append(f"The audit stopped at {findings.differences:,} differences.")
         findings.story = self._story.finish() if self._story else []
