@@ -63,6 +63,7 @@ def test_java_against_librdkafka_is_named_though_no_label_is_seen_with_its_row(n
     assert "t.features is partitioned by murmur2 (Java's default) and t.labels by CRC32" in message
     assert "`rekey: true`" in message
     assert verdict(rows, labels, n, rekey=True) is None
+    assert verdict(rows, labels, n, check_placement=False) is None
 
 
 def test_fnv1a_gives_the_published_hashes_as_sarama_takes_them():
@@ -115,6 +116,13 @@ def test_ids_that_are_unique_only_under_their_key():
         return [(n, b"shop-%d" % n, i) for n, first in enumerate(first_ids) for i in ids(first, 100)]
 
     assert verdict(shops([1_000, 500]), shops([500, 0]), 2) is None
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_a_topic_that_is_shared_with_records_that_are_placed_otherwise(n):
+    ours, others = placed(ids(0, 80), murmur2, n), placed(ids(9_000), anywhere, n)
+    assert verdict(ours, others + ours, n) is None
+    assert verdict(others + ours, ours, n) is None
 
 
 def test_a_few_records_or_a_few_strays_show_nothing():

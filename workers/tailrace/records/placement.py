@@ -52,24 +52,33 @@ class _Side(NamedTuple):
         return cls(topic, list(dict.fromkeys(keys)), list(dict.fromkeys(ids)))
 
 
+class _Pair(NamedTuple):
+    row_id: bytes
+    of_row: int
+    of_label: int
+
+
 def mismatch(
     topology: Topology, features: Mapping[int, Block], labels: Mapping[int, Block], partitions: int
 ) -> str | None:
     """Given the latest records of each partition, say what is wrong and the way out, if it is certain."""
-    if topology.rekey or partitions == 1:
+    if topology.rekey or not topology.check_placement or partitions == 1:
         return None
     rows, outcomes = _Side.of(topology.features.topic, features), _Side.of(topology.labels.topic, labels)
-    if _keys_agree(rows, outcomes):
+    pairs = _latest_pairs(rows, outcomes)
+    # Labels that are seen with their rows outweigh what the other records suggest.
+    if _keys_agree(rows, outcomes) or _pairs_agree(pairs, partitions):
         return None
     evidence = (
         _other_partitioners(rows, outcomes, partitions)
-        or _pairs_apart(rows, outcomes, partitions)
+        or _pairs_apart(pairs, rows, outcomes, partitions)
         or _only_one_by_id(rows, outcomes, partitions)
         or _only_one_by_id(outcomes, rows, partitions)
     )
     return evidence and (
-        f"{evidence}, so labels miss their rows. Set `rekey: true`, which routes both by id, with a new "
-        "name if this topology has already run. Or give both producers the same key and partitioner."
+        f"{evidence}, so labels miss their rows. Set `rekey: true`, which routes both by id, and run "
+        "`tailrace rekey` if this topology has state. Or give both producers the same key and partitioner. "
+        "To go on as it is, set `check_placement: false`."
     )
 
 
@@ -108,14 +117,21 @@ def _other_partitioners(rows: _Side, labels: _Side, partitions: int) -> str | No
     return None
 
 
-def _pairs_apart(rows: _Side, labels: _Side, partitions: int) -> str | None:
-    """It holds for any partitioner."""
+def _latest_pairs(rows: _Side, labels: _Side) -> list[_Pair]:
     homes, latest = _partitions_by_name(rows.ids), defaultdict(list)
     for row_id, partition in labels.ids:
         if len(homes.get(row_id, ())) == 1:
-            latest[partition].append((row_id, partition))
-    pairs = [pair for own in latest.values() for pair in own[-LATEST_PAIRS:]]
-    apart = [(row_id, partition) for row_id, partition in pairs if partition not in homes[row_id]]
+            latest[partition].append(_Pair(row_id, min(homes[row_id]), partition))
+    return [pair for own in latest.values() for pair in own[-LATEST_PAIRS:]]
+
+
+def _pairs_agree(pairs: list[_Pair], partitions: int) -> bool:
+    return len(pairs) >= math.log(1 / CHANCE, partitions) and all(p.of_row == p.of_label for p in pairs)
+
+
+def _pairs_apart(pairs: list[_Pair], rows: _Side, labels: _Side, partitions: int) -> str | None:
+    """It holds for any partitioner."""
+    apart = [pair for pair in pairs if pair.of_row != pair.of_label]
     if len(apart) < max(FEWEST_ASTRAY, len(pairs) / 3):
         return None
     # Adding partitions parts the rows that were waiting then from their labels, and no later ones.
@@ -123,11 +139,11 @@ def _pairs_apart(rows: _Side, labels: _Side, partitions: int) -> str | None:
     same_keys = {key for key, _ in rows.keys} & {key for key, _ in labels.keys}
     if same_keys and any(_follows(keys, name, ever).all() for name in HASHES):
         return None
-    row_id, partition = apart[-1]
+    row_id, of_row, of_label = apart[-1]
     return (
         f"{len(apart)} of the latest {len(pairs)} labels lie in another partition than their row: the id "
-        f"{row_id.decode()[:60]!r} is in partition {min(homes[row_id])} of {rows.topic} and in partition "
-        f"{partition} of {labels.topic}"
+        f"{row_id.decode()[:60]!r} is in partition {of_row} of {rows.topic} and in partition "
+        f"{of_label} of {labels.topic}"
     )
 
 
