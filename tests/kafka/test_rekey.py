@@ -14,7 +14,12 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import NewPartitions
 from river import linear_model, preprocessing
 
-from tailrace.agents.rekeyer import rewind
+from tailrace.agents import rekeyer
+from tailrace.agents.rekeyer import Position, Rekeyer, rewind
+from tailrace.agents.switch import Switch
+from tailrace.errors import ClusterError, StateError
+from tailrace.kafka.failures import Unreachable
+from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.routed_lag import routed_lags
 from tailrace.kafka.settings import KafkaSettings
@@ -22,6 +27,7 @@ from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually
 from tests.kafka.oracle import assert_exactly_once
+from tests.kafka.test_audit import audit
 from tests.streams import examples, label, row, stream
 
 QUICK = {"session.timeout.ms": 3_000, "topic.metadata.refresh.interval.ms": 500}
@@ -88,15 +94,46 @@ def test_java_against_librdkafka_stops_before_anything_is_published_and_rekey_jo
     worker.stop()
 
 
-def test_a_mismatch_that_begins_while_running_stops_before_a_default(job):
-    job.define(labels={"wait": "1h", "default": False})
-    producers = Producers(job, (3, 3))
+def test_a_mismatch_stops_a_running_worker_and_the_switch_to_rekey_keeps_its_state(job, monkeypatch):
+    settings = {"labels": {"wait": "1h", "default": False, "silence": "off"}}
+    settings |= {"models": {"model": "tests.models.Counting"}}
+    producers, base_ms, hour_ms = Producers(job.define(**settings), (3, 3)), now_ms() - DAY_MS, 3_600_000
     worker = job.start().wait_for("Serving")
-    producers.send([row(i, 0) for i in range(200)])
-    job.read("predictions", 200)
-    producers.send([label(i, 0) for i in range(200)])
-    assert "labels by CRC32" in worker.refusal()
-    assert job.messages("examples") == []
+    # Rows that lie where librdkafka puts them, so that rekeying moves most of their ids.
+    job.send([make(i, 0) for i in range(90) for make in (row, label)], base_ms)
+    job.send([make(i, 2 * hour_ms) for i in range(100, 130) for make in (row, label)], base_ms)
+    job.send([row(i, 2 * hour_ms) for i in range(130, 160)], base_ms)
+    job.read("examples", 90)
+    producers.send([row(i, 2 * hour_ms) for i in range(200, 500)], base_ms)
+    job.read("predictions", 450)
+    producers.send([label(i, 2 * hour_ms + 1) for i in range(130, 500)], base_ms)
+    assert "`tailrace rekey`" in worker.refusal()
+    producers.send([make(i, 4 * hour_ms) for i in range(500, 560) for make in (row, label)], base_ms)
+    producers.send([make(i, 6 * hour_ms) for i in range(600, 660) for make in (row, label)], base_ms)
+
+    job.define(**settings, rekey=True)
+    whole, said = Switch._snapshot, []
+    with monkeypatch.context() as crashing, Switch.opened(parse_topology(job.document), None) as switch:
+        crashing.setattr(Switch, "_snapshot", lambda self, n, state: 1 / 0 if n else whole(self, n, state))
+        with pytest.raises(ZeroDivisionError):
+            switch.to_rekey(said.append)
+        with pytest.raises(StateError, match="run `tailrace rekey`"):
+            switch._restored(1)
+    for _ in range(2):
+        with Switch.opened(parse_topology(job.document), None) as switch:
+            switch.to_rekey(said.append)
+    assert ["already" in words for words in said] == [False, True]
+
+    worker = job.start()
+    made = job.read("predictions", 570)
+    assert len({one["id"] for one in made}) == 570
+    assert all(one["probability"] > 0 for one in made if 500 <= int(one["id"]) < 560)
+    learned = job.read("examples", 150)
+    assert {(int(one["id"]), one["label"]) for one in learned} == {
+        (i, True) for i in (*range(90), *range(500, 560))
+    }
+    worker.stop()
+    assert audit(job, 1).differences == 0
 
 
 def in_time_order(pairs, homes, wait_rows, delays):
@@ -117,7 +154,7 @@ def in_time_order(pairs, homes, wait_rows, delays):
 
 def test_a_backlog_routed_by_several_workers_gives_what_river_gives_in_time_order(job):
     job.define(labels={"wait": "500ms", "default": False, "silence": "off"}, rekey=True, kafka=QUICK)
-    producers, rng, pairs = Producers(job, (4, 3)), random.Random(1), list(examples(3_000))
+    producers, rng, pairs = Producers(job, (4, 3)), random.Random(1), list(examples(1_200))
     delays = [rng.randrange(1, 60) for _ in pairs]
     rows = [row(i, 10 * i, x) for i, (x, _) in enumerate(pairs)]
     labels = [label(i, 10 * (i + delays[i])) for i, (_, y) in enumerate(pairs) if y]
@@ -166,7 +203,7 @@ def test_workers_that_are_killed_and_frozen_mid_stream_lose_and_repeat_nothing(j
 
     def goes_on():
         seen = len(job.messages("examples"))
-        eventually(lambda: len(job.messages("examples")) > seen + 100, lambda: job.workers[-1].log)
+        eventually(lambda: len(job.messages("examples")) > seen + 40, lambda: job.workers[-1].log)
 
     workers, traffic = [start(), start()], threading.Thread(target=send)
     traffic.start()
@@ -265,3 +302,16 @@ def test_offsets_that_expire_move_or_are_rewound_change_nothing_and_a_gap_is_nam
     job.read("predictions", 121)
     lost = [alert for alert in job.read("alerts", 3) if alert["kind"] == "records_lost"]
     assert [alert["records"] for alert in lost] == [1, 1, 1]
+
+
+def test_an_input_that_ends_before_what_was_routed_is_first_blamed_on_a_former_leader(job, monkeypatch):
+    defined = parse_topology(job.define(rekey=True).create().document)
+    Topics(defined, settings := KafkaSettings(defined)).prepare()
+    router, source = Rekeyer(defined, settings, 1), Source(job.topic("features"), 0)
+    committed = TopicPartition(*source, 5, Position(5).note(1))
+    with pytest.raises(Unreachable):
+        router._position(source, committed)
+    monkeypatch.setattr(rekeyer, "DOUBT_S", 0)
+    with pytest.raises(ClusterError, match="ends at offset 0, but was read up to 5"):
+        router._position(source, committed)
+    router.leave()

@@ -37,6 +37,7 @@ class RoutedInput:
         self._own = lanes.sides[side]
         self._unpacker, self._next = Unpacker(source.topic, partitions), start
         self._room, self._paused, self._needed_s = HELD_BYTES, False, 0.0
+        self._may_have_work = False
 
     @property
     def offset(self) -> int:
@@ -50,6 +51,12 @@ class RoutedInput:
         ends = zip(self._own, self.source_ends, strict=False)
         return math.ceil(sum(max(end - max(lane.applied, 0), 0) for lane, end in ends) / self._partitions)
 
+    @property
+    def has_work(self) -> bool:
+        """Most of many partitions have none at most polls, and then no lane need be looked at."""
+        self._may_have_work = self._may_have_work and any(lane.needed_from is not None for lane in self._own)
+        return self._may_have_work
+
     def take(self, batch: Batch, group: Group, now_s: float) -> None:
         self._room = HELD_BYTES // max(len(group.assignment), 1)
         for raw in batch.records.get(self.source, ()):
@@ -59,8 +66,10 @@ class RoutedInput:
                     self.bytes_read += len(parcel.packed)
                     if (lane := self._lanes.lane(self._side, parcel.source)).missed_at is None:
                         room -= self._offer(lane, parcel, at, room)
-            self._next = int(raw.offsets[-1]) + 1
+            self._next, self._may_have_work = int(raw.offsets[-1]) + 1, True
         self._next = max(self._next, batch.ends.get(self.source, 0))
+        if not (self.has_work or self._paused):
+            return
 
         blocker = self._lanes.blocker
         if blocker and blocker.is_label == self._side and blocker.is_empty and blocker.missed_at is None:

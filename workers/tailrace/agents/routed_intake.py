@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 FRESH_S = 0.25
 """A cut that is this young serves every partition."""
+SAVE_OFFSETS_EVERY_S = 3.0
+"""Each input record moves the offsets of every partition, if only past an empty parcel."""
 TRIM_AFTER_BYTES = 32 * 2**20
 TRIM_AFTER_S = 3_600
 
@@ -60,7 +62,7 @@ class RoutedIntake:
         self._routed_records_lost = restored.start != self._state.offsets
         self._trimmed = [(now_s, 0), (now_s, 0)]
         self._try_later: TryLater | None = None
-        self.offsets_are_due = False
+        self.offsets_are_due, self._save_offsets_s = False, now_s
         self.routed_stamps_ms: tuple[Ints, Ints] | None = None
         self.notices: list[Notice] = []
 
@@ -97,13 +99,14 @@ class RoutedIntake:
         lanes = self._lanes
         # The next cut may be one that another partition has asked for. The one after that is new.
         for _ in range(3):
+            if not any(side.has_work for side in self.inputs):
+                break
             self._merge()
             if events := lanes.peek(count):
                 return events
             if lanes.blocker:
                 return self._unblock(lanes.blocker, count)
-            waiting = any(lane.needed_from is not None for side in lanes.sides for lane in side)
-            if not (waiting and (cut := self._routing.cuts.after(self._cut.asked_s))):
+            if not (cut := self._routing.cuts.after(self._cut.asked_s)):
                 break
             self._cut = self._note(cut)
         return None
@@ -147,7 +150,8 @@ class RoutedIntake:
         now_s, state = time.monotonic(), self._state
         if not self._ticker.is_time_to_look(now_s):
             return None
-        self.offsets_are_due = bool(state.marks) and self.offsets != state.offsets
+        if now_s >= self._save_offsets_s and state.marks and self.offsets != state.offsets:
+            self.offsets_are_due, self._save_offsets_s = True, now_s + SAVE_OFFSETS_EVERY_S
         if (cut := self._routing.cuts.after(now_s - FRESH_S)) is None:
             return None
         self._note(cut)
