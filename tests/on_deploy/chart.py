@@ -69,7 +69,7 @@ class Helm:
     def __init__(self, program, home, kubeconfig=os.devnull):
         self._program = program
         homes = {f"HELM_{kind}_HOME": str(home) for kind in ("CACHE", "CONFIG", "DATA")}
-        self._env = homes | {"KUBECONFIG": str(kubeconfig)}
+        self._env = homes | {"HOME": str(home), "KUBECONFIG": str(kubeconfig)}
 
     def __call__(self, *arguments, values=None):
         command = [self._program, *arguments, *([] if values is None else ["--values", "-"])]
