@@ -7,7 +7,7 @@ import orjson
 import pytest
 
 from tailrace.records.decode import Decoder
-from tailrace.records.limits import DEEPEST_AVRO, DEEPEST_JSON, LARGEST_VALUE_BYTES
+from tailrace.records.limits import DEEPEST_AVRO, DEEPEST_JSON
 from tests.records.registries import FORMATS, message_classes, record
 from tests.streams import NOW_MS, Driver, label, raw, row, stream, topology
 
@@ -19,8 +19,9 @@ KAFKA_RECORD_BYTES = 1_000_000
 @pytest.mark.parametrize("name", ["json", *FORMATS])
 def test_size(writers, decoded, name):
     write = orjson.dumps if name == "json" else writers.flat(name, "t.features-value", a="double", c="string")
-    values = [write({"a": 1.0, "c": "x" * (LARGEST_VALUE_BYTES - spare)}) for spare in (30, 0)]
-    assert decoded(name, A, values) == [{"a": 1}, "the value is larger than 8 MiB"]
+    mib = 64 if name == "json" else 8
+    values = [write({"a": 1.0, "c": "x" * (mib * 2**20 - spare)}) for spare in (30, 0)]
+    assert decoded(name, A, values) == [{"a": 1}, f"the value is larger than {mib} MiB"]
 
 
 @pytest.mark.parametrize("name", ["json", "json-schema"])
@@ -92,14 +93,20 @@ def largest_output(driver):
     return max(len(orjson.dumps(document)) for topic in driver.published.values() for document in topic)
 
 
-def test_a_row_whose_example_would_not_fit_in_kafka_is_rejected():
+def test_a_row_is_rejected_only_if_its_example_would_not_fit_in_kafka():
     fields = {f"c{n}": "category" for n in range(2_000)}
-    rows = [dict.fromkeys(fields, text) for text in ("x" * 190, "\1" * 256)]
-    driver = Driver(features={"fields": fields}, models={"last": "last_label"})
-    driver.send(*stream((x, True) for x in rows))
-    assert [reject["reason"] for reject in driver.rejects] == ["its categories take more than 400,000 bytes"]
+    rows = [dict.fromkeys(fields, text) for text in ("\u00e9" * 225, "\u00e9" * 256)]
+
+    def run(**settings):
+        driver = Driver(features={"fields": fields}, models={"last": "last_label"}, **settings)
+        driver.send(*stream((x, True) for x in rows))
+        return driver
+
+    driver = run()
+    assert ["its categories take more than" in reject["reason"] for reject in driver.rejects] == [True]
     assert len(driver.examples) == 1
-    assert largest_output(driver) < KAFKA_RECORD_BYTES
+    assert 0.9 * KAFKA_RECORD_BYTES < largest_output(driver) < KAFKA_RECORD_BYTES
+    assert len(run(kafka={"message.max.bytes": 2 * KAFKA_RECORD_BYTES}).examples) == 2
 
 
 def test_long_names_of_classes_cannot_make_votes_too_large_for_kafka():

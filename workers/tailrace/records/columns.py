@@ -10,7 +10,6 @@ import orjson
 
 from tailrace.compiled import Floats, Ints
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.limits import LARGEST_ROW_TEXT_BYTES
 from tailrace.records.times import as_time_ms
 from tailrace.topology.model import TimeUnit
 from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, as_label, as_number, as_text
@@ -44,13 +43,13 @@ class Columns:
             pass
         return self._each(name, values, partial(as_text, longest=longest), None)
 
-    def limit_row_text(self, columns: Sequence[list[str | None]]) -> None:
+    def limit_row_text(self, columns: Sequence[list[str | None]], room: int) -> None:
         """Takes the checked categories. JSON needs up to six bytes for a character."""
-        if len(columns) * (6 * LONGEST_TEXT + 3) <= LARGEST_ROW_TEXT_BYTES:
+        if len(columns) * (6 * LONGEST_TEXT + 3) <= room:
             return
         for i, row in enumerate(zip(*columns, strict=True)):
-            if len(orjson.dumps(row)) > LARGEST_ROW_TEXT_BYTES:
-                self.faults.setdefault(i, f"its categories take more than {LARGEST_ROW_TEXT_BYTES:,} bytes")
+            if len(orjson.dumps(row)) > room:
+                self.faults.setdefault(i, f"its categories take more than the {room:,} bytes of an example")
 
     def times_ms(self, name: str, values: list[Any], unit: TimeUnit) -> Ints:
         if (

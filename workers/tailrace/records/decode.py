@@ -10,7 +10,7 @@ from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
 from tailrace.records.columns import Columns
 from tailrace.records.documents import Documents
 from tailrace.records.keys import LONG_KEY, Keys
-from tailrace.records.limits import LONGEST_ID, longest
+from tailrace.records.limits import LONGEST_ID, longest, room_for_categories
 from tailrace.records.registry.client import registry_of
 from tailrace.records.registry.framed import Framed, without_header
 from tailrace.topology.model import Features, Labels, Topology
@@ -35,6 +35,7 @@ class Decoder:
         self._topology = topology
         self._numbers = topology.features.numbers
         self._categories = topology.features.categories
+        self._room = room_for_categories(topology)
         self._spellings = topology.labels.spellings
         features, labels, registry = topology.features, topology.labels, topology.registry
         row_paths = [*features.fields, features.id_field, features.time_field]
@@ -57,7 +58,7 @@ class Decoder:
         times_ms = _times_ms(raw, fields, settings, now_ms, columns)
         numbers = columns.numbers(self._numbers, [fields[name] for name in self._numbers], len(ids))
         texts = [columns.texts(name, fields[name]) for name in self._categories]
-        columns.limit_row_text(texts)
+        columns.limit_row_text(texts, self._room)
         categories: list[Sequence[str | None]] = list(zip(*texts, strict=True)) if texts else [()] * len(ids)
         for i in tombstones:
             ids[i], times_ms[i] = None, NO_TIME

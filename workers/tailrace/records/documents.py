@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from tailrace.records.columns import Columns
-from tailrace.records.limits import TOO_LARGE, json_past_limits, too_large
+from tailrace.records.limits import LARGEST_FRAMED_BYTES, json_past_limits, too_large
 from tailrace.records.registry.framed import Framed, schema_id_of
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
@@ -49,7 +49,7 @@ class Documents:
         return {path: _at_path(by_key, path) for path in self._paths}, tombstones
 
     def _unframed(self, framed: Framed, values: Sequence[bytes | None], checks: Columns) -> Sequence[Any]:
-        faults = dict.fromkeys(too_large(values), TOO_LARGE)
+        faults = too_large(values, LARGEST_FRAMED_BYTES)
         documents = framed.read(_replaced(values, faults, None), faults)
         checks.faults |= faults
         return _replaced(documents, faults, b"{}" if self._is_json else {})

@@ -9,14 +9,12 @@ from orjson import dumps, loads
 
 from tailrace.compiled import Floats
 from tailrace.records.documents import struct_of
-from tailrace.records.limits import longest
+from tailrace.records.limits import largest_output_bytes, longest
 from tailrace.records.outputs import Alert, Examples, Outputs
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
 LONGEST_REJECTED_KEY = 1_024
-KAFKA_RECORD_BYTES = 1_000_000
-"""The default of `message.max.bytes`."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -29,9 +27,8 @@ class Encoded(NamedTuple):
 class Encoder:
     def __init__(self, topology: Topology, partition: int) -> None:
         self._topology, self._task, self._partition = topology, topology.task, partition
-        allowed = str(topology.kafka.get("message.max.bytes"))
         # The rest is room for the key, and for Avro, whose numbers can be longer than JSON's.
-        self._largest_bytes = 0.8 * (int(allowed) if allowed.isdecimal() else KAFKA_RECORD_BYTES)
+        self._largest_bytes = 0.8 * largest_output_bytes(topology)
 
     def all(self, outputs: Outputs) -> dict[str, Encoded]:
         """The records of each output that is on, by topic."""

@@ -4,17 +4,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import orjson
+
+from tailrace.topology import Topology
 
 LONGEST_ID = 1_024
-LARGEST_VALUE_BYTES = 8 * 2**20
+LARGEST_JSON_BYTES = 64 * 2**20
+LARGEST_FRAMED_BYTES = 8 * 2**20
+"""Less, since all of such a value is built in memory, and of JSON only the named fields."""
 DEEPEST_JSON = 256
 DEEPEST_AVRO = 64
 MOST_AVRO_RECORDS = 100_000
 MOST_EMPTY_ITEMS = 1_000
-LARGEST_ROW_TEXT_BYTES = 400_000
-"""Of all a row's categories, as JSON. Its example must fit in one Kafka record."""
+KAFKA_RECORD_BYTES = 1_000_000
+"""The default of `message.max.bytes`."""
+REST_OF_EXAMPLE_BYTES = 16_000
+"""The key, id, label, prediction and times, at their longest."""
+LONGEST_NUMBER_BYTES = 26
 
-TOO_LARGE = f"the value is larger than {LARGEST_VALUE_BYTES // 2**20} MiB"
 TOO_DEEP = f"the value is nested more than {DEEPEST_JSON} deep"
 
 
@@ -26,22 +33,34 @@ def longest(values: Sequence[bytes | None]) -> int:
     return max(map(len, filter(None, values)), default=0)
 
 
-def too_large(values: Sequence[bytes | None]) -> list[int]:
-    if longest(values) <= LARGEST_VALUE_BYTES:
-        return []
-    return [i for i, value in enumerate(values) if value and len(value) > LARGEST_VALUE_BYTES]
+def too_large(values: Sequence[bytes | None], largest_bytes: int) -> dict[int, str]:
+    if longest(values) <= largest_bytes:
+        return {}
+    reason = f"the value is larger than {largest_bytes // 2**20} MiB"
+    return {i: reason for i, value in enumerate(values) if value and len(value) > largest_bytes}
+
+
+def largest_output_bytes(topology: Topology) -> int:
+    allowed = str(topology.kafka.get("message.max.bytes"))
+    return int(allowed) if allowed.isdecimal() else KAFKA_RECORD_BYTES
+
+
+def room_for_categories(topology: Topology) -> int:
+    """The bytes that a row's example leaves for them, as a JSON array."""
+    features = topology.features
+    others = len(orjson.dumps(list(features.fields))) + LONGEST_NUMBER_BYTES * len(features.fields)
+    return max(largest_output_bytes(topology), KAFKA_RECORD_BYTES) - others - REST_OF_EXAMPLE_BYTES
 
 
 def json_past_limits(values: Sequence[bytes | None]) -> Iterator[tuple[int, str]]:
     """The parser's own limit on nesting moves with the depth of Python's stack, so it is not repeatable."""
     if longest(values) <= 2 * DEEPEST_JSON:
         return
+    yield from (large := too_large(values, LARGEST_JSON_BYTES)).items()
     for i, value in enumerate(values):
-        if not value or len(value) <= 2 * DEEPEST_JSON:
+        if not value or len(value) <= 2 * DEEPEST_JSON or i in large:
             continue
-        if len(value) > LARGEST_VALUE_BYTES:
-            yield i, TOO_LARGE
-        elif _has_many_brackets(value) and _depth(value) > DEEPEST_JSON:
+        if _has_many_brackets(value) and _depth(value) > DEEPEST_JSON:
             yield i, TOO_DEEP
 
 

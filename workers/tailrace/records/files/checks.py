@@ -22,7 +22,7 @@ from tailrace.records.columns import Columns
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
 from tailrace.records.files.layout import Layout
 from tailrace.records.files.times import TimeSpelling
-from tailrace.records.limits import LONGEST_ID
+from tailrace.records.limits import LONGEST_ID, room_for_categories
 from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT, class_name, spelling
 
 FEW_CATEGORIES = 100
@@ -46,7 +46,7 @@ class Checker:
     def __init__(self, layout: Layout, times: TimeSpelling) -> None:
         self._features, self._labels = layout.topology.features, layout.topology.labels
         self._task, self._label_time_field = layout.topology.task, layout.label_time_field
-        self._times = times
+        self._times, self._room = times, room_for_categories(layout.topology)
         self._rows = 0
         self._last_rank: int | None = None
 
@@ -98,7 +98,7 @@ class Checker:
         inputs = {name: _numbers(name, cells.columns[name], checks) for name in features.numbers}
         inputs |= {name: _texts(name, cells.columns[name], checks) for name in features.categories}
         if len(features.categories) > FEW_CATEGORIES:
-            checks.limit_row_text([as_list(inputs[name]) for name in features.categories])
+            checks.limit_row_text([as_list(inputs[name]) for name in features.categories], self._room)
         names = [*features.fields, *filter(None, [features.id_field])]
         records = _records(cells, checks.faults, names, features.time_field, times_ms)
         reasons: dict[int, str | None] = {**checks.faults}
