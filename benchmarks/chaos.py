@@ -239,7 +239,8 @@ def main():
     print("|--:|---|--:|--:|--:|--:|--:|--:|---|")
     cells = [f"{outcome.minutes:.1f}", f"{outcome.faults.total()}: {kinds}", outcome.after_progress]
     cells += [f"{outcome.rows:,}", *outcome.verdict, len(outcome.exits)]
-    print("", *cells, f"exit {outcome.audit_status}" if outcome.audit_status else "clean", "", sep=" | ")
+    cells += [f"exit {outcome.audit_status}" if outcome.audit_status else "clean"]
+    print(f"| {' | '.join(map(str, cells))} |")
     sys.exit(not outcome.is_clean)
 
 

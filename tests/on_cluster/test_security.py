@@ -170,7 +170,9 @@ def test_each_right_that_a_worker_lacks_is_named_at_its_start(job, secured, capl
         start_worker(parse_topology(job.document)).leave()
         return caplog.text
 
-    assert_each_is_named(secured, job, job.rights("Worker"), start)
+    # AlterConfigs includes this one, which is asked for first.
+    reading = [("topic", job.topic("examples"), "Describe_Configs")]
+    assert_each_is_named(secured, job, job.rights("Worker"), start, reading)
 
 
 def test_a_right_that_is_taken_from_a_running_worker_is_named(job, secured):

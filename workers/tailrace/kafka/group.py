@@ -50,14 +50,14 @@ class Group:
         self.rebalances = 0
         self.metadata: Any = None
         """The generation in which the assignment was made. Sent with offsets, it fences a zombie."""
-        self.appetite = MOST_RECORDS
-        self.wait_s = IDLE_WAIT_S
+        self._appetite = MOST_RECORDS
+        self._wait_s = IDLE_WAIT_S
         self._needs = Right("Read", "group", settings["group.id"])
         self._consumer = connect(Consumer, settings)
 
     def hurry(self, *, only_to_stay: bool = False) -> None:
         """There is other work, so the next poll waits for nothing. `only_to_stay`: nor does it take more."""
-        self.wait_s, self.appetite = 0, 1 if only_to_stay else MOST_RECORDS
+        self._wait_s, self._appetite = 0, 1 if only_to_stay else MOST_RECORDS
 
     def subscribe(self, topics: Iterable[str]) -> None:
         self._consumer.subscribe(sorted(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
@@ -82,14 +82,14 @@ class Group:
             self._warn_or_raise(failure.args[0], None)
             return Batch(lost_position=True)  # Records that it had taken are gone with it.
         finally:
-            self.wait_s, self.appetite = IDLE_WAIT_S, MOST_RECORDS
+            self._wait_s, self._appetite = IDLE_WAIT_S, MOST_RECORDS
 
     def _poll(self) -> Batch:
         # consume(n, t) sits out all of t unless n records come, so wait for one and take the rest.
-        batch, rebalances, first = Batch(), self.rebalances, self._consumer.poll(self.wait_s)
+        batch, rebalances, first = Batch(), self.rebalances, self._consumer.poll(self._wait_s)
         messages, taken = [] if first is None else [first], 0
-        while first is not None and taken < self.appetite:
-            wanted = min(RECORDS_AT_ONCE, self.appetite)
+        while first is not None and taken < self._appetite:
+            wanted = min(RECORDS_AT_ONCE, self._appetite)
             more = self._consumer.consume(wanted, 0)
             self._add(batch, messages + more)
             messages, taken, batch.emptied = [], taken + len(more), len(more) < wanted

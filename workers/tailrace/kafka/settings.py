@@ -36,7 +36,13 @@ _CONSUMER = {
     # A partition that is added to an input must be noticed before many keys have moved.
     "topic.metadata.refresh.interval.ms": 5_000,
 }
-_READER = {"fetch.wait.max.ms": 10, "queued.max.messages.kbytes": 16_384, "log_level": 0}
+_READER = {
+    "fetch.wait.max.ms": 10,
+    # The default would fetch the journal's chunks one at a time.
+    "max.partition.fetch.bytes": 4 * 2**20,
+    "queued.max.messages.kbytes": 16_384,
+    "log_level": 0,
+}
 _PRODUCER = {
     "compression.type": "lz4",
     # A commit's records come in one burst. Sending them at once overlaps with sending its offsets.
