@@ -22,7 +22,7 @@ from tailrace.backtesting.verdict import (
     moment,
 )
 from tailrace.evaluation.formulas import Metrics
-from tailrace.reports.text import printable
+from tailrace.text import printable
 
 MOST_SHOWN = 5
 LONGEST_VALUE = 200

@@ -8,6 +8,7 @@ import typer
 
 from tailrace.cli.options import Brokers, TopologyPath, open_topology
 from tailrace.cli.progress import note
+from tailrace.text import printable
 
 if TYPE_CHECKING:
     from tailrace.preflight.findings import Finding
@@ -44,5 +45,5 @@ def check(
 
 
 def _line(finding: "Finding") -> str:
-    message = "".join(character if character.isprintable() else " " for character in finding.message)
+    message = printable(finding.message)
     return f"{typer.style(finding.status, _COLOURS[finding.status])}  {finding.check:<12}  {message}"

@@ -9,6 +9,7 @@ import typer
 from tailrace.cli.feed import DateOrder
 from tailrace.cli.progress import note
 from tailrace.errors import ConfigError
+from tailrace.text import printable
 
 if TYPE_CHECKING:
     from tailrace.drafting.draft import Choices, Draft
@@ -40,7 +41,7 @@ def init(
 ) -> None:
     """Write a commented topology from a sample of a file, or of topics."""
     from tailrace.drafting.draft import Choices
-    from tailrace.drafting.text import printable, topology_text
+    from tailrace.drafting.text import topology_text
     from tailrace.topology.load import read_topology
     from tailrace.topology.model import Task
 

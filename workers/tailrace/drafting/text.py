@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from tailrace.drafting.draft import Draft, Entry
+from tailrace.text import printable
 
 NOTES_FROM_COLUMN = 32
 
@@ -24,17 +25,6 @@ def topology_text(draft: Draft) -> str:
     for entry in draft.entries:
         lines += [""] * isinstance(entry.value, list) + list(_lines(entry, ""))
     return "\n".join([*lines, "", _DEFAULTS, ""])
-
-
-def printable(text: str) -> str:
-    """With escapes for all that could end a line or steer a terminal.
-
-    >>> print(printable("a\\nb\\u2028é"))
-    a\\u000ab\\u2028é
-    """
-    return "".join(
-        c if c.isprintable() else f"\\u{ord(c):04x}" if ord(c) < 2**16 else f"\\U{ord(c):08x}" for c in text
-    )
 
 
 def _lines(entry: Entry, indent: str) -> Iterator[str]:

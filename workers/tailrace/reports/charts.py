@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tailrace.reports.page import Chart
-from tailrace.reports.text import shortened
+from tailrace.text import shortened
 
 BLUE, GREY, SAND, RED, GREEN, PURPLE = "#1f63b5", "#6f7985", "#c9a25d", "#c0392b", "#1a7f4b", "#7d54a8"
 SERIES = (BLUE, "#e08a2c", GREEN, PURPLE, "#3aa6b9", "#c75b8f", "#8a6d3b", "#9ab53f")

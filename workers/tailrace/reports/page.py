@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 import jinja2
 
-from tailrace.reports.text import printable
+from tailrace.text import printable
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tailrace.backtesting.result import Confusion, Result, Stretch
 from tailrace.backtesting.verdict import HEADINGS, baseline_name, figure, is_a_date
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.reports.charts import BLUE, GREEN, GREY, PURPLE, RED, SAND, SERIES, bars, date_axis, legend
-from tailrace.reports.text import shortened
+from tailrace.text import shortened
 from tailrace.topology.durations import UNIT_MS
 from tailrace.topology.values import class_name
 

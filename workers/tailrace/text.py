@@ -2,7 +2,9 @@
 
 
 def printable(text: str) -> str:
-    r"""With escapes for what would act on a terminal, reverse the line, or be illegal in an image.
+    r"""With escapes for what would act on a terminal, end or reverse the line, or be illegal in an image.
+
+    Between double quotes, YAML reads them back.
 
     >>> print(printable("é\x00\u202e"))
     é\x00\u202e
