@@ -128,6 +128,8 @@ def test_a_strong_field_is_kept_with_a_doubt_and_a_clock_with_none(drafted):
         (["1", "", "", ""], "binary", {"default": False, "map": None}),
         (["0", "", "", ""], "binary", {"default": None}),
         (["none", "mild", "bad", "worse"], "multiclass", {}),
+        (["none", "mild", "bad"], "multiclass", {}),
+        (["yes", "no", "None"], "binary", {}),
         ([3, 1, 2], "multiclass", {}),
         ([f"c{n}" for n in range(120)], "multiclass", {"max_classes": 240}),
         ([0.5, 1, 2], "regression", {}),
@@ -140,6 +142,17 @@ def test_the_task_follows_the_labels_and_none_is_rejected(drafted, tmp_path, lab
     assert {key: getattr(topology.labels, key) for key in settings} == settings
     result, _ = backtest(tmp_path / "data.csv", topology)
     assert (result.rejects, result.rows) == ([], 240)
+
+
+def test_na_is_counted_as_a_category_and_not_as_missing(tmp_path):
+    rows = with_columns(table(60), country=lambda i, _: ["NA", "ZA", "ZA", ""][i % 4])
+    text = topology_text(draft_from_file(write_csv(tmp_path / "data.csv", rows), Choices()))
+    assert "# 2 values; 25% missing" in text
+
+
+def test_it_says_how_to_backtest_a_default_label_on_rows_with_no_time(drafted):
+    rows = [{"a": row["a"], "label": row["label"] or ""} for row in table(60)]
+    assert "set labels.wait to 100ms" in drafted(rows)[1]
 
 
 def test_a_label_with_no_telling_name_is_a_stated_guess_until_it_is_given(drafted):

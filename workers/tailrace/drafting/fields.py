@@ -1,5 +1,6 @@
 """Guesses each column's type, and which columns a model is better off without."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,7 +78,10 @@ def _typed(column: Column) -> Entry:
     kind = "number" if column.is_numeric and not (coded and column.is_whole) else "category"
     if why := _unfit(column, kind):
         return Entry(column.name, kind, why, left_out=True)
-    distinct, notes = len(column.counts), []
+    # To a category, NA is a value like any other.
+    values = Counter(filter(None, column.texts)) if kind == "category" else column.counts
+    distinct, notes = len(values), []
+    present = column.present + values.total() - column.counts.total()
     if distinct == 1:
         notes.append("one value in the sample")
     elif kind == "category":
@@ -85,7 +89,7 @@ def _typed(column: Column) -> Entry:
         notes.append(f"{distinct:,} values{over}")
     elif column.is_whole and 2 < distinct <= 12 and column.present > 5 * distinct:
         notes.append(f"{distinct} whole numbers. If they are codes: category")
-    if (missing := 1 - column.present / len(column.values)) >= 0.01:
+    if (missing := 1 - present / len(column.values)) >= 0.01:
         notes.append(f"{missing:.0%} missing")
     if rejected := column.not_numbers if kind == "number" else column.present - column.counts.total():
         notes.append(f"{rejected:,} of the sampled rows would be rejected for it")

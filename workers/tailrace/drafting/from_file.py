@@ -56,7 +56,12 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
         else:
             of_labels.append(Entry("time_field", at.name, "in this file, a label comes right after its row"))
     wait, wait_doubts = guess_wait(delays_ms)
-    if wait_doubts:
+    if target.has_default and not at:
+        wait_doubts.append(
+            "A backtest scores a row only once its wait is over, and rows with no time are 1 ms apart. "
+            "To try this file, set labels.wait to 100ms. Do not deploy that."
+        )
+    elif wait_doubts and not target.has_default:
         wait_doubts.append("A backtest gives each label right after its row, unless you give --delay.")
     targets = np.nan_to_num(target.values, nan=1) if target.has_default else target.values
     fields, field_doubts = guess_fields(others, label, targets, target.task.value, str(path))

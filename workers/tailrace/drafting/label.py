@@ -62,7 +62,7 @@ def choose_label(columns: Sequence[Column], given: str | None, where: str) -> tu
 
 def guess_target(label: Column, given: str | None, where: str) -> Target:
     spelled = {text: spelling(text) for text in label.counts}
-    if given == "multiclass" or (not given and len(set(spelled.values())) > 2 and not label.is_numeric):
+    if given == "multiclass" or (not given and _has_many_classes(label, set(spelled.values()))):
         # To a multiclass task, `none` is a class like any other.
         spelled = {text: spelling(text) for text in label.texts if text and text.strip()}
     classes = Counter(spelled[text] for text in label.texts if text in spelled)
@@ -84,6 +84,12 @@ def guess_target(label: Column, given: str | None, where: str) -> Target:
     values = np.array([codes[spelled[text]] if text in spelled else np.nan for text in label.texts])
     settings = _binary(classes) if task == "binary" else _room_for(len(classes))
     return Target(Entry("task", task, why), settings, values)
+
+
+def _has_many_classes(label: Column, names: set[str]) -> bool:
+    """Beside `mild` and `severe`, `none` is a third class. Beside `yes` and `no`, it is no label."""
+    has_none = any(text.strip().lower() == "none" for text in set(label.texts) if text)
+    return not label.is_numeric and len(names) + (has_none and not names <= _YES | _NO) > 2
 
 
 def _task(label: Column, classes: Counter[str]) -> tuple[str, str]:
