@@ -11,6 +11,7 @@ from tailrace.backtesting import lane
 from tailrace.backtesting.options import Data
 from tailrace.backtesting.verdict import against_baselines, against_first, cautions
 from tailrace.errors import ConfigError
+from tailrace.evaluation.intervals import Difference
 from tailrace.records.files import spool
 from tailrace.state.shelf import DiskShelf
 from tests.backtest.running import nonzero, on_rows, run
@@ -117,8 +118,9 @@ def test_a_range_equals_a_file_of_its_rows_with_their_later_labels(tmp_path, def
     assert nonzero(result.counts).keys() <= {"joined", "defaulted", "matched"}
 
 
-def test_topologies_are_compared_on_the_rows_that_both_scored(tmp_path):
-    rows = table(20_000)
+def test_topologies_are_compared_on_the_rows_that_both_scored(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "FEWEST_ROWS_OUT", 300)
+    rows = table(3_000)
     data = Data(write_csv(tmp_path / "rows.csv", rows), partitions=2)
     first = topology(models={"m": "mean"}, **TIMED)
     hasty = topology(
@@ -135,7 +137,54 @@ def test_topologies_are_compared_on_the_rows_that_both_scored(tmp_path):
     assert result.comparison.rows == len(shared)
     assert result.comparison.differences["brier"].mean == pytest.approx(briers[1] - briers[0])
     assert against_first(result).claim == "u is better than t"
+    assert f"leaves out {len(rows) - len(shared):,} rows" in against_first(result).evidence
     assert unrelated.comparison is None
+
+
+@pytest.mark.parametrize(("task", "default"), [("binary", 0), ("multiclass", "a"), ("regression", 0)])
+def test_topologies_that_give_a_row_different_labels_are_not_compared(tmp_path, task, default):
+    """A short wait turns slow labels into the default, which is easy to predict."""
+    data = Data(write_csv(tmp_path / "rows.csv", table(200, task)), partitions=2)
+    timed = {"task": task, "models": {"m": "mean"}, "features": TIMED["features"]}
+    labels = TIMED["labels"] | {"default": default}
+    waits = [topology(labels=labels | {"wait": wait}, **timed) for wait in ("40s", "35s", "3s")]
+    (_, enough, hasty), _ = run(waits, data)
+    assert enough.comparison.rows > 100
+    assert hasty.comparison is None
+
+
+def test_rounding_is_no_difference(tmp_path):
+    result, _ = on_rows(tmp_path, table(1_000), topology(models={"m": "mean"}))
+    assert result.against_baselines["baseline"] == Difference(0, 0, 0)
+
+
+def cautioned(folder, rows, settings, **options):
+    return " ".join(cautions(on_rows(folder, rows, settings, **options)[0]))
+
+
+def test_what_would_flatter_the_scores_is_said_beside_the_verdict(tmp_path):
+    rows = table(200)
+    assert cautioned(tmp_path, rows, topology(**TIMED)) == ""
+    assert cautioned(tmp_path, rows, topology(labels={"wait": "1h"}), delay=2, label_share=0.9) == ""
+    assert "right after their rows" in cautioned(tmp_path, rows, topology())
+
+    slow = [row | {"known": second(i + (1 if i % 2 else 30))} for i, row in enumerate(rows)]
+    hasty = topology(features=TIMED["features"], labels=TIMED["labels"] | {"wait": "2s"})
+    assert "labels found no row" in cautioned(tmp_path, slow, hasty)
+    bad = [row | {"a": "x"} for row in rows[:20]] + rows[20:]
+    assert "20 rows or labels were rejected" in cautioned(tmp_path, bad, topology(**TIMED))
+
+
+def test_a_constant_that_wins_on_mae_alone_is_cautioned(tmp_path):
+    rows = [{"a": 0, "b": 0, "label": 10 * (i % 5 == 4)} for i in range(300)]
+    result, _ = on_rows(tmp_path, rows, topology(task="regression", models=ECHO))
+    assert against_baselines(result).sign < 0
+    assert "The running mean has the lower RMSE" in "".join(cautions(result))
+
+
+def test_a_wait_that_outlasts_the_data_is_named_as_why_nothing_was_scored(tmp_path):
+    result, _ = on_rows(tmp_path, table(20), topology(labels={"default": False}))
+    assert "once labels.wait is over" in against_baselines(result).evidence
 
 
 def test_cross_validated_topologies_get_wilcoxons_test(tmp_path):

@@ -24,6 +24,7 @@ def test_a_data_frame_gives_what_its_file_gives(tmp_path):
     frame = (
         pd.DataFrame(rows)
         .assign(at=lambda frame: pd.to_datetime(frame["at"]), other=object())
+        .assign(band=pd.cut(range(300), 3), extras=[{}] * 300, day=pd.Period("2024-05-17"))
         .set_index("at")
     )
     against = topology_document(name="u", models={"m": "mean"}, **TIMED)
@@ -96,6 +97,7 @@ MISTAKES = {
     "--delay 3": "are for --data",
     "--from yesterday": "--from: 'yesterday' is not a time",
     "--to 2024": "--to: '2024' is not a time",
+    "--from 1.5": "--from: '1.5' is not a time",
     "--from 1d --to 7d": "--from must lie before --to",
     "--data data.csv --label-share 10": "at most 1",
     "--data data.csv --label-share nan": "at most 1",
@@ -106,6 +108,14 @@ MISTAKES = {
     "--data data.csv --report data.csv": "is an input",
     "--data data.csv --report a --predictions a": "the same file",
 }
+
+
+@pytest.mark.parametrize("words", ["--report old.yaml", "--predictions old.yaml", "--report old.csv"])
+def test_an_option_that_is_taken_for_a_switch_replaces_no_file(tailrace, folder, words):
+    old = folder / words.split()[1]
+    old.write_text("mine")
+    assert "would replace" in tailrace(f"backtest --data data.csv {words} t.yaml").exit
+    assert old.read_text() == "mine"
 
 
 @pytest.mark.parametrize("options", MISTAKES)

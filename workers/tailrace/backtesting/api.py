@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -89,7 +90,7 @@ def backtest(
         folder = Path(name)
         path = Path(data) if isinstance(data, str | os.PathLike) else None
         if data is not None and path is None:
-            pq.write_table(_as_table(data), path := folder / "frame.parquet")
+            _write_frame(data, path := folder / "frame.parquet")
         run = run_here if only_here else run_in_child
         try:
             results, predictions = run(
@@ -106,21 +107,26 @@ def _opened(given: GivenTopology) -> Topology:
     return parse_topology(dict(given)) if isinstance(given, Mapping) else open_topology(Path(given))
 
 
-def _as_table(frame: Any) -> pa.Table:
+def _write_frame(frame: Any, path: Path) -> None:
     try:
-        if not hasattr(frame, "reset_index"):
-            return pa.table(frame)
-        # pandas. A named index, such as the time, is a column too.
-        indexed = any(name is not None and name not in frame.columns for name in frame.index.names)
-        columns = list(frame.reset_index(drop=not indexed).items())
-        return pa.table([_as_column(column) for _, column in columns], [str(name) for name, _ in columns])
+        pq.write_table(_from_pandas(frame) if hasattr(frame, "reset_index") else pa.table(frame), path)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise DataError(f"data is no path, and cannot be read as a data frame: {error}") from None
 
 
+def _from_pandas(frame: Any) -> pa.Table:
+    """A named index, such as the time, is a column too."""
+    indexed = any(name is not None and name not in frame.columns for name in frame.index.names)
+    columns = list(frame.reset_index(drop=not indexed).items())
+    return pa.table([_as_column(column) for _, column in columns], [str(name) for name, _ in columns])
+
+
 def _as_column(series: Any) -> pa.Array:
-    try:
-        return pa.array(series)
-    except (pa.ArrowException, OverflowError):
-        # Values of mixed types. As text they are judged one by one, as in a CSV file.
-        return pa.array(series.astype(object).map(str, na_action="ignore"))
+    """Values of mixed types, or of one that Parquet lacks, are judged by their text, as in a CSV file."""
+    with suppress(pa.ArrowException, OverflowError):
+        column = pa.array(series)
+        # Such as periods and intervals, which would be stored as codes.
+        if not isinstance(getattr(column.type, "value_type", column.type), pa.BaseExtensionType):
+            pq.write_table(pa.table([column[:1]], ["trial"]), pa.BufferOutputStream())
+            return column
+    return pa.array(series.astype(object).map(str, na_action="ignore"))

@@ -8,14 +8,14 @@ import pyarrow as pa
 from tailrace.backtesting.lane import RowScores
 from tailrace.backtesting.result import Comparison, Result
 from tailrace.evaluation.bins import Bins
-from tailrace.evaluation.intervals import BATCHES, batch_means, wilcoxon_p
+from tailrace.evaluation.intervals import BATCHES, batch_means, gap, wilcoxon_p
 from tailrace.evaluation.prequential import MOST_TIME_BINS
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.records.blocks import FOREVER
 from tailrace.records.files.spool import SortedTables
 from tailrace.topology import Topology
 
-_KEYS = ("rank", "line", "time")
+_KEYS = ("rank", "line", "time", "label")
 
 
 class ScoreFile:
@@ -25,7 +25,7 @@ class ScoreFile:
         self.tables = SortedTables()
 
     def add(self, scores: RowScores) -> None:
-        keys = dict(zip(_KEYS, (scores.offsets, scores.offsets, scores.times_ms), strict=True))
+        keys = dict(zip(_KEYS, (scores.offsets, scores.offsets, scores.times_ms, scores.labels), strict=True))
         self.tables.add(pa.table(keys | scores.values))
 
     def close(self) -> None:
@@ -42,21 +42,25 @@ def answer_one_question(first: Topology, other: Topology, *, over_topics: bool) 
 
 
 def compare(ours: Result, our_scores: ScoreFile, first: Result, first_scores: ScoreFile) -> Comparison | None:
+    """None if they share no row, or disagree on a label, as two waits do under `labels.default`."""
     apart = [result.pending for result in (ours, first) if result.pending and not result.pending.in_metrics]
     until_ms = min((pending.after for pending in apart), default=FOREVER)
     bins, names = None, list[str]()
     for own, theirs in _paired(our_scores, first_scores):
         names, times_ms = own.column_names[len(_KEYS) :], own["time"].to_numpy()
         counted = times_ms <= until_ms
+        if (own["label"].to_numpy() != theirs["label"].to_numpy())[counted].any():
+            return None
         bins = bins or Bins(MOST_TIME_BINS, len(names))
-        bins.add(
-            times_ms[counted], *[(own[name].to_numpy() - theirs[name].to_numpy())[counted] for name in names]
-        )
+        gaps = [gap(own[name].to_numpy(), theirs[name].to_numpy())[counted] for name in names]
+        bins.add(times_ms[counted], *gaps)
     if bins is None or not len(bins.sums):
         return None
     rows, *sums = bins.groups(BATCHES).T
     differences = {name: batch_means(rows, summed) for name, summed in zip(names, sums, strict=True)}
-    return Comparison(first.title, int(rows.sum()), differences, _over_copies(ours, first, int(rows.sum())))
+    shared = int(rows.sum())
+    unshared = ours.scored + first.scored - 2 * shared
+    return Comparison(first.title, shared, unshared, differences, _over_copies(ours, first, shared))
 
 
 def _paired(ours: ScoreFile, theirs: ScoreFile) -> Iterator[tuple[pa.Table, pa.Table]]:

@@ -1,6 +1,7 @@
 """One partition of a backtest: the live engine, and the measures beside it. It may run in any process."""
 
 import tempfile
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,7 +27,7 @@ from tailrace.records.encode import Encoder
 from tailrace.records.outputs import Outputs
 from tailrace.state.shelf import DiskShelf
 from tailrace.topology import Topology
-from tailrace.topology.values import Class
+from tailrace.topology.values import Class, class_name
 
 MOST_WAITS_ENDED = 50_000
 """In one run. A jump in time would otherwise bring every shelved row back at once."""
@@ -48,6 +49,8 @@ class Brief:
 class RowScores(NamedTuple):
     offsets: Ints
     times_ms: Ints
+    labels: Floats
+    """The same number for the same label, whatever the partition or the topology."""
     values: dict[str, Floats]
     """Of the served answer, for each metric that is a mean over rows."""
 
@@ -163,7 +166,13 @@ class Lane:
         if self._brief.with_row_scores:
             values = row_metrics(self._brief.topology.task, rows.labels, rows.answers[:, :1])
             values = {name: value[:, 0] for name, value in values.items()}
-            self._row_scores = RowScores(rows.offsets, rows.times_ms, values)
+            self._row_scores = RowScores(rows.offsets, rows.times_ms, self._by_name(rows.labels), values)
+
+    def _by_name(self, labels: Floats) -> Floats:
+        if self._brief.topology.task != "multiclass":
+            return labels
+        sums = [zlib.crc32(class_name(known).encode()) for known in self.partition.classes]
+        return np.array(sums, dtype=np.float64)[labels.astype(np.int64)]
 
     def _scored(self, played: Played) -> Scored:
         table, steps = self.partition.table, played.steps

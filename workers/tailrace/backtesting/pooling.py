@@ -10,7 +10,7 @@ from tailrace.backtesting import result
 from tailrace.backtesting.lane import Brief, Tally
 from tailrace.backtesting.result import Cost, Figures, Stretch
 from tailrace.evaluation.formulas import Metrics
-from tailrace.evaluation.intervals import BATCHES, Difference, batch_means
+from tailrace.evaluation.intervals import BATCHES, Difference, batch_means, gap
 from tailrace.evaluation.measures import Measures
 from tailrace.evaluation.prequential import Prequential
 from tailrace.evaluation.scoreboard import SERVED
@@ -78,7 +78,7 @@ class Pool:
             return {}
         first = 2 + 3 * whole.row_metrics.index(MAIN_LOSS[self._task])
         return {
-            name: batch_means(batches[:, 0], batches[:, first] - batches[:, first + n])
+            name: batch_means(batches[:, 0], gap(batches[:, first], batches[:, first + n]))
             for n, name in ((1, "baseline"), (2, "previous_label"))
         }
 

@@ -82,6 +82,8 @@ class Comparison:
 
     against: str
     rows: int
+    unshared: int
+    """Rows that only one of the two scored."""
     differences: dict[str, Difference]
     """This topology's metric less the other's."""
     wilcoxon_p: float | None

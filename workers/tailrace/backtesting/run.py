@@ -11,6 +11,7 @@ from tailrace.backtesting.replay import OnPredictions, Replay
 from tailrace.backtesting.result import Result
 from tailrace.backtesting.source import FileSource, Source
 from tailrace.backtesting.time_range import Narrowed, TimeRange
+from tailrace.backtesting.verdict import not_compared
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ConfigError
 from tailrace.records.files.datafile import open_data_file
@@ -62,8 +63,8 @@ class Backtest:
                     )
                 if first and paired:
                     result = replace(result, comparison=compare(result, scores, *first))
-                elif first:
-                    self.note(f"{result.title} has another task, label or topic, so it is not compared.")
+                if first and not result.comparison:
+                    self.note(not_compared(result, first[0]))
                 first = first or (result, scores)
                 yield result
 

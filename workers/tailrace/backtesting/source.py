@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from tailrace.engine.events import Events
+from tailrace.records.blocks import FOREVER
 from tailrace.records.files.blocks import feature_block, keys_of, label_block
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.formats import place_word
@@ -37,7 +38,9 @@ class FileSource:
     def __init__(self, data: DataFile, partitions: int = 1) -> None:
         self._data = data
         self.partitions, self.rows = partitions, data.rows
-        self.end_ms: int = max(table["rank"][-1].as_py() for table in data.features)
+        # With no times, nothing says that a row came too recently for its label.
+        timed = data.layout.topology.features.time_field
+        self.end_ms: int = max(table["rank"][-1].as_py() for table in data.features) if timed else FOREVER
 
     def spans(self) -> Spans:
         topology = self._data.layout.topology

@@ -8,11 +8,20 @@ from typing import IO
 
 from tailrace.errors import ConfigError
 
+_OF_TOPOLOGIES = {".yaml", ".yml"}
+_NEVER_REPLACED = {
+    "--predictions": _OF_TOPOLOGIES,
+    "--report": _OF_TOPOLOGIES | {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".gz"},
+}
+"""An option that is taken for a switch swallows the next word: `--report old.yaml new.yaml`."""
+
 
 def check_target(option: str, path: Path, inputs: Iterable[Path]) -> None:
     if os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name that is too long)
         if any(source.exists() and path.samefile(source) for source in inputs):
             raise ConfigError(f"{option}: {path} is an input of this backtest. Name another file.")
+        if path.suffix.lower() in _NEVER_REPLACED[option]:
+            raise ConfigError(f"{option} takes the file to write, and would replace {path}. Name another.")
         if path.is_dir() or not os.access(path, os.W_OK):
             raise ConfigError(f"{option}: {path} is not a file that can be written.")
     elif not path.parent.is_dir() or not os.access(path.parent, os.W_OK):

@@ -1,5 +1,6 @@
 """Narrows a source to the rows of a range of time, and to their labels, which may come up to a wait later."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -39,7 +40,7 @@ class TimeRange:
 
 def _moment_ms(option: str, text: str, now_ms: int) -> int:
     try:
-        if text.strip().isdigit() and len(text.strip()) < 8:
+        if re.fullmatch(r"\d{1,7}(\.\d*)?", text.strip()):
             raise ValueError  # A year or a number of days, which would be read as a moment of 1970.
         return now_ms - parse_duration_ms(text) if text[-1:] in "smhdw" else as_time_ms(text, "auto")
     except ValueError:

@@ -8,6 +8,7 @@ import numpy as np
 from tailrace.backtesting.result import Result
 from tailrace.evaluation.intervals import Difference
 from tailrace.evaluation.scored import MAIN_LOSS
+from tailrace.records.pairs import AT_ONCE_MS
 
 HEADINGS = {
     "log_loss": "log loss",
@@ -48,6 +49,13 @@ MEANINGS = {
     "withheld": "labels were held back by --label-share",
     "skipped": "rows were null",
     "rejected": "rows or labels were refused",
+}
+NOTABLE_SHARE = 0.01
+_LOSSES = {
+    "late": "labels came after labels.wait, so the slowest outcomes are missing from the scores.",
+    "orphan": "labels found no row. They may have come long after labels.wait, or have another id.",
+    "duplicate": "rows had the id of a waiting row, and were not scored. See features.id_field.",
+    "rejected": "rows or labels were rejected, and are missing from the scores.",
 }
 _YEAR_1973_MS = 10**11
 _RELATIONS = {-1: "is better than", 0: "is not clearly different from", 1: "is worse than"}
@@ -92,9 +100,7 @@ def baseline_name(task: str) -> str:
 def against_baselines(result: Result) -> Verdict:
     """Against the harder of the two."""
     if not result.scored:
-        waits = result.pending and not result.pending.in_metrics
-        reason = "No row has had its whole wait yet." if waits else "No label reached its row."
-        return Verdict(0, "Nothing was scored", reason if result.rows else "There were no rows.")
+        return Verdict(0, "Nothing was scored", _why_nothing(result))
     loss = MAIN_LOSS[result.task]
     differences = result.against_baselines
     key = max(differences, key=lambda key: (differences[key].sign, differences[key].mean))
@@ -108,6 +114,26 @@ def against_baselines(result: Result) -> Verdict:
     )
 
 
+def _why_nothing(result: Result) -> str:
+    if not result.period:
+        return "No row could be used." if result.rows else "There were no rows."
+    if result.pending and not result.pending.in_metrics:
+        return "No row has had its whole wait yet."
+    if result.counts["waiting"] and result.counts["matched"] > result.counts["cancelled"]:
+        untimed = "" if is_a_date(result.period[0]) else " Rows with no time are 1 ms apart."
+        return (
+            f"With labels.default, a row is scored once labels.wait is over. The data ends sooner.{untimed}"
+        )
+    return "No label reached its row."
+
+
+def not_compared(result: Result, first: Result) -> str:
+    return (
+        f"{result.title} is not compared with {first.title}: they share no scored row, or differ in their "
+        "task, topics or labels. With labels.default, another labels.wait gives other labels."
+    )
+
+
 def against_first(result: Result) -> Verdict | None:
     if not (comparison := result.comparison):
         return None
@@ -117,6 +143,10 @@ def against_first(result: Result) -> Verdict | None:
         f"On the {comparison.rows:,} rows that both scored, {HEADINGS[loss]} differs by "
         f"{figure(difference.mean)} ({interval(difference)})."
     )
+    if comparison.unshared > NOTABLE_SHARE * comparison.rows:
+        evidence += (
+            f" That leaves out {comparison.unshared:,} rows, which can favour the one that lacks them."
+        )
     if comparison.wilcoxon_p is not None:
         evidence += f" Over the paired copies, Wilcoxon's p is {comparison.wilcoxon_p:.2g}."
     return Verdict(
@@ -140,5 +170,22 @@ def cautions(result: Result) -> Iterator[str]:
     for kappa, rival in (("kappa_m", baseline_name(result.task)), ("kappa_t", "previous label")):
         if (value := result.metrics.get(kappa) or 0) < 0:
             yield f"The {rival} names the right class more often: {HEADINGS[kappa]} is {figure(value)}."
-    if (late := result.counts["late"]) > result.counts["matched"] / 100:
-        yield f"{late:,} labels came after labels.wait, so the slowest outcomes are missing from the scores."
+    ours, theirs = (metrics.get("rmse") or 0 for metrics in (result.metrics, result.baseline))
+    if ours > (1 + NOTABLE_SHARE) * theirs:
+        yield f"The running mean has the lower RMSE: {figure(theirs)} against {figure(ours)}."
+    yield from _of_the_data(result)
+
+
+def _of_the_data(result: Result) -> Iterator[str]:
+    counts, delays_ms = result.counts, result.label_delays_ms
+    # A row that may get the default is learned at the end of its wait, however early its label came.
+    if result.period and delays_ms and not counts["defaulted"]:
+        at_once_ms = AT_ONCE_MS if is_a_date(result.period[0]) else 1  # There, a millisecond is a row.
+        if delays_ms[50] <= at_once_ms:
+            yield (
+                "Most labels came right after their rows. If they take longer live, these scores may be too "
+                "good. See labels.time_field, or --delay for a file."
+            )
+    for outcome, consequence in _LOSSES.items():
+        if counts[outcome] > NOTABLE_SHARE * counts["matched"]:
+            yield f"{counts[outcome]:,} {consequence}"

@@ -27,6 +27,11 @@ class Difference:
         return (self.low > 0) - (self.high < 0)
 
 
+def gap(ours: Floats, theirs: Floats) -> Floats:
+    """Without what is only rounding, which can be steady enough to pass for a finding."""
+    return np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, ours - theirs)
+
+
 def batch_means(rows: Floats, sums: Floats) -> Difference:
     """From the rows and the summed differences of consecutive stretches of time.
 

@@ -14,13 +14,11 @@ from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.findings import Finding, counted
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder
-from tailrace.records.pairs import paired
+from tailrace.records.pairs import AT_ONCE_MS, paired
 from tailrace.records.placement import mismatch
 from tailrace.topology import Topology
 from tailrace.topology.spans import spelled
 
-AT_ONCE_MS = 100
-"""A label this close behind its row was written with it, unless the wait itself is that short."""
 MOST_LATE = 0.01
 FEWEST_TO_JUDGE = 20
 """With fewer records, a bad share may be chance, and is only a warning."""

@@ -4,6 +4,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
+AT_ONCE_MS = 100
+"""A label this close behind its row was written with it, unless the wait itself is that short."""
+
 
 def paired(
     row_ids: Sequence[str | None],

@@ -18,6 +18,7 @@ from tailrace.backtesting.verdict import (
     interval,
     is_a_date,
     moment,
+    not_compared,
 )
 from tailrace.reports.charts import chart
 from tailrace.reports.page import Block, Claim, Note, Section, Table, render
@@ -35,14 +36,7 @@ def report_html(results: Sequence[Result]) -> str:
         sections = [Section("Verdict", _judged(first)), *sections_of(first)]
         return render(f"Backtest of {first.title}", _described(first), sections)
     claims = [_claim(verdict) for verdict in map(against_first, others) if verdict]
-    uncompared = [
-        Note(
-            f"{result.title} is not compared: it scored none of the rows and labels of {first.title}.",
-            caution=True,
-        )
-        for result in others
-        if not result.comparison
-    ]
+    uncompared = [Note(not_compared(other, first), caution=True) for other in others if not other.comparison]
     compared = [result for result in others if result.comparison]
     sections = [
         Section("Verdict", [*claims, *uncompared]),

@@ -159,9 +159,9 @@ def _cost(result: Result) -> Iterator[Block]:
         ]
         for name, cost in result.cost.items()
     ]
-    yield Table(
-        ["member", "CPU seconds", "µs a row", "state"], rows, "Summed over the partitions.", wide=False
-    )
+    together = "" if result.members.keys() == result.cost.keys() else " A portfolio's models count as one."
+    caption = f"Summed over the partitions.{together}"
+    yield Table(["member", "CPU seconds", "µs a row", "state"], rows, caption, wide=False)
     if retraining := result.retraining:
         yield Note(
             f"Retraining ran {retraining.jobs} jobs, taken to last {retraining.latency_ms / 1000:g} s each."
