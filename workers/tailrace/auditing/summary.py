@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.auditing.findings import Difference, Findings
+from tailrace.text import printable
 from tailrace.topology.spans import spelled
 
 LONGEST_VALUE = 300
@@ -84,8 +85,7 @@ def _event(event: dict[str, Any]) -> Iterator[str]:
 
 
 def _quoted(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return printable(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def _when(time_ms: int) -> str:
