@@ -8,7 +8,9 @@ from decimal import Decimal
 import orjson
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
+from typer.testing import CliRunner
 
+from tailrace.cli import app
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.topology import load_topology, parse_topology
 from tailrace.training.ray_jobs import read_examples
@@ -216,20 +218,23 @@ def test_outputs_turn_to_avro_once_the_registry_answers(job, url):
 
 def test_the_commands_read_avro_and_stop_when_the_registry_is_down(job, url):
     def tailrace(*arguments):
-        command = job.spawn(["-m", "tailrace", *map(str, arguments)])
-        assert command.process.wait(120) == 0, command.log
-        return command.log
+        """In this process, which has paid for the imports."""
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.output
 
     rows, _, labels = avro_writers(job, writers := Writers(url))
     key, drafted = (
         writers.avro(record("Key", id="long"), job.topic("features-key")),
         job.folder / "draft.yaml",
     )
+    records = []
     for n, (x, y) in enumerate(PAIRS):
-        job.send([row(key({"id": n}), 10 * n, rows(x | {"at": moment(10 * n)}))], START_MS)
-        job.send(
-            [label(key({"id": n}), 10 * n + 10, labels({"label": y, "at": moment(10 * n + 10)}))], START_MS
-        )
+        records += [
+            row(key({"id": n}), 10 * n, rows(x | {"at": moment(10 * n)})),
+            label(key({"id": n}), 10 * n + 10, labels({"label": y, "at": moment(10 * n + 10)})),
+        ]
+    job.send(records, START_MS)
     topics = ("--features", job.topic("features"), "--labels", job.topic("labels"))
     tailrace("init", *topics, "--brokers", job.brokers, "--registry", url, "--out", drafted)
     features = load_topology(drafted).features
@@ -247,8 +252,10 @@ def test_the_commands_read_avro_and_stop_when_the_registry_is_down(job, url):
             avro_reader(writers.client)(message.value()) for message in job.messages("predictions")
         ]
 
+        # These two start afresh, with no schema in a cache.
         front.failure = 503
-        assert "200" in tailrace("audit", job.path)
+        audit = job.spawn(["-m", "tailrace", "audit", str(job.path)])
+        assert (audit.process.wait(120), "200" in audit.log) == (0, True), audit.log
         assert "HTTP 503" in job.spawn(["-m", "tailrace", "backtest", str(job.path)]).refusal()
 
 
