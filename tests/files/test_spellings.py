@@ -152,6 +152,20 @@ REFUSED = {
         "seen_at;size;code;label\n1;5;a;1\n2;1,234;a;1\n",
         "line 3: '1,234' in column 'size' could be 1234 or 1.234",
     ),
+    "one mistyped comma": (
+        "seen_at,size,code,label\n" + "1,1.659,a,1\n" * 30 + '2,"1,7",a,1\n',
+        "line 2: '1.659' in column 'size' could be 1659 or 1.659",
+    ),
+    "one mistyped point": (
+        "seen_at;size;code;label\n" + "1;1,659;a;1\n" * 30 + "2;1.7;a;1\n",
+        "line 2: '1,659' in column 'size' could be 1659 or 1.659",
+    ),
+    "a short year first": (with_times("24/05/17", "24/05/18", "24/05/19"), "line 2.*--date-order ymd"),
+    "dates as digits": (with_times(202405170930, 202405171000, 202405180800), "line 2.*no separators"),
+    "stray quotes in tsv": (
+        'seen_at\tsize\tlabel\tcode\n1\t2\t1\t"a\n2\t2\t0\tb\n3\t2\t1\t5"\n',
+        "line 2: a quote opens a cell that holds the next rows",
+    ),
     "a missing column": (CLEAN.replace("size", "sizes"), "no column 'size'.*nearest is 'sizes'"),
     "a missing time": (CLEAN.replace("seen_at", "seen"), "'seen_at', which features.time_field names"),
     "a column twice": (CLEAN.replace("label", "label,size"), "columns 2 and 5 are both called 'size'"),
@@ -207,6 +221,18 @@ def test_other_numbers_settle_what_a_separator_means(tmp_path):
     assert sizes(("1.234", 1), ("2,5", 1)) == [1234, 2.5]
     assert sizes(("1.234", 1), ("2.5", 1)) == [1.234, 2.5]
     assert sizes(("1,234", "0,5")) == [1.234]
+
+
+def test_a_short_year_comes_last_unless_it_is_said_to_come_first(tmp_path):
+    def times(*written, order=None):
+        (tmp_path / "d.csv").write_text("a,b,label,at\n" + "".join(f"1,1,,{at}\n" for at in written))
+        events = events_of(tmp_path / "d.csv", topology(features={"time_field": "at"}), date_order=order)
+        return [event[2] for event in events if event[0] == "row"]
+
+    expected = times("2024-05-17", "2024-05-18")
+    assert times("17/05/24", "31/02/24", "18/05/24") == times("17.05.24", "18.05.24") == expected
+    assert times("24/05/17", "24/05/18", order="ymd") == expected
+    assert times("15/01/23", "15/12/24") == times("2023-01-15", "2024-12-15")
 
 
 def test_true_and_false_are_numbers_as_in_json(tmp_path):

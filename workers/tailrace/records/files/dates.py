@@ -48,9 +48,15 @@ def readings(text: str) -> dict[str, date]:
     days = {"dmy": _date(third, second, first)}
     if separator != ".":
         days["mdy"] = _date(third, first, second)
-    if separator == "-" and len(third) <= 2:
+    if len(third) <= 2:
         days["ymd"] = _date(first, second, third)
     return {order: day for order, day in days.items() if day}
+
+
+def seldom_year_first(text: str) -> bool:
+    """As for 24/05/17 and 24.05.17, unlike 24-05-17."""
+    numeric = _NUMERIC_DATE.fullmatch(_WEEKDAY.sub("", text))
+    return bool(numeric and numeric[2] != "-" and len(numeric[1]) < 4)
 
 
 def as_iso(text: str, order: str) -> str | None:

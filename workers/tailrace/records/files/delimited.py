@@ -103,6 +103,11 @@ class Blocks:
                 ) from None
             if not "".join(row).strip():
                 continue
+            if self.next_line + reader.line_num > line + 1 and self._swallowed_rows(row):
+                raise DataError(
+                    f"{self._path}: line {line}: a quote opens a cell that holds the next rows. "
+                    "Put a cell that begins with a quote in quotes, and write its own twice."
+                )
             if len(row) != self._width:
                 if refusal := self._refuse_ragged(row):
                     unread[len(lines)], row = refusal, []
@@ -114,6 +119,12 @@ class Blocks:
             name: self._column(name, flat[n :: self._width], lines) for name, n in self._positions.items()
         }
         return Cells(np.array(lines), columns, unread, self._delimiter) if lines else None
+
+    def _swallowed_rows(self, row: list[str]) -> bool:
+        """TSV is often written with no quoting. Prose holds commas, so their count would prove nothing."""
+        lines = filter(None, re.split("[\r\n]", self._delimiter.join(row)))
+        is_whole = (line.count(self._delimiter) == self._width - 1 for line in lines)
+        return self._delimiter in "\t|" and any(self._delimiter in cell for cell in row) and all(is_whole)
 
     def _refuse_ragged(self, row: list[str]) -> Unread | None:
         """Empty cells at a row's end may be left out or added. A lone cell is a note, not a row."""

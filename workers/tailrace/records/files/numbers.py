@@ -12,6 +12,8 @@ from tailrace.records.files.cells import Cells
 
 _SPACES = " '\u2019\u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
+_MOST_THOUSANDS_A_WITNESS = 20
+"""One mistyped 1,7 must not turn a column of 1.659 into thousands."""
 
 
 def _number(mark: str) -> str:
@@ -28,6 +30,11 @@ class NumberSpelling:
         self._evidence: dict[str, Counter[str]] = {name: Counter() for name in names}
         """For each column and mark, the numbers that make sense only if it is the decimal mark."""
         self._doubts: dict[str, tuple[int, str]] = {}
+        self._sure: set[str] = set()
+        """Decimal marks that a number such as 1.234,5 shows, which is no slip."""
+        self._thousands: Counter[tuple[str, str]] = Counter()
+        """For each column and mark, the numbers that it would read as thousands, and the other would not."""
+        self._first_thousand: dict[tuple[str, str], tuple[int, str]] = {}
 
     def survey(self, cells: Cells) -> None:
         for name, evidence in self._evidence.items() if cells.delimiter else ():
@@ -35,13 +42,21 @@ class NumberSpelling:
             if not _holds_any(column, ".,"):
                 continue
             point, comma = (pc.match_substring_regex(_with_plain_minus(column), _number(m)) for m in ".,")
-            evidence["."] += pc.and_not(point, comma).true_count
-            evidence[","] += pc.and_not(comma, point).true_count
+            either = pc.and_(point, comma)
+            for mark, fits in ((".", point), (",", comma)):
+                only = pc.and_not(fits, either)
+                evidence[mark] += only.true_count
+                if _holds_any(column, _OTHER_MARK[mark]):
+                    grouped = pc.match_substring(column, _OTHER_MARK[mark])
+                    if pc.and_(grouped, only).true_count or (mark == "." and cells.delimiter == ","):
+                        self._sure.add(mark)
+                    if count := (thousands := pc.and_(grouped, either)).true_count:
+                        self._thousands[name, mark] += count
+                        self._first_thousand.setdefault((name, mark), _first(cells, name, thousands))
             # Semicolons come from places that write 1.234 for a thousand. Elsewhere a point is a point.
             doubtful = pc.match_substring_regex(column, "[.,]" if cells.delimiter == ";" else ",")
-            i = pc.index(pc.and_(doubtful, pc.and_(point, comma)), True).as_py()
-            if i >= 0:
-                self._doubts.setdefault(name, (int(cells.lines[i]), pa.array(column)[i].as_py()))
+            if (doubtful := pc.and_(doubtful, either)).true_count:
+                self._doubts.setdefault(name, _first(cells, name, doubtful))
 
     def respell(self, cells: Cells) -> None:
         """A cell that is not a number under its column's mark is left for the checks to refuse."""
@@ -55,6 +70,13 @@ class NumberSpelling:
             cells.columns[name] = pc.if_else(is_number, pc.replace_substring(bare, mark, "."), column)
 
     def _mark_of(self, name: str) -> str:
+        mark = self._likelier_mark(name)
+        witnesses = sum(evidence[mark] for evidence in self._evidence.values())
+        if mark not in self._sure and self._thousands[name, mark] > _MOST_THOUSANDS_A_WITNESS * witnesses:
+            raise self._error(name, *self._first_thousand[name, mark])
+        return mark
+
+    def _likelier_mark(self, name: str) -> str:
         own = self._evidence[name]
         if own["."] != own[","]:
             return "." if own["."] > own[","] else ","
@@ -63,11 +85,13 @@ class NumberSpelling:
             return marks.pop()
         if name not in self._doubts:
             return "."
-        line, text = self._doubts[name]
+        raise self._error(name, *self._doubts[name])
+
+    def _error(self, name: str, line: int, text: str) -> DataError:
         whole = text.replace(",", "").replace(".", "")
-        raise DataError(
+        return DataError(
             f"{self._path}: line {line}: {text!r} in column {name!r} could be {whole} or "
-            f"{text.replace(',', '.')}, and no other number in the file settles it. "
+            f"{text.replace(',', '.')}, and the file's other numbers do not settle it. "
             "Save the file with commas between cells, decimal points and no thousands separators."
         )
 
@@ -79,6 +103,11 @@ def respell_booleans(cells: Cells, names: Sequence[str]) -> None:
         if _holds_any(column, "tfTF"):
             digits = pc.index_in(pc.ascii_lower(column), pa.array(["false", "true"])).cast(pa.string())
             cells.columns[name] = pc.coalesce(digits, column)
+
+
+def _first(cells: Cells, name: str, chosen: pa.Array) -> tuple[int, str]:
+    i = pc.index(chosen, True).as_py()
+    return int(cells.lines[i]), pa.array(cells.columns[name])[i].as_py()
 
 
 def _holds_any(column: pa.Array, characters: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -15,13 +16,23 @@ from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
 from tailrace.records.decode import FURTHEST_AHEAD_MS
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
-from tailrace.records.files.dates import ORDERS, as_iso, column_as_iso, readings, split_clock, split_column
+from tailrace.records.files.dates import (
+    ORDERS,
+    as_iso,
+    column_as_iso,
+    readings,
+    seldom_year_first,
+    split_clock,
+    split_column,
+)
 from tailrace.records.files.formats import place_word
 from tailrace.records.times import unit_by_size
 from tailrace.topology.model import TimeUnit
 
 _COUNT = re.compile(r"\d{1,20}([.,]\d+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE_IN_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){1,2})?(\.0)?")
+"""As a count of milliseconds it would lie in the 1970s, or in the future."""
 _EPOCH_UNITS = {"s": 1e-3, "ms": 1, "us": 1e3, "ns": 1e6}
 """How many of each make a millisecond."""
 _SMALLEST_EPOCH_COUNT = 1e8
@@ -53,6 +64,9 @@ class TimeSpelling:
         """For an order of day and month, the first date that rules it out."""
         self._undecided: dict[tuple[str, str], Seen] = {}
         """For two orders, the first date on which they differ."""
+        self._ends: dict[str, tuple[date, date]] = {}
+        """For each order, the earliest and the latest date."""
+        self._seldom_year_first = False
 
     def survey(self, cells: Cells) -> None:
         for name in self._units:
@@ -81,10 +95,16 @@ class TimeSpelling:
 
     def _note_date(self, written: str, seen: Seen) -> None:
         days = readings(written)
+        if not self._given_order and seldom_year_first(written):
+            self._seldom_year_first = True
+            if set(days) == {"ymd"}:
+                return  # Such as 31/02/24, which is more likely a mistake.
         for order in ORDERS if days else ():
             if order not in days:
                 self._against.setdefault(order, seen)
                 continue
+            ends = days[order], *self._ends.get(order, ())
+            self._ends[order] = min(ends), max(ends)
             for other, day in days.items():
                 if day != days[order]:
                     self._undecided.setdefault((order, other), seen)
@@ -121,6 +141,11 @@ class TimeSpelling:
                 self._first_of_size[name, "days"],
                 f"could be a spreadsheet's count of days. {_USE_ISO}, or set time_unit in the topology",
             )
+        if set(sizes) == {"digits"}:
+            raise self._error(
+                self._first_of_size[name, "digits"],
+                f"could be a date with no separators. {_USE_ISO}, or set time_unit in the topology",
+            )
         ((usual, _),) = sizes.most_common(1)
         unit = cast(TimeUnit, usual) if usual in _EPOCH_UNITS else "ms"
         # Milliseconds that start near zero grow through the size of seconds since the epoch.
@@ -147,6 +172,10 @@ class TimeSpelling:
                 f"and {earlier.value!r} on {place_word(self._path)} {earlier.line} "
                 f"put the day and the month in different orders. {_USE_ISO}",
             )
+        # Days that were read as years would spread the rows over a far longer time.
+        usual = possible[0]
+        if self._seldom_year_first and usual != "ymd" and self._span(usual) <= 5 * self._span("ymd"):
+            possible = [order for order in possible if order != "ymd"]
         for (one, other), seen in self._undecided.items():
             if one in possible and other in possible:
                 raise self._error(
@@ -155,6 +184,10 @@ class TimeSpelling:
                     f"and no other date settles it. Give --date-order {one} or --date-order {other}",
                 )
         return possible[0]
+
+    def _span(self, order: str) -> timedelta:
+        first, last = self._ends.get(order, (date.min, date.min))
+        return last - first
 
     def _error(self, seen: Seen, problem: str) -> DataError:
         place = f"{self._path}: {place_word(self._path)} {seen.line}"
@@ -176,9 +209,11 @@ def _plain_iso_ms(column: Column) -> Ints | None:
 
 def size_of(value: object, latest_ms: int) -> str | None:
     """What a number in a time column looks like: a unit since the epoch, or something smaller."""
+    if isinstance(value, str) and len(value) == 8 and value.isdigit() and value.startswith(("19", "20")):
+        return "date"
+    if _DATE_IN_DIGITS.fullmatch(str(value)):
+        return "digits"
     if isinstance(value, str) and _COUNT.fullmatch(value):
-        if len(value) == 8 and value.isdigit() and value.startswith(("19", "20")):
-            return "date"
         value = float(value.replace(",", "."))
     if not isinstance(value, int | float):
         return None
