@@ -22,7 +22,7 @@ SETTLED = 'outcome=~"joined|defaulted|expired|censored"'
 
 
 def of(metric, matcher=""):
-    return f'tailrace_{metric}{{topology="$topology"{matcher and f", {matcher}"}}}'
+    return f'tailrace_{metric}{{topology="$topology", namespace="$namespace"{matcher and f", {matcher}"}}}'
 
 
 def rate(counter, matcher="", by="", over="$__rate_interval"):
@@ -371,15 +371,18 @@ ANNOTATIONS = {
 }
 
 
-def build():
-    topologies = (
-        dashboard.QueryVariable("topology")
-        .label("Topology")
+def choice(label, among):
+    return (
+        dashboard.QueryVariable(label)
+        .label(label.title())
         .datasource(SOURCE)
-        .query("label_values(tailrace_info, topology)")
+        .query(f"label_values({among}, {label})")
         .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(VariableSort.ALPHABETICAL_ASC)
     )
+
+
+def build():
     board = (
         dashboard.Dashboard("Tailrace")
         .uid("tailrace")
@@ -388,7 +391,9 @@ def build():
         .refresh("30s")
         .tooltip(DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        .with_variable(topologies)
+        .with_variable(choice("topology", "tailrace_info"))
+        # Staging and production may share a name. Outside Kubernetes it is empty, and matches no label.
+        .with_variable(choice("namespace", 'tailrace_info{topology="$topology"}'))
     )
     for name, (color, kinds) in ANNOTATIONS.items():
         raised = events("alerts_total", "kind", f'kind=~"{kinds}"') + " > 0"

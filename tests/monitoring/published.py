@@ -18,6 +18,7 @@ def dashboard_queries(topology, span):
         queries |= {f"{panel['title']} {own['refId']}": own["expr"] for own in panel.get("targets", ())}
     return {
         title: query.replace("$topology", topology)
+        .replace("$namespace", "")
         .replace("$__rate_interval", span)
         .replace("$__range", span)
         for title, query in queries.items()

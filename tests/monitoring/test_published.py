@@ -28,7 +28,9 @@ VALUES = {
     "member": {"(served)", "(baseline)"},
     "input": {"features", "labels"},
     "topology": {"t"},
+    "namespace": {""},
 }
+CHOSEN = {"topology", "namespace"}
 
 
 def selectors(query):
@@ -44,7 +46,7 @@ def faults_of(query):
         faults += [] if selector.name in SERIES else [selector.name]
         labels |= {*SERIES.get(selector.name, ())}
         for matcher in selector.matchers.matchers:
-            faults += [] if matcher.name in ("topology", *SERIES.get(selector.name, ())) else [matcher.name]
+            faults += [] if matcher.name in (*CHOSEN, *SERIES.get(selector.name, ())) else [matcher.name]
             faults += set(matcher.value.split("|")) - VALUES.get(matcher.name, set())
     grouped = {name for names in re.findall(r"\b(?:by|on) \((.*?)\)", query) for name in names.split(", ")}
     return sorted({*faults, *(grouped - labels)})
@@ -67,10 +69,11 @@ def test_queries_and_rules_name_only_what_is_exported():
     assert {query: faults_of(query) for query in queries if faults_of(query)} == {}
 
 
-def test_every_dashboard_query_keeps_to_the_chosen_topology():
+def test_every_dashboard_query_keeps_to_the_chosen_topology_and_namespace():
+    assert {variable["name"] for variable in DASHBOARD["templating"]["list"]} >= CHOSEN
     for query in dashboard_queries("t", "1m").values():
         for selector in selectors(query):
-            assert "topology" in [matcher.name for matcher in selector.matchers.matchers], query
+            assert {matcher.name for matcher in selector.matchers.matchers} >= CHOSEN, query
 
 
 def test_the_dashboard_is_up_to_date():

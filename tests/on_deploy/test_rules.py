@@ -2,15 +2,16 @@
 
 import json
 import subprocess
+from itertools import accumulate
 
 import pytest
 
-from tests.monitoring.published import RULES, RULES_PATH
+from tests.monitoring.published import RULES
 
 # A sample a minute, in promtool's notation: `a+bxN` is a, then N steps of b.
 FIRES, QUIET = 1, 0
 SERVES = {'partitions{instance="a"}': "2x40", 'model_version{partition="0",instance="a"}': "1x40"}
-JOINED, EXPIRED = 'outcomes_total{outcome="joined"}', 'outcomes_total{outcome="expired"}'
+EXPIRED = 'outcomes_total{outcome="expired"}'
 REJECTED = 'outcomes_total{outcome="rejected"}'
 SERVED_LOSS, BASELINE_LOSS = 'loss_total{member="(served)"}', 'loss_total{member="(baseline)"}'
 SCORED = 'scored_rows_total{member="(served)"}'
@@ -22,11 +23,31 @@ CAP = {
 LAG, RECORDS = 'lag_records{partition="0",input="features"}', 'records_total{input="features"}'
 NO_LABELS = {'partition_records{partition="0",outcome="expired"}': "0+100x40"}
 MATCHED = 'partition_records{partition="0",outcome="matched"}'
+FAILED, FAILURES = 'commits_total{outcome="failed"}', 'model_failures_total{model="forest"}'
+RETRAINS = {'retrained_version{partition="0",seat="serving"}': "0x40"}
+DAYS = ([20] * 12 + [100] * 12) * 4
+
+
+def counter(per_minute_by_hour):
+    steps = [step for step in per_minute_by_hour for _ in range(60)]
+    return " ".join(map(str, accumulate(steps, initial=0)))
+
+
+def hourly(rows, labels):
+    found = counter(labels)
+    return {"predictions_total{}": counter(rows)} | {
+        f'outcomes_total{{outcome="{outcome}"}}': found for outcome in ("matched", "joined")
+    }
+
 
 CASES = {
     "TailraceStalled": [
         (FIRES, "the loop hangs", 20, {"loop_age_seconds{}": "0+60x20", 'phase{phase="starting"}': "0x20"}),
         (FIRES, "records wait and none is applied", 20, {LAG: "50x20", RECORDS: "0+10x5 50x15"}),
+        (FIRES, "a hang, well before its restart at 440 s", 5, {"loop_age_seconds{}": "0+60x7 0+60x7"}),
+        (FIRES, "each commit fails, and it restores", 20, {FAILED: "0+3x20", RECORDS: "50x20"}),
+        (QUIET, "some commits fail", 20, {FAILED: "0+3x20", RECORDS: "0+10x20"}),
+        (QUIET, "a transaction of 4 minutes on a quiet topic", 20, {LAG: "0x16 50x3", RECORDS: "50x20"}),
         (QUIET, "a slow start", 20, {"loop_age_seconds{}": "0+60x20", 'phase{phase="starting"}': "1x20"}),
         (QUIET, "a quiet topic", 20, {LAG: "0x20", RECORDS: "50x20", "loop_age_seconds{}": "0.1x20"}),
         (QUIET, "a backlog being read", 20, {LAG: "50x20", RECORDS: "0+10x20"}),
@@ -53,9 +74,14 @@ CASES = {
         (QUIET, "a rolling update", 45, {"rebalances_total{}": "1x30 1+3x10 31x10"}),
     ],
     "TailraceJoinRateFell": [
-        (FIRES, "from 90% to 20%", 400, {JOINED: "0+90x300 27020+20x99", EXPIRED: "0+10x300 3080+80x99"}),
-        (QUIET, "traffic falls", 400, {JOINED: "0+900x300 270018+18x99", EXPIRED: "0+100x300 30002+2x99"}),
-        (QUIET, "it was always 2%", 400, {JOINED: "0+2x400", EXPIRED: "0+98x400"}),
+        (FIRES, "from 90% to 20%", 32 * 60, hourly([100] * 32, [90] * 30 + [20] * 2)),
+        (FIRES, "as it never did last week", 200 * 60, hourly([100] * 200, [90] * 198 + [20] * 2)),
+        (QUIET, "traffic falls", 32 * 60, hourly([1000] * 30 + [20] * 2, [900] * 30 + [18] * 2)),
+        (QUIET, "traffic leaps, and its labels are not due", 32 * 60, hourly([10] * 30 + [99] * 2, [9] * 32)),
+        (QUIET, "ten labels an hour become four", 32 * 60, hourly([10] * 32, [1 / 6] * 30 + [1 / 15] * 2)),
+        (QUIET, "it is night, and the waits of the day end", 75 * 60, hourly(DAYS, [n / 10 for n in DAYS])
+            | {EXPIRED: counter([0] * 36 + [0.9 * n for n in DAYS])}),
+        (QUIET, "nobody labels at weekends", 300 * 60, hourly([100] * 336, ([90] * 120 + [0] * 48) * 2)),
     ],
     "TailraceLabelsSilent": [
         (FIRES, "they stop", 20, {'labels_silent{partition="0"}': "0x5 1x15"}),
@@ -85,6 +111,16 @@ CASES = {
             SERVED_LOSS: "0+40x60 0+40x39", BASELINE_LOSS: "0+50x60 0+50x39", SCORED: "0+99x60 0+99x39",
         }),
         (QUIET, "on a few rows", 100, {SERVED_LOSS: "0+2x100", BASELINE_LOSS: "0+1x100", SCORED: "0+1x100"}),
+    ],
+    "TailraceModelFailing": [
+        (FIRES, "on every row", 30, {FAILURES: "0+100x30", RECORDS: "0+100x30"}),
+        (QUIET, "on one in a thousand", 30, {FAILURES: "0+1x30", RECORDS: "0+1000x30"}),
+        (QUIET, "for a minute", 21, {FAILURES: "0x9 100x20", RECORDS: "0+100x30"}),
+    ],
+    "TailraceTrainerAbsent": [
+        (FIRES, "it never started", 40, RETRAINS),
+        (QUIET, "it is idle", 40, RETRAINS | {'retrain_running{instance="t"}': "0x40"}),
+        (QUIET, "nothing is retrained", 40, SERVES),
     ],
     "TailraceRetrainingFailed": [
         (FIRES, "the last job", 20, {"retrain_last_failed{}": "0x5 1x15"}),
@@ -117,7 +153,12 @@ def test_a_rule(tool, tmp_path, alert, fires, minute, series):
         "exp_samples": [{"labels": '{topology="flights"}', "value": 1}] * fires,
     }
     test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    # Days of every rule, at every minute, would take long.
+    rules = tmp_path / "rules.yaml"
+    own = [rule for rule in RULES if rule["alert"] == alert]
+    rules.write_text(json.dumps({"groups": [{"name": "one", "rules": own}]}))
+    settings = {"rule_files": [str(rules)], "evaluation_interval": "10m" if minute > 1_000 else "1m"}
     path = tmp_path / "test.yaml"
-    path.write_text(json.dumps({"rule_files": [str(RULES_PATH)], "tests": [test]}))
+    path.write_text(json.dumps(settings | {"tests": [test]}))
     run = subprocess.run([tool("promtool"), "test", "rules", path], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

@@ -3,6 +3,7 @@
 groups:
   - name: tailrace.service
     rules:
+      # It must fire before the liveness probe ends a hang, or one that recurs would never be seen.
       - alert: TailraceStalled
         expr: |
           max by (namespace, topology, instance) (tailrace_loop_age_seconds)
@@ -10,8 +11,12 @@ groups:
             unless on (namespace, topology, instance) tailrace_phase{phase="starting"} == 1
           or
           sum by (namespace, topology, instance) (tailrace_lag_records) > 0
-            and sum by (namespace, topology, instance) (increase(tailrace_records_total[5m])) == 0
-        for: 5m
+            and sum by (namespace, topology, instance) (tailrace_lag_records offset 3m) > 0
+            and sum by (namespace, topology, instance) (increase(tailrace_records_total[8m])) == 0
+          or
+          sum by (namespace, topology, instance) (increase(tailrace_commits_total{outcome="failed"}[8m])) >= 5
+            and sum by (namespace, topology, instance) (increase(tailrace_records_total[8m])) == 0
+        for: 2m
         labels:
           severity: critical
         annotations:
@@ -71,22 +76,29 @@ groups:
 
   - name: tailrace.data
     rules:
+      # Labels answer the rows of hours ago, so their ratio to this hour's rows swings with the time of day.
+      # What is due is what came in this hour a day ago, scaled down if rows have fallen. A week ago can excuse it.
       - alert: TailraceJoinRateFell
         expr: |
-          sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="joined"}[1h]))
-            / sum by (namespace, topology) (
-                increase(tailrace_outcomes_total{outcome=~"joined|defaulted|expired|censored"}[1h]))
-          < 0.5
-            * sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="joined"}[1d] offset 1h))
-            / sum by (namespace, topology) (
-                increase(tailrace_outcomes_total{outcome=~"joined|defaulted|expired|censored"}[1d] offset 1h))
-          and sum by (namespace, topology) (
-                increase(tailrace_outcomes_total{outcome=~"joined|defaulted|expired|censored"}[1h])) >= 500
+          sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="matched"}[1h])) / (
+            sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="matched"}[1h] offset 1d))
+            * clamp_max(
+              sum by (namespace, topology) (increase(tailrace_predictions_total[1h]))
+              / sum by (namespace, topology) (increase(tailrace_predictions_total[1h] offset 1d)), 1)
+            >= 100
+          ) < 0.5
+          unless
+          sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="matched"}[1h])) >= 0.5 * (
+            sum by (namespace, topology) (increase(tailrace_outcomes_total{outcome="matched"}[1h] offset 1w))
+            * clamp_max(
+              sum by (namespace, topology) (increase(tailrace_predictions_total[1h]))
+              / sum by (namespace, topology) (increase(tailrace_predictions_total[1h] offset 1w)), 1)
+          )
         for: 30m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.topology }}: {{ $value | humanizePercentage }} of rows find a label, under half the usual."
+          summary: "{{ $labels.topology }}: labels find their rows at {{ $value | humanizePercentage }} of the usual rate."
           runbook: docs/runbook.md#tailracejoinratefell
 
       # A worker judges silence by the usual rate of labels. The second half is for when there never was one.
@@ -157,6 +169,31 @@ groups:
         annotations:
           summary: "{{ $labels.topology }}: the served loss is {{ $value | humanizePercentage }} of the baseline's."
           runbook: docs/runbook.md#tailraceworsethanbaseline
+
+      # When all members fail the baseline is served, and that is never worse than the baseline.
+      - alert: TailraceModelFailing
+        expr: |
+          (sum by (namespace, topology, model) (increase(tailrace_model_failures_total[10m])) >= 5)
+            / on (namespace, topology) group_left ()
+            sum by (namespace, topology) (increase(tailrace_records_total[10m])) > 0.01
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: the model {{ $labels.model }} keeps failing."
+          runbook: docs/runbook.md#tailracemodelfailing
+
+      # Workers export retrained_version only if the topology has `retrain`.
+      - alert: TailraceTrainerAbsent
+        expr: |
+          count by (namespace, topology) (tailrace_retrained_version)
+            unless on (namespace, topology) tailrace_retrain_running
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }} is meant to retrain, and has no trainer."
+          runbook: docs/runbook.md#tailracetrainerabsent
 
       - alert: TailraceRetrainingFailed
         expr: max by (namespace, topology) (tailrace_retrain_last_failed) == 1
