@@ -31,7 +31,7 @@ stateKey:
   key: keys
 
 worker:
-  replicas: 2 # Those beyond the number of partitions stand by.
+  replicas: 2 # Those beyond the number of partitions stand by. With KEDA only 0 counts: it stops them all.
   # A pod that is back within a minute keeps its partitions, with no rebalance. They wait while it is away.
   staticMembership: false
   acceptGap: false # For one start, after input records were deleted unread.
@@ -72,6 +72,10 @@ backtest:
     requests: {cpu: "1", memory: 1Gi}
     limits: {cpu: "2", memory: 4Gi} # Without a CPU limit it would start a process for each of the node's cores.
 
+# An idle pod with a worker's settings, for `kubectl exec`: audit, repartition, rekey.
+toolbox:
+  enabled: false
+
 logFormat: json # or text
 
 # /metrics, /healthz and /readyz.
@@ -80,10 +84,10 @@ metrics:
   port: 9464
 
 probes:
-  startupSeconds: 600 # For reaching Kafka and building the models. A restore has no limit.
+  startupSeconds: 600 # Until /healthz first answers. Waiting for Kafka, and a restore, have no limit.
   livenessSeconds: 120 # How long /healthz may fail before a restart.
 
-terminationGracePeriodSeconds: 120 # For the last commit and snapshot.
+terminationGracePeriodSeconds: 120 # A worker takes up to 15 of them for its last commit and snapshot.
 
 # These three need the Prometheus Operator, and Grafana's dashboard sidecar.
 serviceMonitor:
@@ -114,8 +118,9 @@ keda:
   maxReplicas: 8
   lagThreshold: 50000 # Records for each worker. Commit markers count as lag, so it is at least 1000.
   scaleDownAfterSeconds: 900 # Each change costs a rebalance and restores.
+  prometheusAddress: "" # A URL. KEDA then reads the workers' own lag there, and not Kafka's. Required with rekey.
   triggerAuthentication: "" # The name of an existing one, for TLS or SASL.
-  metadata: {} # More settings of KEDA's Kafka scaler, such as tls: enable
+  metadata: {} # More settings of KEDA's scaler, such as tls: enable
 
 serviceAccount:
   create: true

@@ -1,6 +1,7 @@
 """What the chart renders, and what it refuses to."""
 
 import json
+import subprocess
 import tomllib
 
 import pytest
@@ -12,6 +13,7 @@ from tests.kafka.cluster import ROOT
 from tests.on_deploy.chart import CHART, EVERYTHING, FLIGHTS, RETRAINED, HelmError
 
 PODS = ("StatefulSet", "Deployment", "Job", "Pod")
+REKEYED = FLIGHTS + "rekey: true\n"
 read_yaml = YAML(typ="safe", pure=True).load
 
 
@@ -151,16 +153,50 @@ def test_keda_owns_the_replicas_and_stops_at_one_topics_partitions(helm):
     ]
 
 
-def test_with_rekey_keda_watches_both_groups(helm):
-    text = FLIGHTS + "rekey: true\n"
-    scaled = helm.render({"topology": text, "keda": {"enabled": True}}).one("ScaledObject")
-    topology = parse_topology(read_yaml(text))
-    assert {
-        each["metadata"]["consumerGroup"]: each["metadata"]["topic"] for each in scaled["spec"]["triggers"]
-    } == {
-        topology.name: topology.joined_topics[0],
-        topology.rekey_group: topology.features.topic,
+@pytest.mark.parametrize(("lag", "workers"), [(0, 0), (25_000, 1), (10**9, 2)])
+def test_with_rekey_keda_reads_the_lag_in_records_from_prometheus(helm, tool, tmp_path, lag, workers):
+    keda = {"enabled": True, "prometheusAddress": "http://prometheus.watch.svc:9090"}
+    manifests = helm.render({"topology": REKEYED, "keda": keda}, "--namespace", "prod")
+    (trigger,) = manifests.one("ScaledObject")["spec"]["triggers"]
+    assert (trigger["type"], trigger["metadata"]["serverAddress"]) == (
+        "prometheus",
+        keda["prometheusAddress"],
+    )
+    series = {
+        'partitions{namespace="prod"': 2,
+        'lag_records{namespace="prod",partition="0",instance="a"': lag,
+        'lag_records{namespace="prod",partition="1",instance="a"': lag,
+        'lag_records{namespace="prod",partition="1",instance="b"': lag,
+        'lag_records{namespace="staging",partition="0"': 10**9,
     }
+    inputs = [{"series": f'tailrace_{k},topology="flights"}}', "values": str(v)} for k, v in series.items()]
+    check = {
+        "expr": "{query} / {threshold}".format(**trigger["metadata"]),
+        "exp_samples": [{"labels": "{}", "value": workers}],
+    }
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    (tmp_path / "test.yaml").write_text(json.dumps({"tests": [test]}))
+    subprocess.run([tool("promtool"), "test", "rules", tmp_path / "test.yaml"], check=True)
+
+
+def test_with_the_workers_stopped_the_toolbox_has_all_that_they_had(helm, everything):
+    stop = {"worker": {"replicas": 0}, "trainer": {"enabled": False}, "toolbox": {"enabled": True}}
+    stopped = helm.render(EVERYTHING | stop)
+    assert stopped.one("ScaledObject")["metadata"]["annotations"] == {
+        "autoscaling.keda.sh/paused-replicas": "0"
+    }
+    assert "annotations" not in everything.one("ScaledObject")["metadata"]
+    toolbox, worker = stopped.container("Deployment"), stopped.container("StatefulSet")
+    for key in ("image", "env", "volumeMounts", "workingDir", "securityContext"):
+        assert toolbox[key] == worker[key]
+    assert not toolbox.keys() & {"args", "ports", "livenessProbe"}
+    entry_point = json.loads((ROOT / "Dockerfile").read_text().partition("ENTRYPOINT")[2].splitlines()[0])
+    assert toolbox["command"][:2] == entry_point[:2] and toolbox["command"][-1].startswith(entry_point[2])
+
+
+def test_a_login_in_an_address_can_come_from_a_secret(helm):
+    text = FLIGHTS + 'registry: {url: "https://ada:${PASSWORD}@registry:8081"}\n'
+    assert helm.render({"topology": text}).files == {"topology.yaml": text}
 
 
 def test_a_policy_with_no_peers_admits_none(helm):
@@ -187,6 +223,9 @@ def test_long_release_names_never_share_a_state_key(helm):
             {"backtest": {"candidates": {"b": FLIGHTS + "  ssl.key.pem: hunter2\n"}}},
             "candidates.b: kafka.ssl",
         ),
+        ({"topology": FLIGHTS + "registry: {url: 'https://ada:hunter2@r'}"}, "registry.url would be stored"),
+        ({"topology": FLIGHTS + "  sasl.oauthbearer.config: key=hunter2\n"}, "config would be stored"),
+        ({"topology": REKEYED, "keda": {"enabled": True}}, "prometheusAddress: is required"),
         ({"topology": FLIGHTS.split("kafka:")[0]}, "kafka.brokers: is required"),
         ({"kafka": {"brokers": "$(TAILRACE_STATE_KEYS)"}}, "brokers"),
         ({"code": {"my-models": ""}}, "my-models"),

@@ -11,6 +11,7 @@ from tests.on_deploy.chart import CHART, EVERYTHING, FLIGHTS, Helm, HelmError
 
 OPERATORS = ("serviceMonitor", "prometheusRule", "keda")
 BUILT_IN = {key: value for key, value in EVERYTHING.items() if key not in OPERATORS}
+BUILT_IN["toolbox"] = {"enabled": True}
 KINDS = (
     "statefulsets,deployments,jobs,services,configmaps,serviceaccounts,poddisruptionbudgets,networkpolicies"
 )
@@ -52,7 +53,7 @@ def pod_of(workload):
     return {"apiVersion": "v1", "kind": "Pod"} | template
 
 
-@pytest.mark.parametrize(("values", "workloads"), [({}, 1), (BUILT_IN, 3)], ids=["defaults", "everything"])
+@pytest.mark.parametrize(("values", "workloads"), [({}, 1), (BUILT_IN, 4)], ids=["defaults", "everything"])
 def test_install_upgrade_and_uninstall(helm, connected, kubectl, namespace, values, workloads):
     notes = connected("install", "demo", CHART, values=values)
     assert ("WARNING" in notes) == ("kafka" not in values)

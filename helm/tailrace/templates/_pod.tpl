@@ -9,13 +9,13 @@ annotations:
 {{- end }}
 
 {{/*
-The spec of every pod. Takes root, component, args, and settings (resources and placement).
+The spec of every pod. Takes root, component, args or command, and settings (resources and placement).
 Optionally: serves (metrics and probes), signs (the state key), env, mounts, volumes, and claimsDisk.
 */}}
 {{- define "tailrace.podSpec" -}}
 {{- $values := .root.Values -}}
 {{- $image := $values.image -}}
-{{- $args := .args -}}
+{{- $args := .args | default list -}}
 {{- with $values.kafka.brokers }}{{ $args = concat $args (list "--brokers" .) }}{{ end -}}
 {{- if .serves -}}
 {{- $address := printf "%s:%d" $values.metrics.host (int $values.metrics.port) -}}
@@ -47,8 +47,13 @@ containers:
     {{- $version := empty $image.digest | ternary (print ":" ($image.tag | default .root.Chart.AppVersion)) (print "@" $image.digest) }}
     image: {{ print $image.repository $version | quote }}
     imagePullPolicy: {{ $image.pullPolicy }}
+    {{- with .command }}
+    command:
+      {{- toYaml . | nindent 6 }}
+    {{- else }}
     args:
       {{- toYaml $args | nindent 6 }}
+    {{- end }}
     workingDir: /etc/tailrace
     terminationMessagePolicy: FallbackToLogsOnError
     securityContext:
@@ -125,4 +130,21 @@ volumes:
   {{- with concat (.volumes | default list) $values.extraVolumes }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{/* The spec of a Deployment that never has two pods. Takes what tailrace.podSpec takes. */}}
+{{- define "tailrace.onePod" -}}
+spec:
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "tailrace.selector" .root | nindent 6 }}
+      app.kubernetes.io/component: {{ .component }}
+  template:
+    metadata:
+      {{- include "tailrace.podMetadata" . | nindent 6 }}
+    spec:
+      {{- include "tailrace.podSpec" . | nindent 6 }}
 {{- end }}

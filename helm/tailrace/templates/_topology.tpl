@@ -33,7 +33,9 @@
 {{- range $section := list "kafka" "registry" -}}
 {{- if kindIs "map" (get $topology $section) -}}
 {{- range $key, $value := get $topology $section -}}
-{{- if and $value (regexMatch `(password|secret|passphrase|\.key\.pem|user\.info|\.token)$` $key) (not (contains "${" (toString $value))) -}}
+{{- $isSecret := regexMatch `(password|secret|passphrase|\.key\.pem|user\.info|\.token|(jaas|oauthbearer)\.config)$` $key -}}
+{{- $hasLogin := regexMatch `://[^/\s]*:[^/\s{}]+@` (toString $value) -}}
+{{- if or $hasLogin (and $value $isSecret (not (contains "${" (toString $value)))) -}}
 {{- fail (printf "%s: %s.%s would be stored in a ConfigMap. Write ${NAME} there, and give NAME under secrets.env." $.where $section $key) -}}
 {{- end -}}
 {{- end -}}

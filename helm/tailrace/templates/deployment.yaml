@@ -12,17 +12,5 @@
 apiVersion: apps/v1
 kind: Deployment
 {{ include "tailrace.metadata" (dict "root" . "suffix" "trainer") }}
-spec:
-  replicas: 1
-  strategy:
-    type: Recreate
-  selector:
-    matchLabels:
-      {{- include "tailrace.selector" . | nindent 6 }}
-      app.kubernetes.io/component: trainer
-  template:
-    metadata:
-      {{- include "tailrace.podMetadata" $pod | nindent 6 }}
-    spec:
-      {{- include "tailrace.podSpec" $pod | nindent 6 }}
+{{ include "tailrace.onePod" $pod }}
 {{- end }}

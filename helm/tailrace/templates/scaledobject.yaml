@@ -1,26 +1,36 @@
 {{- with .Values.keda }}
 {{- if .enabled }}
 {{- $topology := include "tailrace.topology" $ | fromYaml }}
-{{- $brokers := include "tailrace.brokers" $ }}
-{{- if contains "${" $brokers }}
-{{- fail "kafka.brokers: is required with keda.enabled, since KEDA cannot read the topology's ${NAME}." }}
-{{- end }}
 {{- if not (and (kindIs "string" $topology.name) (kindIs "string" $topology.features.topic)) }}
 {{- fail "topology: put name and features.topic in quotes. KEDA needs them, and Helm does not read them as text." }}
 {{- end }}
 {{- if gt (int .minReplicas) (int .maxReplicas) }}
 {{- fail "keda.minReplicas: is above keda.maxReplicas." }}
 {{- end }}
-{{- $topicByGroup := dict $topology.name $topology.features.topic }}
+{{- $threshold := int .lagThreshold | toString }}
+{{- $trigger := dict }}
+{{- if .prometheusAddress }}
+{{- $own := printf "{namespace=%q, topology=%q}" $.Release.Namespace $topology.name }}
+{{- $lag := printf "sum(max by (partition, input) (tailrace_lag_records%s))" $own }}
+{{- /* No more workers than partitions. While all restore there is no figure, and KEDA then changes nothing. */}}
+{{- $query := printf "clamp_max(%s, %s * scalar(max(tailrace_partitions%s)))" $lag $threshold $own }}
+{{- $trigger = dict "serverAddress" .prometheusAddress "query" $query "threshold" $threshold "ignoreNullValues" "false" }}
+{{- else }}
 {{- if $topology.rekey }}
-{{- $topicByGroup = dict $topology.name (print $topology.name ".routed-features") (print $topology.name ".rekey") $topology.features.topic }}
+{{- fail "keda.prometheusAddress: is required with rekey. One routed offset holds thousands of records, so Kafka's lag does not show a backlog." }}
 {{- end }}
-{{- $trigger := dict "bootstrapServers" $brokers "lagThreshold" (int .lagThreshold | toString) }}
+{{- $brokers := include "tailrace.brokers" $ }}
+{{- if contains "${" $brokers }}
+{{- fail "kafka.brokers: is required with keda.enabled, since KEDA cannot read the topology's ${NAME}." }}
+{{- end }}
+{{- $trigger = dict "bootstrapServers" $brokers "consumerGroup" $topology.name "topic" $topology.features.topic "lagThreshold" $threshold }}
 {{- /* No more workers than partitions, and a group that has never committed lags by the whole topic. */}}
-{{- $_ := merge $trigger (dict "allowIdleConsumers" "false" "offsetResetPolicy" "earliest") .metadata }}
+{{- $_ := merge $trigger (dict "allowIdleConsumers" "false" "offsetResetPolicy" "earliest") }}
+{{- end }}
+{{- $stopped := eq (int $.Values.worker.replicas) 0 | ternary (dict "autoscaling.keda.sh/paused-replicas" "0") dict }}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
-{{ include "tailrace.metadata" (dict "root" $ "suffix" "worker") }}
+{{ include "tailrace.metadata" (dict "root" $ "suffix" "worker" "annotations" $stopped) }}
 spec:
   scaleTargetRef:
     apiVersion: apps/v1
@@ -39,14 +49,12 @@ spec:
           policies:
             - {type: Pods, value: 1, periodSeconds: 300}
   triggers:
-    {{- range $group, $topic := $topicByGroup }}
-    - type: kafka
+    - type: {{ empty .prometheusAddress | ternary "kafka" "prometheus" }}
       metadata:
-        {{- merge (dict "consumerGroup" $group "topic" $topic) $trigger | toYaml | nindent 8 }}
-      {{- with $.Values.keda.triggerAuthentication }}
+        {{- merge $trigger .metadata | toYaml | nindent 8 }}
+      {{- with .triggerAuthentication }}
       authenticationRef:
         name: {{ quote . }}
       {{- end }}
-    {{- end }}
 {{- end }}
 {{- end }}

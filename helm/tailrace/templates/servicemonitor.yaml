@@ -11,4 +11,7 @@ spec:
     - port: metrics
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      # A pod's address changes at each restart, and tells nobody which worker it is.
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_name], targetLabel: instance}
 {{- end }}
