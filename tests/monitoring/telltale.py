@@ -1,5 +1,6 @@
 """Code that quotes the records that it is given, in every way that it can."""
 
+import time
 import warnings
 
 from tests.models import Counting
@@ -16,3 +17,7 @@ def crash(encoder, outputs):
         raise KeyError(outputs.predictions.ids)
     except KeyError as error:
         raise RuntimeError(outputs.features) from error
+
+
+def hang(*records):
+    time.sleep(3_600)

@@ -16,7 +16,8 @@ from tailrace.monitoring.work import Arrivals, Uncommitted, Work
 from tailrace.records.decode import Decoder
 from tailrace.state.segments import Offsets
 from tailrace.state.shelf import DiskShelf
-from tests.streams import NOW_MS, Driver, label, raw, row, topology
+from tests.state.test_redeploy import COUNTING, Deployment, stages
+from tests.streams import LOGISTIC, NOW_MS, Driver, examples, label, raw, row, stream, topology
 from tests.watched import watched
 
 SOURCES = (Source("t.features", 0), Source("t.labels", 0))
@@ -107,3 +108,20 @@ def test_a_silence_shows_until_a_label_comes():
     for records in ([row(i, 10 * i) for i in range(100, 20_000, 100)], [label(100, 300_000)]):
         shown.append(gauges(played.send(*records).partition)[catalog.LABELS_SILENT,])
     assert shown == [False, True, False]
+
+
+def test_a_new_model_shows_as_rebuilding_then_in_shadow_then_voting():
+    first, second = stages(stream(list(examples(400))), 1_000)
+    run, edited = Deployment(topology()).send(first), topology(models={"model": LOGISTIC, "new": COUNTING})
+
+    def standings():
+        found = gauges(run.state.partition)
+        return [found[catalog.MODELS, standing] for standing in ("rebuilding", "shadow", "voting")]
+
+    run.redeploy(edited)
+    assert standings() == [1, 0, 1]
+    run.commit()
+    run.edit(edited)
+    assert standings() == [0, 1, 1]
+    run.send(second)
+    assert standings() == [0, 0, 2]

@@ -7,6 +7,7 @@ import faust
 
 from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.transport import Consumer, Delivery, DeliverySchema
+from tailrace.monitoring.crashes import hiding_values
 from tailrace.monitoring.monitor import Meter, Monitor
 
 
@@ -35,6 +36,7 @@ class App(faust.App):
 def batch_app(
     name: str, agent_name: str, handler: Handler, monitor: Monitor | None, meter: Meter | None
 ) -> App:
+    """With no meter, it runs beside another app, and the monitor only watches that it goes round."""
     app = App(
         name,
         broker="batch://",
@@ -49,11 +51,18 @@ def batch_app(
     def before_poll() -> None:
         if monitor and meter:
             monitor.turn(meter)
+        elif monitor:
+            monitor.turn_beside()
+
+    def handle(batch: Batch) -> None:
+        with hiding_values():
+            handler.handle(batch)
 
     def leave() -> None:
         if monitor:
             monitor.stopping()
-        handler.leave()
+        with hiding_values():
+            handler.leave()
 
     app.batches.group, app.batches.on_stand_by = handler.group, handler.stand_by
     app.batches.before_poll, app.batches.on_leave = before_poll, leave
@@ -62,6 +71,6 @@ def batch_app(
     async def agent(deliveries: faust.StreamT[Delivery]) -> None:
         async for delivery in deliveries:
             with delivery as batch:
-                await app.batches.on_its_thread(handler.handle, batch)
+                await app.batches.on_its_thread(handle, batch)
 
     return app

@@ -2,15 +2,10 @@
 
 import json
 import logging
-import traceback
 import warnings
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
-
-from tailrace.errors import TailraceError
-
-_FREE_OF_VALUES = (TailraceError, OSError, ImportError, MemoryError, AttributeError, NameError)
 
 
 class LogFormat(StrEnum):
@@ -20,16 +15,9 @@ class LogFormat(StrEnum):
 
 class _Text(logging.Formatter):
     def formatException(self, ei: Any) -> str:
-        """An exception's message may quote a record, so most are given by their type and place alone."""
-        error, parts = ei[1], list[str]()
-        seen = set()
-        while error is not None and id(error) not in seen:
-            seen.add(id(error))
-            frames = "".join(traceback.format_tb(error.__traceback__))
-            said = f": {error}" if isinstance(error, _FREE_OF_VALUES) else ""
-            parts.append(f"Traceback (most recent call last):\n{frames}{type(error).__name__}{said}")
-            error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        return "\nwhich led to\n".join(reversed(parts))
+        from tailrace.monitoring.crashes import described  # Every command imports this module.
+
+        return described(ei[1])
 
 
 class _Json(_Text):

@@ -1,7 +1,11 @@
 """What a process last said about itself. The loop writes it, and the endpoint's threads only read it."""
 
+import logging
 import math
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Literal, NamedTuple, Protocol, get_args
@@ -12,6 +16,8 @@ from prometheus_client.core import Metric as Family
 
 from tailrace.monitoring.catalog import INFO, LOOP_AGE, PHASE, Metric
 from tailrace.monitoring.counts import Distribution, Sample
+
+log = logging.getLogger(__name__)
 
 Phase = Literal["starting", "joining", "restoring", "paused", "serving", "standing_by", "stopping"]
 
@@ -37,33 +43,56 @@ class _Reading(NamedTuple):
     taken_s: float
 
 
+class _Turn(NamedTuple):
+    at_s: float
+    thread: int
+
+
 class Monitor:
     def __init__(self, topology: str, role: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._topology, self._role, self._clock = topology, role, clock
         self._version = version("tailrace")
         self._reading = _Reading("starting", [], clock())
-        self._turned_s, self._stuck_after_s = clock(), math.inf
+        self._main, self._stuck_after_s = self._this_turn(), math.inf
+        self._beside: _Turn | None = None
+        self._logged: _Turn | None = None
         self._process = ProcessCollector("tailrace", registry=None)
 
     def turn(self, meter: Meter) -> None:
         """The loop has come round."""
-        now_s, phase = self._clock(), meter.phase()
-        self._turned_s, self._stuck_after_s = now_s, meter.stuck_after_s
+        self._main, self._stuck_after_s = self._this_turn(), meter.stuck_after_s
+        now_s, phase = self._main.at_s, meter.phase()
         if phase != self._reading.phase or now_s >= self._reading.taken_s + READ_EVERY_S:
             self._reading = _Reading(phase, list(meter.samples()), now_s)
+
+    def turn_beside(self) -> None:
+        """The rekeyer's loop has come round. It has the same time-outs, and so the same limit."""
+        self._beside = self._this_turn()
+
+    def _this_turn(self) -> _Turn:
+        return _Turn(self._clock(), threading.get_ident())
 
     def stopping(self) -> None:
         self._reading = self._reading._replace(phase="stopping")
 
     @property
     def _loop_age_s(self) -> float:
-        return self._clock() - self._turned_s
+        return self._clock() - self._main.at_s
+
+    @property
+    def _oldest(self) -> _Turn:
+        return min(self._main, self._beside or self._main)
 
     def health(self) -> tuple[bool, str]:
         """It fails only where a restart would help. The loop comes round in a restore and an outage too."""
-        if self._loop_age_s > self._stuck_after_s:
-            return False, f"stuck for {self._loop_age_s:.0f} s"
-        return True, self._reading.phase
+        turn = self._oldest
+        if (age_s := self._clock() - turn.at_s) <= self._stuck_after_s:
+            return True, self._reading.phase
+        # The restart that follows would leave no trace of the cause.
+        if turn != self._logged and (frame := sys._current_frames().get(turn.thread)):
+            self._logged = turn
+            log.error("Stuck for %.0f s, in:\n%s", age_s, "".join(traceback.format_stack(frame)).rstrip())
+        return False, f"stuck for {age_s:.0f} s"
 
     def readiness(self) -> tuple[bool, str]:
         phase = self._reading.phase
@@ -78,7 +107,7 @@ class Monitor:
         samples = [
             Sample(INFO, (self._role, self._version), 1),
             *(Sample(PHASE, (self._role, phase), phase == reading.phase) for phase in get_args(Phase)),
-            Sample(LOOP_AGE, (), age_s),
+            Sample(LOOP_AGE, (), self._clock() - self._oldest.at_s),
             *reading.samples,
         ]
         if age_s > STALE_AFTER_S or reading.phase == "stopping":
