@@ -62,7 +62,8 @@ class Story:
 
     def _found_waiting(self, place: int) -> dict[str, Any]:
         """A row from before the audit's start. Redeploys may have taken fields and votes from it."""
-        event, members = self._predicted(place) | {"recomputed": False}, self._partition.members
+        event, members = self._predicted(place), self._partition.members
+        event["recomputed"] = False
         for member in members.members:
             if event["model_version"] < member.standing.answers_from:
                 for voice in members.voices[member.voices]:
