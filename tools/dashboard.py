@@ -74,7 +74,7 @@ def query(expression):
 
 
 def figure(title, description, unit, expression, color, *steps):
-    """`steps` are each a value, and the color from there up."""
+    """`steps` are each a value, and the color from there up. "No data" has the first color."""
     colors = [Threshold(color=color), *(Threshold(value, above) for value, above in steps)]
     return (
         panel(stat, title, description, unit)
@@ -104,7 +104,7 @@ def at_a_glance():
             "Age of the oldest record that is not yet applied.",
             units.Seconds,
             highest("lag_seconds"),
-            *("green", (30, "orange"), (300, "red")),
+            *("red", (0, "green"), (30, "orange"), (300, "red")),
         ),
         figure(
             "Keeping up: partitions served",
@@ -139,7 +139,7 @@ def at_a_glance():
             "Partitions where labels are due and none comes.",
             units.Short,
             f"sum({highest('labels_silent', 'partition')})",
-            *("green", (1, "red")),
+            *("red", (0, "green"), (1, "red")),
         ),
     ]
 

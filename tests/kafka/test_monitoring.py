@@ -13,6 +13,7 @@ from tests.scraping import ANY_PORT, Scraped
 from tests.streams import examples, label, row
 
 TELLTALES = ("s3cr3t-phrase", "Zebediah", "8675309", "patient-")
+IMPATIENT = "from tailrace.monitoring import membership\nmembership.LONGEST_BATCH_S = 0\n"
 
 
 def pairs(numbers):
@@ -23,6 +24,12 @@ def pairs(numbers):
 def start_with(job, patch, *options):
     code = f"{patch}\nfrom tailrace.__main__ import main\nmain()"
     return job.spawn(["-c", code, "run", str(job.path), *options])
+
+
+def start_under_faust(job, patch, *options):
+    code = f"{patch}\nimport runpy\nrunpy.run_module('faust', run_name='__main__')"
+    environment = {"TAILRACE_TOPOLOGY": str(job.path), "TAILRACE_METRICS": options[1]}
+    return job.spawn(["-c", code, "-A", "tailrace.agents", "worker"], environment)
 
 
 def test_counters_stay_with_a_worker_and_gauges_follow_a_partition(job):
@@ -44,8 +51,7 @@ def test_counters_stay_with_a_worker_and_gauges_follow_a_partition(job):
     assert (one.get("/readyz"), one.partitions()) == ((200, "serving"), {"0", "1"})
 
     # Under Faust's own command. It replays a partition, and that is no new work.
-    environment = {"TAILRACE_TOPOLOGY": str(job.path), "TAILRACE_METRICS": ANY_PORT[1]}
-    two = Scraped.of(job.spawn(["-m", "faust", "-A", "tailrace.agents", "worker"], environment))
+    two = Scraped.of(start_under_faust(job, "", *ANY_PORT))
     eventually(lambda: len(one.partitions()) == len(two.partitions()) == 1, "a partition each")
     assert one.partitions() != two.partitions()
     assert [page.total("predictions_total") for page in (one, two)] == [601, 0]
@@ -79,8 +85,7 @@ def test_counters_stay_with_a_worker_and_gauges_follow_a_partition(job):
 def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
     hangs = {"use": "tests.models.Slow", "with": {"seconds": 3_600}}
     job.define(models={"hangs": hangs}, state={"transaction_timeout": "1s"}).create()
-    impatient = "from tailrace.monitoring import membership\nmembership.LONGEST_BATCH_S = 0"
-    pages = list(map(Scraped.of, [start_with(job, impatient, *ANY_PORT) for _ in range(2)]))
+    pages = list(map(Scraped.of, [start_with(job, IMPATIENT, *ANY_PORT) for _ in range(2)]))
 
     def settled():
         by_answer = {page.get("/readyz"): page for page in pages}
@@ -93,6 +98,31 @@ def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
     eventually(lambda: serving.total("loop_age_seconds") > 3, "the hang")
     assert serving.get("/healthz")[0] == 503
     eventually(lambda: spare.get("/healthz") == (200, "standing_by"), "the other to be healthy")
+
+
+def test_a_rekeyer_that_hangs_is_unhealthy_and_the_log_says_where(job):
+    job.define(rekey=True, state={"transaction_timeout": "1s"}).create()
+    patch = "from tailrace.agents import rekeyer\nfrom tests.monitoring import telltale\n"
+    worker = start_with(job, IMPATIENT + patch + "rekeyer.routes_of = telltale.hang", *ANY_PORT)
+    page = Scraped.of(worker)
+    eventually(lambda: page.get("/readyz") == (200, "serving"), "the learner to serve")
+    job.send([row("patient-1", 0)])
+    eventually(lambda: page.get("/healthz")[0] == 503 and "in hang" in worker.log, lambda: worker.log)
+    assert page.total("loop_age_seconds") > 2 and page.partitions() == {"0"}
+    assert page.get("/healthz")[0] == 503 and worker.log.count("in hang") == 1
+    assert "patient-" not in worker.log
+
+
+def test_a_worker_that_waits_for_its_registry_is_healthy_and_not_ready(job):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        registry = {"url": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        job.define(registry=registry, features={"format": "avro"}).create()
+        page = Scraped.of(job.start(*ANY_PORT))
+        job.send([row(1, 0, b"\0\0\0\0\1")])
+        eventually(lambda: page.get("/readyz") == (503, "paused"), "the pause")
+        assert page.get("/healthz") == (200, "paused")
+        assert page.total("phase", phase="paused") == page.total("phase") == 1
 
 
 def test_while_kafka_does_not_answer_a_worker_is_healthy_and_logs_no_password(job):
@@ -141,10 +171,11 @@ def test_json_logs_hold_no_values_though_the_alerts_topic_does(job):
     assert "Zebediah" not in exported
 
 
-def test_a_crash_is_logged_by_its_place_and_not_by_its_words(job):
+@pytest.mark.parametrize("start", [start_with, start_under_faust])
+def test_a_crash_is_logged_by_its_place_and_not_by_its_words(job, start):
     job.define(features={"fields": {"name": "category", "a": "number"}}).create().send(telltale_records())
     patch = "from tailrace.records import encode\nfrom tests.monitoring import telltale\n"
-    worker = start_with(job, patch + "encode.Encoder.all = telltale.crash", "--metrics", "off")
+    worker = start(job, patch + "encode.Encoder.all = telltale.crash", "--metrics", "off")
     assert worker.process.wait(120) == 1
     assert all(words in worker.log for words in ("KeyError", "RuntimeError", "telltale.py")), worker.log
     assert [word for word in (*TELLTALES, "Metrics at") if word in worker.log] == []

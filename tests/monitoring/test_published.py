@@ -92,6 +92,11 @@ def test_panels_have_real_units_and_do_not_overlap():
     assert len(cells) == len(set(cells))
 
 
+def test_no_figure_is_green_when_no_worker_reports():
+    figures = [panel["fieldConfig"]["defaults"] for panel in DASHBOARD["panels"] if panel["type"] == "stat"]
+    assert {figure["thresholds"]["steps"][0]["color"] for figure in figures} == {"red", "orange"}
+
+
 def page(name):
     return Path(ROOT, "docs", name).read_text(encoding="utf-8")
 

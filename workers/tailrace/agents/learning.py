@@ -35,7 +35,7 @@ def build_app(
 ) -> App:
     app = batch_app(worker.topology.name, "learn", worker, monitor, WorkerMeter(worker))
     if worker.topology.rekey:
-        add_rekeying(app, worker)
+        add_rekeying(app, worker, monitor)
     tell = report or log_changes()
 
     async def report_status(*_: Any) -> None:
