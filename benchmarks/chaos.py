@@ -228,7 +228,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="tailrace-chaos-"))
     print(f"The workers' logs are kept in {folder}", file=sys.stderr)
     with three_brokers() as brokers:
-        job = Job(brokers.address, folder)
+        job = Job(brokers.address, folder, forked=False)
         try:
             outcome = run(brokers, job, 60 * options.minutes, options.faults, options.seed)
         finally:

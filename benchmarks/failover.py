@@ -86,7 +86,7 @@ def main():
         tempfile.TemporaryDirectory() as folder,
     ):
         broker.wait_until_ready(address, node.require_alive)
-        job = Job(address, Path(folder)).create(PARTITIONS)
+        job = Job(address, Path(folder), forked=False).create(PARTITIONS)
         kafka = {"bootstrap.servers": address}
         job.path.write_bytes(
             orjson.dumps(topology_document(job.name, labels={"wait": "1h"}, models=None, kafka=kafka))

@@ -13,6 +13,7 @@ import orjson
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from tests.kafka.forked import Forked
 from tests.streams import topology_document
 
 ROOT = Path(__file__).parents[2]
@@ -28,8 +29,12 @@ def eventually(condition, what, seconds=120):
 
 
 class WorkerProcess:
-    def __init__(self, command, log_path, env):
+    def __init__(self, command, log_path, env, forked):
         self._log_path = log_path
+        if forked:
+            log_path.touch()
+            self.process = Forked(command[1], command[2:], log_path, ROOT, dict(os.environ | env))
+            return
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, *command], stdout=log, stderr=log, cwd=ROOT, env=os.environ | env
@@ -65,7 +70,7 @@ class WorkerProcess:
 class Job:
     """Each has a name of its own, so that tests can share a broker."""
 
-    def __init__(self, brokers, folder):
+    def __init__(self, brokers, folder, forked=True):
         self.brokers, self.folder = brokers, folder
         self.name = f"t{uuid.uuid4().hex[:10]}"
         self.path = folder / f"{self.name}.yaml"
@@ -74,7 +79,7 @@ class Job:
         self.producer = Producer(
             self.client | {"enable.idempotence": True, "linger.ms": 1, "queue.buffering.max.messages": 0}
         )
-        self.workers = []
+        self.workers, self._forked = [], forked
         self.partitions = 1
         self._readers = {}
         self._read = defaultdict(list)
@@ -121,11 +126,11 @@ class Job:
         return sender
 
     def start(self, *options, module="tailrace", env=None):
-        return self.spawn(["-m", module, "run", str(self.path), *options], env)
+        return self.spawn(["-m", module, "run", str(self.path), *options], env, self._forked)
 
-    def spawn(self, command, env=None):
+    def spawn(self, command, env=None, forked=False):
         log_path = self.folder / f"{self.name}-{len(self.workers)}.log"
-        self.workers.append(WorkerProcess(command, log_path, {"PYTHONHASHSEED": "0"} | (env or {})))
+        self.workers.append(WorkerProcess(command, log_path, {"PYTHONHASHSEED": "0"} | (env or {}), forked))
         return self.workers[-1]
 
     def messages(self, suffix):

@@ -1,9 +1,8 @@
 """`tailrace audit` on real Kafka: clean after kills and a redeploy, and never after a forgery."""
 
 import os
-import subprocess
-import sys
 from functools import partial
+from types import SimpleNamespace
 
 import orjson
 import pytest
@@ -12,7 +11,7 @@ from tailrace.auditing.audit import auditor
 from tailrace.state.framing import SEGMENT, Framing
 from tailrace.state.packing import pack, unpack
 from tailrace.topology import parse_topology
-from tests.kafka.cluster import ROOT, Job, eventually
+from tests.kafka.cluster import Job, eventually
 from tests.kafka.oracle import wait_until_done
 from tests.kafka.traffic import steady_traffic
 from tests.streams import LOGISTIC, examples, label, row, stream
@@ -21,8 +20,8 @@ MODELS = {"river": LOGISTIC, "ours": "linear"}
 
 
 def command(job, *options):
-    arguments = [sys.executable, "-m", "tailrace", "audit", str(job.path), *options]
-    return subprocess.run(arguments, capture_output=True, text=True, cwd=ROOT)
+    done = job.spawn(["-m", "tailrace", "audit", str(job.path), *options], forked=True)
+    return SimpleNamespace(returncode=done.process.wait(120), stdout=done.log)
 
 
 def audit(job, partition=0, **options):
@@ -46,7 +45,7 @@ def test_kills_rebalances_and_a_redeploy_leave_no_difference(job):
     wait_until_done(job, pairs)
 
     done = command(job, "--json")
-    found = orjson.loads(done.stdout)
+    found = orjson.loads(done.stdout.splitlines()[-1])
     assert (done.returncode, found["differences"], found["rows"]) == (0, 0, len(pairs)), found
     for output in ("predictions", "votes", "examples"):
         assert sum(part["compared"][job.topic(output)] for part in found["partitions"]) == len(pairs)
@@ -166,7 +165,7 @@ def test_one_changed_feature_in_the_journal_is_found_even_if_it_is_signed_again(
 
     job = rewritten(original, "journal", change)
     done = command(job, "--json")
-    first = orjson.loads(done.stdout)["partitions"][0]["first_differences"][0]
+    first = orjson.loads(done.stdout.splitlines()[-1])["partitions"][0]["first_differences"][0]
     assert done.returncode == 1
     assert first["id"] == "20" if signed else "matches no state key" in first["what"]
 

@@ -94,7 +94,7 @@ def test_a_newer_format_is_never_resumed(records, monkeypatch):
         ({"features": {"id_field": "a"}}, "features.id_field = None, and the topology now has a"),
         ({"labels": {"time_field": "at"}}, "labels.time_field"),
         ({"task": "regression"}, "task = binary"),
-        ({"rekey": True}, "rekey = False"),
+        ({"rekey": True}, "run `tailrace rekey`"),
     ],
 )
 def test_an_edit_that_cannot_be_carried_over_is_named(records, edit, words):

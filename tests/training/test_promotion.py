@@ -260,7 +260,11 @@ def test_turning_retraining_off_keeps_versions_rising_and_never_brings_one_back(
         state = unpack(pack(driver.partition.state()))
         driver.partition = Driver(models={"online": "linear"}, retrain=retrain, drift="off").partition
         driver.partition.load(state)
-        cluster.tell(driver.partition.retrained.withdrawals() if retrain == "off" else commands)
+        cluster.tell(
+            driver.partition.retrained.withdrawals("retraining is turned off")
+            if retrain == "off"
+            else commands
+        )
         assert driver.partition.model_version == 3
     assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
 

@@ -90,10 +90,11 @@ class LivePartition:
     def advance(self) -> bool:
         """Apply one run of events, if any can be applied."""
         newcomers = self.state.partition.newcomers
-        # With no member to vote, a little lag is better than the baseline's answers.
         if self._rebuilder and (self._lesson_is_due or newcomers.nobody_votes):
             self._teach(self._rebuilder)
-            return True
+            # With no member to vote, a little lag is better than the baseline's answers.
+            if newcomers.nobody_votes:
+                return True
         events = self._next_events()
         if events is None:
             return False
