@@ -10,6 +10,7 @@ from tailrace.engine import shelved
 from tailrace.engine.shelved.pages import PageLost
 from tailrace.errors import StateError
 from tailrace.state import framing
+from tailrace.state.snapshots import Mark
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import label, row, topology
 
@@ -78,6 +79,16 @@ def test_rows_that_linger_do_not_keep_the_memory_disk_and_journal_of_those_that_
     assert sorted(int(e.split(b'"a":')[1].split(b".")[0]) for e in run.published["t.examples"]) == list(
         range(800)
     )
+
+
+def test_pages_are_found_beyond_where_a_broker_said_that_the_journal_ended():
+    run = waiting(16)
+    for page in run.state.shelved.pages:
+        page.journal = (0, 1)
+    run.journal += run.state.snapshot(Mark(1, 0), {})
+    shutil.rmtree(run.folder)
+    run.restore()
+    assert run.state.shelved.count == 16
 
 
 def test_a_kept_disk_spares_reading_the_pages():

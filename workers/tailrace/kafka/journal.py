@@ -1,5 +1,6 @@
 """One partition of the journal, as Kafka holds it."""
 
+import sys
 from collections.abc import Generator, Iterator
 
 from tailrace.kafka.group import Source
@@ -26,7 +27,8 @@ class Journal:
 
     def entries_between(self, start: int, end: int) -> Iterator[list[Entry]]:
         begun: dict[bytes, list[bytes]] = {}
-        for records in self._logs.read(self.source, max(start, self._logs.bounds(self.source)[0]), end):
+        first, last = self._logs.bounds(self.source)
+        for records in self._logs.read(self.source, max(start, first), last if end == sys.maxsize else end):
             yield self.framing.entries([record.value() or b"" for record in records], begun)
 
     def tail(self) -> Generator[None, None, list[Entry] | None]:

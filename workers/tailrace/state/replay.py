@@ -1,5 +1,6 @@
 """Brings a partition back from its journal entries. It is handed out whole, or not at all."""
 
+import sys
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -31,7 +32,7 @@ class Replayer:
     framing: Framing
     shelf: DiskShelf
     entries_between: Callable[[int, int], Iterator[list[Entry]]]
-    """Reads the journal from one offset to another."""
+    """Reads the journal from one offset to another, or to its end for `sys.maxsize`."""
     memory_bytes: int | None = None
 
     def restore(self, entries: list[Entry]) -> Generator[None, None, Journalled]:
@@ -76,8 +77,10 @@ class Replayer:
             if not self.shelf.has(page):
                 missing[page.name] = page.journal or (0, 0)
             yield
-        for span in sorted(set(missing.values())):
-            for entries in self.entries_between(*span):
+        spans = sorted(set(missing.values()))
+        # A span ends where a broker said that the journal did, and a former leader can say too little.
+        for span in [*spans, *((start, sys.maxsize) for start, _ in spans[:1])]:
+            for entries in self.entries_between(*span) if missing else ():
                 for content in map(self.framing.unverified_page, entries):
                     if content and missing.pop(name := name_of(content), None):
                         self.shelf.put(name, content)
