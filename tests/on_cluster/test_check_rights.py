@@ -24,6 +24,7 @@ def rights_of(job):
     return {
         "read features": ("topic", job.topic("features"), "read"),
         "read labels": ("topic", job.topic("labels"), "read"),
+        "read examples": ("topic", job.topic("examples"), "read"),
         "settings": ("topic", job.topic("features"), "describe_configs"),
         "label settings": ("topic", job.topic("labels"), "describe_configs"),
         "describe": ("topic", job.topic("*"), "describe"),
