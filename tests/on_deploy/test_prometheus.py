@@ -114,10 +114,12 @@ def test_the_dashboard_has_data_and_the_totals_equal_the_topics(job, tool, tmp_p
 
         wait_until('sum(tailrace_phase{phase="serving"})', [2])
         command(job, "retrain")  # With no examples yet, it fails.
-        numbered = enumerate(crossed(10**6, drift_at=2_000))
+        numbered = enumerate(crossed(10**6, drift_at=1_000))
         wait_until("tailrace_retrain_last_failed", [1])
 
-        send(job, itertools.islice(numbered, 3_000))
+        # Most examples must be from after the drift, or the job would find nothing to promote.
+        send(job, itertools.islice(numbered, 5_000))
+        eventually(lambda: len(job.messages("examples")) == 5_000, "the examples")
         job.send([row("broken", 0, b"{"), row("alone", 0), label("early", 0)])
         with traffic(job, numbered):
             job.start("--metrics", second_address).wait_for("Serving")
