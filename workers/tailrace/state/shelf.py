@@ -5,9 +5,11 @@ import functools
 import logging
 import os
 import resource
+import sys
 import time
 import weakref
 from collections.abc import Collection, Iterable, Sequence
+from itertools import repeat
 from operator import sub
 from pathlib import Path
 
@@ -81,9 +83,11 @@ class DiskShelf:
             for name in (wanted := set(names)) - self._files.keys():
                 self._piece(name, 0, 0)
             if self._files.keys() >= wanted:
-                return list(
-                    map(os.pread, map(self._files.__getitem__, names), map(sub, ends, starts), starts)
-                )
+                files, sizes = list(map(self._files.__getitem__, names)), list(map(sub, ends, starts))
+                if sys.platform == "linux":
+                    # Rows that the system has not cached then come from the disk together, not one by one.
+                    list(map(os.posix_fadvise, files, starts, sizes, repeat(os.POSIX_FADV_WILLNEED)))
+                return list(map(os.pread, files, sizes, starts))
             return list(map(self._piece, names, starts, ends))
         except OSError as error:
             cause = f"a page of waiting rows in {self._folder} cannot be read: {error.strerror}"
