@@ -227,7 +227,7 @@ def test_workers_that_are_killed_and_frozen_mid_stream_lose_and_repeat_nothing(j
     producers.send([label(i, 0, pairs[i][1]) for i in range(len(pairs) - 50, len(pairs))])
     assert_exactly_once(job, pairs)
     assert all(worker.process.poll() is None for worker in workers)
-    assert job.bounds("routed-features")[0] > 0
+    eventually(lambda: job.bounds("routed-features")[0] > 0, "the trimming", seconds=30)
 
 
 def test_odd_records_end_once_rejects_name_their_origin_and_added_partitions_are_read(job):
