@@ -198,6 +198,7 @@ def run(brokers, job, seconds, count, seed):
     faults = Faults(brokers, job, seed)
     with steady_traffic(job) as pairs:
         eventually(lambda: faults.all_started() and job.messages("examples"), "a start", seconds=CATCH_UP_S)
+        eventually(lambda: job.messages("predictions"), "a reader of the predictions")
         began, progress = time.monotonic(), {}
         for _ in faults.schedule(seconds, count):
             progress[faults.struck.total()] = len(job.messages("predictions"))

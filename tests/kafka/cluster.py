@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import orjson
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.kafka.forked import Forked
@@ -137,7 +137,10 @@ class Job:
         """All that a read_committed reader has seen of a topic so far."""
         topic = self.topic(suffix)
         if suffix not in self._readers:
-            if topic not in self.admin.list_topics(timeout=10).topics:
+            try:
+                if topic not in self.admin.list_topics(timeout=10).topics:
+                    return []
+            except KafkaException:  # A test may just have killed the broker that was asked.
                 return []
             settings = {"group.id": "reader", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
             self._readers[suffix] = Consumer(self.client | settings | {"auto.offset.reset": "earliest"})
