@@ -14,7 +14,6 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import NewPartitions
 from river import linear_model, preprocessing
 
-from tailrace.agents import rekeyer
 from tailrace.agents.rekeyer import Position, Rekeyer, rewind
 from tailrace.agents.switch import Switch
 from tailrace.errors import ClusterError, StateError
@@ -311,7 +310,7 @@ def test_an_input_that_ends_before_what_was_routed_is_first_blamed_on_a_former_l
     committed = TopicPartition(*source, 5, Position(5).note(1))
     with pytest.raises(Unreachable):
         router._position(source, committed)
-    monkeypatch.setattr(rekeyer, "DOUBT_S", 0)
+    monkeypatch.setattr("tailrace.kafka.failures.DOUBT_S", 0)
     with pytest.raises(ClusterError, match="ends at offset 0, but was read up to 5"):
         router._position(source, committed)
     router.leave()

@@ -17,10 +17,9 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from tailrace.agents.pause import Pause
 from tailrace.engine.lanes import BySource
 from tailrace.errors import ClusterError, TryLater
-from tailrace.kafka.failures import OneLineAWhile, Unreachable, passing_reason, patiently
+from tailrace.kafka.failures import Doubts, OneLineAWhile, Unreachable, passing_reason, patiently
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.logs import Logs
-from tailrace.kafka.restore import DOUBT_S
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.blocks import NO_TIME
@@ -104,7 +103,7 @@ class Rekeyer:
         own = settings.in_group(topology.rekey_group)
         self.group, self._logs, self._pause = Group(own.group_member()), Logs(own), Pause()
         self._rebalances, self._is_reading = 0, False
-        self._doubted_s: dict[Source, float] = {}
+        self._doubts = Doubts()
 
     def handle(self, batch: Batch) -> None:
         try:
@@ -145,17 +144,15 @@ class Rekeyer:
     def _position(self, source: Source, committed: TopicPartition) -> Position:
         first, end = self._logs.bounds(source)
         position = Position.trusted(committed, self._partitions) or Position(first)
-        if position.offset <= end:
-            self._doubted_s.pop(source, None)
-        elif time.monotonic() < self._doubted_s.setdefault(source, time.monotonic()) + DOUBT_S:
-            raise Unreachable(
-                f"A broker, perhaps a former leader, ends {source.topic} before what was routed."
+        if position.offset > end:
+            self._doubts.raise_at_first(
+                source, f"A broker, perhaps a former leader, ends {source.topic} before what was routed."
             )
-        else:
             raise ClusterError(
                 f"{source.topic} partition {source.partition} ends at offset {end}, but was read up to "
                 f"{position.offset}. {START_AGAIN}"
             )
+        self._doubts.clear(source)
         # The learner judges a gap: only it knows whether those records were ever needed.
         return position if position.offset >= first else Position(first, position.rank_ms)
 

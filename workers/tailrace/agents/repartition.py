@@ -10,11 +10,11 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Self
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from tailrace.agents.misplaced import apply_misplaced, placement_of
+from tailrace.agents.misplaced import Place, apply_misplaced, placement_of
 from tailrace.agents.rebuilding import REBUILD_S, Rebuilder
 from tailrace.agents.rekeyer import rewind
 from tailrace.agents.snapshotting import PAGE_BYTES_PER_TRANSACTION, RECORDS_PER_TRANSACTION
@@ -81,8 +81,9 @@ class Repartition:
                 f"{journal} does not exist, so there is nothing to move. Just start the workers."
             )
         new = self._new_count(wanted)
-        counts = {n: self._written_among(n, journalled) for n in range(journalled)}
-        old = min(filter(None, counts.values()), default=journalled)
+        origins = [self._stored_origin(n, journalled) for n in range(journalled)]
+        counts = [origin.partitions if origin else None for origin in origins]
+        old = min(filter(None, counts), default=journalled)
         if old == new == journalled:
             tell(f"{topology.name} already has {new} partitions.")
             return
@@ -141,12 +142,13 @@ class Repartition:
         self._group.committed([TopicPartition(*source) for source in self._sources(number)], 12 * TIMEOUT_S)
         return finished(self._journal(number).tail())
 
-    def _written_among(self, number: int, journalled: int) -> int | None:
+    def _stored_origin(self, number: int, journalled: int) -> Origin | None:
+        """None for a partition that has applied nothing."""
         entries = self._tail(number)
         if not (tail := last_snapshot_onwards(entries or [])):
             return None
         replayer = self._journal(number).replayer(Origin.of(self._topology, [], journalled), self._shelf)
-        return replayer.snapshot(tail[0]).origin.partitions
+        return replayer.snapshot(tail[0]).origin
 
     def _restored(self, number: int) -> Journalled:
         journal, entries = self._journal(number), self._tail(number)
@@ -157,9 +159,7 @@ class Repartition:
         state.commit, state.is_outdated = 1, True
         return state
 
-    def _settle(
-        self, number: int, place: Callable[[list[Any]], Any] | None, accept_gap: bool = False
-    ) -> None:
+    def _settle(self, number: int, place: Place | None, accept_gap: bool = False) -> None:
         """Bring a partition up to date under the old count."""
         state = self._restored(number)
         if state.is_outdated and not state.partition.lost:
@@ -171,10 +171,11 @@ class Repartition:
         rebuilder = Rebuilder(self._topology, number, state.partition.newcomers, self._logs, REBUILD_S)
         while state.partition.newcomers.rebuilding:
             self._commit_alerts(number, state, rebuilder.teach(state), state.offsets)
-        if place:
-            self._pass_gaps(number, state, accept_gap)
+        if place is None:
+            return
+        self._pass_gaps(number, state, accept_gap)
         encoder = Encoder(self._topology, number)
-        for applied, offsets in apply_misplaced(state, number, self._logs, place) if place else ():
+        for applied, offsets in apply_misplaced(state, number, self._logs, place):
             self._commit(number, state, list(encoder.all(applied.outputs).items()), state.segment(offsets))
 
     def _pass_gaps(self, number: int, state: Journalled, accepted: bool) -> None:
@@ -192,7 +193,7 @@ class Repartition:
         encoded = self._topology.output_topics["alerts"], Encoder(self._topology, number).alerts(alerts)
         self._commit(number, state, [encoded], state.segment(offsets, state.cursor))
 
-    def _split(self, number: int, part: int, new: int, place: Callable[[list[Any]], Any]) -> Journalled:
+    def _split(self, number: int, part: int, new: int, place: Place) -> Journalled:
         state, column = self._restored(number), "ids" if self._topology.rekey else "keys"
         state.partition = part_of(
             state.partition, column, lambda names: place(names) == part, is_new=part != number
@@ -219,7 +220,6 @@ class Repartition:
     def _commit(
         self, number: int, state: Journalled | None, outputs: list[tuple[str, Encoded]], journal: list[bytes]
     ) -> None:
-
         offsets = dict(zip(self._sources(number), state.offsets, strict=True)) if state else {}
         records = [
             *self._writer.written(outputs),
@@ -229,5 +229,5 @@ class Repartition:
         self._transactions.commit([writes], self._group.consumer_group_metadata())
 
 
-def _by_id(partitions: int) -> Callable[[list[Any]], Any]:
+def _by_id(partitions: int) -> Place:
     return lambda ids: partitions_of([row_id.encode() for row_id in ids], partitions)

@@ -16,7 +16,6 @@ from tailrace.errors import ClusterError, ConfigError, StateError
 from tailrace.kafka.logs import TIMEOUT_S
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.origin import Origin
-from tailrace.state.replay import last_snapshot_onwards
 from tailrace.state.segments import Cursor, Offsets
 from tailrace.topology import Topology
 
@@ -38,7 +37,8 @@ class Switch(Repartition):
             job._writer.register()
             job._origin = Origin.of(job._topology, job._topics.input_ids(), count)
 
-        was_routed = [old._is_routed(number) for number in range(count)]
+        origins = [old._stored_origin(number, count) for number in range(count)]
+        was_routed = [origin and bool(origin.design.get("rekey")) for origin in origins]
         if True in was_routed and False not in was_routed:
             tell(f"{topology.name} is already rekeyed.")
             return
@@ -54,13 +54,6 @@ class Switch(Repartition):
             self._snapshot(number, state)
         rewind(topology, self._settings, [cursor], count)
         tell(f"{topology.name} is rekeyed, with {count} partitions. Start the workers.")
-
-    def _is_routed(self, number: int) -> bool | None:
-        """None for a partition that has applied nothing."""
-        if not (tail := last_snapshot_onwards(self._tail(number) or [])):
-            return None
-        replayer = self._journal(number).replayer(self._origin, self._shelf)
-        return bool(replayer.snapshot(tail[0]).origin.design.get("rekey"))
 
     def _commit_place(self, number: int) -> int:
         """The group's offsets may have expired. Return the partition's clock."""

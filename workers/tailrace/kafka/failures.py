@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
@@ -38,6 +38,9 @@ _PERMANENT = {
 }
 # librdkafka goes on past records that it cannot unpack, and they would be lost.
 _UNREADABLE = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
+
+
+DOUBT_S = 3
 
 
 class Unreachable(ClusterError):
@@ -85,6 +88,21 @@ def patiently(attempt: Callable[[], Result]) -> Result:
         except (KafkaException, Unreachable) as failure:
             log.warning("%s Trying again.", passing_reason(failure))
             time.sleep(RETRY_AFTER_S)
+
+
+class Doubts:
+    """A broker that was paused can answer once more as the leader, with an end that is out of date."""
+
+    def __init__(self) -> None:
+        self._since_s: dict[Hashable, float] = {}
+
+    def raise_at_first(self, about: Hashable, reason: str) -> None:
+        """Return once the answer has lasted long enough to be believed."""
+        if time.monotonic() < self._since_s.setdefault(about, time.monotonic()) + DOUBT_S:
+            raise Unreachable(reason)
+
+    def clear(self, about: Hashable) -> None:
+        self._since_s.pop(about, None)
 
 
 class OneLineAWhile(logging.Filter):

@@ -4,7 +4,6 @@ The journal's offsets are the truth; the group's only fence and cross-check. Eve
 that yields often, so that the worker keeps polling however long a restore takes.
 """
 
-import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from confluent_kafka import TopicPartition
 
 from tailrace.errors import ClusterError, StateError
-from tailrace.kafka.failures import Unreachable
+from tailrace.kafka.failures import Doubts
 from tailrace.kafka.group import Group, Source
 from tailrace.kafka.journal import Journal, output_ends
 from tailrace.kafka.logs import Logs
@@ -22,8 +21,6 @@ from tailrace.state.origin import Origin
 from tailrace.state.segments import Offsets
 from tailrace.state.shelf import DiskShelf, folder_of
 from tailrace.topology import Topology
-
-DOUBT_S = 3
 
 
 class Restored(NamedTuple):
@@ -43,7 +40,7 @@ class Restorer:
     accept_gap: bool
     served: set[int] = field(default_factory=set)
     """A gap that opens after this worker has served a partition is not one that the user accepted."""
-    _doubted_s: dict[int, float] = field(default_factory=dict)
+    _doubts: Doubts = field(default_factory=Doubts)
     _trusts_disk: bool = True
 
     def doubt_disk(self) -> None:
@@ -80,7 +77,7 @@ class Restorer:
             return Restored(state, firsts, ends, labels_lost=firsts.labels > 0)
         for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=True):
             self._require_in_topic(source, offset, first, end)
-        self._doubted_s.pop(number, None)
+        self._doubts.clear(number)
         if state.needs_redeploy(self.topology, origin):
             state.redeploy(self.topology, origin, output_ends(self.topology, number, self.logs))
         state.memory_bytes = memory_bytes
@@ -95,9 +92,7 @@ class Restorer:
         return committed
 
     def _doubt(self, number: int) -> None:
-        """A broker that was paused can answer once more as the leader, with an end that is out of date."""
-        if time.monotonic() < self._doubted_s.setdefault(number, time.monotonic()) + DOUBT_S:
-            raise Unreachable(f"A broker ends partition {number} before what was committed.")
+        self._doubts.raise_at_first(number, f"A broker ends partition {number} before what was committed.")
 
     def _disagreement(
         self, number: int, committed: list[TopicPartition], state: Journalled | None

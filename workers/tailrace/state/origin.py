@@ -44,8 +44,8 @@ class Origin:
         operations = {name: getattr(current, name) for name in ("kafka", "state", "audit")}
         return stored.model_copy(update=operations | {"models": models})
 
-    def require_resumable(self, now: "Origin", topology: Topology, where: str) -> None:
-        for key, (was, wanted) in edits(self.topology(topology, where), topology).items():
+    def require_resumable(self, now: "Origin", stored: Topology, topology: Topology, where: str) -> None:
+        for key, (was, wanted) in edits(stored, topology).items():
             if key == "rekey" and wanted:
                 raise StateError(
                     f"{where} was written without rekey. Stop the workers, and run `tailrace rekey`."

@@ -53,9 +53,9 @@ class Replayer:
 
     def load(self, snapshot: Snapshot, commit: int) -> Generator[None, None, Journalled]:
         origin, where = snapshot.origin, self.framing.where
-        origin.require_resumable(self.origin, self.topology, where)
+        stored = origin.topology(self.topology, where)
+        origin.require_resumable(self.origin, stored, self.topology, where)
         try:
-            stored = origin.topology(self.topology, where)
             state = Journalled(stored, self.framing, origin, snapshot.offsets, self.shelf, stored=True)
             state.partition.load(snapshot.partition, origin.has_our_river)
         except Exception as error:
