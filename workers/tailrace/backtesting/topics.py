@@ -19,7 +19,8 @@ from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
-from tailrace.records.decode import FURTHEST_AHEAD_MS, Decoder, RawRecords
+from tailrace.records.decode import Decoder, RawRecords
+from tailrace.records.future import FURTHEST_AHEAD_MS
 from tailrace.topology import Topology
 
 RECORDS_HELD = 100_000

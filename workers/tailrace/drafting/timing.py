@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import NEARLY_ALL, Column
 from tailrace.drafting.draft import Entry
-from tailrace.records.decode import FURTHEST_AHEAD_MS
+from tailrace.records.future import FURTHEST_AHEAD_MS
 from tailrace.topology.durations import LONGEST_MS, UNIT_MS, parse_duration_ms
 from tailrace.topology.spans import spelled
 

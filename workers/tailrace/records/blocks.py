@@ -23,6 +23,8 @@ class Reject(NamedTuple):
     """Where it is known. A row whose label was rejected must not get the default one."""
     partition: int | None = None
     """The one that it was produced to, if it has been routed since."""
+    ahead_ms: int = 0
+    """How far in the future its time lay, if that is why it was rejected."""
 
 
 @dataclass(slots=True)

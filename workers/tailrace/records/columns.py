@@ -10,6 +10,7 @@ import orjson
 
 from tailrace.compiled import Floats, Ints
 from tailrace.records.blocks import NO_TIME
+from tailrace.records.future import future_reason
 from tailrace.records.times import as_time_ms
 from tailrace.topology.formats import TimeUnit
 from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT, as_label, as_number, as_text
@@ -22,6 +23,8 @@ class Columns:
 
     def __init__(self) -> None:
         self.faults: dict[int, str] = {}
+        self.ahead_ms: dict[int, int] = {}
+        """For the records whose fault is a time in the future, how far ahead it lies."""
 
     def numbers(self, names: Sequence[str], columns: Sequence[list[Any]], length: int) -> Floats:
         matrix = np.empty((len(names), length))
@@ -65,6 +68,11 @@ class Columns:
         times_ms = own.times_ms(name, values, unit)
         self.note_unless_missing(own, values)
         return times_ms
+
+    def note_future(self, i: int, time_field: str | None, ahead_ms: int) -> None:
+        if i not in self.faults:
+            self.faults[i] = future_reason(time_field, ahead_ms)
+            self.ahead_ms[i] = ahead_ms
 
     def note_unless_missing(self, other: "Columns", values: list[Any]) -> None:
         for i, fault in other.faults.items():

@@ -9,6 +9,7 @@ from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
 from tailrace.records.columns import Columns
 from tailrace.records.documents import Documents
+from tailrace.records.future import FURTHEST_AHEAD_MS
 from tailrace.records.ids import id_readers
 from tailrace.records.inputs import Carried, assembled, checked, checking_order
 from tailrace.records.keys import LONG_KEY, Keys
@@ -22,7 +23,6 @@ from tailrace.topology.ids import paths_of
 from tailrace.topology.labels import Labels
 
 REJECTED_VALUE_BYTES = 1_000
-FURTHEST_AHEAD_MS = 3_600_000
 
 
 class RawRecords(NamedTuple):
@@ -156,22 +156,24 @@ def _times_ms(
     stamped_ms = np.where(raw.timestamps_ms < 0, now_ms, raw.timestamps_ms)
     if side.time_field:
         times_ms = columns.times_ms(side.time_field, fields[side.time_field], side.time_unit)
-        ahead = times_ms > np.minimum(stamped_ms, now_ms) + FURTHEST_AHEAD_MS
-        fault = f"field {side.time_field!r} lies more than an hour in the future"
+        ahead_ms = times_ms - np.minimum(stamped_ms, now_ms)
     else:
         times_ms = stamped_ms
-        ahead = times_ms > now_ms + FURTHEST_AHEAD_MS
-        fault = "the Kafka timestamp lies more than an hour in the future"
-    for i in np.flatnonzero(ahead).tolist():
-        columns.faults.setdefault(i, fault)
+        ahead_ms = times_ms - now_ms
+    for i in np.flatnonzero(ahead_ms > FURTHEST_AHEAD_MS).tolist():
+        columns.note_future(i, side.time_field, int(ahead_ms[i]))
         times_ms[i] = NO_TIME
     return times_ms
+
+
+def start_of(value: bytes | None) -> str:
+    return (value or b"")[:REJECTED_VALUE_BYTES].decode("utf-8", "backslashreplace")
 
 
 def _refuse(raw: RawRecords, columns: Columns, ids: list[str | None], times_ms: Ints) -> list[Reject | None]:
     rejects: list[Reject | None] = [None] * len(ids)
     for i, reason in columns.faults.items():
-        start = (raw.values[i] or b"")[:REJECTED_VALUE_BYTES]
-        rejects[i] = Reject(reason, start.decode("utf-8", "backslashreplace"), ids[i])
+        start = start_of(raw.values[i])
+        rejects[i] = Reject(reason, start, ids[i], ahead_ms=columns.ahead_ms.get(i, 0))
         ids[i], times_ms[i] = None, NO_TIME
     return rejects

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
-from tailrace.records.decode import REJECTED_VALUE_BYTES
+from tailrace.records.decode import start_of
 from tailrace.records.files.cells import as_list
 from tailrace.records.files.tables import input_column
 from tailrace.records.inputs import assembled
@@ -78,7 +78,6 @@ def _records(table: pa.Table) -> tuple[Ints, Ints, list[bytes | None], list[str 
         row_id = ids[i]
         ids[i], times_ms[i] = None, NO_TIME
         if reason:
-            rejects[i] = Reject(
-                reason, value[:REJECTED_VALUE_BYTES].decode("utf-8", "backslashreplace"), row_id
-            )
+            ahead_ms = table["ahead_ms"][i].as_py() or 0
+            rejects[i] = Reject(reason, start_of(value), row_id, ahead_ms=ahead_ms)
     return table["line"].to_numpy(), times_ms, keys_of(table), ids, rejects

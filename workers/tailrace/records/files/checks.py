@@ -6,6 +6,7 @@ Both come out as tables with these columns:
 - `line` and `id`. For an id that is a list, a column for each part, as it is to be sent.
 - `key`, where records are keyed by something else than their id.
 - `refused`: the record to publish, for one that takes no part in the join, and the `reason`.
+- `ahead_ms`: how far in the future its time lies, if that is the reason.
 
 Features add a column for each source of the inputs, and with `labels.skip_if`, `skipped_by`.
 Labels add `label`, which is null where none came, and `written`.
@@ -69,7 +70,7 @@ class Checker:
     def _times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
         times_ms = self._times.times_ms(name, cells, checks)
         for i in np.flatnonzero(times_ms > self._times.latest_ms).tolist():
-            checks.faults.setdefault(i, f"field {name!r} lies more than an hour in the future")
+            checks.note_future(i, name, int(times_ms[i]) - self._times.now_ms)
         return times_ms
 
     def _usable(self, times_ms: Ints) -> Any:
@@ -97,7 +98,7 @@ class Checker:
         for i, unread in cells.unread.items():
             reasons[i], records[i] = unread
         columns = {input_column(source): column for source, column in inputs.items()}
-        return columns | _refusals(len(cells.lines), reasons, records)
+        return columns | _refusals(len(cells.lines), reasons, records, checks.ahead_ms)
 
     def _input(self, source: Source, cells: Cells, checks: Columns) -> pa.Array:
         column = cells.columns[source.path]
@@ -149,7 +150,7 @@ class Checker:
         written = {name: shared[column] for name, column in self._layout.label_id_columns.items()}
         written |= {settings.field: cells.columns[settings.field]} if settings.field else {}
         records = _records(cells, faults, written, settings.time_field, times_ms)
-        return columns | _refusals(length, {**faults}, records)
+        return columns | _refusals(length, {**faults}, records, checks.ahead_ms)
 
     def _labels_that_came(self, values: list[Any]) -> list[int]:
         """NA is no label, unless it can be a class or `labels.map` lists it."""
@@ -182,10 +183,14 @@ def _records(
     }
 
 
-def _refusals(length: int, reasons: dict[int, str | None], records: dict[int, bytes]) -> dict[str, pa.Array]:
-    if not records:
-        return {"reason": pa.nulls(length, pa.string()), "refused": pa.nulls(length, pa.binary())}
+def _refusals(
+    length: int, reasons: dict[int, str | None], records: dict[int, bytes], ahead_ms: dict[int, int]
+) -> dict[str, pa.Array]:
+    def column(values: dict[int, Any], kind: pa.DataType) -> pa.Array:
+        return pa.array(map(values.get, range(length)), kind) if values else pa.nulls(length, kind)
+
     return {
-        "reason": pa.array(map(reasons.get, range(length)), pa.string()),
-        "refused": pa.array(map(records.get, range(length)), pa.binary()),
+        "reason": column(reasons, pa.string()),
+        "refused": column(records, pa.binary()),
+        "ahead_ms": column(ahead_ms, pa.int64()),
     }

@@ -14,7 +14,6 @@ from tailrace.compiled import Ints
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
-from tailrace.records.decode import FURTHEST_AHEAD_MS
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
 from tailrace.records.files.dates import (
     ORDERS,
@@ -26,6 +25,7 @@ from tailrace.records.files.dates import (
     split_column,
 )
 from tailrace.records.files.formats import place_word
+from tailrace.records.future import FURTHEST_AHEAD_MS
 from tailrace.records.times import unit_by_size
 from tailrace.topology.formats import TimeUnit
 
@@ -56,6 +56,7 @@ class TimeSpelling:
         if date_order and date_order not in ORDERS:
             raise ConfigError(f"--date-order: should be one of {', '.join(ORDERS)}, not {date_order!r}.")
         self._path, self._units, self._given_order = path, units, date_order
+        self.now_ms = now_ms
         self.latest_ms = now_ms + FURTHEST_AHEAD_MS
         """A later time is rejected."""
         self._sizes: dict[str, Counter[str]] = {name: Counter() for name in units}
