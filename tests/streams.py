@@ -115,7 +115,7 @@ class Driver:
 
     def send(self, *records, backlog=True):
         """Each topic gets its records in the order given, and is then drained."""
-        merge, decoder = Merge(), Decoder(self.topology)
+        merge, decoder = Merge.after(self.partition), Decoder(self.topology)
         for side, (queue, decode) in enumerate(
             [(merge.features, decoder.features), (merge.labels, decoder.labels)]
         ):

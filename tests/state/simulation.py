@@ -78,7 +78,7 @@ class Simulation:
             self.state = Journalled(self.topology, self.framing, self.origin, Offsets(0, 0), shelf)
             self.state.memory_bytes = memory or self.state.memory_bytes
             self.snapshot = self.state.snapshot(Mark(0, 0), {})
-        self.merge, self.read = Merge(), list(self.state.offsets)
+        self.merge, self.read = Merge.after(self.state.partition), list(self.state.offsets)
 
     def size(self):
         return self.rng.choice([1, 3, 20, 100, 400]) if self.rng else sys.maxsize

@@ -26,7 +26,7 @@ class JoinedIntake:
     ) -> None:
         watch.opened(restored.state.partition.join)
         self._watch, self._unfound = watch, labels_unfound(restored.state.partition.join)
-        self._state, self._logs, self._merge = restored.state, logs, Merge()
+        self._state, self._logs, self._merge = restored.state, logs, Merge.after(restored.state.partition)
         decoder, now_s, start, ends = Decoder(topology), time.monotonic(), restored.start, restored.ends
         features, labels = Source(topology.features.topic, number), Source(topology.labels.topic, number)
         self.inputs: tuple[Input[Any], ...] = (

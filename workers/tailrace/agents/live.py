@@ -146,13 +146,14 @@ class LivePartition:
             self._rebuilder, self._status_is_stale = None, True
 
     def _next_events(self) -> Events | None:
-        join = self.state.partition.join
-        if join.labels_read_ms > join.next_row_deadline_ms:
-            return Events.signal(TICK)  # Waits that the last run had no time to end.
+        if self.state.partition.join.has_waits_to_end:
+            return Events.signal(TICK)
         if self._control and self._control.has_commands and not self._obeyed:
             self._obeyed = True
             return self._control.next_events()
-        return self._intake.next_events(self._pace.size)
+        events = self._intake.next_events(self._pace.size)
+        # The newest record has none after it to show that its time is wrong, but our own clock can.
+        return events and events.no_later_than(time.time_ns() // 1_000_000)
 
     @property
     def _journal_end(self) -> int:

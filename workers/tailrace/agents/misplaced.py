@@ -61,7 +61,7 @@ def apply_misplaced(
 
     No wait ends meanwhile, since a label may lie in a new partition.
     """
-    topology, merge = state.partition.topology, Merge()
+    topology, merge = state.partition.topology, Merge.after(state.partition)
     if not topology.has_labels:
         return
     sources = [Source(topic, number) for topic in topology.joined_topics]

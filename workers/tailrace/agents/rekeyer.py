@@ -25,11 +25,12 @@ from tailrace.kafka.logs import Logs
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
-from tailrace.records.blocks import NO_TIME, Block, FeatureBlock
+from tailrace.records.ranks import trusted_jump_ms
+from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.inputs import Carried
 from tailrace.records.parcels import Parcel, parcels_of, shipment
-from tailrace.records.routing import routes_of
+from tailrace.records.routing import Routes, destinations_of, ranks_of
 from tailrace.state.framing import START_AGAIN
 from tailrace.topology import Topology
 
@@ -63,7 +64,7 @@ class Router:
 
     def __init__(self, topology: Topology, partitions: int) -> None:
         self.positions: dict[Source, Position] = {}
-        self._partitions = partitions
+        self._partitions, self._wait_ms = partitions, topology.labels.wait_ms
         self.followed: dict[Source, Followed] = {}
         # Windows count accepted rows alone. Otherwise ids and times will do, and the learner checks the rest.
         bare = topology.features.model_copy(update={"fields": {}})
@@ -104,7 +105,10 @@ class Router:
                     RawRecords._make(part[new] for part in raw),
                     self._carried.taken_from(block.numbers),
                 )
-            routes = routes_of(block, source.partition, self._partitions, rank_ms)._replace(windows=carried)
+            # Live, no record follows to show that a time is wrong. But time cannot outrun our own clock.
+            times_ms = np.minimum(block.times_ms, now_ms + trusted_jump_ms(self._wait_ms))
+            ranks_ms = ranks_of(times_ms, rank_ms, self._wait_ms, are_labels=isinstance(block, LabelBlock))
+            routes = Routes(destinations_of(block, source.partition, self._partitions), ranks_ms, carried)
             runs.append((raw, routes))
             end, rank_ms = max(end, int(raw.offsets[-1]) + 1), int(routes.ranks_ms[-1])
         if end == position.offset and position.is_announced:

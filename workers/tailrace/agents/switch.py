@@ -6,7 +6,6 @@ starts. A run that is cut short is therefore finished by running it again.
 
 from collections.abc import Callable
 
-import numpy as np
 from confluent_kafka import TopicPartition
 
 from tailrace.agents.rekeyer import rewind
@@ -82,7 +81,6 @@ class Switch(StoppedJob):
 def _doubting(old: Partition, topology: Topology, until_ms: int) -> Partition:
     """A row from before this time may lie apart from its label, so it must not get the default one."""
     new, state = Partition(topology, old.shelved), old.state()
-    silence = state["join"]["silence"]
-    silence["censor_before_ms"] = np.maximum(silence["censor_before_ms"], until_ms + 1)
+    state["join"]["losses"]["apart_before_ms"] = until_ms + 1
     new.load(state)
     return new

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailrace.engine.events import FEATURES_READ, LABELS_READ, TICK, Events
+from tailrace.engine.events import BOTH_READ, FEATURES_READ, LABELS_READ, QUIET, TICK, Events
 from tailrace.engine.join import Join
-from tailrace.records.blocks import NO_TIME
+from tailrace.records.blocks import FOREVER, NO_TIME
 from tailrace.topology import Topology
 
 GRACE_S = 2.0
@@ -61,12 +61,14 @@ class Ticker:
         save = now_s >= self._next_save_s and join.counts["waiting"]
         behind = (join.may_be_silent or self._is_routed) and join.labels_read_ms < clocks[0][1]
         read_at: Counter[int] = Counter()
-        if labels_ms > join.labels_read_ms and (labels_ms > join.next_row_deadline_ms or behind or save):
+        if labels_ms > join.labels_read_ms and (labels_ms > join.next_change_ms or behind or save):
             read_at[labels_ms] += LABELS_READ
         if features_ms > join.next_label_deadline_ms:
             read_at[features_ms] += FEATURES_READ
         if not read_at:
-            return None
+            # Where only records move the clock, it cannot show that the last burst of labels is over.
+            all_quiet = features_to_ms == labels_to_ms == FOREVER and not self._time_passes
+            return Events.signal(QUIET, BOTH_READ) if all_quiet and join.is_settling else None
         self._next_save_s = now_s + SAVE_CLOCK_EVERY_S
         return replace(
             Events.signal(TICK),

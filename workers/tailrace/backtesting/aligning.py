@@ -7,7 +7,8 @@ import numpy as np
 
 from tailrace.compiled import Ints
 from tailrace.engine.events import Events
-from tailrace.records.blocks import NO_TIME, Block
+from tailrace.records.blocks import NO_TIME, Block, LabelBlock
+from tailrace.records.routing import ranks_of
 
 Run = TypeVar("Run", bound=Events | Block)
 
@@ -16,10 +17,10 @@ class Piece(NamedTuple, Generic[Run]):
     stream: int
     run: Run
     clocks_ms: Ints
-    """The latest time that the stream has shown, at each record."""
+    """The rank of each record."""
 
 
-def aligned(streams: Sequence[Iterator[Run]]) -> Iterator[list[Piece[Run]]]:
+def aligned(streams: Sequence[Iterator[Run]], wait_ms: int) -> Iterator[list[Piece[Run]]]:
     """Yield one stretch after another, in the order of the clock and then of the streams' numbers.
 
     It holds one run of each stream. None may be empty.
@@ -30,7 +31,8 @@ def aligned(streams: Sequence[Iterator[Run]]) -> Iterator[list[Piece[Run]]]:
         if (run := next(streams[n], None)) is None:
             heads.pop(n, None)
         else:
-            heads[n] = Piece(n, run, np.maximum(np.maximum.accumulate(run.times_ms), clock_ms))
+            ranks_ms = ranks_of(run.times_ms, clock_ms, wait_ms, are_labels=isinstance(run, LabelBlock))
+            heads[n] = Piece(n, run, ranks_ms)
 
     for n in range(len(streams)):
         refill(n, NO_TIME)

@@ -144,9 +144,9 @@ class Lane:
             applied = partition.apply(events, MOST_WAITS_ENDED)
             produced.append(self._produce(applied.outputs))
             self._shelve()
-            if partition.join.labels_read_ms <= partition.join.next_row_deadline_ms:
+            if not partition.join.has_waits_to_end:
                 return produced
-            events = events[len(applied.events) - 1 :]  # It stopped in this one.
+            events = events[applied.finished :]
 
     def _shelve(self) -> None:
         self.partition.shelve_beyond(self._brief.topology.state.memory // self._brief.partitions)

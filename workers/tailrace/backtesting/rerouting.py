@@ -10,8 +10,8 @@ from tailrace.backtesting.aligning import Piece, aligned
 from tailrace.backtesting.selection import taken
 from tailrace.backtesting.source import Spans
 from tailrace.engine.events import BOTH_READ, FEATURES_READ, Events
-from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
-from tailrace.records.routing import routes_of
+from tailrace.records.blocks import FeatureBlock, LabelBlock
+from tailrace.records.routing import destinations_of
 
 FEWEST_RECORDS_A_SPAN = 8_192
 
@@ -20,13 +20,14 @@ def rerouted(
     rows: Sequence[Iterator[FeatureBlock]],
     labels: Sequence[Iterator[LabelBlock]],
     partitions: int,
+    wait_ms: int,
     complete: bool,
 ) -> Spans:
     """Each sequence has a stream for each of its topic's partitions. Without `complete`, no wait ends."""
     streams: list[Iterator[Any]] = [*labels, *rows]  # Labels come first on a tie.
     pieces: list[Piece[Any]] = []
     read, held = BOTH_READ if complete else FEATURES_READ, 0
-    for stretch in aligned(streams):
+    for stretch in aligned(streams, wait_ms):
         pieces += stretch
         if (held := held + sum(len(piece.run) for piece in stretch)) >= FEWEST_RECORDS_A_SPAN:
             yield _routed(pieces, len(labels), partitions, read)
@@ -45,15 +46,17 @@ def _routed(
     rows = FeatureBlock.joined(of_rows or [FeatureBlock.empty()])
     destinations = np.concatenate(
         [
-            routes_of(run, n if n < label_streams else n - label_streams, partitions, NO_TIME).destinations
+            destinations_of(run, n if n < label_streams else n - label_streams, partitions)
             for n, run, _ in pieces
         ]
     )
-    order = np.argsort(np.concatenate([piece.clocks_ms for piece in pieces]), kind="stable")
+    ranks_ms = np.concatenate([piece.clocks_ms for piece in pieces])
+    order = np.argsort(ranks_ms, kind="stable")
     runs = []
     for n in np.unique(destinations).tolist():
         own = order[destinations[order] == n]
         is_label = own < len(labels)
         records = taken(rows, own[~is_label] - len(labels)), taken(labels, own[is_label])
-        runs.append((n, Events.interleave(is_label, *records, np.full(len(own), read, dtype=np.uint8))))
+        events = Events.interleave(is_label, *records, np.full(len(own), read, dtype=np.uint8))
+        runs.append((n, events.no_later_than(ranks_ms[own])))
     return runs

@@ -76,7 +76,7 @@ class TopicSource:
         rows = windowed_streams(self._topology, rows)
         labels = [self._blocks(extent, self._decoder.labels) for extent in self._labels]
         lost = [extent.source.partition for extent in self._labels if extent.trimmed]
-        rekey = self._topology.rekey
+        rekey, wait_ms = self._topology.rekey, self._topology.labels.wait_ms
         if lost:
             # Rows whose labels may have been deleted must not get the default one.
             yield [(n, Events.signal(LABELS_LOST)) for n in (range(self.partitions) if rekey else lost)]
@@ -84,17 +84,19 @@ class TopicSource:
             if lost and self._topology.labels.default is not None:
                 labels = _once_all_are_whole(labels, lost)
             yield from rerouted(
-                rows, labels, self.partitions, not any(side.held_back for side in self._labels)
+                rows, labels, self.partitions, wait_ms, not any(side.held_back for side in self._labels)
             )
             return
         streams = [
-            _merged(rows[n], labels[n], complete=not self._labels[n].held_back)
+            _merged(rows[n], labels[n], wait_ms, complete=not self._labels[n].held_back)
             if labels
-            else _merged(rows[n], iter(()), complete=True)
+            else _merged(rows[n], iter(()), wait_ms, complete=True)
             for n in range(self.partitions)
         ]
         if self._topology.retrain:
-            yield from ([(piece.stream, piece.run) for piece in stretch] for stretch in aligned(streams))
+            yield from (
+                [(piece.stream, piece.run) for piece in stretch] for stretch in aligned(streams, wait_ms)
+            )
         else:
             yield from ([(n, run) for n, run in enumerate(runs) if run] for runs in zip_longest(*streams))
 
@@ -131,13 +133,13 @@ class TopicSource:
 
 
 def _merged(
-    rows: Iterator[FeatureBlock], labels: Iterator[LabelBlock], *, complete: bool
+    rows: Iterator[FeatureBlock], labels: Iterator[LabelBlock], wait_ms: int, *, complete: bool
 ) -> Iterator[Events]:
-    merge = Merge()
+    merge = Merge(wait_ms)
     sides: list[tuple[Queue[Any], Iterator[Any]]] = [(merge.features, rows), (merge.labels, labels)]
     while True:
         for queue, blocks in sides:
-            if not len(queue) and not queue.drained:
+            while queue.needs_more:
                 block = next(blocks, None)
                 queue.drained = block is None
                 if block is not None:

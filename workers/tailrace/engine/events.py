@@ -11,8 +11,8 @@ from tailrace.compiled import Ints
 from tailrace.engine.messages import Command
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
 
-# What an event is.
-ROW, LABEL, TICK, LABELS_LOST = range(4)
+# What an event is. `QUIET` says that neither topic has had a record for a while.
+ROW, LABEL, TICK, LABELS_LOST, QUIET = range(5)
 
 # Which topics are known to have been read up to the event's time.
 FEATURES_READ, LABELS_READ = 1, 2
@@ -28,6 +28,7 @@ class Events:
     kinds: Flags
     read: Flags
     times_ms: Ints
+    """The times that are believed. A record's own time, in its block, may be later."""
     features: FeatureBlock
     labels: LabelBlock
     commands: Sequence[Command] = ()
@@ -58,6 +59,18 @@ class Events:
     def of_commands(cls, commands: Sequence[Command]) -> Self:
         return replace(cls.signal(TICK), commands=commands)
 
+    @property
+    def ahead_ms(self) -> Ints:
+        """How far each record's own time lies ahead of its event's."""
+        own_ms = self.times_ms.copy()
+        own_ms[self.kinds == ROW] = self.features.times_ms
+        own_ms[self.kinds == LABEL] = self.labels.times_ms
+        return own_ms - self.times_ms
+
+    def no_later_than(self, limits_ms: Ints | int) -> Self:
+        """Believe no time beyond these."""
+        return replace(self, times_ms=np.minimum(self.times_ms, limits_ms))
+
     def __getitem__(self, span: slice) -> "Events":
         start, end, _ = span.indices(len(self))
         rows, labels = (
@@ -69,8 +82,10 @@ class Events:
     def __len__(self) -> int:
         return len(self.kinds)
 
-    def stopped_at(self, position: int) -> "Events":
-        """The events before `position`, then a tick in place of the one that was begun there."""
+    def stopped_at(self, position: int, *, was_begun: bool) -> "Events":
+        """The events before `position`, and a tick in place of the one there if that was begun."""
+        if not was_begun:
+            return replace(self[:position], commands=self.commands)
         through = slice(position + 1)
         kinds = np.append(self.kinds[:position], np.uint8(TICK))
         return replace(

@@ -98,12 +98,11 @@ class Lanes:
         name_sources(features, sources[~is_label])
         name_sources(labels, sources[is_label])
 
-        self._merged = events = Events.interleave(is_label, features, labels)
-        # A time that the rekeyer refused as too far ahead has no rank, and may have become acceptable.
-        latest_ms = np.maximum(records.ranks_ms[by_time], events.times_ms)
-        events.read[:] = FEATURES_READ * (latest_ms <= read_to_ms[0]) | LABELS_READ * (
-            latest_ms <= read_to_ms[1]
-        )
+        ranks_ms = records.ranks_ms[by_time]
+        read = FEATURES_READ * (ranks_ms <= read_to_ms[0]) | LABELS_READ * (ranks_ms <= read_to_ms[1])
+        events = Events.interleave(is_label, features, labels, read.astype(np.uint8))
+        # A time that is past its rank is one that the rekeyer did not believe.
+        self._merged = events.no_later_than(np.where(ranks_ms == NO_TIME, FOREVER, ranks_ms))
         self._order, self._lane_of, self._done = order, lane_of, 0
         self._offsets, self._stamps_ms = records.offsets[by_time], records.raw.timestamps_ms[by_time]
 

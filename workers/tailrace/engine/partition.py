@@ -15,6 +15,7 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.history import Lesson, Progress
 from tailrace.engine.join import Join, Plan
+from tailrace.engine.join.early import with_deferred
 from tailrace.engine.join.ledger import hashes
 from tailrace.engine.messages import Command, Report
 from tailrace.engine.observers import KINDS, observers_for
@@ -43,6 +44,8 @@ _BYTES_BESIDE_COLUMNS = 200
 class Applied(NamedTuple):
     events: Events
     """The events that were applied. They are fewer than those given if `most_ended` was reached."""
+    finished: int
+    """How many of those that were given need not be given again."""
     outputs: Outputs
     steps: int
     label_delays_ms: Ints
@@ -56,6 +59,8 @@ class Partition:
         self._with_examples = "examples" in topology.output_topics
         self._table = Table()
         self._table.shape("versions", np.int64)
+        if topology.labels.early:
+            self._table.shape("deferred", np.bool_)
         self._multiclass = None
         default = topology.default_label
         self.classes: Sequence[Class] = (False, True) if topology.label_task == "binary" else ()
@@ -157,9 +162,13 @@ class Partition:
         first_step, classes_before, places = self.join.steps, len(self.classes), table.take(len(block))
         plan = self.join.run(events, block.ids, places, labels, most_ended)
         if plan.finished < len(events):
-            events = events.stopped_at(plan.finished)
+            events = events.stopped_at(plan.finished, was_begun=plan.began_next)
             block = events.features.accepted()
             table.release(places[len(block) :])
+        if plan.early is not None:
+            table["deferred"][places[: len(block)]] = False
+            table["deferred"][plan.deferred] = True
+            plan = plan._replace(early=with_deferred(plan.early, plan.steps, first_step, table["deferred"]))
 
         steps, new_classes = self._lay_out(plan, first_step)
         predicted, learned = places[: len(block)], steps.places[steps.learned]
@@ -214,7 +223,7 @@ class Partition:
             events.labels,
             observed.documents,
         )
-        return Applied(events, outputs, len(plan.steps), delays_ms)
+        return Applied(events, plan.finished, outputs, len(plan.steps), delays_ms)
 
     def obey(self, commands: Sequence[Command]) -> list[Alert]:
         join = self.join

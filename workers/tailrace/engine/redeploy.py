@@ -113,8 +113,6 @@ def carry_over(
     if "threshold" in sections or new_scale:
         state["threshold"] = None
     state["observers"] = {name: own for name, own in state["observers"].items() if outlives(name, changed)}
-    if "labels.silence" in changed:
-        state["join"]["silence"]["check_from_row"] = state["join"]["silence"]["rows_needed"] = np.inf
     new.load(state)
     new.redeploys += 1
     new.newcomers.admit(fresh, [name for name in fresh if name in _successors(old)])

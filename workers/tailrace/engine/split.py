@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.engine.join.silence import new_silence
 from tailrace.engine.partition import Partition
 
 IsOwn = Callable[[list[Any]], NDArray[np.bool_]]
@@ -37,10 +36,10 @@ def part_of(whole: Partition, column: str, is_own: IsOwn, *, is_new: bool) -> Pa
 
 def _forget_the_past(state: dict[str, Any], fresh: Partition) -> None:
     """Figures add up over partitions, so only the part that keeps its number keeps them."""
-    join, silence = state["join"], new_silence()
-    silence["censor_before_ms"] = join["silence"]["censor_before_ms"]
-    join["silence"], join["tally"] = silence, np.zeros_like(join["tally"])
-    for count in ("rows", "labels", "refused", "forgotten"):
+    join = state["join"]
+    join["tally"] = np.zeros_like(join["tally"])
+    join["skew"]["next_alert_row"] = 0
+    for count in ("rows", "labels", "refused", "forgotten", "last_parked"):
         join["progress"][count] = 0
     state["scalars"]["_learned"], state["watch"] = 0, None
     state["observers"].pop("segments", None)

@@ -26,6 +26,7 @@ ALERT_KINDS = (
     *("drift", "input_drift", "prediction_drift", "values_missing", "model_failed", "model_reset"),
     *("detector_failed", "redeployed", "member_lost", "member_rebuilt", "member_seated"),
     *("labels_silent", "labels_late", "labels_orphaned", "duplicate_ids", "buffer_full", "rejects_common"),
+    *("labels_resumed", "labels_corrected", "clock_skew", "rows_stale"),
     *("categories_capped", "records_lost", "snapshot_failed", "retrain_requested", "trainer_absent"),
     *("candidate_shadowing", "candidate_rejected", "promoted", "rolled_back", "command_refused"),
     *("sharing_started", "sharing_stopped", "anomaly", "warm_started", "windows_capped", "models_capped"),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Ints
+from tailrace.records.ranks import ranked, trusted_jump_ms
 from tailrace.records.blocks import Block
 from tailrace.records.partitioner import partitions_of
 
@@ -15,12 +16,19 @@ from tailrace.records.partitioner import partitions_of
 class Routes(NamedTuple):
     destinations: Ints
     ranks_ms: Ints
-    """The latest time that the source partition has shown, up to and with each record."""
+    """See `ranks_of`."""
     windows: Ints | None = None
     """What the records carry, if they have windows. See `Carried`."""
 
 
-def routes_of(block: Block, source: int, partitions: int, rank_before_ms: int) -> Routes:
+def ranks_of(times_ms: Ints, rank_before_ms: int, wait_ms: int, *, are_labels: bool) -> Ints:
+    """For the next records of a source partition. Ranks never go back."""
+    own_ms = ranked(np.array(times_ms), rank_before_ms, trusted_jump_ms(wait_ms), are_labels, True)
+    ranks_ms: Ints = np.maximum(np.maximum.accumulate(own_ms), rank_before_ms)
+    return ranks_ms
+
+
+def destinations_of(block: Block, source: int, partitions: int) -> Ints:
     """Route by murmur2 of the id. A record with none keeps its partition's number, as far as it can."""
     ids = block.ids
     if not all(ids):
@@ -29,4 +37,4 @@ def routes_of(block: Block, source: int, partitions: int, rank_before_ms: int) -
     destinations = partitions_of([row_id.encode() if row_id else None for row_id in ids], partitions)
     if not all(ids):
         destinations[[not row_id for row_id in ids]] = source % partitions
-    return Routes(destinations, np.maximum(np.maximum.accumulate(block.times_ms), rank_before_ms))
+    return destinations

@@ -68,6 +68,7 @@ def _run_to_data(run: Run) -> dict[str, Any]:
         "kinds": events.kinds,
         "read": events.read,
         "times_ms": events.times_ms,
+        "ahead_ms": events.ahead_ms,
         "row_ids": features.ids,
         "keys": features.keys,
         "numbers": features.numbers,
@@ -82,19 +83,21 @@ def _run_to_data(run: Run) -> dict[str, Any]:
     }
 
 
-def _rejected(block: Block) -> list[tuple[int, str | None]]:
-    return (
-        [(i, reject.row_id) for i, reject in enumerate(block.rejects) if reject] if any(block.rejects) else []
-    )
+def _rejected(block: Block) -> list[tuple[int, str | None, int]]:
+    if not any(block.rejects):
+        return []
+    return [(i, reject.row_id, reject.ahead_ms) for i, reject in enumerate(block.rejects) if reject]
 
 
 def _run_from_data(data: dict[str, Any]) -> Run:
+    own_ms = data["times_ms"] + data["ahead_ms"]
+
     def common(kind: int, ids: list[str | None], keys: list[Any], rejected: list[Any]) -> list[Any]:
         rejects: list[Reject | None] = [None] * len(ids)
-        for i, row_id in rejected:
-            rejects[i] = Reject("see the rejects topic", "", row_id)
+        for i, row_id, ahead_ms in rejected:
+            rejects[i] = Reject("see the rejects topic", "", row_id, ahead_ms=ahead_ms)
         # A replay publishes no rejects, so it needs no record's own offset.
-        return [np.full(len(ids), -1), data["times_ms"][data["kinds"] == kind], keys, ids, rejects]
+        return [np.full(len(ids), -1), own_ms[data["kinds"] == kind], keys, ids, rejects]
 
     rows = common(ROW, data["row_ids"], data["keys"], data["rejected_rows"])
     labels = common(LABEL, data["label_ids"], [None] * len(data["labels"]), data["rejected_labels"])

@@ -39,19 +39,21 @@ class Labels(InputFormat):
     skip_if: dict[FieldPath, Scalar | Annotated[list[Scalar], Field(min_length=1)]] | None = None
     """Such as {status: [declined, cancelled]}. A row is never learned if it or its label has such a value."""
     revise: Annotated[bool, Field(strict=True)] = False
-    """A later label replaces an earlier one, and each row is learned at its deadline."""
+    """A later label replaces an earlier one, and each row is learned at its deadline. `default` implies it."""
     early: Annotated[bool, Field(strict=True)] = False
     """With `default: false`, the members learn each row at once as false, and again if it turns out true."""
     sample_negatives: float = Field(default=1.0, ge=0.0001, le=1)
     """The share of false rows that the members learn. Their probabilities are corrected for it."""
     silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
-    """How many labels may be due, with none arriving, before the topic counts as silent."""
+    """How many labels may be due, with none arriving, before the topic counts as silent. `off` holds no row."""
+    max_hold_ms: DurationMs = Field(default="14d", alias="max_hold")  # type: ignore[assignment]
+    """How long a row is held past its wait while labels are silent. After that it is not learned."""
     max_waiting: int = Field(default=20_000_000, ge=1, le=1_000_000_000)
     """Rows that may wait in each partition. Those beyond `state.memory` wait on disk."""
     max_parked: int | None = Field(default=None, ge=1)
     """Labels that may wait for their rows in each partition. Default: `max_waiting`, up to a million."""
     max_remembered: int = Field(default=100_000, ge=2)
-    """Settled ids remembered in each partition, to recognise late and second labels."""
+    """Ids remembered in each partition, to recognise late labels and rows that are sent again."""
     max_classes: int = Field(default=100, ge=2, le=1_000)
     """Classes in each partition of a multiclass task. A label of a further class is rejected."""
 

@@ -24,7 +24,7 @@ _KEYS = {
 _LABEL_KEYS = {
     *("topic", "wait_ms", "field", "time_field", "time_unit", "map", "default", "match", "silence"),
     *("format", "key_format", "key_field", "max_waiting", "max_parked", "max_remembered", "max_classes"),
-    *("id_field", "skip_if", "revise"),
+    *("id_field", "skip_if", "revise", "max_hold_ms"),
 }
 
 
@@ -58,7 +58,7 @@ class Clusters(Section):
 
 def no_labels() -> Labels:
     """Stands in for a `labels` block that is left out: it has no topic and no field, and no row waits."""
-    return Labels.model_construct(topic="", field="", wait_ms=0, silence="off")
+    return Labels.model_construct(topic="", field="", wait_ms=0, silence="off", max_hold_ms=1)
 
 
 def with_defaults(given: Any) -> Any:

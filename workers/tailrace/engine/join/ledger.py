@@ -148,6 +148,20 @@ def find(ledger: Ledger, high: int, low: int, after: int) -> int:
 
 
 @helper
+def find_last(ledger: Ledger, high: int, low: int, before: int) -> int:
+    """The slot of an id's newest entry, or of its last one before a slot. NONE if there is none."""
+    first = ledger.buckets[low & (len(ledger.buckets) - 1)]
+    if first in (NONE, before):
+        return NONE
+    slot: int = ledger.entries[first if before == NONE else before].before
+    while ledger.entries[slot].low != low or ledger.entries[slot].high != high:
+        if slot == first:
+            return NONE
+        slot = ledger.entries[slot].before
+    return slot
+
+
+@helper
 def is_overdue(ledger: Ledger, time_ms: int) -> bool:
     overdue: bool = ledger.ends[COUNT] > 0 and ledger.entries[ledger.ends[OLDEST]].deadline_ms < time_ms
     return overdue

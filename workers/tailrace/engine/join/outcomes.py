@@ -2,15 +2,20 @@
 
 from typing import NamedTuple
 
-ROW_OUTCOMES = ("joined", "defaulted", "expired", "censored", "cancelled", "duplicate", "unsampled")
-"""Of a feature record that got a prediction. Until it has one of these, it is `waiting`."""
-LABEL_OUTCOMES = ("matched", "late", "repeated", "orphan", "unused")
-"""Of a label record. Until it has one of these, it is `parked`."""
-OUTCOMES = (*ROW_OUTCOMES, *LABEL_OUTCOMES, "skipped", "rejected", "revised", "unlabelled")
+OUTCOMES = (
+    *("joined", "defaulted", "expired", "censored", "cancelled", "duplicate", "unsampled"),
+    *("matched", "late", "repeated", "orphan", "unused"),
+    *("skipped", "rejected", "revised", "unlabelled", "stale"),
+)
 """Snapshots hold the counts in this order, so a new one goes last."""
+ROW_OUTCOMES = (*OUTCOMES[:7], "stale")
+"""Of a feature record that got a prediction. Until it has one of these, it is `waiting`."""
 
 JOINED, DEFAULTED, EXPIRED, CENSORED, CANCELLED, DUPLICATE, UNSAMPLED = range(7)
-MATCHED, LATE, REPEATED, ORPHAN, UNUSED, SKIPPED, REJECTED, REVISED, UNLABELLED = range(7, 16)
+MATCHED, LATE, REPEATED, ORPHAN, UNUSED, SKIPPED, REJECTED, REVISED, UNLABELLED, STALE = range(7, 17)
+
+# The causes of alerts that are no outcome.
+NO_LABEL_YET, SILENCE_BEGAN, HOLD_RAN_OUT, LABELS_RESUMED, LOSS_FOUND, SKEW_FOUND, NONE_MATCH = range(-7, 0)
 
 
 class Concern(NamedTuple):
@@ -22,17 +27,32 @@ class Concern(NamedTuple):
 
 CONCERNS = {
     LATE: Concern("labels_late", 0.01, "labels", "came after their row's wait. Lengthen labels.wait"),
-    ORPHAN: Concern(
-        "labels_orphaned",
-        0.05,
+    ORPHAN: Concern("labels_orphaned", 0.05, "labels", "found no row"),
+    REPEATED: Concern(
+        "labels_corrected",
+        0.0,
         "labels",
-        "found no row. Check that both topics use the same ids, keys and partitioner",
+        "differed from the label that their row had been learned with, and were not learned. "
+        "To learn the last label within labels.wait, set labels.revise",
+    ),
+    REVISED: Concern(
+        "labels_corrected",
+        0.0,
+        "labels",
+        "corrected a label that the members had already learned under labels.early. "
+        "Scores and examples get the last label",
     ),
     DUPLICATE: Concern(
         "duplicate_ids",
         0.01,
         "rows",
         "had the id of a waiting row and will not be learned. Set features.id_field, or labels.match: all",
+    ),
+    STALE: Concern(
+        "rows_stale",
+        0.01,
+        "rows",
+        "had been sent before, or were older than labels.wait. They are predicted, and not learned",
     ),
     UNSAMPLED: Concern(
         "buffer_full", 0.01, "rows", "found no room to wait and will not be learned. Raise labels.max_waiting"

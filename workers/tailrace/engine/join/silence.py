@@ -1,167 +1,156 @@
-"""Tells a label outage from a quiet topic, so that lost labels are not learned as default ones.
+"""Tells labels that were held up from labels that were lost.
 
-A topic is silent once enough labels were due and none came. Labels are due at the recent rate of
-labels to rows, and only for rows that have reached the usual delay: the first departures of a
-morning have no arrivals yet, and that is no outage.
-
-Labels that were held up come in a flood once the outage is over. Those beyond the usual rate are a
-*backlog*, and say nothing about the rate.
+A silence is an unusually long gap in the times of the labels. Once they resume, the labels that have come
+are compared with those that were due. A batch or a pause makes up for its silence, and a loss does not.
 """
 
 import math
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from tailrace.compiled import helper, subroutine
+from tailrace.engine.join.flow import rows_due_between
+from tailrace.engine.join.losses import add_loss
+from tailrace.engine.join.outcomes import LOSS_FOUND
+from tailrace.engine.join.skew import restart_estimate
+from tailrace.engine.join.timeline import rows_by
+from tailrace.engine.join.stream import Stream, notify
+from tailrace.records.blocks import NO_TIME
 
-from tailrace.compiled import helper
-from tailrace.records.blocks import FOREVER, NO_TIME
+SETTLING_SHARE = 0.25
+"""Labels that were held up may come in any order. They get this share of their silence to do so."""
+MISSING_SHARE = 1 / 3
+"""Of the labels that were due in a silence. If more stay away, they were lost."""
+SIGMAS = 3
+LIKE_THE_LAST = 1.5
+"""A silence that is at most so many times as long as the last one may be a schedule."""
 
-MATCHES_REMEMBERED = 200
-FEWEST_MATCHES = 5
-MARKS_PER_WAIT = 500
-MOST_MARKS = 4 * MARKS_PER_WAIT
-TRUSTED_SHARE = 0.15
-"""Of the gap between labels that makes a silence. So much of any gap is put down to chance."""
-
-_SILENCE = [
-    # Rows that began to wait before this time lost part of their wait to a silence.
-    ("censor_before_ms", "<i8"),
-    # Fewer rows than this cannot have made enough labels due.
-    ("check_from_row", "<f8"),
-    ("rows_needed", "<f8"),
-    ("last_label_ms", "<i8"),
-    ("rows_at_last_label", "<i8"),
-    ("matches", "<i8"),
-    ("rows_at_last_match", "<i8"),
-    ("rows_per_label", "<f8"),
-    ("delay_ms", "<f8"),
-    # How many rows had come before some times.
-    ("marks", "<i8"),
-    ("next_mark_ms", "<i8"),
-    ("mark_times_ms", "<i8", (MOST_MARKS,)),
-    ("mark_rows", "<i8", (MOST_MARKS,)),
-    # When labels last came back, and how many more the usual rate accounts for since.
-    ("resumed_ms", "<i8"),
-    ("credit", "<f8"),
-    # With `labels.early`, the negatives that were put off while a label was overdue.
-    ("owed", "<i8"),
+SILENCE = [
+    # The latest silence, by the labels' clock.
+    *[(name, "<i8") for name in ("start_ms", "end_ms", "length_ms", "is_routine", "labels_since")],
+    ("rate_before", "<f8"),
+    # While it is in doubt, it is judged at `check_ms`. By `closes_ms`, all that it held up should have come.
+    *[(name, "<i8") for name in ("in_doubt", "check_ms", "closes_ms")],
+    # How much longer every wait is, while labels that were held up may still be coming.
+    ("extension_ms", "<i8"),
+    # Until the clock gets here, a burst of labels may still be arriving.
+    ("settles_ms", "<i8"),
+    # The labels that came in the first burst of all, and whether those before it have been judged.
+    *[(name, "<i8") for name in ("first_burst", "first_burst_ends_ms", "start_is_judged")],
 ]
 
 
-def new_silence() -> NDArray[Any]:
-    """One record, which the functions below take."""
-    silence = np.zeros(1, dtype=_SILENCE)
-    silence["censor_before_ms"] = silence["last_label_ms"] = silence["next_mark_ms"] = NO_TIME
-    silence["resumed_ms"] = NO_TIME
-    silence["check_from_row"] = silence["rows_needed"] = math.inf
-    return silence
+@helper
+def settling_ms(stream: Stream, gap_ms: int) -> int:
+    settling: int = min(int(SETTLING_SHARE * gap_ms), stream.settings.wait_ms)
+    return settling
+
+
+@subroutine
+def begin_silence(stream: Stream, start_ms: int, end_ms: int) -> None:
+    """A label has come at `end_ms`, and the one before it at `start_ms`."""
+    silence = stream.silence
+    if silence.in_doubt and stream.progress.clock_ms < silence.settles_ms:
+        # The burst that ended the last silence is still arriving, in no order of time.
+        start_ms = silence.start_ms
+    elif end_ms - start_ms < min(silence.closes_ms - end_ms, silence.extension_ms):
+        return  # It is a pause among labels that a longer silence held up.
+    else:
+        if silence.in_doubt:
+            _close(stream)
+        silence.is_routine = end_ms - start_ms <= LIKE_THE_LAST * silence.length_ms
+        silence.rate_before = stream.flow.rate
+        silence.labels_since = 0
+        if end_ms - start_ms > stream.settings.wait_ms:
+            restart_estimate(stream.skew, start_ms)  # It may be the labels' clock that has jumped.
+
+    silence.start_ms, silence.end_ms = start_ms, end_ms
+    silence.length_ms = silence.extension_ms = end_ms - start_ms
+    silence.in_doubt = True
+    silence.check_ms = end_ms + settling_ms(stream, silence.length_ms)
+    silence.closes_ms = silence.check_ms + silence.length_ms
 
 
 @helper
-def begin(silence: Any) -> None:
-    silence.censor_before_ms, silence.check_from_row = FOREVER, math.inf
+def note_caught_up(stream: Stream, time_ms: int) -> None:
+    """A row from after the silence has got its label in time, so few of the older ones remain to come."""
+    silence = stream.silence
+    silence.closes_ms = min(silence.closes_ms, time_ms + settling_ms(stream, silence.length_ms))
 
 
-@helper
-def is_quiet(silence: Any, rows: int) -> bool:
-    """Whether the topic is silent, or would be if it had been read up to the rows."""
-    quiet: bool = silence.censor_before_ms == FOREVER or rows >= silence.check_from_row
-    return quiet
+@subroutine
+def judge_silence(stream: Stream, now_ms: int) -> None:
+    silence = stream.silence
+    if now_ms > silence.closes_ms:
+        _close(stream)
+    elif _labels_missing(stream):
+        silence.check_ms = min(now_ms + settling_ms(stream, silence.length_ms), silence.closes_ms)
+    else:
+        silence.in_doubt = False
 
 
-@helper
-def note_label(silence: Any, time_ms: int, clock_ms: int, rows: int, labels_due: float) -> None:
-    """Any label shows that the topic is alive, whether or not it finds a row."""
-    if is_quiet(silence, rows):
-        silence.resumed_ms, silence.credit, silence.owed = clock_ms, TRUSTED_SHARE * labels_due, 0
-    if silence.censor_before_ms == FOREVER:
-        silence.censor_before_ms = time_ms
-        silence.rows_at_last_match = rows  # An outage says nothing about the usual rate.
-    silence.last_label_ms, silence.rows_at_last_label = time_ms, rows
-    silence.check_from_row = rows + silence.rows_needed
+@subroutine
+def _close(stream: Stream) -> None:
+    silence = stream.silence
+    silence.in_doubt = False
+    missing = _labels_missing(stream)
+    if missing:
+        _record_loss(stream, silence.start_ms, silence.end_ms, missing, silence.length_ms)
+        stream.flow.labels += missing  # A loss says nothing about the usual rate.
 
 
-@helper
-def negatives_due(silence: Any, rows: int) -> int:
-    """How many times to teach a new row as false, under `labels.early`.
-
-    Negatives with no positives pull the probability down, by a sixth before a silence is certain. So they
-    are put off as soon as a gap grows long. If it was only chance, the next rows make up for them.
-    """
-    if is_quiet(silence, rows):
-        return 0
-    if rows - silence.rows_at_last_label > TRUSTED_SHARE * silence.rows_needed:
-        silence.owed += silence.owed < silence.rows_needed
-        return 0
-    made_up: int = min(silence.owed, 1)
-    silence.owed -= made_up
-    return 1 + made_up
-
-
-@helper
-def is_backlog(silence: Any, waited_from_ms: int) -> bool:
-    """Of a label that has just found its row."""
-    backlog: bool = waited_from_ms <= silence.resumed_ms and silence.credit < 1
-    return backlog
-
-
-@helper
-def note_match(silence: Any, rows: int, delay_ms: int, labels_due: float) -> None:
-    """A label and its row have met. A parked label counts from here, as if it had just come."""
-    silence.matches += 1
-    silence.credit -= 1
-    weight = 1 / min(silence.matches, MATCHES_REMEMBERED)
-    silence.rows_per_label += weight * (rows - silence.rows_at_last_match - silence.rows_per_label)
-    silence.delay_ms += weight * (delay_ms - silence.delay_ms)
-    silence.rows_at_last_match = rows
-    if silence.matches >= FEWEST_MATCHES:
-        silence.rows_needed = labels_due * max(silence.rows_per_label, 1.0)
-    if silence.censor_before_ms != FOREVER:
-        silence.rows_at_last_label, silence.check_from_row = rows, rows + silence.rows_needed
-
-
-@helper
-def note_row(silence: Any, clock_ms: int, rows_before: int, wait_ms: int) -> None:
-    silence.credit += 1 / max(silence.rows_per_label, 1.0)
-    if clock_ms < silence.next_mark_ms:
-        return
-    if silence.marks == MOST_MARKS:
-        # The older half lies beyond any wait, where every other mark will do.
-        silence.marks -= MARKS_PER_WAIT
-        for n in range(silence.marks):
-            kept = n + min(n, MARKS_PER_WAIT)
-            silence.mark_times_ms[n], silence.mark_rows[n] = (
-                silence.mark_times_ms[kept],
-                silence.mark_rows[kept],
-            )
-    silence.mark_times_ms[silence.marks], silence.mark_rows[silence.marks] = clock_ms, rows_before
-    silence.marks += 1
-    silence.next_mark_ms = clock_ms + 1 + wait_ms // MARKS_PER_WAIT
-
-
-@helper
-def has_begun(silence: Any, labels_read_ms: int, clock_ms: int, rows: int, wait_ms: int) -> bool:
-    """Judge the time from the last label up to where the label topic has been read."""
-    if rows < silence.check_from_row:
-        return False
-    for lag_ms in (silence.delay_ms, 0.0):
-        before = _rows_by(silence, silence.last_label_ms - lag_ms, clock_ms, rows, wait_ms)
-        if _rows_by(silence, labels_read_ms - lag_ms, clock_ms, rows, wait_ms) - before < silence.rows_needed:
-            return False
-    return True
-
-
-@helper
-def _rows_by(silence: Any, time_ms: float, clock_ms: int, rows: int, wait_ms: int) -> float:
-    """Estimate how many rows had come by a time, from the mark before it and the one after."""
-    n, rows_after = silence.marks - 1, rows
-    while n >= 0 and silence.mark_times_ms[n] > time_ms:
-        n, rows_after = n - 1, silence.mark_rows[n]
-    if n < 0:
+@subroutine
+def _labels_missing(stream: Stream) -> float:
+    """How many of the latest silence's labels have yet to come, or 0 if that may be chance."""
+    silence = stream.silence
+    due_during = silence.rate_before * rows_due_between(stream, silence.start_ms, silence.end_ms)
+    due_after = silence.rate_before * rows_due_between(stream, silence.end_ms, stream.flow.latest_ms)
+    if due_during < stream.settings.labels_due:
         return 0.0
-    start_ms = silence.mark_times_ms[n]
-    end_ms = min(start_ms + wait_ms // MARKS_PER_WAIT, clock_ms)
-    share = min((time_ms + 1 - start_ms) / (end_ms + 1 - start_ms), 1.0)
-    estimate: float = silence.mark_rows[n] + share * (rows_after - silence.mark_rows[n])
-    return estimate
+    if silence.is_routine and silence.labels_since > 2 * due_after + SIGMAS:
+        return 0.0  # A batch came on schedule. If it was small, the rate has fallen.
+    return _shortfall(due_during, due_after, silence.labels_since)
+
+
+@helper
+def _shortfall(due_during: float, due_after: float, came: int) -> float:
+    missing = due_during + due_after - came
+    is_clear = missing > max(MISSING_SHARE * due_during, SIGMAS * math.sqrt(due_during + due_after))
+    return missing if is_clear else 0.0
+
+
+@subroutine
+def judge_start(stream: Stream) -> None:
+    """Were labels due before the first one came? Then their producer started after the rows' did.
+
+    There was no rate to judge by then, so this waits until the first row must be settled.
+    """
+    flow, silence = stream.flow, stream.silence
+    silence.start_is_judged = True
+    rate = _rate_since_start(stream)
+    due_before = rate * rows_due_between(stream, NO_TIME, flow.first_ms)
+    due_in_burst = rate * rows_due_between(
+        stream, flow.first_ms, min(silence.first_burst_ends_ms, flow.latest_ms)
+    )
+    missing = _shortfall(due_before, due_in_burst, silence.first_burst)
+    if missing:
+        _record_loss(stream, NO_TIME, flow.first_ms, missing, flow.first_ms - stream.timeline.first_row_ms)
+
+
+@helper
+def _rate_since_start(stream: Stream) -> float:
+    """A loss lowers both estimates: the first where labels are slow, and the second where they are batched."""
+    flow, silence = stream.flow, stream.silence
+    unlabelled = rows_by(stream.timeline, flow.oldest_joined_ms - 1)
+    since_oldest_join = (flow.joined - 1) / max(
+        rows_due_between(stream, NO_TIME, flow.latest_ms) - unlabelled, 1.0
+    )
+    rows_since_burst = rows_due_between(stream, silence.first_burst_ends_ms, flow.latest_ms)
+    since_burst = (flow.joined - silence.first_burst - 1) / max(rows_since_burst, 1.0)
+    rate: float = min(max(since_oldest_join, since_burst, 0.0), 1.0)
+    return rate
+
+
+@helper
+def _record_loss(stream: Stream, start_ms: int, end_ms: int, missing: float, length_ms: int) -> None:
+    add_loss(stream.losses, start_ms, end_ms)
+    notify(stream, LOSS_FOUND, int(missing), 0, length_ms)
+    stream.hold.is_announced = False

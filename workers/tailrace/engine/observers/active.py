@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, helper, lean_kernel
-from tailrace.engine.join.outcomes import DUPLICATE, UNSAMPLED
+from tailrace.engine.join.outcomes import DUPLICATE, STALE, UNSAMPLED
 from tailrace.engine.observers.base import Observed, Played, Setting
 from tailrace.engine.table import Table
 from tailrace.learners.arrays import ArrayState
@@ -119,7 +119,7 @@ def uncertainties(table: Table, places: Ints, regression: bool) -> Floats:
 def askable(played: Played) -> Ints:
     """The steps that predict a row which then waits. Another's label would be paid for in vain."""
     steps, plan = played.steps, played.plan
-    not_waiting = plan.dropped[np.isin(plan.dropped_as, (DUPLICATE, UNSAMPLED))]
+    not_waiting = plan.dropped[np.isin(plan.dropped_as, (DUPLICATE, STALE, UNSAMPLED))]
     return steps.predicted[~np.isin(steps.places[steps.predicted], not_waiting)]
 
 

@@ -1,0 +1,384 @@
+"""The join's state, and one run of events through its compiled rules."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.events import LABEL, ROW, Events
+from tailrace.engine.join import rules
+from tailrace.engine.join.alerts import Samples, alert_of
+from tailrace.engine.join.delays import DELAYS
+from tailrace.engine.join.early import PACING
+from tailrace.engine.join.flow import FLOW
+from tailrace.engine.join.hold import HOLD
+from tailrace.engine.join.ledger import (
+    CONTENT,
+    COUNT,
+    OLDEST,
+    Ledger,
+    contents,
+    hashes,
+    ledger_of,
+    take_oldest,
+    with_older,
+    with_room,
+)
+from tailrace.engine.join.losses import LOSSES
+from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
+from tailrace.engine.join.repeats import REPEATS
+from tailrace.engine.join.silence import SILENCE
+from tailrace.engine.join.skew import SKEW
+from tailrace.engine.join.stream import NOTICE, Stream
+from tailrace.engine.join.timeline import TIMELINE
+from tailrace.engine.join.work import DROP, EARLY, PROGRESS, SETTINGS, STEP, WRITTEN, Work
+from tailrace.records.blocks import FOREVER, NO_TIME, Block
+from tailrace.records.outputs import Alert
+from tailrace.records.skipping import is_marked
+from tailrace.records.unmatched import Sample
+from tailrace.topology.labels import Labels
+
+LEDGERS = ("waiting", "parked", "settled", "doubted")
+RECORDS = {
+    "progress": PROGRESS,
+    "timeline": TIMELINE,
+    "delays": DELAYS,
+    "flow": FLOW,
+    "silence": SILENCE,
+    "hold": HOLD,
+    "losses": LOSSES,
+    "skew": SKEW,
+    "repeats": REPEATS,
+    "pacing": PACING,
+}
+_UNSET_TIMES = {
+    "progress": (
+        *("clock_ms", "labels_read_ms", "features_read_ms", "latest_row_ms", "latest_label_ms"),
+        *("end_before_ms", "last_parked_ms"),
+    ),
+    "flow": ("latest_ms",),
+    "silence": ("end_ms", "closes_ms", "settles_ms"),
+    "hold": ("worked_until_ms", "last_quiet_end_ms"),
+    "losses": ("apart_before_ms",),
+    "repeats": ("previous_row_ms", "rows_reached_ms", "forgotten_label_ms"),
+    "pacing": ("resumed_ms",),
+}
+NOTICES_PER_EVENT = 8
+
+
+class Plan(NamedTuple):
+    """What a run of events calls for."""
+
+    steps: NDArray[Any]
+    """Records of `STEP`. A step with no label predicts its row."""
+    dropped: Ints
+    """Places of the rows that end without being learned."""
+    dropped_as: Ints
+    """Their outcomes."""
+    alerts: list[Alert]
+    finished: int
+    """How many of the events. The others must be given again."""
+    began_next: bool = False
+    """Whether the time of the next event has been applied."""
+    early: NDArray[Any] | None = None
+    """With `labels.early`, records of `EARLY`. The table shows their rows until its next `take`."""
+    deferred: Ints | None = None
+    """With `labels.early`, places of the new rows that the members are to learn only at their deadlines."""
+
+
+class Shelved(Protocol):
+    """The oldest waiting rows, which lie outside the ledger. `engine.shelved` keeps them."""
+
+    count: int
+
+    @property
+    def next_deadline_ms(self) -> int: ...
+
+    def lend(self, ids: Ints, overdue_at_ms: int, most_ended: int, with_namesakes: bool) -> NDArray[Any]: ...
+
+    def settle(self, ended: Ints) -> int: ...
+
+    def take_back(self, entries: NDArray[Any]) -> None: ...
+
+
+def new_records() -> dict[str, NDArray[Any]]:
+    """The state of a join that has had no event, but for its ledgers. Each array has one record."""
+    records = {name: np.zeros(1, dtype) for name, dtype in RECORDS.items()}
+    for name, fields in _UNSET_TIMES.items():
+        for field in fields:
+            records[name][field] = NO_TIME
+    return records
+
+
+class Join:
+    def __init__(self, settings: Labels, default: float, shelved: Shelved | None = None) -> None:
+        self._limits, self._shelved = settings, shelved
+        self._settings = _settings_record(settings, default)
+        self._records = new_records()
+        self._tally = np.zeros(len(OUTCOMES), dtype=TALLY)
+        self._waiting, self._parked, self._settled, self._doubted = (
+            ledger_of(np.zeros(0, CONTENT)) for _ in LEDGERS
+        )
+        self._samples = Samples()
+        self.rules: Callable[[Work, rules.Inputs, int], int] = rules.apply_events
+        """A journal of an older format is replayed under the rules that wrote it."""
+        self._read_progress()
+
+    def _read_progress(self) -> None:
+        progress = self._records["progress"]
+        now: dict[str, int] = dict(zip(progress.dtype.names or (), progress.item(), strict=True))
+        self.clock_ms, self.labels_read_ms = now["clock_ms"], now["labels_read_ms"]
+        self.latest_row_ms, self.latest_label_ms = now["latest_row_ms"], now["latest_label_ms"]
+        self.rows, self.labels, self.steps = now["rows"], now["labels"], now["steps"]
+        self.forgotten = now["forgotten"]
+        self._end_before_ms, self._last_parked = now["end_before_ms"], now["last_parked"]
+
+    def _field(self, record: str, name: str) -> Any:
+        return self._records[record][name].item()
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Records by outcome. Each record that was applied is in exactly one count."""
+        waiting = self.waiting_in_memory + (self._shelved.count if self._shelved else 0)
+        pending = {"waiting": waiting, "parked": self._parked.ends.item(COUNT)}
+        return dict(zip(OUTCOMES, self._tally["count"].tolist(), strict=True)) | pending
+
+    @property
+    def waiting_in_memory(self) -> int:
+        count: int = self._waiting.ends.item(COUNT)
+        return count
+
+    @property
+    def _next_row_deadline_ms(self) -> int:
+        if self._shelved and self._shelved.count:
+            return self._shelved.next_deadline_ms
+        return _next_deadline_ms(self._waiting)
+
+    @property
+    def has_waits_to_end(self) -> bool:
+        """Whether the last run stopped at its limit. Any event lets it go on."""
+        return self._end_before_ms > self._next_row_deadline_ms
+
+    @property
+    def next_change_ms(self) -> int:
+        """Until the label topic is read past this time, only a record can end a wait."""
+        deadline_ms = self._next_row_deadline_ms
+        if deadline_ms == FOREVER:
+            return FOREVER
+        extended_ms = deadline_ms + self._field("silence", "extension_ms")
+        times_ms = (
+            deadline_ms,
+            extended_ms,
+            extended_ms + self._field("skew", "offset_ms"),
+            deadline_ms + self._limits.max_hold_ms,
+            self._field("silence", "settles_ms") - 1,
+            self._field("silence", "check_ms") - 1,
+        )
+        return min((time_ms for time_ms in times_ms if time_ms >= self.labels_read_ms), default=FOREVER)
+
+    @property
+    def next_label_deadline_ms(self) -> int:
+        return _next_deadline_ms(self._parked)
+
+    @property
+    def oldest_waiting_place(self) -> int | None:
+        """Of those in memory."""
+        waiting = self._waiting
+        return int(waiting.entries["tag"][waiting.ends[OLDEST]]) if waiting.ends[COUNT] else None
+
+    @property
+    def may_be_silent(self) -> bool:
+        """Whether enough rows have come since the last label to make a silence."""
+        rows = self._field("timeline", "rows") - self._field("flow", "rows_at_last_label")
+        return (
+            not self.is_silent and rows * self._field("flow", "rate") >= self._settings["labels_due"].item()
+        )
+
+    @property
+    def is_silent(self) -> bool:
+        return bool(self._field("hold", "is_announced") and not self._field("hold", "has_resumed"))
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether rows are held because more of a burst of labels may be on its way."""
+        return bool(self._field("silence", "settles_ms") > self.clock_ms)
+
+    def run(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats, most_ended: int) -> Plan:
+        """`row_ids` and `places` are those of the accepted rows, and `labels` has a number for each label."""
+        inputs = self._inputs(events, row_ids, places, labels)
+        lender = self._shelved if self._shelved and self._shelved.count else None
+        if lender:
+            self._borrow(lender, inputs, most_ended)
+        self._settings["shelved"] = lender.count if lender else 0
+
+        work = self._work_for(inputs)
+        rows_before, labels_before = self.rows, self.labels
+        finished = self.rules(work, inputs, most_ended)
+        self._read_progress()
+
+        def samples_at(rows: int, last_parked: int) -> Samples:
+            row = _sample(events.features, rows - rows_before) or self._samples.row
+            return Samples(row, _sample(events.labels, last_parked - labels_before) or self._samples.label)
+
+        written, is_early = work.written, self._limits.early
+        alerts = [
+            alert_of(notice, samples_at(notice["rows"], notice["last_parked"]), self._limits.wait_ms)
+            for notice in work.stream.notices[: written["notices"]]
+        ]
+        self._samples = samples_at(self.rows, self._last_parked)
+        ended = work.dropped[: written["dropped"]]
+        plan = Plan(
+            steps=work.steps[: written["steps"]],
+            dropped=ended["place"],
+            dropped_as=ended["outcome"],
+            alerts=alerts,
+            finished=finished,
+            began_next=bool(written["began_next"]),
+            early=work.early[: written["early"]] if is_early else None,
+            deferred=work.deferred[: written["deferred"]] if is_early else None,
+        )
+        if lender:
+            learned = plan.steps["place"][~np.isnan(plan.steps["label"])]
+            lender.take_back(self.take_oldest(lender.settle(np.concatenate([learned, plan.dropped]))))
+        return plan
+
+    def _inputs(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats) -> rules.Inputs:
+        kinds, ahead_ms = events.kinds.copy(), events.ahead_ms
+        rejected_ids: dict[int, str] = {}
+        for kind, block in ((ROW, events.features), (LABEL, events.labels)):
+            if all(block.ids):
+                continue
+            positions = np.flatnonzero(events.kinds == kind).tolist()
+            for position, row_id, reject in zip(positions, block.ids, block.rejects, strict=True):
+                if row_id:
+                    continue
+                ahead_ms[position] = reject.ahead_ms if reject else 0
+                if reject and reject.row_id:
+                    kinds[position] = rules.REJECTED_LABEL if kind == LABEL else rules.REJECTED_ROW
+                    rejected_ids[position] = reject.row_id
+                else:
+                    kinds[position] = rules.REJECTED_RECORD if reject else rules.SKIPPED_RECORD
+        if self._limits.skip_if and row_ids:
+            kinds[np.flatnonzero(kinds == ROW)[is_marked(events.features.accepted())]] = rules.UNKNOWABLE_ROW
+
+        label_ids: list[Any] = events.labels.ids
+        if not all(label_ids):
+            labels = labels[list(map(bool, label_ids))]
+            label_ids = list(filter(None, label_ids))
+        return rules.Inputs(
+            kinds=kinds,
+            read=events.read,
+            times_ms=events.times_ms,
+            ahead_ms=ahead_ms,
+            row_ids=hashes(row_ids),
+            places=places,
+            label_ids=hashes(label_ids),
+            labels=labels,
+            rejected_ids=hashes(rejected_ids[position] for position in sorted(rejected_ids)),
+        )
+
+    def _borrow(self, lender: Shelved, inputs: rules.Inputs, most_ended: int) -> None:
+        """Bring in every shelved row that the run could touch, so that the rules need not know of shelves."""
+        row_ids = inputs.row_ids
+        if self._limits.match == "all" and self._limits.default is None:
+            # A row then concerns its namesakes only if it cancels them, and an id may have very many.
+            kinds = inputs.kinds[np.isin(inputs.kinds, (ROW, rules.UNKNOWABLE_ROW))]
+            row_ids = row_ids[kinds == rules.UNKNOWABLE_ROW]
+        ids = np.concatenate([row_ids, inputs.label_ids])
+        read_ms = int(inputs.times_ms.max(initial=self.labels_read_ms))
+        # A doubt about an id lasts until the last of its rows ends.
+        doubts = bool(self._doubted.ends[COUNT]) or rules.REJECTED_LABEL in inputs.kinds
+        self._waiting = with_older(self._waiting, lender.lend(ids, read_ms, most_ended, doubts))
+
+    def _work_for(self, inputs: rules.Inputs) -> Work:
+        """Make room for all that a run can add, since the rules allocate nothing."""
+        limits, events, new_rows = self._limits, len(inputs.kinds), len(inputs.places)
+        rows = new_rows + self.waiting_in_memory
+        ids = rows + events + self._parked.ends.item(COUNT)
+        self._waiting = with_room(self._waiting, new_rows, limits.max_waiting)
+        self._parked = with_room(self._parked, len(inputs.labels), limits.most_parked)
+        self._settled = with_room(self._settled, ids, limits.max_remembered)
+        self._doubted = with_room(self._doubted, len(inputs.rejected_ids), limits.max_remembered)
+        records = {name: record[0] for name, record in self._records.items()}
+        repeats, pacing = records.pop("repeats"), records.pop("pacing")
+        stream = Stream(
+            settings=self._settings[0],
+            written=np.zeros(1, WRITTEN)[0],
+            notices=np.empty(NOTICES_PER_EVENT * (events + len(CONCERNS)), dtype=NOTICE),
+            **records,
+        )
+        return Work(
+            settings=stream.settings,
+            progress=stream.progress,
+            stream=stream,
+            repeats=repeats,
+            pacing=pacing,
+            tally=self._tally,
+            waiting=self._waiting,
+            parked=self._parked,
+            settled=self._settled,
+            doubted=self._doubted,
+            written=stream.written,
+            steps=np.empty(new_rows + rows, dtype=STEP),
+            dropped=np.empty(rows, dtype=DROP),
+            early=np.empty((2 * new_rows + rows) * limits.early, dtype=EARLY),
+            deferred=np.empty(new_rows * limits.early, dtype=np.int64),
+        )
+
+    def take_oldest(self, count: int) -> NDArray[Any]:
+        """Remove the rows that have waited longest in memory, and return their entries."""
+        return take_oldest(self._waiting, count)
+
+    def compile(self) -> None:
+        self._waiting = with_older(self._waiting, self.take_oldest(0))
+
+    def set_default(self, default: float) -> None:
+        self._settings["default"] = default
+
+    def state(self) -> tuple[dict[str, Any], Ints]:
+        """Also return the waiting rows' places. Once loaded, the rows have the places 0, 1, 2…"""
+        waiting = contents(self._waiting)
+        places = waiting["tag"].astype(np.int64)
+        waiting["tag"] = np.arange(len(waiting))
+        ledgers = {name: contents(getattr(self, f"_{name}")) for name in LEDGERS[1:]} | {"waiting": waiting}
+        return {**self._records, **ledgers, "tally": self._tally, "samples": self._samples}, places
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._records = {name: state[name] for name in RECORDS}
+        self._tally = state["tally"]
+        self._waiting, self._parked, self._settled, self._doubted = (
+            ledger_of(state[name]) for name in LEDGERS
+        )
+        self._samples = Samples(*(sample and Sample(*sample) for sample in state["samples"]))
+        self._read_progress()
+
+
+def _settings_record(settings: Labels, default: float) -> NDArray[Any]:
+    record = np.zeros(1, SETTINGS)
+    record["wait_ms"] = settings.wait_ms
+    record["max_hold_ms"] = settings.max_hold_ms
+    record["max_waiting"] = settings.max_waiting
+    record["max_parked"] = settings.most_parked
+    record["max_remembered"] = settings.max_remembered
+    record["match_all"] = settings.match == "all"
+    record["revise"] = settings.revise
+    record["early"] = settings.early
+    record["skips"] = bool(settings.skip_if)
+    record["default"] = default
+    record["labels_due"] = math.inf if settings.silence in ("off", False) else settings.silence
+    return record
+
+
+def _next_deadline_ms(ledger: Ledger) -> int:
+    return int(ledger.entries["deadline_ms"][ledger.ends[OLDEST]]) if ledger.ends[COUNT] else FOREVER
+
+
+def _sample(block: Block, number: int) -> Sample | None:
+    """The accepted record of this number, counted from 1."""
+    if number < 1:
+        return None
+    position = number - 1 if all(block.ids) else int(np.flatnonzero(list(map(bool, block.ids)))[number - 1])
+    return Sample(block.ids[position] or "", int(block.times_ms[position]))
