@@ -60,12 +60,22 @@ def test_one_bad_row_changes_no_other_prediction(clean, value, words):
         ("multiclass", b'"\\ud800"', "not valid Unicode"),
         ("multiclass", {"label": ["a"]}, "is an array"),
         ("multiclass", "x" * 257, "longer than 256"),
+        ("binary", '{"label": true}', "the value is a JSON document inside a string"),
+        ("multiclass", '{"label": "a"}', "the value is a JSON document inside a string"),
+        ("multiclass", {"label": '{"kind": "a"}'}, "field 'label' is a JSON document inside a string"),
+        ("regression", '{"label": 1.5}', "a JSON document inside a string"),
     ],
 )
 def test_a_bad_label_is_rejected_and_its_row_goes_on_waiting(task, value, words):
     driver = Driver(task=task).send(row("x", 0), label("x", 1, value))
     assert driver.counts == {"waiting": 1, "rejected": 1}
     assert words in driver.rejects[0]["reason"]
+
+
+def test_double_encoding_is_named_before_the_fields_that_it_hides():
+    driver = Driver(labels={"time_field": "at"}, features={"id_field": "id"})
+    driver.send(label(None, 1, '{"id": "x", "at": 1, "label": true}'))
+    assert "a JSON document inside a string" in driver.rejects[0]["reason"]
 
 
 def test_spellings_of_a_binary_label_are_two_classes(clean):

@@ -20,6 +20,7 @@ from tailrace.engine.join.ledger import hashes
 from tailrace.engine.messages import Command, Report
 from tailrace.engine.observers import KINDS, observers_for
 from tailrace.engine.observers.base import Observed, Played, Setting
+from tailrace.engine.omitted import OmittedLabels
 from tailrace.engine.retrained import Retrained
 from tailrace.engine.rows import Rows
 from tailrace.engine.shape import RowShape, marked, shape_of
@@ -70,6 +71,7 @@ class Partition:
             self.classes = self._multiclass.learned
 
         self.join = Join(topology.labels, np.nan if default is None else float(default), shelved)
+        self._omitted = OmittedLabels(topology)
         self.rows = Rows(topology.features, self._table)
         kind = UnsupervisedVoting if topology.is_unsupervised else Voting
         self.voting = voting = kind(topology, self._table, self.rows, self.classes, stored)
@@ -246,6 +248,7 @@ class Partition:
         """Also return the labels as the join carries them."""
         if self._multiclass:
             return self._multiclass.number(events)
+        events = self._omitted.settle(events, self.counts)
         return events, np.array(events.labels.labels, dtype=np.float64)
 
     def _lay_out(self, plan: Plan, first_step: int) -> tuple[Steps, list[int]]:
@@ -287,6 +290,7 @@ class Partition:
             "history": astuple(self.history),
             "join": join,
             "classes": self._multiclass and self._multiclass.state(),
+            "label_field_seen": self._omitted.state(self.counts),
             "vocabularies": self.rows.state(),
             "windows": self.rows.windows_state(),
             "shape": self.shape,
@@ -302,6 +306,7 @@ class Partition:
         if self._multiclass:
             self._multiclass.load(state["classes"])
             self.join.set_default(self._multiclass.default_number)
+        self._omitted.load(state.get("label_field_seen"))
         self.rows.load(state["vocabularies"])
         self.rows.load_windows(state["windows"])
         self._take_shape(msgspec.convert(state["shape"], RowShape) if state["shape"] else self.shape)

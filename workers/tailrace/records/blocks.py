@@ -27,6 +27,13 @@ class Reject(NamedTuple):
     """How far in the future its time lay, if that is why it was rejected."""
 
 
+class Omitted(NamedTuple):
+    """In place of a label whose record leaves out the label's field. The engine decides what that means."""
+
+    value: str
+    """The start of the record's value, in case it is rejected."""
+
+
 @dataclass(slots=True)
 class Block:
     """Each column has an entry for each record. Those of a refused record mean nothing."""
@@ -85,7 +92,7 @@ class FeatureBlock(Block):
 @dataclass(slots=True)
 class LabelBlock(Block):
     labels: list[Any]
-    """A boolean, a class or a number, as fits the task. None is a tombstone."""
+    """A boolean, a class or a number, as fits the task. None is a tombstone. See also `Omitted`."""
 
     @classmethod
     def empty(cls) -> Self:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
+from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Omitted, Reject
 from tailrace.records.columns import Columns
 from tailrace.records.documents import Documents
 from tailrace.records.future import FURTHEST_AHEAD_MS
@@ -21,6 +21,7 @@ from tailrace.topology import Topology
 from tailrace.topology.features import Features
 from tailrace.topology.ids import paths_of
 from tailrace.topology.labels import Labels
+from tailrace.topology.values import as_label
 
 REJECTED_VALUE_BYTES = 1_000
 
@@ -47,6 +48,7 @@ class Decoder:
         self._sources, self._tokens = checking_order(features), len(features.hashes)
         self._is_special = bool(features.special)
         self._carried = Carried(features) if features.windows else None
+        self._may_omit = may_omit_false(topology)
         self._row_ids, self._label_ids = id_readers(topology)
         row_paths = [*features.paths, *paths_of(features.id_field), features.time_field, *self._skips]
         label_paths = [
@@ -112,16 +114,36 @@ class Decoder:
         unnamed = set(columns.faults)
         times_ms = _times_ms(raw, fields, settings, now_ms, columns)
         values = fields[settings.field]
+        omitted = self._omitted(raw, values, columns)
         labels: list[Any] = (
             columns.times_ms(settings.field, values, settings.time_unit).tolist()
             if settings.minus
             else columns.labels(settings.field, values, self._topology.label_task, self._spellings)
         )
+        for i in omitted:
+            labels[i] = Omitted(start_of(raw.values[i]))
+            del columns.faults[i]
         for i in {*tombstones, *skipped_by(self._skips, fields)} - unnamed:
             labels[i] = None
             columns.faults.pop(i, None)
         rejects = _refuse(raw, columns, ids, times_ms)
         return LabelBlock(raw.offsets, times_ms, raw.keys, ids, rejects, labels)
+
+    def _omitted(self, raw: RawRecords, values: list[Any], columns: Columns) -> list[int]:
+        """The labels whose only fault is that they leave out their field, where that can mean false."""
+        if not self._may_omit or None not in values:
+            return []
+        missing = [i for i, value in enumerate(values) if value is None and i not in columns.faults]
+        return [i for i in missing if self._labels.omits(raw.values[i], self._topology.labels.field)]
+
+
+def may_omit_false(topology: Topology) -> bool:
+    """Whether a label that leaves out its field can mean false, as in proto3's JSON and Go's `omitempty`."""
+    if topology.label_task != "binary" or topology.default_label is not False:
+        return False
+    # `labels.map` has the last word, if it lists the empty label, or turns a written `false` into true.
+    spellings = topology.labels.spellings
+    return "" not in spellings and not as_label(False, "binary", spellings)
 
 
 def documents_of(

@@ -10,7 +10,8 @@ import msgspec
 
 from tailrace.records.columns import Columns
 from tailrace.records.limits import LARGEST_FRAMED_BYTES, json_past_limits, too_large
-from tailrace.records.registry.framed import Framed, schema_id_of
+from tailrace.records.registry.framed import Framed, schema_id_of, without_header
+from tailrace.topology.values import ENCODED_TWICE, is_encoded_twice
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
@@ -48,6 +49,27 @@ class Documents:
         by_key = {key: cells[n :: len(self._keys)] for n, key in enumerate(self._keys)}
         return {path: _at_path(by_key, path) for path in self._paths}, tombstones
 
+    def omits(self, value: bytes | None, path: str) -> bool:
+        """Whether a JSON object leaves a field out, which `read` does not tell from a null.
+
+        Avro and Protobuf never do: their schemas say what an absent field means.
+        """
+        if value is None or not self._is_json:
+            return False
+        try:
+            document = msgspec.json.decode(without_header(value) if self._framed else value)
+        except _UNREADABLE:
+            return False
+        if not isinstance(document, dict) or path in document:
+            return False
+        for key in path.split("."):
+            if not isinstance(document, dict):
+                return False
+            if key not in document:
+                return True
+            document = document[key]
+        return False
+
     def _unframed(self, framed: Framed, values: Sequence[bytes | None], checks: Columns) -> Sequence[Any]:
         faults = too_large(values, LARGEST_FRAMED_BYTES)
         documents = framed.read(_replaced(values, faults, None), faults)
@@ -84,7 +106,9 @@ class Documents:
         if isinstance(document, self._struct):
             return document
         if not isinstance(document, dict):
-            if document is not None and not self._bare_field:
+            if is_encoded_twice(document):
+                checks.faults[i] = f"the value {ENCODED_TWICE}"
+            elif document is not None and not self._bare_field:
                 checks.faults[i] = f"the value is not {'a JSON object' if self._is_json else 'a record'}"
             document = {self._bare_field: document}
         return self._struct(*map(document.get, self._keys))

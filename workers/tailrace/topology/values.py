@@ -3,6 +3,7 @@
 Each function raises `ValueError` with words that can follow a field's name.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -10,6 +11,8 @@ from datetime import datetime, timedelta
 LARGEST_NUMBER = 1e18
 LONGEST_TEXT = 256
 MISSING_TEXT = frozenset({"", "na", "n/a", "null", "none"})
+
+ENCODED_TWICE = "is a JSON document inside a string. Its producer encodes it twice, and must do so once"
 
 Class = bool | int | str
 
@@ -105,10 +108,27 @@ def spelling(value: object) -> str:
     return "" if typed is None else class_name(typed).casefold()
 
 
+def is_encoded_twice(value: object) -> bool:
+    """Whether it is text that spells a JSON object. An array does not count: `[0, 10]` can name a class.
+
+    >>> is_encoded_twice('{"label": true}'), is_encoded_twice("{red}"), is_encoded_twice("[0, 10]")
+    (True, False, False)
+    """
+    if not isinstance(value, str) or not value.lstrip().startswith("{"):
+        return False
+    try:
+        json.loads(value)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def as_label(value: object, task: str, spellings: Mapping[str, object]) -> Class | float:
     """Return a boolean for a binary task, a class for a multiclass one, and a number for regression."""
     if spellings:
         value = spellings.get(spelling(value), value)
+    if is_encoded_twice(value):
+        raise ValueError(ENCODED_TWICE)
     label = as_number(value) if task == "regression" else as_class(value)
     if label is None:
         raise ValueError("is missing")
