@@ -66,6 +66,14 @@ def test_only_what_was_settled_before_the_first_row_is_learned(tmp_path, labels,
         assert round(1000 * made[0]["probability"]) == learned
 
 
+def test_a_history_whose_negatives_have_no_label_time_is_learned_whole(tmp_path):
+    rows = [cells if cells["label"] else cells | {"known": ""} for cells in table(400)]
+    result, _ = on_rows(tmp_path, rows[300:], warmed(tmp_path, rows, {"default": False}))
+    ((learned, _),) = notices(result)
+    assert learned == pytest.approx(200, abs=1)  # The last row's wait ends with the history itself.
+    assert result.counts["rejected"] == 0
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_history_makes_the_first_predictions_good_and_is_in_no_figure(tmp_path, task):
     rows = table(1_600, task, delay_ms=900)

@@ -126,7 +126,7 @@ class Checker:
 
         values = as_list(cells.columns[settings.field]) if settings.field else [None] * length
         came, own = self._labels_that_came(values), Columns()
-        if without := {*cells.unread, *skipped}:
+        if without := {*cells.unread, *skipped, *self._defaults_with_no_time(cells, values, times_ms)}:
             came = [i for i in came if i not in without]
         values = values if len(came) == length else [values[i] for i in came]
         labels: list[Any] = (
@@ -151,6 +151,17 @@ class Checker:
         written |= {settings.field: cells.columns[settings.field]} if settings.field else {}
         records = _records(cells, faults, written, settings.time_field, times_ms)
         return columns | _refusals(length, {**faults}, records, checks.ahead_ms)
+
+    def _defaults_with_no_time(self, cells: Cells, values: list[Any], times_ms: Ints) -> list[int]:
+        """A log of conversions writes `converted=0`, and leaves the time empty, where no label came."""
+        default, settings = self._layout.topology.default_label, self._labels
+        if default is None or not self._label_time_field or settings.minus:
+            return []
+        untimed = np.flatnonzero(times_ms == NO_TIME).tolist()
+        written = as_list(cells.columns[self._label_time_field]) if untimed else []
+        empty = [i for i in untimed if str(written[i]).strip().lower() in MISSING_TEXT]
+        labels = Columns().labels(settings.field, [values[i] for i in empty], self._task, settings.spellings)
+        return [i for i, label in zip(empty, labels, strict=True) if label == default]
 
     def _labels_that_came(self, values: list[Any]) -> list[int]:
         """NA is no label, unless it can be a class or `labels.map` lists it."""
