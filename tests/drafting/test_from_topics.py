@@ -37,6 +37,15 @@ def test_keys_and_kafkas_times_with_bare_labels_and_a_nested_leak(job, drafted):
     assert topology.labels.wait_ms == 10_000
 
 
+def test_a_labels_own_serial_id_raises_a_doubt(job, tailrace):
+    rows = [row(None, 10 * i, {"id": i} | x) for i, (x, _) in enumerate(examples(100))]
+    labels = [label(None, 2_000 + i, {"id": i, "order_id": 99 - i, "label": i % 2}) for i in range(100)]
+    job.create().send(rows + labels, int(time.time() * 1000) - 3_600_000)
+    topics = f"--features {job.topic('features')} --labels {job.topic('labels')}"
+    ran = tailrace(f"init --brokers {job.brokers} {topics}")
+    assert "set labels.id_field: order_id" in " ".join(ran.err.split())
+
+
 def test_an_id_and_times_in_the_values_under_other_keys(job, drafted):
     job.create(3)
     records = []

@@ -138,10 +138,13 @@ def test_a_misspelt_field_is_named(job):
     assert trouble.startswith("warn fields: No sampled row has a value for 'bee'")
 
 
-def test_labels_under_other_ids_are_flagged(job):
-    job.define().create().send([row(i, i) for i in range(30)] + [label(f"id-{i}", i) for i in range(30)])
-    (trouble,) = troubles(job)
-    assert trouble.startswith("warn join: Of 30 ids among the sampled labels, 0 have a row")
+def test_labels_that_find_no_rows_fail(job, tailrace):
+    records = [row(None, i, {"order": f"o{i}", "a": 1, "b": 2}) for i in range(30)]
+    records += [label(f"refund-{i}", i, {"of": f"o{i}", "label": True}) for i in range(30)]
+    job.define(features={"id_field": "order"}).create().send(records)
+    ran = tailrace(f"check {job.path}")
+    assert ran.exit == 1
+    assert "Set labels.id_field: of." in " ".join(ran.out.split())
 
 
 def test_rows_are_found_far_behind_the_end_unless_the_search_hits_its_limit(job, monkeypatch):
@@ -150,7 +153,7 @@ def test_rows_are_found_far_behind_the_end_unless_the_search_hits_its_limit(job,
     assert troubles(job) == []
     monkeypatch.setattr(sampling, "MOST_SEARCHED", 1_000)
     (trouble,) = troubles(job)
-    assert "further back than was searched" in trouble
+    assert trouble.startswith("warn join") and "further back than was searched" in trouble
 
 
 def test_the_sample_holds_only_committed_records_and_waits_for_no_transaction(job):

@@ -9,13 +9,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from tailrace.compiled import Floats
 from tailrace.records.files.dates import readings, split_clock
 from tailrace.records.files.times import size_of
 from tailrace.records.times import as_time_ms
-from tailrace.topology.formats import FieldPath
 from tailrace.topology.values import MISSING_TEXT, Moment, as_number, as_text
 
 NEARLY_ALL = 0.95
@@ -36,7 +34,6 @@ TIME_WORDS = {
 
 _EARLIEST_EPOCH_MS = 631_152_000_000  # 1990
 _LATEST_EPOCH_MS = 4_102_444_800_000  # 2100
-_FIELD_PATH: TypeAdapter[str] = TypeAdapter(FieldPath)
 
 
 @dataclass(eq=False)
@@ -95,13 +92,6 @@ def words_of(name: str) -> list[str]:
     (['order', 'created', 'at'], ['user', 'id'])
     """
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-def can_be_named(name: str) -> bool:
-    try:
-        return bool(_FIELD_PATH.validate_python(name))
-    except ValidationError:
-        return False
 
 
 def holds_times(name: str, values: list[Any], *, any_spelling: bool) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.drafting.clients import client_blocks
-from tailrace.drafting.columns import Column, can_be_named, holds_times
+from tailrace.drafting.columns import Column, holds_times
 from tailrace.drafting.draft import Choices, Draft, Entry, name_from
 from tailrace.drafting.fields import guess_fields, is_named_as_id
 from tailrace.drafting.label import choose_label, guess_target
@@ -23,6 +23,7 @@ from tailrace.records.files.cells import Cells, Wanted, as_list
 from tailrace.records.files.formats import column_names, read_cells
 from tailrace.records.files.numbers import NumberSpelling, respell_booleans
 from tailrace.records.files.times import TimeSpelling
+from tailrace.topology.formats import can_be_named
 from tailrace.topology.unsupervised import DEFAULT_MEMBERS
 
 MOST_ROWS = 50_000

@@ -18,6 +18,7 @@ from tailrace.kafka.sampling import Sample, Sampler
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.decode import Decoder
+from tailrace.records.other_ids import own_id_doubt
 from tailrace.records.pairs import paired
 from tailrace.records.placement import mismatch
 from tailrace.topology import Topology, parse_topology
@@ -55,7 +56,9 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
     found, id_field, sample, rows, outcomes = max(tried, key=lambda way: way[0])
 
     label, doubt = choose_label([c for c in outcomes.columns if c.name != id_field], choices.label, labels)
-    doubts = list(filter(None, [doubt]))
+    label_fields = {column.name: column.texts for column in outcomes.columns}
+    id_doubt = own_id_doubt(id_field, outcomes.ids(id_field), label_fields, rows.ids(id_field))
+    doubts = list(filter(None, [doubt, id_doubt]))
     at, known, pairs, delays_ms = _timing(rows, outcomes, id_field)
     target = guess_target(label, choices.task, labels)
     doubts += target.doubts

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from tailrace.compiled import Floats
-from tailrace.drafting.columns import Column, can_be_named, holds_times
+from tailrace.drafting.columns import Column, holds_times
 from tailrace.drafting.draft import Entry
 from tailrace.errors import DataError
 from tailrace.kafka.sampling import ByPartition
@@ -22,6 +22,7 @@ from tailrace.records.documents import is_framed
 from tailrace.records.files.json_lines import field_names
 from tailrace.records.keys import Keys
 from tailrace.topology.features import Features
+from tailrace.topology.formats import can_be_named
 from tailrace.topology.labels import Labels
 
 BARE = "label"

@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple
 
 Status = Literal["pass", "warn", "fail"]
 
+FEWEST_TO_JUDGE = 20
+"""With fewer records, a bad share may be chance, and is only a warning."""
+
 
 class Finding(NamedTuple):
     status: Status

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tailrace.kafka.sampling import Sampler
+from tailrace.kafka.sampling import Sample, Sampler
 from tailrace.kafka.settings import KafkaSettings
-from tailrace.preflight.findings import Finding, counted
-from tailrace.records.blocks import Block, FeatureBlock, LabelBlock
+from tailrace.preflight.delays import check_delays
+from tailrace.preflight.fields import Fields, all_fields
+from tailrace.preflight.findings import FEWEST_TO_JUDGE, Finding, counted
+from tailrace.preflight.join import JoinCheck, samples_of
+from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Omitted
 from tailrace.records.decode import Decoder
 from tailrace.records.inputs import without_values
-from tailrace.records.pairs import AT_ONCE_MS, paired
+from tailrace.records.pairs import paired
 from tailrace.records.placement import mismatch
 from tailrace.records.spread import spread
+from tailrace.text import shortened
 from tailrace.topology import Topology
-from tailrace.topology.spans import spelled
 
-MOST_LATE = 0.01
-FEWEST_TO_JUDGE = 20
-"""With fewer records, a bad share may be chance, and is only a warning."""
+MOST_REPEATED = 0.01
+MOST_NAMES_SHOWN = 10
 
 
 class Labelled(NamedTuple):
@@ -43,7 +43,8 @@ def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapp
     if not topology.has_labels:
         latest = Sampler(settings, partitions).latest(topology.features.topic)
         rows = {n: decoder.features(raw, now_ms()) for n, raw in latest.items()}
-        return Records(topology, rows, {}, False, (partitions[topology.features.topic], 0))
+        sample = Sample(latest, {}, cut_short=False)
+        return Records(topology, rows, {}, sample, (partitions[topology.features.topic], 0))
     sample = Sampler(settings, partitions).joined(
         topology.features.topic,
         topology.labels.topic,
@@ -54,7 +55,7 @@ def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapp
         topology,
         {n: decoder.features(raw, now_ms()) for n, raw in sample.rows.items()},
         {n: decoder.labels(raw, now_ms()) for n, raw in sample.labels.items()},
-        sample.cut_short,
+        sample,
         (partitions[topology.features.topic], partitions[topology.labels.topic]),
     )
 
@@ -64,7 +65,7 @@ class Records:
     topology: Topology
     rows_by_partition: dict[int, FeatureBlock]
     labels_by_partition: dict[int, LabelBlock]
-    cut_short: bool
+    sample: Sample
     partitions: tuple[int, int]
 
     @cached_property
@@ -74,6 +75,14 @@ class Records:
     @cached_property
     def _labels(self) -> LabelBlock:
         return LabelBlock.joined([*self.labels_by_partition.values()] or [LabelBlock.empty()]).accepted()
+
+    @cached_property
+    def _label_fields(self) -> Fields:
+        return all_fields(self.topology, "labels", self.sample.labels, self.labels_by_partition)
+
+    @cached_property
+    def _lacks_label_field(self) -> bool:
+        return {type(label) for label in self._labels.labels if label is not None} == {Omitted}
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
@@ -86,6 +95,7 @@ class Records:
             places = list(range(len(self._rows)))
             return Labelled(self._rows, places, [place % 2 == 0 for place in places])
         labels = {i: self._labels.labels[j] for i, j in self._pairs}
+        labels = {i: False if isinstance(label, Omitted) else label for i, label in labels.items()}
         if (settings := self.topology.labels).minus:
             labels = {i: (at - int(self._rows.times_ms[i])) / settings.unit_ms for i, at in labels.items()}
         if (default := self.topology.default_label) is not None:
@@ -96,8 +106,10 @@ class Records:
         yield _decoding(self.topology.features.topic, self.rows_by_partition)
         if self.topology.has_labels:
             yield _decoding(self.topology.labels.topic, self.labels_by_partition)
+            yield from self._label_field()
         if len(self._rows):
             yield from self._fields()
+            yield from self._repeats()
             if problem := spread(self.topology, self.rows_by_partition, self.partitions[0]):
                 yield Finding("fail", "windows", problem)
         if len(self._rows) and len(self._labels):
@@ -116,16 +128,45 @@ class Records:
                 f"No sampled row has a value for {', '.join(map(repr, absent))}. Check features.fields.",
             )
 
+    def _label_field(self) -> Iterator[Finding]:
+        """Labels that leave out their field are false only if the field is known to be the right one."""
+        if not self._lacks_label_field:
+            return
+        settings = self.topology.labels
+        names = ", ".join(repr(shortened(name)) for name in list(self._label_fields)[:MOST_NAMES_SHOWN])
+        yield Finding(
+            "fail",
+            "labels",
+            f"No sampled label has the field {settings.field!r}, so they would be rejected until one does. "
+            f"They have {names or 'no fields'}. Set labels.field to the field that holds the label. If a "
+            f"record means true just by being sent, have its producer write {settings.field!r} as true.",
+        )
+
     def _join(self) -> Finding:
-        named = set(self._labels.ids)
-        found = len(named.intersection(self._rows.ids))
-        message = f"Of {counted(len(named), 'id')} among the sampled labels, {found:,} have a row."
-        if found >= len(named) / 2:
-            return Finding("pass", "join", message)
-        if self.cut_short:
-            return Finding("warn", "join", f"{message} The others' may be further back than was searched.")
-        by = f"the field {name!r}" if (name := self.topology.features.id_field) else "the record's key"
-        return Finding("warn", "join", f"{message} They are joined by {by}: see features.id_field.")
+        row_fields = all_fields(self.topology, "features", self.sample.rows, self.rows_by_partition)
+        return JoinCheck(
+            self.topology, self._rows, self._labels, row_fields, self._label_fields, self.sample.cut_short
+        ).finding()
+
+    def _repeats(self) -> Iterator[Finding]:
+        """Without a default, a row that is sent again only ends with no label."""
+        settings, rows = self.topology.labels, self._rows
+        if settings.default is None or settings.match == "all":
+            return
+        first_ms: dict[str | None, int] = {}
+        repeats = []
+        for time_ms, row_id in sorted(zip(rows.times_ms.tolist(), rows.ids, strict=True)):
+            if time_ms - first_ms.setdefault(row_id, time_ms) > settings.wait_ms:
+                repeats.append(row_id)
+        if len(repeats) > MOST_REPEATED * len(rows):
+            yield Finding(
+                "warn",
+                "repeats",
+                f"{len(repeats):,} of {counted(len(rows), 'sampled row')} have the id of an earlier row "
+                f"whose wait had ended, such as '{shortened(str(repeats[-1]))}'. A row that is only sent "
+                "again gets no label, and must not be learned as a negative. If these are new events, give "
+                "each its own id: see features.id_field.",
+            )
 
     def _partitioning(self) -> Iterator[Finding]:
         topology, (of_rows, of_labels) = self.topology, self.partitions
@@ -139,28 +180,8 @@ class Records:
             yield Finding("pass", "partitioning", "The sample shows no mismatch of keys or partitioners.")
 
     def _delays(self) -> Finding:
-        settings = self.topology.labels
-        of_rows, of_labels = np.array(self._pairs).T
-        delays_ms = self._labels.times_ms[of_labels] - self._rows.times_ms[of_rows]
-        median_ms, late = float(np.median(delays_ms)), float(np.mean(delays_ms > settings.wait_ms))
-        if median_ms <= min(AT_ONCE_MS, settings.wait_ms / 1_000):
-            source = f"the field {name!r}" if (name := settings.time_field) else "the Kafka timestamp"
-            return Finding(
-                "warn",
-                "delay",
-                f"Labels seem to arrive with no delay: the median is {spelled(median_ms)}. Their time is "
-                f"{source}. Unless that is when a label became known, a replay learns too early and scores "
-                "too well. See labels.time_field.",
-            )
-        seen = (
-            f"Sampled labels took {spelled(median_ms)} at the median, and up to {spelled(delays_ms.max())}."
-        )
-        wait = f"the wait of {spelled(settings.wait_ms)}"
-        if late > MOST_LATE:
-            return Finding(
-                "warn", "delay", f"{seen} {late:.0%} came after {wait}, and would be lost. Raise labels.wait."
-            )
-        return Finding("pass", "delay", f"{seen} {1 - late:.1%} came within {wait}.")
+        rows, labels = samples_of(self._rows), samples_of(self._labels)
+        return check_delays(self.topology.labels, [(rows[i], labels[j]) for i, j in self._pairs])
 
 
 def _decoding(topic: str, blocks: Mapping[int, Block]) -> Finding:

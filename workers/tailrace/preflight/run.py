@@ -37,7 +37,7 @@ def preflight(
             except TailraceError as error:
                 yield Finding("fail", "records", str(error))
             else:
-                yield from records.findings()
+                yield from _contained("records", records.findings())
     yield from _history(topology)
     sampled = records.labelled() if records else None
     yield from _contained("models", check_models(topology, sampled, on_compile))

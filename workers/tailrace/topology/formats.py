@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from tailrace.topology.sections import ANY_CASE, Section
 
@@ -12,6 +12,16 @@ TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 TimeUnit = Literal["auto", "s", "ms", "us", "ns"]
 RegistryFormat = Literal["avro", "protobuf", "json-schema"]
 OutputFormat = Annotated[Literal["json", "avro"], ANY_CASE]
+
+_FIELD_PATH: TypeAdapter[str] = TypeAdapter(FieldPath)
+
+
+def can_be_named(name: str) -> bool:
+    """Whether a topology could name a field that is called so."""
+    try:
+        return bool(_FIELD_PATH.validate_python(name))
+    except ValidationError:
+        return False
 
 
 class InputFormat(Section):
