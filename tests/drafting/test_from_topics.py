@@ -46,6 +46,11 @@ def test_a_labels_own_serial_id_raises_a_doubt(job, tailrace):
     assert "set labels.id_field: order_id" in " ".join(ran.err.split())
 
 
+def test_labels_that_are_encoded_twice_are_named_as_that(job, drafted):
+    job.create()
+    assert "a JSON document inside a string" in drafted([row(1, 0), label(1, 5, '{"label": true}')])
+
+
 def test_an_id_and_times_in_the_values_under_other_keys(job, drafted):
     job.create(3)
     records = []

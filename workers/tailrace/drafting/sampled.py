@@ -1,5 +1,6 @@
 """A topic's sampled records as columns, before any topology says what is in them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,6 +73,7 @@ class TopicReader:
                 f"{topic}: no sampled record is a JSON object with fields.{'' if settings else framed}"
             )
         side = side.model_copy(update=formats)
+        self._topic = topic
         self._documents = documents_of(side, section, settings, [*self._names], bare)
         self._keys = Keys(side, section, settings)
 
@@ -87,6 +89,9 @@ class TopicReader:
         raw, checks = _joined(sample), Columns()
         fields, tombstones = self._documents.read(raw.values, checks)
         kept = sorted(set(range(len(raw.values))) - {*tombstones, *checks.faults})
+        if checks.faults and not kept:
+            ((reason, _),) = Counter(checks.faults.values()).most_common(1)
+            raise DataError(f"{self._topic}: no sampled record can be read. Most often, {reason}.")
         columns = [Column(name, [values[i] for i in kept]) for name, values in fields.items()]
         for column in columns:
             if holds_times(column.name, column.values, any_spelling=False):
