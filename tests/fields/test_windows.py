@@ -1,12 +1,13 @@
 """Windows against pandas and against a plain count, and that no later row reaches one."""
 
+import bisect
 import random
 
 import numpy as np
 import pytest
 
 from tailrace.backtesting.options import Data
-from tailrace.engine.windows.history import COUNT, SUM, History
+from tailrace.engine.windows.history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, History
 from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.decode import Decoder
@@ -48,14 +49,51 @@ def test_a_window_holds_the_earlier_rows_of_its_span_whatever_the_batches_and_di
         history.load(state)
         assert len(history) <= min(most + 1, 900)
 
-    kept_ms = times_ms.copy()
+    kept = {}  # For each entity, the arrivals that it holds, and its (time, amount) pairs in order of time.
     for i, answer in enumerate(answers):
-        own = np.flatnonzero(entities[:i] == entities[i])
-        own = own[own >= i - most]
-        kept_ms[i] = kept_ms[own].max(initial=times_ms[i])
+        arrivals, own = kept.setdefault(entities[i], ([], []))
+        while arrivals and arrivals[0] < i - most:
+            del arrivals[0], own[0]
         for span_ms, values in zip(spans_ms, answer, strict=True):
-            within = own[(times_ms[i] - span_ms < kept_ms[own]) & (kept_ms[own] <= times_ms[i])]
-            assert (values[COUNT], values[SUM]) == (len(within), amounts[within].sum())
+            within = [amount for time_ms, amount in own if times_ms[i] - span_ms < time_ms <= times_ms[i]]
+            assert (values[COUNT], values[SUM]) == (len(within), sum(within))
+        earliest_ms = own[-MOST_OVERTAKEN - 1][0] if len(own) > MOST_OVERTAKEN else times_ms[i]
+        bisect.insort(own, (max(times_ms[i], earliest_ms), amounts[i]), key=lambda pair: pair[0])
+        arrivals.append(i)
+
+
+def by_definition(entities, amounts, times_ms, span_ms):
+    """[row, COUNT, SUM or SINCE_LAST], from nothing but the rows' own times."""
+    values = np.empty((len(entities), 3))
+    for i, time_ms in enumerate(times_ms):
+        ages_ms = time_ms - times_ms[:i]
+        within = (entities[:i] == entities[i]) & (ages_ms >= 0) & (ages_ms < span_ms)
+        values[i, COUNT] = within.sum()
+        values[i, SUM] = amounts[:i][within].sum()
+        values[i, SINCE_LAST] = ages_ms[within].min() / 1000 if within.any() else np.nan
+    return values
+
+
+@pytest.mark.parametrize("minutes", [30, 45, 59])
+@pytest.mark.parametrize("span_ms", [HOUR_MS // 12, HOUR_MS])
+@pytest.mark.parametrize("whose", ["a busy entity", "its own entity"])
+def test_a_row_from_the_future_moves_no_other_row(minutes, span_ms, whose):
+    rng, count, fast = np.random.default_rng(minutes), 2_000, 1_000
+    entities, amounts = rng.integers(6, size=count).astype(float), rng.integers(100, size=count).astype(float)
+    times_ms = np.arange(count) * 10_000
+    # One entity's rows stall for 55 minutes, and come from then on as late as that, which is allowed.
+    entities[fast - 330 : fast] %= 5
+    times_ms[fast:][entities[fast:] == 5] -= 55 * 60_000
+    entities[fast] = 0 if whose == "a busy entity" else 99
+    times_ms[fast] = fast * 10_000 + minutes * 60_000
+
+    history, answers = History([span_ms], 10**6), []
+    for part in np.split(np.arange(count), np.sort(rng.integers(count, size=30))):
+        answers += list(history.play(entities[part], amounts[part], times_ms[part]).values[:, 0])
+        state, history = history.state(), History([span_ms], 10**6)
+        history.load(state)
+    expected = by_definition(entities, amounts, times_ms, span_ms)
+    np.testing.assert_array_equal(np.delete(answers, fast, axis=0), np.delete(expected, fast, axis=0))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -3,6 +3,9 @@
 Rows lie in the order that they came. Each points back to its entity's previous row, and also jumps over a
 stretch of them whose sum it holds. Stretches double as in a skew binary number (Myers 1983), so a window of
 n rows takes O(log n) steps. Nothing is ever subtracted, so a huge amount leaves no trace once it is out.
+
+An entity's rows must be in the order of their times, so a late row trades places with those that it should
+have come before. Otherwise one row from a fast clock would hide its entity's next rows until its own time.
 """
 
 import math
@@ -34,6 +37,8 @@ _FIRST, _END, _CLOCK_MS, _LOST_MS = range(4)
 _NEVER = -(2**62)
 _FEWEST_PLACES = 1_024
 _LEAST_LATENESS_MS = 3_600_000
+MOST_OVERTAKEN = 16
+"""How many of its entity's rows a late one is put ahead of. It bounds the work that one row can cause."""
 
 
 class Answers(NamedTuple):
@@ -46,13 +51,15 @@ class Answers(NamedTuple):
 class History:
     """It holds `most_rows` at most, each for its longest window and as long again, for rows that come late.
 
-    That second span is an hour at least, since a row from a fast clock may be so far ahead.
+    That second span is an hour at least, since all the rows of a fast clock may be so far ahead.
     """
 
     def __init__(self, spans_ms: list[int], most_rows: int) -> None:
         self._spans_ms, self._most_rows = np.array(spans_ms, np.int64), most_rows
         self._progress = np.array([0, 0, _NEVER, _NEVER])
         self._rows, self._buckets = np.zeros(0, ROW), np.zeros(1, np.int32)
+        self._moved = np.zeros(MOST_OVERTAKEN + 1, np.int64)
+        """Room for `_insert` to work in, since the kernel cannot allocate."""
 
     def __len__(self) -> int:
         return int(self._progress[_END] - self._progress[_FIRST])
@@ -64,7 +71,8 @@ class History:
         values = np.full((len(times_ms), len(self._spans_ms), 3), np.nan)
         answers = Answers(values, np.zeros(len(times_ms), np.bool_))
         settings = self._spans_ms, self._most_rows
-        _play(entities, amounts, times_ms, self._rows, self._buckets, self._progress, *settings, *answers)
+        memory = self._rows, self._buckets, self._progress, self._moved
+        _play(entities, amounts, times_ms, *memory, *settings, *answers)
         return answers
 
     @property
@@ -165,6 +173,28 @@ def _link(rows: Any, first: int, new: int, latest: int) -> None:
             row.stretch_rows += 2 * rows[latest].stretch_rows
 
 
+@helper
+def _insert(rows: Any, first: int, new: int, latest: int, time_ms: int, amount: float, moved: Ints) -> None:
+    """Add a row to its entity's, in order of time. Those with later times each move up one place."""
+    count, earlier = 0, latest
+    moved[0] = new
+    while earlier >= 0 and rows[earlier].time_ms > time_ms and count < MOST_OVERTAKEN:
+        rows[moved[count]].time_ms = rows[earlier].time_ms
+        rows[moved[count]].amount = rows[earlier].amount
+        count += 1
+        moved[count] = earlier
+        earlier = _back(earlier, rows[earlier].previous)
+        if earlier < first:
+            earlier = -1
+
+    # A row that is later still is kept as of the row that it could not pass.
+    rows[moved[count]].time_ms = max(time_ms, rows[earlier].time_ms) if earlier >= 0 else time_ms
+    rows[moved[count]].amount = amount
+    for n in range(count, -1, -1):
+        _link(rows, first, moved[n], earlier)
+        earlier = moved[n]
+
+
 @lean_kernel
 def _play(
     entities: Floats,
@@ -173,6 +203,7 @@ def _play(
     rows: Any,
     buckets: Codes,
     progress: Ints,
+    moved: Ints,
     spans_ms: Ints,
     most_rows: int,
     values: Floats,
@@ -187,7 +218,9 @@ def _play(
         if math.isnan(entities[i]):
             continue
         entity, time_ms = int(entities[i]), times_ms[i]
-        progress[_CLOCK_MS] = max(progress[_CLOCK_MS], time_ms)
+        if first < end:
+            # It takes two rows to move the clock, so that one from the future makes nothing be forgotten.
+            progress[_CLOCK_MS] = max(progress[_CLOCK_MS], min(time_ms, rows[end - 1].time_ms))
         while first < end and rows[first].time_ms <= progress[_CLOCK_MS] - kept_ms:
             first += 1
         while end - first > most_rows:
@@ -199,10 +232,8 @@ def _play(
         for window in range(len(spans_ms)):
             _add_up(rows, first, latest, time_ms, spans_ms[window], values[i, window])
         if not math.isnan(amounts[i]):
-            rows[end].entity, rows[end].amount = entity, amounts[i]
-            # An entity's times never go back, so a late row is kept as of its entity's latest.
-            rows[end].time_ms = max(time_ms, rows[latest].time_ms) if latest >= 0 else time_ms
-            _link(rows, first, end, latest)
+            rows[end].entity = entity
+            _insert(rows, first, end, latest, time_ms, amounts[i], moved)
             _put_first(rows, buckets, end, latest, before)
             end += 1
     progress[_FIRST], progress[_END] = first, end
