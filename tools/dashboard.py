@@ -403,7 +403,7 @@ ROWS = {
     "Processes": processes,
 }
 ANNOTATIONS = {
-    "Drifts": ("orange", "drift|input_drift|prediction_drift|values_missing"),
+    "Drifts": ("orange", "drift|input_drift|prediction_drift|values_missing|labels_shifted"),
     "Promotions": ("blue", "promoted|rolled_back|member_seated"),
 }
 

@@ -47,6 +47,12 @@ KINDS: dict[str, Kind] = {
     "new_classes": Kind(
         "tailrace.engine.observers.new_classes.Novelty", lambda t: t.new_classes, ("new_classes", *INPUTS)
     ),
+    "label_shifts": Kind(
+        "tailrace.engine.observers.label_shifts.LabelShifts",
+        lambda topology: topology.drift.label_shifts and not topology.is_unsupervised,
+        # No edit starts it afresh: one of `labels.map` that inverts the labels is just what it must report.
+        (),
+    ),
 }
 """In the order in which they run."""
 

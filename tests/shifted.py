@@ -1,0 +1,55 @@
+"""Shows labels to the observer of label shifts alone, which is far quicker than a whole partition."""
+
+import numpy as np
+
+from tailrace.engine.observers.base import Observed, Played, Setting
+from tailrace.engine.observers.label_shifts import LabelShifts
+from tailrace.engine.steps import Steps
+from tailrace.state.packing import pack, unpack
+from tests.streams import topology
+
+DAY_MS = 86_400_000
+
+
+def _in_runs(rng, count):
+    """As fraud comes: up to seven payments on one card."""
+    labels = np.zeros(count)
+    for start in np.flatnonzero(rng.random(count) < 0.0012):
+        labels[start : start + rng.integers(1, 8)] = 1
+    return labels
+
+
+def _cycle(count, period):
+    return np.sin(2 * np.pi * np.arange(count) / period)
+
+
+STEADY = {
+    "24% true": ("binary", lambda rng, n: rng.random(n) < 0.24),
+    "0.5% true": ("binary", lambda rng, n: rng.random(n) < 0.005),
+    "0.5% true, in runs": ("binary", _in_runs),
+    "10% to 40% true, in a cycle": ("binary", lambda rng, n: rng.random(n) < 0.25 + 0.15 * _cycle(n, 5_000)),
+    "100 classes, most of them rare": ("multiclass", lambda rng, n: rng.zipf(1.5, n) % 100),
+    "Normal about zero": ("regression", lambda rng, n: rng.normal(size=n)),
+    "Heavy tails": ("regression", lambda rng, n: rng.pareto(1.1, n)),
+    "99% zeros": ("regression", lambda rng, n: rng.lognormal(5, 1, n) * (rng.random(n) < 0.01)),
+    "A trend": ("regression", lambda rng, n: np.arange(n) + rng.normal(size=n)),
+    "A constant": ("regression", lambda rng, n: np.full(n, 0.1)),
+}
+"""For each kind of ordinary traffic, its task and a maker of so many labels."""
+
+
+def shifts_in(labels, task="binary", clocks_ms=None, cuts=()):
+    """Each label is one step. At each of the `cuts`, a new observer goes on from the stored state."""
+    labels = np.asarray(labels, dtype=np.float64)
+    clocks_ms = np.arange(len(labels)) * 1_000 if clocks_ms is None else clocks_ms
+    classes = (False, True) if task == "binary" else [f"c{n}" for n in range(1_000)]
+    setting = Setting(topology(task=task), None, None, None, classes)
+    observer, observed = LabelShifts(setting), Observed()
+    for start, end in zip([0, *cuts], [*cuts, len(labels)], strict=True):
+        learned = np.arange(end - start)
+        steps = Steps(int(start), learned, labels[start:end], clocks_ms[start:end], learned[:0], learned)
+        observer.observe(Played(None, None, steps, [], None), observed)
+        state = unpack(pack(observer.state()))
+        observer = LabelShifts(setting)
+        observer.load(state)
+    return observed.alerts
