@@ -65,7 +65,7 @@ def test_on_live_topics_labels_alone_orphan_no_label():
 
 
 def test_with_a_default_every_row_is_learned_at_its_deadline():
-    driver = Driver(models=COUNTING, labels={"default": False})
+    driver = Driver(models=COUNTING, labels={"default": False, "silence": "off"})
     driver.send(
         row("click", 0), row("none", 5), row("c", 1000), row("d", 1001), row("e", 1006), label("click", 1)
     )
@@ -97,8 +97,9 @@ def test_rows_that_wait_through_a_label_outage_are_censored_and_never_defaulted(
     (alert,) = driver.alerts_of("labels_silent")
     assert 30_500 < alert["time"] < 32_000
     assert all(example["label"] == (int(example["id"]) in clicked) for example in driver.examples)
-    # Rows from one wait before the outage to its end, less the 100 whose wait ended while 20 labels fell due.
-    assert driver.counts["censored"] == pytest.approx(500 + 2000 - 100, abs=30)
+    assert driver.alerts_of("labels_resumed")[0]["lost"] == pytest.approx(400, rel=0.2)
+    # Labels take up to half a second, so the rows of the half second before the outage go too.
+    assert driver.counts["censored"] == pytest.approx(50 + 2000, abs=30)
     assert int(driver.examples[-1]["id"]) > 8000
 
 
@@ -135,9 +136,32 @@ def test_a_row_whose_label_was_rejected_never_gets_the_default():
     assert driver.counts == {"censored": 1, "joined": 1, "defaulted": 1, "matched": 1, "rejected": 2}
 
 
-def test_a_label_topic_that_never_had_a_label_raises_an_alert():
+def test_a_label_topic_that_never_had_a_label_gives_no_default_and_raises_an_alert():
     driver = Driver(labels={"default": False}).send(*(row(i, 10 * i) for i in range(3000)))
+    assert driver.counts == {"waiting": 3000}
     assert len(driver.alerts_of("labels_silent")) == 1
+
+
+@pytest.mark.parametrize("time", [5, 100], ids=["before the row", "after it"])
+def test_under_a_default_the_last_label_wins(time):
+    labels = [label("x", time, True), label("x", time + 1, False), label("x", time + 2, False)]
+    driver = Driver(labels={"default": False}).send(row("x", 50), *labels, row("y", 200), label("y", 1100))
+    assert learned(driver.tick(5000)) == [("x", False, "joined"), ("y", True, "joined")]
+    assert driver.counts == {"joined": 2, "matched": 2, "revised": 1, "repeated": 1}
+    assert not driver.alerts_of("labels_corrected")
+
+
+@pytest.mark.parametrize(("second", "alerts"), [(False, 1), (True, 0)])
+def test_without_a_default_a_correction_is_not_learned_and_an_alert_says_so(second, alerts):
+    driver = Driver().send(row("x", 0), label("x", 10, True), label("x", 20, second))
+    assert learned(driver) == [("x", True, "joined")]
+    assert len(driver.alerts_of("labels_corrected")) == alerts
+
+
+def test_without_a_default_rows_are_held_for_a_batch_that_is_later_than_their_wait():
+    rows = [row(i, 10 * i) for i in range(1000)]
+    labels = [label(i, 10 * i + 5 if i < 300 else max(10 * i + 5, 8000)) for i in range(1000)]
+    assert Driver().send(*rows, *labels).counts == {"joined": 1000, "matched": 1000}
 
 
 def test_a_stray_tombstone_with_no_time_does_not_cancel_a_much_later_row():
@@ -158,7 +182,7 @@ def test_a_producer_whose_clock_is_wrong_moves_no_clock():
 
 
 def test_labels_known_to_be_lost_censor_rows_until_the_next_label():
-    driver = Driver(labels={"default": False}).send(row("before", 0))
+    driver = Driver(labels={"default": False, "silence": "off"}).send(row("before", 0))
     driver.apply(Events.signal(LABELS_LOST))
     driver.send(row("during", 2000), row("after", 2600), label("stray", 2500)).tick(9000)
     assert learned(driver) == [("after", False, "defaulted")]
@@ -222,7 +246,9 @@ def test_a_label_tombstone_cancels_its_row_and_a_feature_tombstone_is_skipped(to
 
 
 def test_under_a_time_field_a_tombstone_moves_no_clock_and_still_finds_its_row():
-    driver = Driver(features={"time_field": "at"}, labels={"time_field": "at", "default": False})
+    driver = Driver(
+        features={"time_field": "at"}, labels={"time_field": "at", "default": False, "silence": "off"}
+    )
     driver.send(
         row("a", NOW_MS, {"at": 0}),
         row("x", NOW_MS, {"at": 5000}),

@@ -34,7 +34,7 @@ def test_each_row_learns_the_time_that_was_left_when_it_came(arrived):
 
 
 def test_a_default_is_a_span_already_and_a_label_that_is_no_time_is_rejected():
-    driver = Driver(task="regression", labels=ARRIVALS | {"default": 3600})
+    driver = Driver(task="regression", labels=ARRIVALS | {"default": 3600, "silence": "off"})
     driver.send(row("x", T0), row("y", T0), label("y", T0 + 1, {"arrived": "soon"})).tick(T0 + 3_600_001)
     assert learned(driver) == [("x", 3600)]
     assert "field 'arrived' is not an ISO 8601 time" in driver.rejects[0]["reason"]

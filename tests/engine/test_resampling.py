@@ -23,7 +23,7 @@ def clicks(count, rate_of=lambda a: 0.2):
 
 
 def test_a_row_is_learned_at_once_and_again_at_its_click_and_is_an_example_once():
-    driver = Driver(labels=EARLY, models={"spy": "tests.models.Counting"})
+    driver = Driver(labels=EARLY | {"silence": "off"}, models={"spy": "tests.models.Counting"})
     driver.send(row("x", 0), row("y", 10), label("x", 20), label("x", 25), label("y", 26, False))
     assert driver.partition.members.members[0].player.model.learned == 3
     assert not driver.examples
@@ -31,6 +31,21 @@ def test_a_row_is_learned_at_once_and_again_at_its_click_and_is_an_example_once(
     assert driver.partition.members.members[0].player.model.learned == 3
     assert [(example["id"], example["label"]) for example in driver.examples] == [("x", True), ("y", False)]
     assert driver.partition.scores.total.rows("(served)") == 2
+
+
+def test_a_row_that_comes_before_any_label_has_joined_is_learned_only_at_its_deadline():
+    driver = Driver(labels=EARLY, models={"spy": "tests.models.Counting"})
+    spy = driver.partition.members.members[0].player.model
+    driver.send(row("x", 0), row("y", 10), label("x", 20))
+    assert spy.learned == 0
+    driver.tick(2000)
+    assert spy.learned == 3
+
+
+def test_a_correction_comes_too_late_for_the_members_and_an_alert_says_so():
+    driver = Driver(labels=EARLY).send(row("x", 0), label("x", 20), label("x", 30, False)).tick(2000)
+    assert [example["label"] for example in driver.examples] == [False]
+    assert "labels.early" in driver.alerts_of("labels_corrected")[0]["message"]
 
 
 @pytest.mark.parametrize("labels", SETTINGS)

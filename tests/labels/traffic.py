@@ -30,6 +30,12 @@ class Sent:
     at: int
     """When it reaches its topic."""
     value: object
+    off: int = 0
+    """How far its producer's clock was ahead."""
+
+    def stamp_ahead(self, span):
+        self.time += span
+        self.off += span
 
 
 @dataclass
@@ -119,12 +125,12 @@ class Traffic:
         records = getattr(self, side)
         first = self.rng.randrange(len(records) // 4, len(records) // 2)
         for sent in records[first : first + count]:
-            sent.time += minutes * MINUTE
+            sent.stamp_ahead(minutes * MINUTE)
         return self
 
     def clock_off(self, side, waits, since=-1):
         for sent in getattr(self, side):
-            sent.time += self.span(waits) * (sent.at > self.moment(since))
+            sent.stamp_ahead(self.span(waits) * (sent.at > self.moment(since)))
         return self
 
     def sent_again(self, share, after, true_times=True):
@@ -153,30 +159,43 @@ class Traffic:
         self.labels.sort(key=lambda sent: sent.at)
         return self
 
-    def records(self):
+    def records(self, time_fields=False):
         """Each with the moment that it reaches its topic, in that order."""
-        rows = [(sent.at, row(sent.id, sent.time, sent.value)) for sent in self.rows]
-        labels = [(sent.at, label(sent.id, sent.time, sent.value)) for sent in self.labels]
+
+        def record(make, sent, value):
+            return (
+                make(sent.id, sent.at, value | {"t": sent.time})
+                if time_fields
+                else make(sent.id, sent.time, value)
+            )
+
+        rows = [(sent.at, record(row, sent, sent.value)) for sent in self.rows]
+        labels = [(sent.at, record(label, sent, {"label": sent.value})) for sent in self.labels]
         return sorted(rows + labels, key=lambda pair: pair[0])
 
-    def driver(self, labels=None, **settings):
+    def driver(self, time_fields=False, labels=None, **settings):
+        times = {"time_field": "t"} if time_fields else {}
         return Driver(
-            features={"fields": {"x": "number"}},
-            labels={"wait": f"{self.wait}ms", "default": False} | (labels or {}),
+            features={"fields": {"x": "number"}} | times,
+            labels={"wait": f"{self.wait}ms", "default": False} | times | (labels or {}),
             **{"models": {"linear": "linear"}, "outputs": {"votes": False}} | settings,
         )
 
-    def as_backlog(self, **settings):
-        return Outcome(self, self.driver(**settings).send(*(record for _, record in self.records())))
+    def as_backlog(self, time_fields=False, **settings):
+        records = (record for _, record in self.records(time_fields))
+        return Outcome(self, self.driver(time_fields, **settings).send(*records))
 
-    def live(self, polls_per_wait=8, **settings):
+    def live(self, time_fields=False, **settings):
         """Each poll finds what has reached the topics, and the worker's own ticker says when they are quiet."""
-        driver, records, poll_ms = self.driver(**settings), self.records(), self.wait // polls_per_wait
+        driver, records, poll_ms = (
+            self.driver(time_fields, **settings),
+            self.records(time_fields),
+            self.wait // 8,
+        )
         decoder, merge = Decoder(driver.topology), Merge.after(driver.partition)
         ticker, last_ms = Ticker(driver.topology, driver.partition.join, START / 1000), [START, START]
         polls = {poll: list(found) for poll, found in groupby(records, lambda pair: -(-pair[0] // poll_ms))}
-        for poll in range(min(polls), max(polls) + 1):
-            now_ms = poll * poll_ms
+        for poll in range(min(polls), max(polls) + 3):
             # What comes at one moment is polled apart from the rest, as a worker polls far more often.
             for now_ms, found in _bursts(polls.get(poll, [])):
                 for side, (queue, decode) in enumerate(
@@ -218,11 +237,18 @@ class Outcome:
 
     @property
     def wrong(self):
-        """The rows whose example contradicts the last label that reached the topic."""
+        """The rows whose example contradicts the last label that reached the topic, in time or not."""
         last = {
             sent.id: sent.value for sent in sorted(self.traffic.labels, key=lambda sent: (sent.at, sent.time))
         }
         return [name for name, learned in self.learned.items() if learned != last.get(name, False)]
+
+    @property
+    def contradicted(self):
+        """Of those, the ones whose last label was in time by the producers' true clocks."""
+        traffic = self.traffic
+        came = {sent.id: sent.time - sent.off for sent in sorted(traffic.labels, key=lambda sent: sent.at)}
+        return [name for name in self.wrong if came.get(name, 0) <= traffic.times[name] + traffic.wait]
 
     @property
     def clicks_missed(self):

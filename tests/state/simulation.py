@@ -21,6 +21,7 @@ from tailrace.state.snapshots import Mark
 from tests.streams import NOW_MS, examples, label, raw, row
 
 FIELDS = {"fields": {"a": "number", "city": "category", "b": "number"}, "max_categories": 12}
+PAST_EVERY_HOLD_MS = 10**10
 
 
 def messy_stream(task, seed, count=1200):
@@ -101,12 +102,11 @@ class Simulation:
         """Return whether there was anything to do."""
         self.fetch()
         events = self.merge.peek(min(self.size(), 10_000), drained_is_complete=True)
-        if (
-            events is None
-            and to_the_end
-            and (self.state.partition.counts["waiting"] or self.state.partition.counts["parked"])
-        ):
-            events = Events.signal(TICK, BOTH_READ, 10**6)
+        if events is None and not (self.merge.features.drained and self.merge.labels.drained):
+            return True
+        counts = self.state.partition.counts
+        if events is None and to_the_end and (counts["waiting"] or counts["parked"]):
+            events = Events.signal(TICK, BOTH_READ, PAST_EVERY_HOLD_MS)
         if events is None:
             return False
         applied = self.state.apply(events, most_ended=self.size())

@@ -11,14 +11,15 @@ LOOK_AHEAD = 128
 """A run of wrong times is found if it is under half as long as this."""
 FEWEST_WITNESSES = 2
 """One record that goes back may itself be the odd one."""
-LONGEST_TRUSTED_JUMP_MS = 60_000
+TRUSTED_JUMPS_MS = (1_000, 60_000)
 SHUFFLE_SAMPLE, SHUFFLED_STEPS_BACK = 24, 6
 """In no order, nearly every other step goes back. A few producers with wrong clocks make fewer such steps."""
 
 
 def trusted_jump_ms(wait_ms: int) -> int:
-    """A jump this small is believed without a look at what follows."""
-    return min(wait_ms // 10, LONGEST_TRUSTED_JUMP_MS) if wait_ms else LONGEST_TRUSTED_JUMP_MS
+    """A jump this small is believed without a look at what follows: a tenth of the wait, within bounds."""
+    shortest_ms, longest_ms = TRUSTED_JUMPS_MS
+    return min(max(wait_ms // 10, shortest_ms), longest_ms)
 
 
 @kernel

@@ -11,6 +11,7 @@ from tailrace.engine.join.stream import Stream
 LABELS_REMEMBERED = 400
 GAPS_REMEMBERED = 32
 FEWEST_GAPS = 5
+DOUBTED_LABELS = 8
 
 FLOW = [
     # Of the labels that found their rows: the first time, the latest, and the clock when the last one came.
@@ -18,9 +19,10 @@ FLOW = [
     # The gaps between them. The mean of the logarithms is hardly moved by a few long ones.
     ("gaps", "<i8"),
     ("mean_log_gap", "<f8"),
-    # `labels` came for the rows from number `rows_before` to number `rows_at_last_label`.
-    *[(name, "<f8") for name in ("labels", "rows_before", "rows_at_last_label", "rate")],
-    *[(name, "<i8") for name in ("joined", "oldest_joined_ms", "halved_ms")],
+    # `labels` came for the rows from number `rows_before` to number `rows_until`.
+    *[(name, "<f8") for name in ("labels", "rows_before", "rows_until", "rate")],
+    ("rows_at_last_label", "<i8"),
+    *[(name, "<i8") for name in ("joined", "oldest_joined_ms", "newest_joined_ms", "halved_ms")],
 ]
 
 
@@ -48,7 +50,13 @@ def add_join(stream: Stream, start_ms: int) -> None:
         flow.rows_before = rows_by(stream.timeline, start_ms - 1)
     flow.joined += 1
     flow.labels += 1
-    flow.rate = min(flow.labels / max(flow.rows_at_last_label - flow.rows_before, 1.0), 1.0)
+    flow.newest_joined_ms = start_ms if flow.joined == 1 else max(flow.newest_joined_ms, start_ms)
+    flow.rows_until = rows_by(
+        stream.timeline, max(flow.latest_ms - stream.skew.offset_ms, flow.newest_joined_ms)
+    )
+    share_labelled = min(flow.labels / max(flow.rows_until - flow.rows_before, 1.0), 1.0)
+    # The first few labels may come close together by chance.
+    flow.rate = share_labelled * flow.joined / (flow.joined + DOUBTED_LABELS)
 
 
 @helper
@@ -57,7 +65,7 @@ def forget_half(stream: Stream) -> None:
     flow = stream.flow
     if flow.labels >= LABELS_REMEMBERED and flow.latest_ms > flow.halved_ms + stream.settings.wait_ms:
         flow.labels /= 2
-        flow.rows_before += (flow.rows_at_last_label - flow.rows_before) / 2
+        flow.rows_before += (flow.rows_until - flow.rows_before) / 2
         flow.halved_ms = flow.latest_ms
 
 

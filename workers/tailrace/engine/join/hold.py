@@ -93,6 +93,8 @@ def _has_run_dry(stream: Stream) -> bool:
     last_row_ms, delays = stream.timeline.last_row_ms + offset_ms(stream), stream.delays
     if stream.flow.latest_ms <= last_row_ms or stream.progress.last_parked_ms > last_row_ms:
         return False
+    if is_on_schedule(stream, stream.progress.labels_read_ms):
+        return False  # The next batch may bring the rest.
     trailed: bool = (stream.flow.latest_ms - last_row_ms) * delays.count >= delays.sum_ms / 2
     return trailed
 
@@ -202,13 +204,15 @@ def note_join(stream: Stream, start_ms: int, time_ms: int) -> None:
     silence.labels_since += 1
     silence.first_burst += time_ms <= silence.first_burst_ends_ms
 
+    was_quick = time_ms - start_ms <= stream.settings.wait_ms / 2
     start_ms += stream.skew.offset_ms
     delay_ms = max(time_ms - start_ms, 0)
     delays.longest_ms = max(delays.longest_ms, delay_ms)
     was_held_up = silence.extension_ms and start_ms <= silence.end_ms
     if silence.is_routine or not was_held_up:
         add_delay(delays, delay_ms)
-    if start_ms > silence.end_ms and delay_ms <= stream.settings.wait_ms:
+    explains_late_start = silence.closes_ms == FOREVER and delay_ms <= stream.settings.wait_ms
+    if start_ms > silence.end_ms and (was_quick or explains_late_start):
         note_caught_up(stream, time_ms)
 
 
@@ -252,17 +256,22 @@ def _look_for_silence(stream: Stream) -> None:
         _announce_if_overdue(stream)
 
 
+@helper
+def is_on_schedule(stream: Stream, now_ms: int) -> bool:
+    """Whether the quiet since the last label is no longer than is usual between batches."""
+    arrived_ms, usual_ms = stream.flow.arrived_ms, stream.hold.usual_quiet_ms
+    has_schedule: bool = arrived_ms - stream.hold.last_quiet_end_ms <= SCHEDULE_SPAN * usual_ms
+    return has_schedule and now_ms - arrived_ms < LIKE_THE_LAST * usual_ms
+
+
 @subroutine
 def _announce_if_overdue(stream: Stream) -> None:
     flow, hold, read_ms = stream.flow, stream.hold, stream.progress.labels_read_ms
-    is_on_schedule = flow.arrived_ms - hold.last_quiet_end_ms <= SCHEDULE_SPAN * hold.usual_quiet_ms
-    if is_on_schedule and read_ms - flow.arrived_ms <= LIKE_THE_LAST * hold.usual_quiet_ms:
+    if is_on_schedule(stream, read_ms):
         return
-    due = flow.rate * rows_due_between(
-        stream, max(flow.latest_ms, flow.arrived_ms + stream.skew.offset_ms), read_ms + stream.skew.offset_ms
-    )
+    due = flow.rate * rows_due_between(stream, flow.arrived_ms, read_ms)
     if due >= stream.settings.labels_due:
         hold.is_announced = True
-        notify(stream, SILENCE_BEGAN, int(stream.timeline.rows - flow.rows_at_last_label), int(due), 0)
+        notify(stream, SILENCE_BEGAN, stream.timeline.rows - flow.rows_at_last_label, int(due), 0)
     elif read_ms >= stream.progress.latest_row_ms:
         hold.check_from_row = stream.timeline.rows + 1 / flow.rate

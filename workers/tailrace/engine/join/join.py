@@ -30,7 +30,7 @@ from tailrace.engine.join.ledger import (
 from tailrace.engine.join.losses import LOSSES
 from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
 from tailrace.engine.join.repeats import REPEATS
-from tailrace.engine.join.silence import SILENCE
+from tailrace.engine.join.silence import LIKE_THE_LAST, SILENCE
 from tailrace.engine.join.skew import SKEW
 from tailrace.engine.join.stream import NOTICE, Stream
 from tailrace.engine.join.timeline import TIMELINE
@@ -176,6 +176,7 @@ class Join:
             deadline_ms + self._limits.max_hold_ms,
             self._field("silence", "settles_ms") - 1,
             self._field("silence", "check_ms") - 1,
+            self._field("flow", "arrived_ms") + int(LIKE_THE_LAST * self._field("hold", "usual_quiet_ms")),
         )
         return min((time_ms for time_ms in times_ms if time_ms >= self.labels_read_ms), default=FOREVER)
 
@@ -324,7 +325,7 @@ class Join:
             written=stream.written,
             steps=np.empty(new_rows + rows, dtype=STEP),
             dropped=np.empty(rows, dtype=DROP),
-            early=np.empty((2 * new_rows + rows) * limits.early, dtype=EARLY),
+            early=np.empty((new_rows + rows) * limits.early, dtype=EARLY),
             deferred=np.empty(new_rows * limits.early, dtype=np.int64),
         )
 

@@ -97,7 +97,7 @@ def apply_events(work: Work, inputs: Inputs, most_ended: int) -> int:
             _on_label(work, high, low, inputs.labels[n_labels], time_ms, time_ms + ahead_ms)
             n_labels += 1
         elif kind == LABELS_LOST:
-            add_loss(work.stream.losses, work.progress.latest_label_ms, FOREVER)
+            add_loss(work.stream.losses, NO_TIME, FOREVER)
         elif kind == QUIET:
             work.stream.silence.settles_ms = NO_TIME
         elif kind >= SKIPPED_RECORD:
@@ -193,6 +193,7 @@ def _on_row(work: Work, high: int, low: int, place: int, own_ms: int, unknowable
         _turn_away(work, high, low, place, STALE, start_ms - own_ms).time_ms = own_ms
     elif has_default(work.stream) and not is_waiting and _is_sent_again(work, high, low, start_ms, namesake):
         drop(work, place, STALE, 0)
+        _waste_parked_label(work, high, low)
     elif not _has_room(work, high):
         _turn_away(work, high, low, place, UNSAMPLED, 0)
     else:
@@ -210,6 +211,7 @@ def _is_sent_again(work: Work, high: int, low: int, start_ms: int, held_namesake
             return False  # It was mended within its wait, so any label is still parked.
     note_repeat(work)
     _remember(work, work.settled, high, low, STALE).deadline_ms = start_ms + work.settings.wait_ms
+    work.repeats.labels += find(work.parked, high, low, NONE) != NONE
     return not ids_are_reused(work)
 
 
@@ -237,11 +239,16 @@ def _cancel(work: Work, high: int, low: int, place: int) -> None:
 def _turn_away(work: Work, high: int, low: int, place: int, outcome: int, age_ms: int) -> Any:
     """A row will not wait, so its label is of no use. Return the entry that remembers it."""
     drop(work, place, outcome, age_ms)
+    _waste_parked_label(work, high, low)
+    return _remember(work, work.settled, high, low, UNUSED)
+
+
+@helper
+def _waste_parked_label(work: Work, high: int, low: int) -> None:
     parked = find(work.parked, high, low, NONE)
     if parked != NONE:
         remove(work.parked, parked)
         work.tally[UNUSED].count += 1
-    return _remember(work, work.settled, high, low, UNUSED)
 
 
 @helper
@@ -429,7 +436,7 @@ def _on_label_without_row(work: Work, high: int, low: int, label: float, time_ms
         _count_label(work, _relabel(work, work.parked.entries[parked], label, own_ms))
         return
     slot = find(work.settled, high, low, NONE)
-    if slot == NONE or not _is_recent_row(work, work.settled.entries[slot]):
+    if slot == NONE or not _is_recent_row(work, work.settled.entries[slot], time_ms):
         _park(work, high, low, label, own_ms)
         return
 
@@ -444,9 +451,9 @@ def _on_label_without_row(work: Work, high: int, low: int, label: float, time_ms
 
 
 @helper
-def _is_recent_row(work: Work, settled: Any) -> bool:
+def _is_recent_row(work: Work, settled: Any, time_ms: int) -> bool:
     """Later than that, a label may be for a new row with the same id."""
-    is_recent: bool = settled.deadline_ms >= work.progress.labels_read_ms
+    is_recent: bool = settled.deadline_ms >= (work.progress.labels_read_ms if time_ms == NO_TIME else time_ms)
     return is_recent and settled.tag not in (ORPHAN, REJECTED)
 
 

@@ -71,7 +71,7 @@ def begin_silence(stream: Stream, start_ms: int, end_ms: int) -> None:
 
 @helper
 def note_caught_up(stream: Stream, time_ms: int) -> None:
-    """A row from after the silence has got its label in time, so few of the older ones remain to come."""
+    """A row from after the silence has got its label promptly, so few of the older ones remain to come."""
     silence = stream.silence
     silence.closes_ms = min(silence.closes_ms, time_ms + settling_ms(stream, silence.length_ms))
 

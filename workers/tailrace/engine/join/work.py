@@ -35,7 +35,7 @@ STEP = [
     ("label_time_ms", "<i8"),
     ("defaulted", "<i8"),
 ]
-EARLY = [("step", "<i8"), ("place", "<i8"), ("label", "<f8"), ("clock_ms", "<i8")]
+EARLY = [("step", "<i8"), ("place", "<i8"), ("label", "<f8"), ("clock_ms", "<i8"), ("stands_in", "?")]
 """An example for the members alone, just before the step of that number."""
 WRITTEN = [
     (name, "<i8") for name in ("steps", "ended", "dropped", "notices", "early", "deferred", "began_next")
@@ -82,14 +82,6 @@ def add_step(work: Work, place: int, label: float, label_time_ms: int) -> Any:
 def learn(work: Work, place: int, label: float, label_time_ms: int, outcome: int) -> None:
     add_step(work, place, label, label_time_ms).defaulted = outcome == DEFAULTED
     work.tally[outcome].count += 1
-
-
-@helper
-def learn_early(work: Work, place: int, label: float) -> None:
-    example = work.early[work.written.early]
-    example.step, example.clock_ms = work.progress.steps, work.progress.clock_ms
-    example.place, example.label = place, label
-    work.written.early += 1
 
 
 @subroutine
