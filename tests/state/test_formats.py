@@ -1,116 +1,271 @@
-"""Journals that released versions wrote must open in every later one.
+"""Journals that released versions wrote must open in every later one. `write_formats` makes them."""
 
-`python -m tests.state.test_formats` writes those of the current format. Never write an old one again.
-"""
-
-import lzma
 import random
-from pathlib import Path
+import sys
+import threading
+from collections import Counter
 
-import orjson
+import numpy as np
 import pytest
 
-from tailrace.engine import shelved
-from tailrace.state.framing import FORMAT
+from tailrace.engine.events import BOTH_READ, TICK, Events
+from tailrace.engine.join.ledger import COUNT
+from tailrace.engine.join.outcomes import ROW_OUTCOMES
+from tailrace.errors import StateError
+from tailrace.records.blocks import NO_TIME
+from tailrace.state import framing
+from tailrace.state.format3 import rules, upgrade
+from tailrace.state.framing import PAGE, SEGMENT, is_of_page
 from tailrace.state.packing import pack, unpack
-from tests.state.simulation import FIELDS, Simulation, messy_stream
-from tests.streams import LOGISTIC, topology
-
-FOLDER = Path(__file__).with_name("formats")
-WINDOWS = {"seen": {"type": "count", "per": "city", "over": "1s"}}
-CLASSICS = ("isvm", "lasvm", "online_forest", "ilvq", "learn_pp", "elm", "sgd")
-FEW_LABELS = ("cluster_features", "autoencoder", "rbm", "cluster_and_label")
-SETUPS = {
-    "binary": {"models": {"portfolio": "portfolio", "forest": "forest", "river": LOGISTIC}, "retrain": {}},
-    "multiclass": {"task": "multiclass", "models": None, "labels": {"default": "a"}},
-    "regression": {"task": "regression", "models": None},
-    "decisions": {
-        "features": FIELDS | {"fields": FIELDS["fields"] | WINDOWS},
-        "models": {"ftrl": {"use": "ftrl", "with": {"bits": 10}}, "linear": "linear"},
-        "labels": {"revise": True},
-        "threshold": {"rate": 0.2},
-        "drift": {"action": "recall"},
-        "active": {"budget": 0.1},
-        "new_classes": {},
-    },
-    "forecasts": {
-        "task": "regression",
-        "models": {name: name for name in ("fimt_dd", "soknl")},
-        "quantiles": [0.1, 0.9],
-        "model_per": {"fields": ["city"], "max_models": 1},
-        "metrics": {"by": "city"},
-        "budget": {"share": 0.8},
-    },
-    "catalogue": {
-        "task": "multiclass",
-        "models": {name: name for name in (*CLASSICS, *FEW_LABELS)},
-        "ensemble": "prequential",
-    },
-    "anomaly": {"task": "anomaly", "models": None},
-    "clustering": {"task": "clustering", "models": {name: name for name in ("clustream", "adaptive_kmeans")}},
-}
+from tailrace.state.snapshots import Mark
+from tests.labels.traffic import DAY, START, WAIT
+from tests.state.simulation import Simulation
+from tests.state.write_formats import (
+    CLICKS,
+    SETUPS,
+    UPGRADE_AT,
+    clicks_topology,
+    description,
+    in_small_steps,
+    messy,
+    next_votes,
+    published,
+    run_until,
+    stored,
+)
+from tests.streams import Record
 
 
-def simulation(setup, rng=None, window=50):
-    settings = {"features": FIELDS} | SETUPS[setup]
-    defined = topology(**settings | {"metrics": settings.get("metrics", {}) | {"window": window}})
-    return Simulation(defined, messy_stream(defined.label_task, seed=0, count=300), rng)
-
-
-def to_the_end(run):
-    run.rng = None
-    run.published.clear()
-    return [orjson.loads(value) for value in run.run().published["t.predictions"]], run.state.partition.counts
-
-
-@pytest.mark.parametrize("file", sorted(FOLDER.iterdir()), ids=lambda file: file.name)
-def test_a_stored_journal_goes_on_as_it_did_when_it_was_written(file):
-    stored, run = unpack(lzma.decompress(file.read_bytes())), simulation(file.name.split(".")[1])
-    run.journal = stored["journal"]
+def opened(name, rng=None, journal=None):
+    then = stored(3, name)
+    if name in SETUPS:
+        run = messy(name, rng)
+    else:
+        inputs = [[Record(*record) for record in side] for side in then["inputs"]]
+        run = Simulation(clicks_topology(name), inputs, rng)
+    run.journal = journal or list(then["journal"])
     run.restore()
+    return run, then
+
+
+def written_again(run, version, change=lambda entry, data: data):
+    """The journal, signed as of a format, with its snapshots and segments changed."""
+    records = []
+    with pytest.MonkeyPatch.context() as patch:
+        entries = run.framing.entries(run.journal)
+        payloads = [bytes(run.framing.verified(entry)) for entry in entries]
+        patch.setattr(framing, "FORMAT", version)
+        for entry, payload in zip(entries, payloads, strict=True):
+            changed = payload if entry.kind == PAGE else pack(change(entry, unpack(payload)))
+            records += run.framing.records(entry.kind, entry.commit, changed)
+    return records
+
+
+def join_state(run):
+    """All of it, and the same wherever the waiting rows lie."""
+    partition = run.state.partition
+    state, places = partition.join.state()
+    state["waiting"]["tag"] = places
+    rows = [
+        (
+            *entry[:4],
+            repr(entry[4]),
+            partition.topology.labels.early and partition.table["deferred"][entry[5]],
+        )
+        for parts in (partition.shelved.by_page(), [state.pop("waiting")])
+        for part in parts
+        for entry in part.tolist()
+    ]
+    return rows, {name: pack(value) for name, value in state.items()}
+
+
+@pytest.mark.parametrize("name", [*SETUPS, *CLICKS])
+def test_a_journal_opens_with_just_the_state_that_its_release_had(name):
+    run, then = opened(name)
+    assert run.state.shelved.count or name in SETUPS
     assert not run.state.partition.newcomers.rebuilding
-    assert run.state.partition.counts["waiting"] > 0
-    predictions, counts = to_the_end(run)
-    assert counts == dict.fromkeys(counts, 0) | stored["counts"]
-    assert [made["id"] for made in predictions] == [made["id"] for made in stored["predictions"]]
-    # The first answer shows that the models came back. Later ones may differ with the CPU.
-    first, then = next(
-        pair for pair in zip(predictions, stored["predictions"], strict=True) if not pair[1]["cold"]
-    )
-    assert not first["cold"]
-    for field in first.keys() & {
-        "prediction",
-        "probability",
-        "probabilities",
-        "score",
-        "threshold",
-        "quantiles",
-    }:
-        assert first[field] == then[field] or first[field] == pytest.approx(then[field], rel=1e-3)
+    assert description(run.state.partition) == then["state"]
+    # The last digits may differ with the CPU.
+    np.testing.assert_allclose(next_votes(run.state.partition), then["votes"], rtol=1e-3, atol=1e-9)
 
 
-def write(setup):
-    """Pages and a snapshot of 100 rows or more, then segments with a redeploy among them."""
-    shelved.PAGE_ROWS = 8
-    run = simulation(setup, random.Random(0), window=60)
-    run.size, run.chance = lambda: 20, lambda probability: False
-    for rows in (100, 160):
-        while run.state.partition.join.rows < rows:
-            run.step()
-            run.commit()
-        if rows == 100:
-            run.journal = []
-            run.write_snapshot()
-            assert run.state.shelved.pages
-            run.redeploy(simulation(setup).topology)
-    journal, after = list(run.journal), simulation(setup)
-    after.journal = run.journal
-    after.restore()
-    predictions, counts = to_the_end(after)
-    content = pack({"journal": journal, "predictions": predictions, "counts": counts})
-    (FOLDER / f"{FORMAT}.{setup}.xz").write_bytes(lzma.compress(content))
+@pytest.mark.parametrize("name", SETUPS)
+def test_each_row_of_a_messy_stream_is_predicted_once_and_ends_once(name):
+    run, then = opened(name)
+    run.run(to_the_end=False)
+    predictions, partition = published(run, "predictions"), run.state.partition
+    assert [made["id"] for made in predictions] == [made["id"] for made in then["predictions"]]
+
+    run.state.apply(Events.signal(TICK, BOTH_READ, 30 * DAY), most_ended=sys.maxsize)
+    counts = partition.counts
+    assert counts["waiting"] == 0
+    assert sum(counts[outcome] for outcome in (*ROW_OUTCOMES, "unlabelled")) == partition.join.rows
+    assert sum(counts.values()) == sum(then["counts"].values())
+    # Both sets of rules agree on these.
+    for outcome in ("rejected", "skipped", "duplicate"):
+        assert counts[outcome] == then["counts"][outcome]
 
 
-if __name__ == "__main__":
-    for name in SETUPS:
-        write(name)
+@pytest.mark.parametrize("name", CLICKS)
+def test_the_rows_that_waited_at_the_upgrade_are_learned_rightly(name):
+    run, then = opened(name)
+    in_small_steps(run).run(to_the_end=False)
+    examples, clicked = published(run, "examples"), set(then["clicked"])
+    times_learned = Counter([*then["learned"], *(example["id"] for example in examples)])
+    assert set(times_learned.values()) == {1}
+
+    waited = {row_id for row_id, *_ in then["state"]["waiting"]}
+    left_out = waited - set(then["unjoinable"]) - times_learned.keys()
+    # A loss is taken to last until the next label, which is a row or two after its true end.
+    assert len(left_out) <= (2 if then["unjoinable"] else 0)
+    wrong = {example["id"] for example in examples if example["label"] != (example["id"] in clicked)}
+    assert wrong <= set(then["unjoinable"])
+    assert len(wrong) <= 0.02 * len(waited & clicked)
+
+    later = published(run, "predictions")[-1_000:]
+    assert np.mean([made["probability"] for made in later]) == pytest.approx(0.3, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"), [("steady", None), ("pause", (3.0, 3.4)), ("past_pause", (2.7, 3.1))]
+)
+def test_with_early_labels_the_members_learn_the_rows_that_a_pause_had_kept_from_them(name, spell):
+    run, then = opened(f"{name}-early")
+    partition, negatives = run.state.partition, Counter()
+
+    def note(played):
+        early = played.plan.early
+        negatives.update(partition.table["ids"][early["place"][early["label"] == 0]])
+
+    partition.on_played = note
+    run_until(in_small_steps(run), sys.maxsize)
+    starts = {
+        row_id: (deadline_ms - START) / WAIT - 1 for row_id, deadline_ms, *_ in then["state"]["waiting"]
+    }
+    taught = {row_id for row_id in starts if negatives[row_id]}
+    first, end = spell or (UPGRADE_AT, UPGRADE_AT)
+    # It takes a sixth of a wait for twenty labels to fall due.
+    assert {row_id for row_id, start in starts.items() if first + 0.2 < start < end} <= taught
+    assert all(first < starts[row_id] < end and negatives[row_id] == 1 for row_id in taught)
+
+
+@pytest.mark.parametrize("name", ["multiclass", "decisions", "nightly-early", "pause-early", "loss"])
+def test_new_segments_after_the_old_ones_restore_as_the_workers_memory_was(name, monkeypatch):
+    run, _ = opened(name)
+    in_small_steps(run)
+    run_until(run, run.state.partition.join.rows + 40)
+    # The worker dies while it writes its first snapshot.
+    monkeypatch.setattr(framing, "CHUNK_BYTES", 1_000)
+    run.journal += run.state.pages(len(run.journal), sys.maxsize)
+    run.journal += run.state.snapshot(Mark(len(run.journal), 0), {})[:-1]
+    run_until(run, run.state.partition.join.rows + 200)
+
+    for seed in range(3):  # Each keeps other rows in memory.
+        successor, _ = opened(name, random.Random(seed), list(run.journal))
+        assert successor.state.is_outdated
+        assert join_state(successor) == join_state(run)
+    successor.write_snapshot()
+    successor.restore()
+    assert not successor.state.is_outdated
+    assert join_state(successor) == join_state(run)
+
+
+@pytest.mark.parametrize("name", ["nightly-early", "ongoing_loss"])
+def test_crashes_after_the_upgrade_change_no_output(name):
+    calm, disturbed = (opened(name, rng)[0].run(to_the_end=False) for rng in (None, random.Random(1)))
+    assert disturbed.crashes
+    for output in ("predictions", "examples"):
+        assert published(disturbed, output) == published(calm, output)
+
+
+def test_leftovers_in_old_entries_do_not_pass_for_times_or_labels():
+    run, _ = opened("steady")
+    partition = run.state.partition
+    state, places = partition.join.state()
+    state["waiting"]["tag"] = places
+    for parts in (partition.shelved.by_page(), [state["waiting"]]):
+        for rows in parts:
+            unlabelled = rows[np.isnan(rows["label"])]
+            assert (unlabelled["time_ms"] == partition.table["times_ms"][unlabelled["tag"]]).all()
+    assert set(state["settled"]["time_ms"]) == {NO_TIME}
+    assert np.isnan(state["settled"]["label"]).all()
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_rows_from_before_a_switch_to_rekey_are_still_left_out(rekey):
+    run, then = opened("steady")
+    switched_ms = START + 3 * WAIT
+
+    def switched(entry, data):
+        origins = [own["origin"] for own in data.get("runs", [data]) if "origin" in own]
+        for origin in origins:
+            origin["design"]["rekey"] = rekey
+        if entry.kind != SEGMENT:
+            data["partition"]["join"]["silence"]["censor_before_ms"] = switched_ms
+        return data
+
+    run.journal = written_again(run, 3, switched)
+    run.topology = run.topology.model_copy(update={"rekey": rekey})
+    run.restore()
+    run.run(to_the_end=False)
+    learned = {example["id"] for example in published(run, "examples")}
+    for row_id, deadline_ms, *_ in then["state"]["waiting"]:
+        assert (row_id not in learned) == (rekey and deadline_ms - WAIT < switched_ms)
+
+
+def test_the_first_commit_after_an_upgrade_moves_the_commit_number():
+    run, _ = opened("steady")
+    assert run.state.has_runs
+    run.commit()
+    assert not run.state.has_runs
+    run.restore()
+    assert not run.state.has_runs
+
+
+def test_an_old_segment_after_a_new_one_is_refused(monkeypatch):
+    run, _ = opened("steady")
+    run.commit()
+    with monkeypatch.context() as past:
+        past.setattr(framing, "FORMAT", 3)
+        run.commit()
+    with pytest.raises(StateError, match="by an older Tailrace after its upgrade"):
+        run.restore()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_format_that_was_never_released_is_refused(version):
+    run, _ = opened("steady")
+    run.journal = written_again(run, version)
+    with pytest.raises(StateError, match=f"format {version}, by a build from before release 0.3.0"):
+        run.restore()
+
+
+def test_old_pages_are_still_known_as_pages():
+    run, then = opened("steady")
+    kinds = [entry.kind for entry in run.framing.entries(then["journal"])]
+    assert sum(map(is_of_page, then["journal"])) == kinds.count(PAGE) > 0
+
+
+def test_the_old_rules_have_room_for_all_their_early_examples(monkeypatch):
+    """Compiled code checks no bounds, and the current join decides how much room there is."""
+    spare, apply_events = [], rules.apply_events
+
+    def measured(silence, work, inputs, most_ended):
+        spare.append(len(work.early) - 3 * len(inputs.places) - work.waiting.ends[COUNT])
+        return apply_events(silence, work, inputs, most_ended)
+
+    monkeypatch.setattr(rules, "apply_events", measured)
+    opened("steady-early")
+    assert min(spare) >= 0
+
+
+def test_a_restore_yields_while_the_old_rules_compile(monkeypatch):
+    run, _ = opened("steady")
+    compiled = threading.Event()
+    monkeypatch.setattr(upgrade, "compile_kernels", compiled.wait)
+    upgrade._compilation.cache_clear()
+    steps = upgrade.upgrade(run.state, None, replay=None)
+    try:
+        assert [next(steps) for _ in range(3)] == [None] * 3
+    finally:
+        compiled.set()

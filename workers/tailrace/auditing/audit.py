@@ -26,7 +26,7 @@ from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.encode import Encoder
 from tailrace.records.published import Published
-from tailrace.state.framing import SEGMENT, SNAPSHOT, Entry
+from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
@@ -174,9 +174,12 @@ class _Stretch:
             passed += [entry] * (entry.kind == SEGMENT)
         else:
             raise StateError(f"{self._journal.framing.where} has lost a snapshot.")
+        if entry.version < FORMAT:
+            raise Unusable(
+                f"an older release wrote them, in journal format {entry.version}. "
+                "An audit starts from a snapshot that a worker of this release has written"
+            )
         snapshot = self._replayer.snapshot(entry)
-        if snapshot.published is None:
-            raise Unusable("they are in format 1, which does not say where their outputs lie")
         self._replayer = replace(self._replayer, origin=snapshot.origin)
         state = finished(self._replayer.load(snapshot, entry.commit))
         self.findings.since_ms = snapshot.marks[-1].taken_ms

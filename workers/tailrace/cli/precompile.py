@@ -10,6 +10,7 @@ from tailrace.learners.listings import ensembles
 from tailrace.learners.neural.kernels import compile_kernels
 from tailrace.learners.registry import MODELS
 from tailrace.records.partitioner import partitions_of
+from tailrace.state.format3 import upgrade
 from tailrace.topology import parse_topology
 
 SUPERVISED = ("binary", "multiclass", "regression")
@@ -61,7 +62,7 @@ def jobs() -> list[Callable[[], None]]:
     listed = {name for names in FIRST for name in names}
     rest = [[name] for name in reversed(MODELS) if name not in listed and MODELS[name].library is None]
     first, last = ([partial(compile_models, names) for names in groups] for groups in (FIRST, rest))
-    return [*first, compile_ensembles, compile_options, *last]
+    return [*first, compile_ensembles, compile_options, upgrade.compile_kernels, *last]
 
 
 def precompile() -> None:

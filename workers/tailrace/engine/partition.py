@@ -306,10 +306,10 @@ class Partition:
         if self._multiclass:
             self._multiclass.load(state["classes"])
             self.join.set_default(self._multiclass.default_number)
-        self._omitted.load(state.get("label_field_seen"))
+        self._omitted.load(state["label_field_seen"])
         self.rows.load(state["vocabularies"])
         self.rows.load_windows(state["windows"])
-        self._take_shape(msgspec.convert(state["shape"], RowShape) if state["shape"] else self.shape)
+        self._take_shape(msgspec.convert(state["shape"], RowShape))
         self.voting.load(state, same_river)
         self._table.load(state["table"])
         if self.watch and state["watch"]:

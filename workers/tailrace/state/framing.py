@@ -13,7 +13,9 @@ from typing import NamedTuple
 from tailrace.errors import StateError
 from tailrace.state.keys import VARIABLE
 
-FORMAT = 3
+FORMAT = 4
+OLDEST_FORMAT = 3
+"""That of the first release."""
 CHUNK_BYTES = 512 * 1024
 SEGMENT, SNAPSHOT, COMMAND, PAGE = range(4)
 
@@ -72,6 +74,12 @@ class Framing:
 
     def verified(self, entry: Entry) -> memoryview:
         """The entry's payload."""
+        # Not while entries are listed, since old ones may lie before the snapshot that a restore needs.
+        if entry.version < OLDEST_FORMAT:
+            raise StateError(
+                f"{self.where} was written in format {entry.version}, by a build from before release 0.3.0, "
+                f"and this Tailrace reads formats {OLDEST_FORMAT} to {FORMAT}. {START_AGAIN}"
+            )
         body = _body(entry)
         signature, payload = body[:_SIGNATURE_BYTES], body[_SIGNATURE_BYTES:]
         for key in self._keys:
@@ -97,7 +105,11 @@ def _body(entry: Entry) -> memoryview:
 
 
 def is_of_page(record: bytes) -> bool:
-    return len(record) >= _HEADER_BYTES and _ENTRY.unpack_from(record)[:3] == (_MAGIC, FORMAT, PAGE)
+    """Pages outlive an upgrade. One of a newer format does not count, so that `entries` refuses it."""
+    if len(record) < _HEADER_BYTES:
+        return False
+    magic, version, kind = _ENTRY.unpack_from(record)[:3]
+    return (magic, kind) == (_MAGIC, PAGE) and bool(version <= FORMAT)
 
 
 START_AGAIN = "To start again from the earliest records, give the topology a new name."

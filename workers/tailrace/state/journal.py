@@ -46,6 +46,11 @@ class Journalled:
         """This and the three above tell how long a restore would take."""
         self.is_outdated = False
         """The last snapshot is of another key, format or topology."""
+        self.owes_segment = False
+        """After an upgrade, a segment goes before the snapshot, even an empty one.
+
+        It moves the commit number, so a worker of the old release cannot go on from its memory.
+        """
         self.alerts: list[Alert] = []
         """Of a redeploy. They are published with the segment that holds it."""
         self._runs: list[Run | Redeploy] = []
@@ -53,7 +58,7 @@ class Journalled:
 
     @property
     def has_runs(self) -> bool:
-        return bool(self._runs)
+        return bool(self._runs) or self.owes_segment
 
     def apply(self, events: Events, most_ended: int) -> Applied:
         applied = self.replay(Run(events, most_ended, None))
@@ -96,6 +101,7 @@ class Journalled:
 
     def passed(self, segment: Segment, commit: int, size: int) -> None:
         self.commit, self.offsets, self.cursor = commit, segment.offsets, [*map(list, segment.cursor)]
+        self.owes_segment = False
         self.segments_since_snapshot += 1
         self.bytes_since_snapshot += size
         self.written += size

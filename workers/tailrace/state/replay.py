@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 from tailrace.engine.partition import Applied
@@ -10,9 +11,10 @@ from tailrace.engine.redeploy import carry_over
 from tailrace.engine.shelved import pages_in
 from tailrace.engine.shelved.pages import Page, name_of
 from tailrace.errors import StateError
+from tailrace.state.format3.entries import OLD_SILENCE, current_segment, current_snapshot
+from tailrace.state.format3.upgrade import upgrade
 from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, START_AGAIN, Entry, Framing
 from tailrace.state.journal import Journalled
-from tailrace.state.migrations import current_snapshot, segment_from_1
 from tailrace.state.origin import Origin
 from tailrace.state.packing import unpack
 from tailrace.state.segments import Redeploy, Run, Segment
@@ -40,16 +42,26 @@ class Replayer:
         tail = last_snapshot_onwards(entries)
         if tail is None:
             raise StateError(f"{self.framing.where} has lost records that a restore needs. {START_AGAIN}")
-        state = yield from self.load(self.snapshot(tail[0]), tail[0].commit)
-        for entry in tail[1:]:
+        versions = [entry.version for entry in tail]
+        if versions != sorted(versions):
+            raise StateError(
+                f"{self.framing.where} was written to by an older Tailrace after its upgrade. {START_AGAIN}"
+            )
+        first, *segments = tail
+        snapshot = self.snapshot(first)
+        state = yield from self.load(snapshot, first.commit)
+        if first.version < FORMAT:
+            old = (self.replay(state, entry) for entry in segments if entry.version < FORMAT)
+            yield from upgrade(state, snapshot.partition["join"][OLD_SILENCE], chain.from_iterable(old))
+        for entry in (entry for entry in segments if entry.version == FORMAT):
             for _ in self.replay(state, entry):
                 yield
-        state.is_outdated |= self.framing.needed_old_key or tail[0].version < FORMAT
+        state.is_outdated |= self.framing.needed_old_key or first.version < FORMAT
         return state
 
     def snapshot(self, entry: Entry) -> Snapshot:
         data = unpack(self.framing.verified(entry))
-        return Snapshot.from_data(current_snapshot(data, entry.version, self.origin))
+        return Snapshot.from_data(current_snapshot(data) if entry.version < FORMAT else data)
 
     def load(self, snapshot: Snapshot, commit: int) -> Generator[None, None, Journalled]:
         origin, where = snapshot.origin, self.framing.where
@@ -96,8 +108,8 @@ class Replayer:
     ) -> Iterator[tuple[Run, Applied] | Redeploy]:
         """Unless it is to `recompute` them, the answers that were served stand in for the models' own."""
         payload = self.framing.verified(entry)
-        data, has_default = unpack(payload), state.partition.topology.labels.default is not None
-        segment = Segment.from_data(segment_from_1(data, has_default) if entry.version == 1 else data)
+        data = unpack(payload)
+        segment = Segment.from_data(current_segment(data) if entry.version < FORMAT else data)
         for run in segment.runs:
             if isinstance(run, Redeploy):
                 topology = run.origin.topology(self.topology, self.framing.where)

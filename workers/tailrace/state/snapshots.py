@@ -22,8 +22,7 @@ class Snapshot:
     origin: Origin
     offsets: Offsets
     cursor: Cursor
-    published: Published | None
-    """Not known in format 1."""
+    published: Published
     written: int
     """How many bytes the journal has taken."""
     marks: list[Mark]

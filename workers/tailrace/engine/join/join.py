@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.events import LABEL, ROW, Events
+from tailrace.engine.events import LABEL, ROW, TICK, Events
 from tailrace.engine.join import rules
 from tailrace.engine.join.alerts import Samples, alert_of
 from tailrace.engine.join.delays import DELAYS
@@ -325,9 +325,14 @@ class Join:
             written=stream.written,
             steps=np.empty(new_rows + rows, dtype=STEP),
             dropped=np.empty(rows, dtype=DROP),
-            early=np.empty((new_rows + rows) * limits.early, dtype=EARLY),
+            # The rules of format 3 may learn a new row twice as false, and any row once as true.
+            early=np.empty((2 * new_rows + rows) * limits.early, dtype=EARLY),
             deferred=np.empty(new_rows * limits.early, dtype=np.int64),
         )
+
+    def idle_work(self) -> Work:
+        """The state as compiled code takes it, for a migration. Load the state again after changing it."""
+        return self._work_for(self._inputs(Events.signal(TICK), [], np.empty(0, np.int64), np.empty(0)))
 
     def take_oldest(self, count: int) -> NDArray[Any]:
         """Remove the rows that have waited longest in memory, and return their entries."""

@@ -202,6 +202,9 @@ class ShelvedRows:
                 # A vote that abstained has no opinion on later classes either.
                 abstained, voices = np.nonzero(np.isnan(columns["votes"][:, :, 0]))
                 table["votes"][places[rows[abstained]], voices] = np.nan
+        # A page of format 3 has a leftover in place of an unlabelled row's own time.
+        unlabelled = np.isnan(entries["label"])
+        entries["time_ms"][unlabelled] = table["times_ms"][places[unlabelled]]
         held = self._held_among(positions)
         for name in ("label", "time_ms"):
             entries[name][held] = self._held[name][positions[held]]
@@ -232,6 +235,24 @@ class ShelvedRows:
             others = positions[~chosen(self._shown(positions))]
             self._drop(others)
             self.count -= len(others)
+
+    def by_page(self) -> Iterator[NDArray[Any]]:
+        """Each page's waiting rows, oldest first. The table shows them until it is next used."""
+        for slot in list(self._pages):
+            entries = self._read(self._waiting_in(slot))
+            self._table.release(entries["tag"])
+            yield entries
+
+    def rewrite(self, number: int, column: str, values: NDArray[Any]) -> None:
+        """Replace the page of this number, counted from the oldest, by one with other values in a column."""
+        listed = list(self._pages.items())
+        slot = listed[number][0]
+        entries = self._read(self._waiting_in(slot))
+        self._table[column][entries["tag"]] = values
+        listed[number] = self._write(entries)
+        self._free(slot)
+        self._pages = dict(listed)
+        self._rearranged()
 
     def state(self) -> dict[str, Any]:
         listed = []

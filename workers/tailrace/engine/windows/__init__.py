@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.windows.history import COUNT, SINCE_LAST, SUM, History
+from tailrace.engine.windows.history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, History
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.inputs import history_inputs, status_column
 from tailrace.topology.features import Features
@@ -24,6 +24,8 @@ class Windows:
     def __init__(self, features: Features) -> None:
         self._features, numbers = features, features.numbers
         self.status = status_column(features)
+        self.most_overtaken = MOST_OVERTAKEN
+        """It is 0 while a journal of format 3 is replayed, where a late row overtook none."""
         self._histories: dict[str, History] = {}
         self._columns: list[list[tuple[int, str]]] = []
         for per, of in features.histories:
@@ -41,7 +43,7 @@ class Windows:
         numbers, inputs = numbers.copy(), history_inputs(self._features, numbers)
         numbers[:, self.status] = 0
         for history, columns, own in zip(self._histories.values(), self._columns, inputs, strict=True):
-            values, short = history.play(own[0].copy(), own[1].copy(), times_ms.copy())
+            values, short = history.play(own[0].copy(), own[1].copy(), times_ms.copy(), self.most_overtaken)
             numbers[short, self.status] = 1
             for answers, (column, kind) in zip(values.swapaxes(0, 1), columns, strict=True):
                 with np.errstate(invalid="ignore"):

@@ -64,14 +64,16 @@ class History:
     def __len__(self) -> int:
         return int(self._progress[_END] - self._progress[_FIRST])
 
-    def play(self, entities: Floats, amounts: Floats, times_ms: Ints) -> Answers:
+    def play(
+        self, entities: Floats, amounts: Floats, times_ms: Ints, most_overtaken: int = MOST_OVERTAKEN
+    ) -> Answers:
         """Answer for each row from those before it. One with NaN for its amount is then not kept."""
         if self._progress[_END] + len(times_ms) >= len(self._rows):
             self._lay_out(self._kept, len(times_ms))
         values = np.full((len(times_ms), len(self._spans_ms), 3), np.nan)
         answers = Answers(values, np.zeros(len(times_ms), np.bool_))
         settings = self._spans_ms, self._most_rows
-        memory = self._rows, self._buckets, self._progress, self._moved
+        memory = self._rows, self._buckets, self._progress, self._moved[: most_overtaken + 1]
         _play(entities, amounts, times_ms, *memory, *settings, *answers)
         return answers
 
@@ -178,7 +180,7 @@ def _insert(rows: Any, first: int, new: int, latest: int, time_ms: int, amount: 
     """Add a row to its entity's, in order of time. Those with later times each move up one place."""
     count, earlier = 0, latest
     moved[0] = new
-    while earlier >= 0 and rows[earlier].time_ms > time_ms and count < MOST_OVERTAKEN:
+    while earlier >= 0 and rows[earlier].time_ms > time_ms and count < len(moved) - 1:
         rows[moved[count]].time_ms = rows[earlier].time_ms
         rows[moved[count]].amount = rows[earlier].amount
         count += 1

@@ -1,0 +1,43 @@
+"""Brings entries of format 3 into the current layout, as plain data."""
+
+from typing import Any
+
+import numpy as np
+
+from tailrace.engine.join import LEDGERS
+from tailrace.engine.join.join import new_records
+from tailrace.engine.join.outcomes import OUTCOMES, TALLY
+
+Data = dict[str, Any]
+
+OLD_SILENCE = "format3_silence"
+"""The key of the old rules' own record in the join's state. The join does not load it."""
+
+
+def current_snapshot(data: Data) -> Data:
+    """What the current join knows of the label stream stays blank until the hand-over."""
+    partition = data["partition"]
+    old = partition["join"]
+
+    join: Data = new_records()
+    for name in old["progress"].dtype.names:
+        join["progress"][name] = old["progress"][name]
+    join["tally"] = np.zeros(len(OUTCOMES), TALLY)
+    join["tally"][: len(old["tally"])] = old["tally"]
+    join["samples"] = (None, None)
+    join[OLD_SILENCE] = old["silence"]
+
+    partition["join"] = join | {name: old[name] for name in LEDGERS}
+    partition["label_field_seen"] = None
+    return data
+
+
+def current_segment(data: Data) -> Data:
+    """Every record's own time was believed."""
+    for run in data["runs"]:
+        if "origin" in run:  # A redeploy has no records.
+            continue
+        run["ahead_ms"] = np.zeros_like(run["times_ms"])
+        for side in ("rejected_rows", "rejected_labels"):
+            run[side] = [(position, row_id, 0) for position, row_id in run[side]]
+    return data
