@@ -23,11 +23,9 @@ labels:
   field: fraud
   time_field: reported
   wait: 30d
-  default: false # no chargeback within the wait means no fraud
-  revise: true # a chargeback may be withdrawn
+  default: false # no chargeback within the wait means no fraud, and one that is withdrawn is replaced
   skip_if: {status: declined} # nobody can know what a declined payment was
   sample_negatives: 0.1
-  silence: 60 # one card's chargebacks come together, so gaps are longer than chance would make them
 
 models:
   ftrl: ftrl

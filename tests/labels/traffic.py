@@ -1,4 +1,4 @@
-"""Clicks and their labels as pipelines really deliver them, and a worker to run them through without Kafka."""
+"""Clicks and their labels as pipelines really deliver them, and a worker for them that needs no Kafka."""
 
 import math
 import random
@@ -186,7 +186,7 @@ class Traffic:
         return Outcome(self, self.driver(time_fields, **settings).send(*records))
 
     def live(self, time_fields=False, **settings):
-        """Each poll finds what has reached the topics, and the worker's own ticker says when they are quiet."""
+        """Each poll finds what has reached the topics. The worker's own ticker says when they are quiet."""
         driver, records, poll_ms = (
             self.driver(time_fields, **settings),
             self.records(time_fields),
@@ -252,7 +252,7 @@ class Outcome:
 
     @property
     def clicks_missed(self):
-        """The share of the learned rows' clicks that were learned as false, with those whose label was lost."""
+        """The share of the learned rows' clicks that were learned as false, lost ones included."""
         clicks = [learned for name, learned in self.learned.items() if name in self.traffic.clicked]
         return 1 - sum(clicks) / len(clicks)
 

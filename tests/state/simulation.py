@@ -88,6 +88,12 @@ class Simulation:
         return self.rng is not None and self.rng.random() < probability
 
     def fetch(self):
+        """Until there is something to merge, or nothing more to read."""
+        self._fetch_once()
+        while not (self.merge.peek(1, drained_is_complete=True) or self.read == list(map(len, self.inputs))):
+            self._fetch_once()
+
+    def _fetch_once(self):
         decoder = Decoder(self.topology)
         for side, (queue, decode) in enumerate(
             [(self.merge.features, decoder.features), (self.merge.labels, decoder.labels)]
@@ -102,8 +108,6 @@ class Simulation:
         """Return whether there was anything to do."""
         self.fetch()
         events = self.merge.peek(min(self.size(), 10_000), drained_is_complete=True)
-        if events is None and not (self.merge.features.drained and self.merge.labels.drained):
-            return True
         counts = self.state.partition.counts
         if events is None and to_the_end and (counts["waiting"] or counts["parked"]):
             events = Events.signal(TICK, BOTH_READ, PAST_EVERY_HOLD_MS)

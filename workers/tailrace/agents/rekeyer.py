@@ -25,11 +25,11 @@ from tailrace.kafka.logs import Logs
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
-from tailrace.records.ranks import trusted_jump_ms
 from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.inputs import Carried
 from tailrace.records.parcels import Parcel, parcels_of, shipment
+from tailrace.records.ranks import trusted_jump_ms
 from tailrace.records.routing import Routes, destinations_of, ranks_of
 from tailrace.state.framing import START_AGAIN
 from tailrace.topology import Topology

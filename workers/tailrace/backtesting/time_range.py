@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.backtesting.selection import selected
 from tailrace.backtesting.source import Source, Spans
-from tailrace.engine.events import LABEL, LABELS_READ, ROW, TICK, Events
+from tailrace.engine.events import LABEL, LABELS_READ, OTHER_LABEL, ROW, TICK, Events
 from tailrace.errors import ConfigError
 from tailrace.records.blocks import FOREVER, NO_TIME
 from tailrace.records.times import as_time_ms
@@ -74,6 +74,7 @@ class _Edges:
         self._clock_ms = NO_TIME
         self._earlier: set[str | None] = set()
         self._last: set[str | None] = set()
+        self._later: set[str | None] = set()
         self.read = LABELS_READ
         """Whether the label topic was known to be complete at the latest record."""
 
@@ -89,14 +90,21 @@ class _Edges:
         ids = np.empty(len(events), dtype=object)
         ids[is_row], labels = events.features.ids, zip(events.labels.ids, events.labels.rejects, strict=True)
         ids[is_label] = [reject.row_id if reject else row_id for row_id, reject in labels]
+        is_other_label = np.zeros(len(events), np.bool_)
         for i in np.flatnonzero(near & (is_row | is_label)).tolist():
             row_id, time_ms = ids[i], times_ms[i]
             if is_label[i]:
-                keep[i] &= row_id in self._last if time_ms >= end else row_id not in self._earlier
+                is_other_label[i] = keep[i] and row_id in self._later and events.times_ms[i] != NO_TIME
+                keep[i] &= row_id not in self._earlier and row_id not in self._later
             elif row_id is not None and time_ms < start:
                 self._earlier.add(row_id)
             elif row_id is not None and time_ms < end:
                 self._earlier.discard(row_id)
-                if time_ms >= end - wait:
-                    self._last.add(row_id)
-        return selected(events, keep)
+                self._last.add(row_id)
+            elif row_id is not None and row_id not in self._last:
+                self._later.add(row_id)
+
+        kept = selected(events, keep)
+        kinds = np.where(is_other_label, np.uint8(OTHER_LABEL), events.kinds)
+        keep |= is_other_label
+        return Events(kinds[keep], events.read[keep], events.times_ms[keep], kept.features, kept.labels)

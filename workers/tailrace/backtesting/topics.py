@@ -60,7 +60,8 @@ class TopicSource:
         )
         self._labels = labels[0] if labels else []
         self._counts = dict(zip(inputs, map(len, (self._features, *labels)), strict=True))
-        self._until_ms = moment.chosen.end_ms + topology.labels.wait_ms
+        # One record may be so far ahead of those that follow it.
+        self._until_ms = moment.chosen.end_ms + topology.labels.wait_ms + FURTHEST_AHEAD_MS
         self.rows = sum(extent.end - extent.start for extent in self._features)
         # As for a worker, only records move a time field's clock.
         timed = topology.features.time_field
@@ -101,7 +102,7 @@ class TopicSource:
             yield from ([(n, run) for n, run in enumerate(runs) if run] for runs in zip_longest(*streams))
 
     def _blocks(self, extent: Extent, decode: Callable[[RawRecords, int], Records]) -> Iterator[Records]:
-        """Up to the first record that is past the range by a wait."""
+        """Up to the first record that is well past the range and its wait."""
         (topic, partition), position = extent.source, extent.start
         most = max(RECORDS_HELD // self._counts[topic], FEWEST_RECORDS_A_READ)
         while position < extent.end:

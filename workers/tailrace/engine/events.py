@@ -11,8 +11,9 @@ from tailrace.compiled import Ints
 from tailrace.engine.messages import Command
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
 
-# What an event is. `QUIET` says that neither topic has had a record for a while.
-ROW, LABEL, TICK, LABELS_LOST, QUIET = range(5)
+# What an event is. `QUIET` says that neither topic has had a record for a while. `OTHER_LABEL` stands for the
+# label of a row that a backtest leaves out, which still shows that the label stream worked.
+ROW, LABEL, TICK, LABELS_LOST, QUIET, OTHER_LABEL = range(6)
 
 # Which topics are known to have been read up to the event's time.
 FEATURES_READ, LABELS_READ = 1, 2

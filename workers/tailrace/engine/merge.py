@@ -12,8 +12,8 @@ import numpy as np
 from tailrace.compiled import Ints
 from tailrace.engine.events import BOTH_READ, FEATURES_READ, LABEL, LABELS_READ, ROW, Events
 from tailrace.engine.partition import Partition
-from tailrace.records.ranks import LOOK_AHEAD, ranked, trusted_jump_ms
 from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
+from tailrace.records.ranks import LOOK_AHEAD, ranked, trusted_jump_ms
 
 Records = TypeVar("Records", bound=Block)
 

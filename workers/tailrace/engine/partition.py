@@ -174,7 +174,7 @@ class Partition:
 
         steps, new_classes = self._lay_out(plan, first_step)
         predicted, learned = places[: len(block)], steps.places[steps.learned]
-        alerts += plan.alerts + self._store(steps, block)
+        alerts += self._store(steps, block)
         if self.topology.labels.minus:
             timed = steps.learned[plan.steps["defaulted"][steps.learned] == 0]
             spans_ms = steps.labels[timed] - table["times_ms"][steps.places[timed]]
@@ -211,6 +211,8 @@ class Partition:
         lessons = plan.steps[steps.learned]
         delays_ms = (lessons["label_time_ms"] - table["times_ms"][learned])[lessons["defaulted"] == 0]
         alerts.sort(key=lambda alert: (alert.step, alert.kind))
+        # Many events may lie between two steps, so the join's alerts keep their own order.
+        alerts = sorted(alerts + plan.alerts, key=lambda alert: alert.step)
         if self.on_played:
             self.on_played(played)
         table.release(learned)

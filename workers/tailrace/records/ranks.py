@@ -74,7 +74,7 @@ def _is_shuffled(times_ms: Ints, latest_ms: int, jump_ms: int) -> bool:
 
 @helper
 def _rank_of_jump(times_ms: Ints, latest_ms: int, jump_ms: int) -> int:
-    """The first time, unless most of the next ones stay behind. Then it takes the time of the first of them."""
+    """The first time, unless most of the next ones stay behind. Then it is the first of those."""
     own_ms: int = times_ms[0]
     halfway_ms = own_ms - jump_ms if latest_ms == NO_TIME else (latest_ms + own_ms) // 2
     ahead, behind, first_behind_ms = 0, 0, NO_TIME

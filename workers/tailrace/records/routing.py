@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.records.ranks import ranked, trusted_jump_ms
 from tailrace.records.blocks import Block
 from tailrace.records.partitioner import partitions_of
+from tailrace.records.ranks import ranked, trusted_jump_ms
 
 
 class Routes(NamedTuple):

@@ -39,13 +39,13 @@ class Labels(InputFormat):
     skip_if: dict[FieldPath, Scalar | Annotated[list[Scalar], Field(min_length=1)]] | None = None
     """Such as {status: [declined, cancelled]}. A row is never learned if it or its label has such a value."""
     revise: Annotated[bool, Field(strict=True)] = False
-    """A later label replaces an earlier one, and each row is learned at its deadline. `default` implies it."""
+    """A later label replaces an earlier one, and rows are learned at their deadlines, as with `default`."""
     early: Annotated[bool, Field(strict=True)] = False
     """With `default: false`, the members learn each row at once as false, and again if it turns out true."""
     sample_negatives: float = Field(default=1.0, ge=0.0001, le=1)
     """The share of false rows that the members learn. Their probabilities are corrected for it."""
     silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
-    """How many labels may be due, with none arriving, before the topic counts as silent. `off` holds no row."""
+    """How many labels may be due, with none arriving, before the topic is silent. `off` holds no row."""
     max_hold_ms: DurationMs = Field(default="14d", alias="max_hold")  # type: ignore[assignment]
     """How long a row is held past its wait while labels are silent. After that it is not learned."""
     max_waiting: int = Field(default=20_000_000, ge=1, le=1_000_000_000)

@@ -1,7 +1,7 @@
 """Keeps the two streams of `labels.early` in balance: every row as false, and the true ones again.
 
-Negatives with no positives pull the probability down. So a row that comes while labels are overdue is
-deferred: the members learn it at its deadline, in the same two steps.
+Negatives with no positives pull the probability down. So a row that comes while labels are overdue, or
+between their batches, is deferred: the members learn it at its deadline, in the same two steps.
 """
 
 from typing import Any
@@ -28,7 +28,7 @@ PACING = [
 def learn_as_false(work: Work, place: int) -> None:
     stream = work.stream
     is_overdue = not stream.flow.joined or labels_owed(stream) > TRUSTED_SHARE * work.settings.labels_due
-    if is_watched(stream) and is_overdue:
+    if is_watched(stream) and (is_overdue or is_on_schedule(stream, work.progress.clock_ms)):
         work.deferred[work.written.deferred] = place
         work.written.deferred += 1
     else:

@@ -5,8 +5,8 @@ from typing import Any
 
 from tailrace.compiled import helper
 from tailrace.engine.join.delays import rows_due
-from tailrace.engine.join.timeline import rows_by
 from tailrace.engine.join.stream import Stream
+from tailrace.engine.join.timeline import rows_by
 
 LABELS_REMEMBERED = 400
 GAPS_REMEMBERED = 32
@@ -31,7 +31,8 @@ def is_unusual(flow: Any, gap_ms: int, labels_due: float) -> bool:
     """Whether a gap is many times the typical one. Between two batches of labels, it always is."""
     if gap_ms < labels_due or flow.gaps < FEWEST_GAPS:
         return False
-    return math.log1p(gap_ms / labels_due) > flow.mean_log_gap
+    unusual: bool = math.log1p(gap_ms / labels_due) > flow.mean_log_gap
+    return unusual
 
 
 @helper

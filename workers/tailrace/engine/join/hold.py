@@ -89,7 +89,7 @@ def _covered_before_ms(stream: Stream) -> int:
 
 @helper
 def _has_run_dry(stream: Stream) -> bool:
-    """Whether the rows stopped and their labels then trailed off, as at night. In a stall both stop at once."""
+    """Whether the rows stopped and their labels then trailed off. In a stall, both stop at once."""
     last_row_ms, delays = stream.timeline.last_row_ms + offset_ms(stream), stream.delays
     if stream.flow.latest_ms <= last_row_ms or stream.progress.last_parked_ms > last_row_ms:
         return False
@@ -172,6 +172,7 @@ def _note_first_label(stream: Stream, time_ms: int) -> None:
 @subroutine
 def _note_resumption(stream: Stream, time_ms: int, quiet_ms: int) -> None:
     flow, silence, labels_due = stream.flow, stream.silence, stream.settings.labels_due
+    _judge_last_burst(stream, time_ms)  # Under `rekey`, no tick may have come between two bursts.
     many_were_due = labels_owed(stream) >= labels_due
     if not (many_were_due or has_default(stream)):
         return
@@ -219,17 +220,22 @@ def note_join(stream: Stream, start_ms: int, time_ms: int) -> None:
 @helper
 def watch_stream(stream: Stream) -> None:
     """Time has moved, or a label has come: take in what that shows."""
-    flow, silence, hold = stream.flow, stream.silence, stream.hold
     if not is_watched(stream):
         return
-    if stream.progress.clock_ms >= silence.settles_ms:
-        now_ms = max(stream.progress.labels_read_ms, flow.latest_ms)
-        if silence.in_doubt and now_ms >= silence.check_ms:
-            judge_silence(stream, now_ms)
-        if not silence.in_doubt and hold.has_resumed:
-            _trust_stream(stream)
-    if not hold.is_announced and stream.timeline.rows >= hold.check_from_row:
+    _judge_last_burst(stream, max(stream.progress.labels_read_ms, stream.flow.latest_ms))
+    if not stream.hold.is_announced and stream.timeline.rows >= stream.hold.check_from_row:
         _look_for_silence(stream)
+
+
+@helper
+def _judge_last_burst(stream: Stream, now_ms: int) -> None:
+    silence = stream.silence
+    if stream.progress.clock_ms < silence.settles_ms:
+        return
+    if silence.in_doubt and now_ms >= silence.check_ms:
+        judge_silence(stream, now_ms)
+    if not silence.in_doubt and stream.hold.has_resumed:
+        _trust_stream(stream)
 
 
 @helper

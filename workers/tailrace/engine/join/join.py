@@ -59,6 +59,7 @@ _UNSET_TIMES = {
         *("clock_ms", "labels_read_ms", "features_read_ms", "latest_row_ms", "latest_label_ms"),
         *("end_before_ms", "last_parked_ms"),
     ),
+    "timeline": ("last_row_ms",),
     "flow": ("latest_ms",),
     "silence": ("end_ms", "closes_ms", "settles_ms"),
     "hold": ("worked_until_ms", "last_quiet_end_ms"),

@@ -9,7 +9,16 @@ import math
 from typing import Any, NamedTuple
 
 from tailrace.compiled import Floats, Ints, helper, lean_kernel, subroutine
-from tailrace.engine.events import FEATURES_READ, LABEL, LABELS_LOST, LABELS_READ, QUIET, ROW, Flags
+from tailrace.engine.events import (
+    FEATURES_READ,
+    LABEL,
+    LABELS_LOST,
+    LABELS_READ,
+    OTHER_LABEL,
+    QUIET,
+    ROW,
+    Flags,
+)
 from tailrace.engine.join.early import learn_as_false, learn_as_true, note_label_arrival
 from tailrace.engine.join.hold import (
     end_before_ms,
@@ -66,7 +75,7 @@ class Inputs(NamedTuple):
     read: Flags
     times_ms: Ints
     ahead_ms: Ints
-    """How far each record's own time lies ahead of its event's, or of the clock if it was rejected for that."""
+    """How far each record's own time is ahead of its event's, or of the clock if that got it rejected."""
     row_ids: Ints
     places: Ints
     label_ids: Ints
@@ -98,6 +107,8 @@ def apply_events(work: Work, inputs: Inputs, most_ended: int) -> int:
             n_labels += 1
         elif kind == LABELS_LOST:
             add_loss(work.stream.losses, NO_TIME, FOREVER)
+        elif kind == OTHER_LABEL:
+            _note_sign_of_life(work, time_ms)
         elif kind == QUIET:
             work.stream.silence.settles_ms = NO_TIME
         elif kind >= SKIPPED_RECORD:
@@ -182,6 +193,7 @@ def _on_row(work: Work, high: int, low: int, place: int, own_ms: int, unknowable
         return
     # Under a default, a deadline must not depend on how far the labels happen to have been read.
     start_ms = progress.latest_row_ms if has_default(work.stream) else progress.clock_ms
+    start_ms = max(start_ms, work.stream.timeline.last_row_ms)  # An edit may have just added the default.
 
     namesake = find_last(work.waiting, high, low, NONE)
     is_waiting = namesake != NONE and work.waiting.entries[namesake].deadline_ms >= start_ms

@@ -11,8 +11,8 @@ from tailrace.engine.join.flow import rows_due_between
 from tailrace.engine.join.losses import add_loss
 from tailrace.engine.join.outcomes import LOSS_FOUND
 from tailrace.engine.join.skew import restart_estimate
-from tailrace.engine.join.timeline import rows_by
 from tailrace.engine.join.stream import Stream, notify
+from tailrace.engine.join.timeline import rows_by
 from tailrace.records.blocks import NO_TIME
 
 SETTLING_SHARE = 0.25
@@ -137,7 +137,7 @@ def judge_start(stream: Stream) -> None:
 
 @helper
 def _rate_since_start(stream: Stream) -> float:
-    """A loss lowers both estimates: the first where labels are slow, and the second where they are batched."""
+    """The higher of two estimates. One is too low where labels are slow, and one where they are batched."""
     flow, silence = stream.flow, stream.silence
     unlabelled = rows_by(stream.timeline, flow.oldest_joined_ms - 1)
     since_oldest_join = (flow.joined - 1) / max(

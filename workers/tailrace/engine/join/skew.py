@@ -51,7 +51,7 @@ def note_delay(stream: Stream, delay_ms: int, own_delay_ms: int) -> None:
 
 @helper
 def estimate_offset(stream: Stream) -> None:
-    """Call it between bursts of labels, since those that were held up are all late until the last has come."""
+    """Call it between bursts, since labels that were held up are all late until the last has come."""
     skew = stream.skew
     is_long_enough = stream.flow.latest_ms - skew.opened_ms >= stream.settings.wait_ms / WINDOWS_PER_WAIT
     if skew.labels >= FEWEST_LABELS and is_long_enough:
