@@ -237,6 +237,16 @@ def test_with_match_all_one_label_settles_every_waiting_row_of_its_id():
     assert driver.counts == {"expired": 1, "joined": 2, "matched": 1, "waiting": 1}
 
 
+def test_with_match_all_a_row_from_before_the_label_gets_it_though_it_comes_after():
+    driver = Driver(labels={"match": "all", "default": False, "silence": "off"})
+    driver.send(row("x", 0), label("x", 50)).send(row("x", 10), row("x", 60)).tick(5000)
+    assert [(example["time"], example["label"]) for example in driver.examples] == [
+        (0, True),
+        (10, True),
+        (60, False),
+    ]
+
+
 @pytest.mark.parametrize("tombstone", [None, b"null"])
 def test_a_label_tombstone_cancels_its_row_and_a_feature_tombstone_is_skipped(tombstone):
     driver = Driver(labels={"default": False})

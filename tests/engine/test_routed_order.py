@@ -175,7 +175,8 @@ def test_waits_end_under_steady_traffic_with_no_false_silence(make_world):
         world.produce(rng.randrange(2), *(label(50 * step + i, time_ms + 100 + i) for i in range(0, 50, 2)))
         world.commit(world.route())
         learner.run_for(0)
-        assert learner.driver.counts["waiting"] <= 50 * 8
+        # Seven steps of wait and grace, the step just sent, and one for which a batch extends the wait.
+        assert learner.driver.counts["waiting"] <= 50 * 9
     assert learner.run_for(6) == {"joined": 2_500, "matched": 2_500, "defaulted": 2_500}
     assert learner.driver.alerts_of("labels_silent") == []
 

@@ -78,7 +78,8 @@ def test_a_moved_group_offset_and_the_way_back(stopped):
 
 def test_labels_that_aged_out_stop_the_worker_and_never_become_defaults(job):
     job.define(
-        features={"time_field": "at"}, labels={"time_field": "at", "wait": "1s", "default": False}
+        features={"time_field": "at"},
+        labels={"time_field": "at", "wait": "1s", "default": False, "silence": "off"},
     ).create()
     job.send([row("waiting", 0, {"at": 1000})])
     worker = job.start()

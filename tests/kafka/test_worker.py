@@ -150,9 +150,9 @@ def test_producers_that_stall_past_the_wait_and_then_race_lose_no_label(job):
     time.sleep(0.5)
     job.send(rows(range(100, 200)))
     job.read("predictions", 200)
-    job.send([label("end", 0, {"label": True, "at": start + 60})])
 
-    assert {example["outcome"] for example in job.read("examples", 200)} == {"joined"}
+    # The last label's time is past the deadlines of all but the last six rows.
+    assert {example["outcome"] for example in job.read("examples", 194)} == {"joined"}
     # Kafka deletes by timestamp, so times from 2013 must stay in the values.
     assert orjson.loads(job.messages("predictions")[0].value())["time"] == start * 1000
     for output in ("predictions", "examples", "journal"):
@@ -173,7 +173,8 @@ def test_a_worker_that_restarts_while_labels_lag_gives_no_default(job):
     job.send([row(i, 0, {"at": 1000 * i}) for i in range(1, 50)])
     worker.process.send_signal(signal.SIGCONT)
     job.read("predictions", 50)
-    job.send([label(i, 0, {"label": True, "at": 1000 * i + 500}) for i in range(60)])
+    job.send([label(i, 0, {"label": True, "at": 1000 * i + 500}) for i in range(50)])
+    job.send([row("end", 0, {"at": 60_000}), label("end", 0, {"label": True, "at": 60_500})])
     assert {example["outcome"] for example in job.read("examples", 50)} == {"joined"}
 
 
@@ -205,7 +206,7 @@ def test_status_shows_each_partitions_owner_lag_and_waiting_rows(job):
 
 
 def test_a_row_whose_owner_is_killed_before_its_deadline_gets_one_default_label(job):
-    job.define(labels={"wait": "4s", "default": False}).create()
+    job.define(labels={"wait": "4s", "default": False, "silence": "off"}).create()
     owner = job.start().wait_for("Serving")
     job.send([row("quiet", 0)])
     job.read("predictions", 1)

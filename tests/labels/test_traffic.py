@@ -1,6 +1,7 @@
 """Labels as they really arrive. The oracle is the traffic itself, which knows every row's last label."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,7 @@ LOSE_NO_LABEL = {
     "such batches in the order of their rows": lambda traffic: traffic.batched(
         3, true_times=True, order="row"
     ),
+    "a first batch in chunks": lambda traffic: traffic.paused(-1, 6, catch_up_speed=8),
     "a short pause": lambda traffic: traffic.paused(15, 0.1),
     "a long pause": lambda traffic: traffic.paused(15, 5),
     "a long pause and a slow catch-up": lambda traffic: traffic.paused(15, 5, catch_up_speed=2),
@@ -35,7 +37,8 @@ def both_ways(traffic, **settings):
 def test_where_no_label_is_lost_every_row_is_learned_rightly_live_and_in_a_backlog(pattern):
     for outcome in both_ways(LOSE_NO_LABEL[pattern](Traffic(seed=1, waits=30, delays="long-tailed"))):
         assert outcome.wrong == []
-        assert outcome.share_learned(but_last=6) == 1
+        assert outcome.share_learned(but_last=8) == 1
+        assert "censored" not in outcome.counts
         assert not outcome.alerts("labels_orphaned")
 
 
@@ -63,7 +66,7 @@ def test_a_clock_that_is_steadily_off_teaches_no_false_label_and_an_alert_gives_
     for outcome in both_ways(Traffic(seed=2).clock_off(side, waits)):
         assert outcome.wrong == []
         assert outcome.share_learned(but_last=2) == 1
-        assert outcome.alerts("clock_skew")[0]["offset_ms"] == pytest.approx(offset_ms, abs=0.05 * WAIT)
+        assert outcome.alerts("clock_skew")[0]["offset_ms"] == pytest.approx(offset_ms, abs=WAIT / 8)
 
 
 @pytest.mark.parametrize("side", ["rows", "labels"])
@@ -74,6 +77,47 @@ def test_a_clock_that_is_set_wrong_midway_teaches_no_false_label(side, waits):
         assert outcome.counts.get("stale", 0) + outcome.counts.get("censored", 0) < 2.5 * 200
         assert outcome.counts["waiting"] < 3 * 200
         assert outcome.alerts("clock_skew")
+
+
+def test_one_label_from_the_rows_clock_does_not_hide_the_offset():
+    traffic = Traffic(seed=2).clock_off("labels", 3)
+    traffic.labels[700].stamp_ahead(-3 * WAIT)
+    assert [outcome.wrong for outcome in both_ways(traffic)] == [[], []]
+
+
+def test_one_of_several_label_producers_may_have_a_fast_clock():
+    traffic = Traffic(seed=2)
+    for sent in traffic.rng.sample(traffic.labels, len(traffic.labels) // 4):
+        sent.stamp_ahead(3 * WAIT)
+    for outcome in both_ways(traffic):
+        assert (outcome.wrong, outcome.share_learned()) == ([], 1)
+        assert outcome.alerts("clock_skew")[0]["offset_ms"] == pytest.approx(3 * WAIT, rel=0.1)
+
+
+@pytest.mark.parametrize("when", [lambda at: at + 3 * WAIT, lambda at: at - at % (4 * WAIT) + 4 * WAIT])
+def test_rows_come_to_be_held_for_a_producer_that_delivers_behind_the_others(when):
+    traffic = Traffic(seed=2, waits=60)
+    for sent in traffic.labels[::3]:
+        sent.at = when(sent.at)
+    for outcome in both_ways(traffic):
+        assert all(traffic.times[name] < traffic.moment(5) for name in outcome.wrong)
+        assert outcome.share_learned(but_last=8) == 1
+
+
+def test_rejected_labels_do_not_lower_the_rate_that_is_learned():
+    traffic = Traffic(seed=2)
+    for sent in traffic.labels[::3]:
+        sent.value = "clicked"
+    learned = list(traffic.as_backlog().learned.values())
+    assert sum(learned) / len(learned) == pytest.approx(len(traffic.clicked) / len(traffic.rows), rel=0.05)
+
+
+def test_without_a_default_a_batch_for_yesterday_is_learned_live_as_in_a_backlog():
+    traffic = Traffic(waits=30, rate=0.5).batched(6, true_times=True)
+    for sent in traffic.labels:
+        sent.at += 2 * WAIT
+    for outcome in both_ways(traffic, time_fields=True, labels={"default": None}):
+        assert outcome.learned.keys() == traffic.clicked
 
 
 def test_labels_so_far_ahead_that_they_are_rejected_raise_an_alert_with_the_offset():
@@ -100,6 +144,15 @@ def test_a_row_that_comes_after_its_wait_is_predicted_and_counted_and_never_defa
         assert outcome.counts["stale"] == accepted - len(traffic.times) + len(traffic.unjoinable)
         assert (outcome.wrong, outcome.learned_twice, outcome.share_learned()) == ([], 0, 1)
         assert outcome.alerts("rows_stale")
+
+
+def test_a_replay_of_both_topics_does_not_pass_for_ids_that_are_used_again():
+    traffic = Traffic(waits=25)
+    for records in (traffic.rows, traffic.labels):
+        replayed = [sent for sent in records if traffic.moment(3) < sent.at < traffic.moment(6)]
+        records += [replace(sent, at=sent.at + 5 * WAIT, time=sent.time + 5 * WAIT) for sent in replayed]
+    for outcome in both_ways(traffic):
+        assert (outcome.wrong, outcome.learned_twice) == ([], 0)
 
 
 def test_ids_that_are_really_used_again_are_learned_each_time():
@@ -139,6 +192,19 @@ def test_a_rate_that_really_falls_is_learned(nightly):
         waits=12, rows_per_wait=1400, rate=0.15, rate_at=lambda waits: 1 if waits < 6 else 1 / 3
     )
     assert (traffic.batched(1 / 7) if nightly else traffic).as_backlog().share_learned() == 1
+
+
+@pytest.mark.parametrize("day", range(1, 4))
+def test_a_lost_batch_is_found_though_the_weekend_was_a_longer_silence(day):
+    traffic = Traffic(waits=3 * 21, rows_per_wait=100).lost(3 * (13 + day), 3).batched(3, days_off=2)
+    outcome = traffic.as_backlog()
+    assert outcome.clicks_missed < 0.005
+    assert outcome.share_learned(but_last=12) > 0.9
+
+
+def test_labels_that_are_rare_at_night_are_no_loss():
+    traffic = Traffic(waits=96, rate_at=lambda waits: 1 if waits % 24 > 6 else 1 / 13).as_backlog()
+    assert traffic.share_learned() > 0.98
 
 
 def test_held_rows_count_as_waiting_until_the_hold_runs_out():

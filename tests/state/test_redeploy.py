@@ -139,8 +139,10 @@ def test_waiting_rows_keep_the_fields_that_stay_and_miss_the_new_ones():
 
 @pytest.mark.parametrize(("wait", "outcome"), [("10s", "joined"), ("2s", "expired")])
 def test_a_changed_wait_applies_to_the_rows_that_wait(wait, outcome):
-    run = Deployment(topology(labels={"wait": "5s" if outcome == "expired" else "1s"}), random.Random(0))
-    run.send([row(i, i) for i in range(20)]).edit(topology(labels={"wait": wait}))
+    run = Deployment(
+        topology(labels={"wait": "5s" if outcome == "expired" else "1s", "silence": "off"}), random.Random(0)
+    )
+    run.send([row(i, i) for i in range(20)]).edit(topology(labels={"wait": wait, "silence": "off"}))
     run.send([label(i, 4000) for i in range(20)])
     assert run.state.partition.counts[outcome] == 20
     assert "member_rebuilt" not in run.kinds()

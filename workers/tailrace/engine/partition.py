@@ -34,6 +34,7 @@ from tailrace.engine.voting import Voting
 from tailrace.engine.watch import Inputs, Watch
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.outputs import Alert, Answers, Examples, Outputs, Predictions
+from tailrace.records.ranks import ranked
 from tailrace.records.skipping import without_marks
 from tailrace.topology import Topology
 from tailrace.topology.values import Class
@@ -153,6 +154,7 @@ class Partition:
         self.join.state()
         self.join.compile()
         Index(1).compile()
+        ranked(np.empty(0, np.int64), 0, 0, False, True)
 
     def apply(
         self, events: Events, most_ended: int = sys.maxsize, served_before: Answers | None = None

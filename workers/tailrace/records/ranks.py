@@ -8,12 +8,14 @@ from tailrace.compiled import Ints, helper, kernel
 from tailrace.records.blocks import NO_TIME
 
 LOOK_AHEAD = 128
-"""A run of wrong times is found if it is under half as long as this."""
+"""A run of wrong times is found if it is well under this long."""
 FEWEST_WITNESSES = 2
 """One record that goes back may itself be the odd one."""
 TRUSTED_JUMPS_MS = (1_000, 60_000)
-SHUFFLE_SAMPLE, SHUFFLED_STEPS_BACK = 24, 6
-"""In no order, nearly every other step goes back. A few producers with wrong clocks make fewer such steps."""
+FOLLOWERS_PER_WITNESS = 4
+"""A jump is real only if nearly all the next records follow it."""
+SHUFFLE_SAMPLE, SHUFFLED_DESCENTS = 32, 2
+"""In no order, every sixth time goes back from one that went back. Two clocks that differ never do that."""
 
 
 def trusted_jump_ms(wait_ms: int) -> int:
@@ -66,15 +68,17 @@ def _length_of_disorder(times_ms: Ints, latest_ms: int, jump_ms: int) -> int:
 
 @helper
 def _is_shuffled(times_ms: Ints, latest_ms: int, jump_ms: int) -> bool:
-    steps_back = 0
+    descents, went_back = 0, False
     for i in range(1, min(len(times_ms), SHUFFLE_SAMPLE + 1)):
-        steps_back += _is_news(times_ms[i], latest_ms, jump_ms) and times_ms[i] < times_ms[i - 1] - jump_ms
-    return steps_back >= SHUFFLED_STEPS_BACK
+        goes_back = _is_news(times_ms[i], latest_ms, jump_ms) and times_ms[i] < times_ms[i - 1] - jump_ms
+        descents += goes_back and went_back
+        went_back = goes_back
+    return descents >= SHUFFLED_DESCENTS
 
 
 @helper
 def _rank_of_jump(times_ms: Ints, latest_ms: int, jump_ms: int) -> int:
-    """The first time, unless most of the next ones stay behind. Then it is the first of those."""
+    """The first time, unless too many of the next ones stay behind. Then it is the first of those."""
     own_ms: int = times_ms[0]
     halfway_ms = own_ms - jump_ms if latest_ms == NO_TIME else (latest_ms + own_ms) // 2
     ahead, behind, first_behind_ms = 0, 0, NO_TIME
@@ -84,6 +88,6 @@ def _rank_of_jump(times_ms: Ints, latest_ms: int, jump_ms: int) -> int:
         elif _is_news(time_ms, latest_ms, jump_ms):
             first_behind_ms = first_behind_ms if behind else time_ms
             behind += 1
-            if behind > ahead and behind >= FEWEST_WITNESSES:
+            if FOLLOWERS_PER_WITNESS * behind > ahead and behind >= FEWEST_WITNESSES:
                 return first_behind_ms
     return own_ms

@@ -46,8 +46,8 @@ class Labels(InputFormat):
     """The share of false rows that the members learn. Their probabilities are corrected for it."""
     silence: Annotated[int, Field(ge=1, strict=True)] | Literal["off", False] = 20
     """How many labels may be due, with none arriving, before the topic is silent. `off` holds no row."""
-    max_hold_ms: DurationMs = Field(default="14d", alias="max_hold")  # type: ignore[assignment]
-    """How long a row is held past its wait while labels are silent. After that it is not learned."""
+    max_hold_ms: DurationMs | None = Field(default=None, alias="max_hold")
+    """How long a row is held past its wait while labels are silent. Default: two waits, or 14d if longer."""
     max_waiting: int = Field(default=20_000_000, ge=1, le=1_000_000_000)
     """Rows that may wait in each partition. Those beyond `state.memory` wait on disk."""
     max_parked: int | None = Field(default=None, ge=1)
@@ -82,6 +82,10 @@ class Labels(InputFormat):
     def held_ms(self) -> int:
         """No row is settled sooner than this after its time."""
         return self.wait_ms if self.revise or self.default is not None else 0
+
+    @property
+    def longest_hold_ms(self) -> int:
+        return self.max_hold_ms or max(2 * self.wait_ms, 14 * UNIT_MS["d"])
 
     @property
     def unit_ms(self) -> int:

@@ -58,7 +58,7 @@ class Clusters(Section):
 
 def no_labels() -> Labels:
     """Stands in for a `labels` block that is left out: it has no topic and no field, and no row waits."""
-    return Labels.model_construct(topic="", field="", wait_ms=0, silence="off", max_hold_ms=1)
+    return Labels.model_construct(topic="", field="", wait_ms=0, silence="off")
 
 
 def with_defaults(given: Any) -> Any:

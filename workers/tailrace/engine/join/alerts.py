@@ -28,6 +28,14 @@ def alert_of(notice: Any, samples: Samples, wait_ms: int) -> Alert:
     if about == outcomes.STALE and span_ms:
         message += f" The last was {spelled(span_ms)} behind the other rows."
         figures["offset_ms"] = -span_ms
+    if about in (outcomes.JOINED, outcomes.MATCHED):
+        message += f" The last was {spelled(span_ms)} ahead."
+        figures["offset_ms"] = span_ms if about == outcomes.MATCHED else -span_ms
+    if about == outcomes.LATE and span_ms:
+        message += (
+            f" But the last was in time by its own clock, and came {spelled(span_ms)} behind other labels."
+        )
+        message += " Rows are held longer for such labels from now on."
     if about == outcomes.REJECTED and span_ms:
         message += f" The last had a time {spelled(span_ms)} ahead. Check its producer's clock and time zone."
         figures["offset_ms"] = span_ms
@@ -44,9 +52,7 @@ def _about_the_stream(about: int, count: int, among: int, span_ms: int) -> tuple
     span = spelled(abs(span_ms))
     match about:
         case outcomes.NO_LABEL_YET:
-            message = (
-                "No label has found its row yet. Rows are held, and get no default label until one does."
-            )
+            message = "No label has found its row yet. Rows are held past their wait until one does."
             return "labels_silent", message, {"rows": count}
         case outcomes.SILENCE_BEGAN:
             message = (

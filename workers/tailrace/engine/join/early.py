@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tailrace.compiled import helper
 from tailrace.engine.join.flow import labels_owed
-from tailrace.engine.join.hold import is_on_schedule, is_watched
+from tailrace.engine.join.hold import is_watched
+from tailrace.engine.join.schedule import is_on_schedule
 from tailrace.engine.join.work import EARLY, Work
 
 TRUSTED_SHARE = 0.15

@@ -14,8 +14,8 @@ FEWEST_GAPS = 5
 DOUBTED_LABELS = 8
 
 FLOW = [
-    # Of the labels that found their rows: the first time, the latest, and the clock when the last one came.
-    *[(name, "<i8") for name in ("first_ms", "latest_ms", "arrived_ms")],
+    # Of the labels that found their rows: the latest time, and the clock when the last one came.
+    *[(name, "<i8") for name in ("latest_ms", "arrived_ms")],
     # The gaps between them. The mean of the logarithms is hardly moved by a few long ones.
     ("gaps", "<i8"),
     ("mean_log_gap", "<f8"),

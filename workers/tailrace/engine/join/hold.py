@@ -1,12 +1,18 @@
 """Decides when waits may end. A default label says that no label came, so the label stream must have worked.
 
 Only a label that finds its row shows that it works. Until one has come after a row's deadline, the row is
-held: for as long as it takes, up to `labels.max_hold`.
+held, for up to `labels.max_hold`. The stream is in one of three states:
+
+    working     `worked_until_ms` is the latest label's time, and follows each new label.
+    settling    A burst of labels has begun after an unusual quiet. More of it may come, in any order.
+    in doubt    The burst is over, but labels of the silence before it are missing. See `silence`.
+
+In the last two, `worked_until_ms` stays where it was before the quiet.
 """
 
 import math
 
-from tailrace.compiled import helper, subroutine
+from tailrace.compiled import helper, lean_kernel, subroutine
 from tailrace.engine.join.delays import add_delay
 from tailrace.engine.join.flow import (
     add_gap,
@@ -16,25 +22,17 @@ from tailrace.engine.join.flow import (
     labels_owed,
     rows_due_between,
 )
-from tailrace.engine.join.losses import MATERIAL_SHARE, is_biased, share_due_between
+from tailrace.engine.join.losses import is_biased
 from tailrace.engine.join.outcomes import HOLD_RAN_OUT, LABELS_RESUMED, NO_LABEL_YET, SILENCE_BEGAN
-from tailrace.engine.join.silence import (
-    LIKE_THE_LAST,
-    begin_silence,
-    judge_silence,
-    judge_start,
-    note_caught_up,
-    settling_ms,
-)
-from tailrace.engine.join.skew import estimate_offset, offset_ms, restart_estimate
+from tailrace.engine.join.schedule import is_on_schedule, next_batch_due_ms, note_quiet_spell
+from tailrace.engine.join.silence import judge_silence, note_prompt_label, note_silence, settling_ms
+from tailrace.engine.join.skew import estimate_offset, lead_ms, offset_ms, restart_estimate
+from tailrace.engine.join.start import judge_start_once, note_start
 from tailrace.engine.join.stream import Stream, has_default, notify
 from tailrace.records.blocks import FOREVER, NO_TIME
 
 SAFE_DELAYS = 2
 """A label is not expected after this many times the longest delay so far."""
-SCHEDULE_SPAN = 3
-"""Quiet spells belong to one schedule while labels flow for at most this many times their length."""
-SCHEDULE_DECAY = 0.95
 
 HOLD = [
     # The label stream is known to have worked up to this time of its own clock.
@@ -43,8 +41,6 @@ HOLD = [
     *[(name, "<i8") for name in ("is_announced", "has_resumed", "ran_out")],
     # Fewer rows than this cannot have made a silence's worth of labels due.
     ("check_from_row", "<f8"),
-    # Batches come on a schedule, and the quiet between them needs no alert.
-    *[(name, "<i8") for name in ("last_quiet_ms", "last_quiet_end_ms", "usual_quiet_ms")],
 ]
 
 
@@ -55,15 +51,54 @@ def is_watched(stream: Stream) -> bool:
 
 
 @helper
+def _is_working(stream: Stream) -> bool:
+    is_working: bool = stream.hold.worked_until_ms == stream.flow.latest_ms
+    return is_working
+
+
+@helper
+def _must_hold(stream: Stream) -> bool:
+    """A row that expires claims nothing, so without a default only a clear silence holds it."""
+    if has_default(stream):
+        return True
+    # It counts from the last label's own time, which in a batch may be long before it came.
+    rate = 1.0 if stream.flow.latest_ms == NO_TIME else stream.flow.rate
+    is_silent: bool = rate * (stream.timeline.rows - stream.flow.rows_until) >= stream.settings.labels_due
+    return is_silent
+
+
+@helper
 def end_before_ms(stream: Stream) -> int:
     """A wait may end if its deadline lies before this time."""
     read_ms: int = stream.progress.labels_read_ms
     if not is_watched(stream):
         return read_ms
-    passed_ms = read_ms - offset_ms(stream) - stream.silence.extension_ms
-    due_ms = min(passed_ms, stream.progress.clock_ms, _covered_before_ms(stream))
+    due_ms = min(read_ms - _postponement_ms(stream), stream.progress.clock_ms, _covered_before_ms(stream))
     end_ms: int = max(due_ms, read_ms - stream.settings.max_hold_ms)
     return end_ms
+
+
+@lean_kernel
+def next_change_ms(stream: Stream, deadline_ms: int) -> int:
+    """Until the label topic is read past this time, only a record can end the wait with this deadline."""
+    change_ms = FOREVER
+    for time_ms in (
+        deadline_ms,
+        deadline_ms + _postponement_ms(stream),
+        deadline_ms + stream.settings.max_hold_ms,
+        stream.silence.settles_ms - 1,
+        stream.silence.check_ms + lead_ms(stream.skew) - 1,
+        next_batch_due_ms(stream) - 1,
+    ):
+        if time_ms >= stream.progress.labels_read_ms:
+            change_ms = min(change_ms, time_ms)
+    return change_ms
+
+
+@helper
+def _postponement_ms(stream: Stream) -> int:
+    postponement: int = offset_ms(stream) + max(stream.silence.extension_ms, stream.stragglers.lag_ms)
+    return postponement
 
 
 @helper
@@ -76,14 +111,11 @@ def grace_ms(stream: Stream) -> int:
 @helper
 def _covered_before_ms(stream: Stream) -> int:
     """The deadline before which the stream worked for as long as a row's label could take."""
-    flow, hold = stream.flow, stream.hold
-    if hold.worked_until_ms == flow.latest_ms:
-        if not has_default(stream) and labels_owed(stream) < stream.settings.labels_due:
-            return FOREVER  # A row that expires claims nothing, so only a clear silence holds it.
-        if _has_run_dry(stream):
-            return FOREVER
+    if _is_working(stream) and (not _must_hold(stream) or _has_run_dry(stream)):
+        return FOREVER
+    worked_until_ms = stream.hold.worked_until_ms - stream.stragglers.lag_ms - offset_ms(stream)
     unneeded_ms = max(stream.settings.wait_ms - SAFE_DELAYS * stream.delays.longest_ms, 0)
-    covered_ms: int = hold.worked_until_ms - offset_ms(stream) + unneeded_ms
+    covered_ms: int = worked_until_ms + unneeded_ms
     return covered_ms
 
 
@@ -102,24 +134,19 @@ def _has_run_dry(stream: Stream) -> bool:
 @helper
 def must_leave_out(stream: Stream, deadline_ms: int) -> bool:
     """Of the oldest waiting row, as its wait ends: whether its label may well have gone missing."""
-    start_ms = deadline_ms - stream.settings.wait_ms
     if is_watched(stream):
-        if deadline_ms >= _covered_before_ms(stream) and _gives_up_on(stream, start_ms):
+        if deadline_ms >= _covered_before_ms(stream):
+            _announce_end_of_hold(stream)
             return True
-        if has_default(stream) and stream.flow.joined and not stream.silence.start_is_judged:
-            judge_start(stream)
-    return is_biased(stream, start_ms)
+        judge_start_once(stream)
+    return is_biased(stream, deadline_ms - stream.settings.wait_ms)
 
 
-@subroutine
-def _gives_up_on(stream: Stream, start_ms: int) -> bool:
-    """Of a row that has been held for `labels.max_hold`."""
-    if share_due_between(stream, start_ms, stream.hold.worked_until_ms, FOREVER) <= MATERIAL_SHARE:
-        return False
+@helper
+def _announce_end_of_hold(stream: Stream) -> None:
     if not stream.hold.ran_out:
         stream.hold.ran_out = stream.hold.is_announced = True
         notify(stream, HOLD_RAN_OUT, 0, 0, stream.settings.max_hold_ms)
-    return True
 
 
 @helper
@@ -134,34 +161,32 @@ def note_life(stream: Stream, time_ms: int) -> None:
         quiet_ms = max(gap_ms, clock_ms - flow.arrived_ms)
         if is_unusual(flow, quiet_ms, stream.settings.labels_due):
             _note_resumption(stream, time_ms, quiet_ms)
-        elif stream.hold.worked_until_ms == flow.latest_ms:
+        elif _is_working(stream):
             forget_half(stream)
         add_gap(flow, gap_ms)
 
     flow.latest_ms = max(flow.latest_ms, time_ms)
     flow.arrived_ms = clock_ms
     flow.rows_at_last_label = stream.timeline.rows
-    if flow.latest_ms > silence.closes_ms:
+    if flow.latest_ms - stream.stragglers.lag_ms > silence.closes_ms:
         silence.extension_ms = 0
     stream.hold.has_resumed = True
     stream.hold.check_from_row = 0
-    stream.progress.parked_in_a_row = 0
 
 
 @subroutine
 def _note_first_label(stream: Stream, time_ms: int) -> None:
-    flow, silence, first_row_ms = stream.flow, stream.silence, stream.timeline.first_row_ms
+    silence, first_row_ms, clock_ms = stream.silence, stream.timeline.first_row_ms, stream.progress.clock_ms
     gap_ms = max(time_ms - first_row_ms, 0)
-    flow.first_ms = flow.halved_ms = time_ms
+    stream.flow.halved_ms = time_ms
+    note_start(stream, time_ms, gap_ms)
     restart_estimate(stream.skew, time_ms)
-    silence.first_burst_ends_ms = time_ms + settling_ms(stream, gap_ms) // 2
+    if _must_hold(stream):
+        silence.settles_ms = clock_ms + settling_ms(stream, clock_ms - first_row_ms)
     if not has_default(stream):
         return
-    begin_silence(stream, time_ms - gap_ms, time_ms)
+    note_silence(stream, time_ms - gap_ms, time_ms)
     silence.is_routine = True
-    silence.settles_ms = stream.progress.clock_ms + settling_ms(
-        stream, stream.progress.clock_ms - first_row_ms
-    )
     if gap_ms > stream.settings.wait_ms:
         # The labels' clock may be ahead, so waits stay longer until some label has come in time.
         silence.closes_ms = FOREVER
@@ -173,28 +198,15 @@ def _note_first_label(stream: Stream, time_ms: int) -> None:
 def _note_resumption(stream: Stream, time_ms: int, quiet_ms: int) -> None:
     flow, silence, labels_due = stream.flow, stream.silence, stream.settings.labels_due
     _judge_last_burst(stream, time_ms)  # Under `rekey`, no tick may have come between two bursts.
-    many_were_due = labels_owed(stream) >= labels_due
-    if not (many_were_due or has_default(stream)):
+    if not _must_hold(stream):
         return
-    if many_were_due:
-        _note_quiet_spell(stream, quiet_ms)
-    if stream.hold.worked_until_ms == flow.latest_ms:
+    if labels_owed(stream) >= labels_due:
+        note_quiet_spell(stream, quiet_ms)
+    if _is_working(stream):
         forget_half(stream)
     if is_unusual(flow, time_ms - flow.latest_ms, labels_due):
-        begin_silence(stream, flow.latest_ms, time_ms)
+        note_silence(stream, flow.latest_ms, time_ms)
     silence.settles_ms = max(silence.settles_ms, stream.progress.clock_ms + settling_ms(stream, quiet_ms))
-
-
-@helper
-def _note_quiet_spell(stream: Stream, quiet_ms: int) -> None:
-    hold = stream.hold
-    if stream.flow.arrived_ms - hold.last_quiet_end_ms <= SCHEDULE_SPAN * hold.last_quiet_ms:
-        # One long outage must not pass for the schedule.
-        scheduled_ms = min(quiet_ms, SCHEDULE_SPAN * hold.last_quiet_ms)
-        hold.usual_quiet_ms = max(int(SCHEDULE_DECAY * hold.usual_quiet_ms), scheduled_ms)
-    else:
-        hold.usual_quiet_ms = 0
-    hold.last_quiet_ms, hold.last_quiet_end_ms = quiet_ms, stream.progress.clock_ms
 
 
 @helper
@@ -203,18 +215,18 @@ def note_join(stream: Stream, start_ms: int, time_ms: int) -> None:
     silence, delays = stream.silence, stream.delays
     add_join(stream, start_ms)
     silence.labels_since += 1
-    silence.first_burst += time_ms <= silence.first_burst_ends_ms
+    stream.start.labels_in_burst += time_ms <= stream.start.burst_ends_ms
 
-    was_quick = time_ms - start_ms <= stream.settings.wait_ms / 2
-    start_ms += stream.skew.offset_ms
-    delay_ms = max(time_ms - start_ms, 0)
+    delay_ms = max(time_ms - start_ms - stream.skew.offset_ms, 0)
+    is_from_after_silence = start_ms + stream.skew.offset_ms > silence.to_ms
     delays.longest_ms = max(delays.longest_ms, delay_ms)
-    was_held_up = silence.extension_ms and start_ms <= silence.end_ms
-    if silence.is_routine or not was_held_up:
-        add_delay(delays, delay_ms)
+    if silence.is_routine or is_from_after_silence or not silence.extension_ms:
+        add_delay(delays, delay_ms)  # The delays of labels that an outage held up are not the usual ones.
+
+    is_prompt = time_ms - start_ms <= stream.settings.wait_ms / 2
     explains_late_start = silence.closes_ms == FOREVER and delay_ms <= stream.settings.wait_ms
-    if start_ms > silence.end_ms and (was_quick or explains_late_start):
-        note_caught_up(stream, time_ms)
+    if is_from_after_silence and (is_prompt or explains_late_start):
+        note_prompt_label(stream, time_ms)
 
 
 @helper
@@ -222,7 +234,9 @@ def watch_stream(stream: Stream) -> None:
     """Time has moved, or a label has come: take in what that shows."""
     if not is_watched(stream):
         return
-    _judge_last_burst(stream, max(stream.progress.labels_read_ms, stream.flow.latest_ms))
+    # Labels from a clock that is behind are read early, and show nothing until their rows come.
+    joined_until_ms = stream.progress.labels_read_ms - lead_ms(stream.skew)
+    _judge_last_burst(stream, max(joined_until_ms, stream.flow.latest_ms))
     if not stream.hold.is_announced and stream.timeline.rows >= stream.hold.check_from_row:
         _look_for_silence(stream)
 
@@ -243,8 +257,8 @@ def _trust_stream(stream: Stream) -> None:
     hold = stream.hold
     hold.worked_until_ms = stream.flow.latest_ms
     estimate_offset(stream)
-    if hold.is_announced and has_default(stream) and not stream.silence.start_is_judged:
-        judge_start(stream)
+    if hold.is_announced:
+        judge_start_once(stream)  # If it finds a loss, that alert ends the hold.
     if hold.is_announced:
         notify(stream, LABELS_RESUMED, 0, 0, 0)
     hold.is_announced = hold.has_resumed = hold.ran_out = False
@@ -252,22 +266,14 @@ def _trust_stream(stream: Stream) -> None:
 
 @helper
 def _look_for_silence(stream: Stream) -> None:
-    flow, hold, timeline = stream.flow, stream.hold, stream.timeline
-    if flow.latest_ms == NO_TIME:
+    hold, timeline = stream.hold, stream.timeline
+    if stream.flow.latest_ms == NO_TIME:
         first_deadline_ms = timeline.first_row_ms + stream.settings.wait_ms
-        if has_default(stream) and timeline.rows and stream.progress.labels_read_ms > first_deadline_ms:
+        if timeline.rows and _must_hold(stream) and stream.progress.labels_read_ms > first_deadline_ms:
             hold.is_announced = True
             notify(stream, NO_LABEL_YET, timeline.rows, 0, 0)
     elif labels_owed(stream) >= stream.settings.labels_due and not hold.has_resumed:
         _announce_if_overdue(stream)
-
-
-@helper
-def is_on_schedule(stream: Stream, now_ms: int) -> bool:
-    """Whether the quiet since the last label is no longer than is usual between batches."""
-    arrived_ms, usual_ms = stream.flow.arrived_ms, stream.hold.usual_quiet_ms
-    has_schedule: bool = arrived_ms - stream.hold.last_quiet_end_ms <= SCHEDULE_SPAN * usual_ms
-    return has_schedule and now_ms - arrived_ms < LIKE_THE_LAST * usual_ms
 
 
 @subroutine

@@ -14,7 +14,7 @@ from tailrace.engine.join.alerts import Samples, alert_of
 from tailrace.engine.join.delays import DELAYS
 from tailrace.engine.join.early import PACING
 from tailrace.engine.join.flow import FLOW
-from tailrace.engine.join.hold import HOLD
+from tailrace.engine.join.hold import HOLD, next_change_ms
 from tailrace.engine.join.ledger import (
     CONTENT,
     COUNT,
@@ -30,8 +30,11 @@ from tailrace.engine.join.ledger import (
 from tailrace.engine.join.losses import LOSSES
 from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
 from tailrace.engine.join.repeats import REPEATS
-from tailrace.engine.join.silence import LIKE_THE_LAST, SILENCE
+from tailrace.engine.join.schedule import SCHEDULE
+from tailrace.engine.join.silence import SILENCE
 from tailrace.engine.join.skew import SKEW
+from tailrace.engine.join.start import START
+from tailrace.engine.join.stragglers import STRAGGLERS
 from tailrace.engine.join.stream import NOTICE, Stream
 from tailrace.engine.join.timeline import TIMELINE
 from tailrace.engine.join.work import DROP, EARLY, PROGRESS, SETTINGS, STEP, WRITTEN, Work
@@ -49,6 +52,9 @@ RECORDS = {
     "flow": FLOW,
     "silence": SILENCE,
     "hold": HOLD,
+    "start": START,
+    "schedule": SCHEDULE,
+    "stragglers": STRAGGLERS,
     "losses": LOSSES,
     "skew": SKEW,
     "repeats": REPEATS,
@@ -61,8 +67,9 @@ _UNSET_TIMES = {
     ),
     "timeline": ("last_row_ms",),
     "flow": ("latest_ms",),
-    "silence": ("end_ms", "closes_ms", "settles_ms"),
-    "hold": ("worked_until_ms", "last_quiet_end_ms"),
+    "silence": ("from_ms", "to_ms", "closes_ms", "settles_ms"),
+    "hold": ("worked_until_ms",),
+    "schedule": ("last_quiet_end_ms",),
     "losses": ("apart_before_ms",),
     "repeats": ("previous_row_ms", "rows_reached_ms", "forgotten_label_ms"),
     "pacing": ("resumed_ms",),
@@ -169,17 +176,7 @@ class Join:
         deadline_ms = self._next_row_deadline_ms
         if deadline_ms == FOREVER:
             return FOREVER
-        extended_ms = deadline_ms + self._field("silence", "extension_ms")
-        times_ms = (
-            deadline_ms,
-            extended_ms,
-            extended_ms + self._field("skew", "offset_ms"),
-            deadline_ms + self._limits.max_hold_ms,
-            self._field("silence", "settles_ms") - 1,
-            self._field("silence", "check_ms") - 1,
-            self._field("flow", "arrived_ms") + int(LIKE_THE_LAST * self._field("hold", "usual_quiet_ms")),
-        )
-        return min((time_ms for time_ms in times_ms if time_ms >= self.labels_read_ms), default=FOREVER)
+        return next_change_ms(self.idle_work().stream, deadline_ms)
 
     @property
     def next_label_deadline_ms(self) -> int:
@@ -285,7 +282,7 @@ class Join:
     def _borrow(self, lender: Shelved, inputs: rules.Inputs, most_ended: int) -> None:
         """Bring in every shelved row that the run could touch, so that the rules need not know of shelves."""
         row_ids = inputs.row_ids
-        if self._limits.match == "all" and self._limits.default is None:
+        if self._limits.match == "all" and not self._limits.held_ms:
             # A row then concerns its namesakes only if it cancels them, and an id may have very many.
             kinds = inputs.kinds[np.isin(inputs.kinds, (ROW, rules.UNKNOWABLE_ROW))]
             row_ids = row_ids[kinds == rules.UNKNOWABLE_ROW]
@@ -341,6 +338,7 @@ class Join:
 
     def compile(self) -> None:
         self._waiting = with_older(self._waiting, self.take_oldest(0))
+        next_change_ms(self.idle_work().stream, 0)
 
     def set_default(self, default: float) -> None:
         self._settings["default"] = default
@@ -366,7 +364,7 @@ class Join:
 def _settings_record(settings: Labels, default: float) -> NDArray[Any]:
     record = np.zeros(1, SETTINGS)
     record["wait_ms"] = settings.wait_ms
-    record["max_hold_ms"] = settings.max_hold_ms
+    record["max_hold_ms"] = settings.longest_hold_ms
     record["max_waiting"] = settings.max_waiting
     record["max_parked"] = settings.most_parked
     record["max_remembered"] = settings.max_remembered

@@ -25,7 +25,11 @@ class Concern(NamedTuple):
     advice: str
 
 
+_AHEAD = "had a time over a wait ahead, which was not believed. Check their producer's clock and time zone"
 CONCERNS = {
+    # These two outcomes are never bad, so their tallies serve for the times of each topic's records.
+    JOINED: Concern("clock_skew", 0.01, "rows", _AHEAD),
+    MATCHED: Concern("clock_skew", 0.01, "labels", _AHEAD),
     LATE: Concern("labels_late", 0.01, "labels", "came after their row's wait. Lengthen labels.wait"),
     ORPHAN: Concern("labels_orphaned", 0.05, "labels", "found no row"),
     REPEATED: Concern(

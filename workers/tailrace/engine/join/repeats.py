@@ -11,13 +11,13 @@ from tailrace.compiled import helper
 from tailrace.engine.join.work import Work
 
 BACKFILL_ROWS = 3
-FEWEST_LABELS = 3
+FEWEST_NEW_LABELS, SHARE_OF_NEW_LABELS = 3, 0.02
 SHARE_OF_USUAL_RATE = 1 / 3
-LABELS_REMEMBERED = 100
+HALVE_AT_LABELS = 200
 
 REPEATS = [
-    # Rows whose id had been seen before, and the labels that came for them.
-    *[(name, "<f8") for name in ("rows", "labels")],
+    # Rows whose id had been seen before, the labels that came for them, and those that the id had not had.
+    *[(name, "<f8") for name in ("rows", "labels", "new_labels")],
     # The time of the last row, and the latest time that two rows in succession have reached.
     *[(name, "<i8") for name in ("previous_row_ms", "rows_reached_ms")],
     # The latest time of a label that found no row and is no longer remembered.
@@ -48,15 +48,22 @@ def is_too_old(work: Work, time_ms: int) -> bool:
 def note_repeat(work: Work) -> None:
     repeats = work.repeats
     repeats.rows += 1
-    if repeats.rows * work.stream.flow.rate > LABELS_REMEMBERED:
+    if repeats.rows * work.stream.flow.rate > HALVE_AT_LABELS:
         repeats.rows /= 2
         repeats.labels /= 2
+        repeats.new_labels /= 2
+
+
+@helper
+def note_label_of_repeat(repeats: Any, label: float, earlier_label: float) -> None:
+    repeats.labels += 1
+    repeats.new_labels += label != earlier_label
 
 
 @helper
 def ids_are_reused(work: Work) -> bool:
     repeats = work.repeats
-    reused: bool = repeats.labels >= max(
-        FEWEST_LABELS, SHARE_OF_USUAL_RATE * work.stream.flow.rate * repeats.rows
-    )
+    if repeats.new_labels < max(FEWEST_NEW_LABELS, SHARE_OF_NEW_LABELS * repeats.labels):
+        return False  # Both topics may have been replayed, which repeats the labels too.
+    reused: bool = repeats.labels >= SHARE_OF_USUAL_RATE * work.stream.flow.rate * repeats.rows
     return reused

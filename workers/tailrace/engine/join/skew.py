@@ -1,7 +1,7 @@
 """Finds a steady offset between the clocks of the rows' producer and the labels'.
 
-Some labels are quick, so the shortest delay among the latest labels should lie within the wait. If it is
-longer than the wait, or most labels come well before their rows, that delay is taken as the offset.
+Some labels are quick, so the shortest delays among the latest labels should lie within the wait. If they are
+longer than the wait, or most labels come well before their rows, they are taken as the offset.
 """
 
 from typing import Any
@@ -12,16 +12,17 @@ from tailrace.engine.join.outcomes import RECORDS_PER_ALERT, SKEW_FOUND
 from tailrace.engine.join.stream import Stream, has_default, notify
 from tailrace.records.blocks import FOREVER
 
-FEWEST_LABELS = 8
-WINDOWS_PER_WAIT = 8
+LABELS_PER_ESTIMATE = 10
+ESTIMATES_PER_WAIT = 8
 
 SKEW = [
     # How far the labels' clock is ahead of the rows'.
     ("offset_ms", "<i8"),
-    # The window of labels that the next estimate comes from.
-    *[(name, "<i8") for name in ("opened_ms", "labels", "labels_before_rows", "shortest_ms")],
-    # The same by the records' own times. Live, a clock that is ahead is not believed, and shows only here.
-    ("shortest_own_ms", "<i8"),
+    # The labels that the next estimate comes from. It takes the second shortest delay, as one may be wrong.
+    *[
+        (name, "<i8")
+        for name in ("since_ms", "labels", "labels_before_rows", "shortest_ms", "second_shortest_ms")
+    ],
     ("next_alert_row", "<i8"),
 ]
 
@@ -33,48 +34,48 @@ def offset_ms(stream: Stream) -> int:
 
 
 @helper
-def restart_estimate(skew: Any, time_ms: int) -> None:
-    skew.opened_ms = time_ms
-    skew.labels = skew.labels_before_rows = 0
-    skew.shortest_ms = skew.shortest_own_ms = FOREVER
+def lead_ms(skew: Any) -> int:
+    """How far labels may come before their rows, by the last estimate or the one that is being made."""
+    lead: int = -min(0, skew.offset_ms, skew.shortest_ms)
+    return lead
 
 
 @helper
-def note_delay(stream: Stream, delay_ms: int, own_delay_ms: int) -> None:
-    """From a row to its first label: between the times that are believed, and between their own."""
-    skew = stream.skew
+def restart_estimate(skew: Any, time_ms: int) -> None:
+    skew.since_ms = time_ms
+    skew.labels = skew.labels_before_rows = 0
+    skew.shortest_ms = skew.second_shortest_ms = FOREVER
+
+
+@helper
+def note_delay(skew: Any, delay_ms: int) -> None:
+    """From a row to its first label, in time or not."""
     skew.labels += 1
-    skew.labels_before_rows += own_delay_ms < 0
+    skew.labels_before_rows += delay_ms < 0
+    skew.second_shortest_ms = min(skew.second_shortest_ms, max(delay_ms, skew.shortest_ms))
     skew.shortest_ms = min(skew.shortest_ms, delay_ms)
-    skew.shortest_own_ms = min(skew.shortest_own_ms, own_delay_ms)
 
 
 @helper
 def estimate_offset(stream: Stream) -> None:
     """Call it between bursts, since labels that were held up are all late until the last has come."""
     skew = stream.skew
-    is_long_enough = stream.flow.latest_ms - skew.opened_ms >= stream.settings.wait_ms / WINDOWS_PER_WAIT
-    if skew.labels >= FEWEST_LABELS and is_long_enough:
-        _close_window(stream)
+    is_long_enough = stream.flow.latest_ms - skew.since_ms >= stream.settings.wait_ms / ESTIMATES_PER_WAIT
+    if skew.labels >= LABELS_PER_ESTIMATE and is_long_enough:
+        _estimate(stream)
 
 
 @subroutine
-def _close_window(stream: Stream) -> None:
+def _estimate(stream: Stream) -> None:
     skew, wait_ms = stream.skew, stream.settings.wait_ms
-    estimate_ms = _offset_shown_by(stream, skew.shortest_ms)
+    is_ahead = skew.second_shortest_ms > wait_ms
+    is_behind = 2 * skew.labels_before_rows > skew.labels and skew.second_shortest_ms < -wait_ms / 2
+    estimate_ms = skew.second_shortest_ms if is_ahead or is_behind else 0
     if abs(estimate_ms - skew.offset_ms) > wait_ms / 4:
         skew.offset_ms = estimate_ms
         # The delays so far were measured against another offset.
         scale(stream.delays, 0.0)
-    own_offset_ms = _offset_shown_by(stream, skew.shortest_own_ms)
-    if own_offset_ms and stream.progress.rows >= skew.next_alert_row:
+    if estimate_ms and stream.progress.rows >= skew.next_alert_row:
         skew.next_alert_row = stream.progress.rows + RECORDS_PER_ALERT
-        notify(stream, SKEW_FOUND, skew.labels, 0, own_offset_ms)
+        notify(stream, SKEW_FOUND, skew.labels, 0, estimate_ms)
     restart_estimate(skew, stream.flow.latest_ms)
-
-
-@helper
-def _offset_shown_by(stream: Stream, shortest_ms: int) -> int:
-    wait_ms = stream.settings.wait_ms
-    is_behind = 2 * stream.skew.labels_before_rows > stream.skew.labels and shortest_ms < -wait_ms / 2
-    return shortest_ms if is_behind or shortest_ms > wait_ms else 0

@@ -27,6 +27,9 @@ class Stream(NamedTuple):
     flow: Any
     silence: Any
     hold: Any
+    start: Any
+    schedule: Any
+    stragglers: Any
     losses: Any
     skew: Any
     notices: NDArray[Any]

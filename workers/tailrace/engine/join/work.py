@@ -27,6 +27,7 @@ PROGRESS = [
     *[(name, "<i8") for name in ("rows", "labels", "refused", "steps", "forgotten", "timed_labels")],
     # The number and time of the last label that was parked, and how many were since one last found its row.
     *[(name, "<i8") for name in ("last_parked", "last_parked_ms", "parked_in_a_row")],
+    ("said_none_match", "<i8"),
 ]
 STEP = [
     ("place", "<i8"),
