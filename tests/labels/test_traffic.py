@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from tailrace.engine import shelved
 from tests.labels.traffic import DAY, DELAYS, HOUR, MINUTE, WAIT, Traffic
+from tests.state.simulation import Simulation
 
 LOSE_NO_LABEL = {
     "steady": lambda traffic: traffic,
@@ -244,6 +246,20 @@ def test_early_learning_is_unbiased_whatever_the_size_of_a_batch(labels_a_batch)
     assert outcome.mean_over_truth() == pytest.approx(1, abs=0.07)
 
 
+@pytest.mark.parametrize("skew", [0, -2])
+def test_batch_sizes_spilling_and_crashes_change_nothing(skew, monkeypatch):
+    monkeypatch.setattr(shelved, "PAGE_ROWS", 8)
+    traffic = Traffic(waits=12, rows_per_wait=100, rate=0.4).lost(4, 1.5).sent_again(0.05, 2).paused(8, 2)
+    records = [record for _, record in traffic.clock_off("labels", skew).one_ahead("rows", 30).records()]
+    inputs = [[record for record in records if record.is_label == side] for side in (False, True)]
+    defined = traffic.driver(labels={"early": True}).topology
+    calm, disturbed = (Simulation(defined, inputs, rng).run(False) for rng in (None, random.Random(1)))
+    assert disturbed.crashes
+    assert disturbed.most_shelved
+    assert disturbed.state.partition.counts["censored"]
+    assert disturbed.published == calm.published
+
+
 def random_mix(seed):
     rng = random.Random(seed)
     traffic = Traffic(seed, waits=60, rate=rng.choice([0.1, 0.2, 0.4]), delays=rng.choice(list(DELAYS)))
@@ -266,7 +282,7 @@ def random_mix(seed):
     return traffic
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(10), 15, 194])
 def test_random_mixes_teach_the_truth(seed):
     for outcome in both_ways(random_mix(seed), labels={"early": seed % 3 == 0}):
         assert (outcome.contradicted, outcome.learned_twice) == ([], 0)

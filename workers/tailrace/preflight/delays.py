@@ -24,7 +24,7 @@ def check_delays(settings: Labels, pairs: list[tuple[Sample, Sample]]) -> Findin
     row, label = pairs[np.argsort(delays_ms)[len(pairs) // 2]]
 
     if offset := _steady_offset(settings.wait_ms, delays_ms, unit_cause(row.time_ms, label.time_ms)):
-        # A label waits for its row as long as a row waits for its label.
+        # A label is parked for one wait. Beyond that the join must guess the offset, which may cost rows.
         is_lost = abs(median_ms) > settings.wait_ms and len(pairs) >= FEWEST_TO_JUDGE
         return Finding("fail" if is_lost else "warn", "delay", f"{offset} {show_samples(row, label)}")
     if median_ms <= min(AT_ONCE_MS, settings.wait_ms / 1_000):

@@ -163,9 +163,9 @@ class Records:
                 "warn",
                 "repeats",
                 f"{len(repeats):,} of {counted(len(rows), 'sampled row')} have the id of an earlier row "
-                f"whose wait had ended, such as '{shortened(str(repeats[-1]))}'. A row that is only sent "
-                "again gets no label, and must not be learned as a negative. If these are new events, give "
-                "each its own id: see features.id_field.",
+                f"whose wait had ended, such as '{shortened(str(repeats[-1]))}'. They count as sent again, "
+                "and are not learned until such rows are seen to get labels of their own. If they are new "
+                "events, give each its own id: see features.id_field.",
             )
 
     def _partitioning(self) -> Iterator[Finding]:

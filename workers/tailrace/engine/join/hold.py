@@ -204,9 +204,9 @@ def _note_resumption(stream: Stream, time_ms: int, quiet_ms: int) -> None:
         note_quiet_spell(stream, quiet_ms)
     if _is_working(stream):
         forget_half(stream)
+    silence.settles_ms = max(silence.settles_ms, stream.progress.clock_ms + settling_ms(stream, quiet_ms))
     if is_unusual(flow, time_ms - flow.latest_ms, labels_due):
         note_silence(stream, flow.latest_ms, time_ms)
-    silence.settles_ms = max(silence.settles_ms, stream.progress.clock_ms + settling_ms(stream, quiet_ms))
 
 
 @helper

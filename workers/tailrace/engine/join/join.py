@@ -287,10 +287,10 @@ class Join:
             kinds = inputs.kinds[np.isin(inputs.kinds, (ROW, rules.UNKNOWABLE_ROW))]
             row_ids = row_ids[kinds == rules.UNKNOWABLE_ROW]
         ids = np.concatenate([row_ids, inputs.label_ids])
-        read_ms = int(inputs.times_ms.max(initial=self.labels_read_ms))
+        clock_ms = int(inputs.times_ms.max(initial=self.clock_ms))
         # A doubt about an id lasts until the last of its rows ends.
         doubts = bool(self._doubted.ends[COUNT]) or rules.REJECTED_LABEL in inputs.kinds
-        self._waiting = with_older(self._waiting, lender.lend(ids, read_ms, most_ended, doubts))
+        self._waiting = with_older(self._waiting, lender.lend(ids, clock_ms, most_ended, doubts))
 
     def _work_for(self, inputs: rules.Inputs) -> Work:
         """Make room for all that a run can add, since the rules allocate nothing."""

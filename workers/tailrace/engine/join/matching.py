@@ -5,11 +5,7 @@ from typing import Any
 
 from tailrace.compiled import helper, subroutine
 from tailrace.engine.join.early import learn_as_true, note_label_arrival
-from tailrace.engine.join.hold import (
-    grace_ms,
-    note_join,
-    note_life,
-)
+from tailrace.engine.join.hold import grace_ms, note_join, note_life
 from tailrace.engine.join.ledger import NONE, find, find_last
 from tailrace.engine.join.losses import end_open_loss
 from tailrace.engine.join.outcomes import (
@@ -26,9 +22,7 @@ from tailrace.engine.join.outcomes import (
 )
 from tailrace.engine.join.parking import park
 from tailrace.engine.join.remembered import release
-from tailrace.engine.join.repeats import (
-    note_label_of_repeat,
-)
+from tailrace.engine.join.repeats import note_label_of_repeat
 from tailrace.engine.join.skew import note_delay, offset_ms
 from tailrace.engine.join.stragglers import note_order
 from tailrace.engine.join.stream import has_default
@@ -98,7 +92,6 @@ def _match(work: Work, high: int, low: int, label: float, time_ms: int, own_ms: 
     shows_life = _shows_life(work, label, time_ms)
     if shows_life:
         note_sign_of_life(work, time_ms)
-    # Of the rows of one id, all but the last are only held, unless `match: all` keeps them together.
     slot = find(waiting, high, low, NONE) if match_all else _row_for(work, high, low, time_ms)
 
     outcome, joined_deadline_ms = LATE, NO_TIME

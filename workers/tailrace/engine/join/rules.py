@@ -1,4 +1,4 @@
-"""What each event does to the waiting rows, the parked labels and the remembered ids.
+"""Runs events through the join: time moves, waits end, and `admission` or `matching` takes the record.
 
 A record has two times. Its event's time is the one that is believed, and drives every deadline. Its own
 time may lie ahead of that, and goes into the outputs. A label is a number here, and NaN is a tombstone or
@@ -20,11 +20,7 @@ from tailrace.engine.events import (
     Flags,
 )
 from tailrace.engine.join.admission import count_row, on_row
-from tailrace.engine.join.hold import (
-    end_before_ms,
-    must_leave_out,
-    watch_stream,
-)
+from tailrace.engine.join.hold import end_before_ms, must_leave_out, watch_stream
 from tailrace.engine.join.ledger import NONE, OLDEST, find, is_overdue, remove
 from tailrace.engine.join.losses import add_loss, balances_rejects, note_readable
 from tailrace.engine.join.matching import note_sign_of_life, on_label

@@ -35,8 +35,9 @@ SILENCE = [
     *[(name, "<i8") for name in ("is_routine", "in_doubt", "was_loss")],
     ("rate_before", "<f8"),
     *[(name, "<i8") for name in ("labels_since", "check_ms", "closes_ms", "extension_ms")],
-    # Until the partition's clock gets here, a burst of labels may still be arriving.
-    ("settles_ms", "<i8"),
+    # Until the partition's clock gets here, a burst of labels may still be arriving: the latest burst, and
+    # the one that ended the silence.
+    *[(name, "<i8") for name in ("settles_ms", "first_settles_ms")],
 ]
 
 
@@ -57,7 +58,7 @@ def note_silence(stream: Stream, from_ms: int, to_ms: int) -> None:
     """A label has come at `to_ms`, and the one before it at `from_ms`."""
     silence, length_ms = stream.silence, to_ms - from_ms
     extension_left_ms = max(min(silence.extension_ms, silence.closes_ms - to_ms), 0)
-    if silence.in_doubt and stream.progress.clock_ms < silence.settles_ms:
+    if silence.in_doubt and stream.progress.clock_ms < min(silence.settles_ms, silence.first_settles_ms):
         # The burst that ended the last silence is still arriving, in no order of time.
         length_ms = to_ms - silence.from_ms
     elif length_ms < SETTLING_SHARE * extension_left_ms:
@@ -85,6 +86,7 @@ def _replace_last_silence(stream: Stream, from_ms: int, to_ms: int) -> None:
     silence.is_routine = to_ms - from_ms <= SIMILAR * min(last_length_ms, silence.previous_length_ms)
     silence.previous_length_ms = last_length_ms
     silence.from_ms = from_ms
+    silence.first_settles_ms = silence.settles_ms
     silence.labels_since = 0
     silence.was_loss = False
     if to_ms - from_ms > stream.settings.wait_ms:
