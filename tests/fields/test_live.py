@@ -123,7 +123,7 @@ def test_rows_that_are_keyed_by_id_stop_a_worker_before_anything_is_published(jo
     of_rows, of_labels = records(payments(200), "id", "id")
     define(job, rekey=rekey).create(3).send([*of_rows, *of_labels])
     assert "The rows of one card are spread" in job.start().refusal()
-    assert job.messages("predictions") == []
+    assert job.committed("predictions") == []
 
     defined = load_topology(job.path)
     sample = sample_records(defined, KafkaSettings(defined), dict.fromkeys(defined.input_topics, 3))

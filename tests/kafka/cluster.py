@@ -1,5 +1,11 @@
-"""A topology's topics on the test broker, and real workers to run on them."""
+"""A topology's topics on the test broker, and real workers to run on them.
 
+A transaction becomes visible one partition at a time, and each topic has a reader of its own. So seeing a
+record in one topic says nothing about what has arrived from another. Poll `Job.messages` to wait, and assert
+on `Job.read` or `Job.committed`, which do their own waiting.
+"""
+
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,8 +16,16 @@ from collections import defaultdict
 from pathlib import Path
 
 import orjson
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.kafka.forked import Forked
 from tests.streams import topology_document
@@ -83,6 +97,7 @@ class Job:
         self.partitions = 1
         self._readers = {}
         self._read = defaultdict(list)
+        self._positions = {}
 
     def topic(self, suffix):
         return f"{self.name}.{suffix}"
@@ -134,20 +149,63 @@ class Job:
         return self.workers[-1]
 
     def messages(self, suffix):
-        """All that a read_committed reader has seen of a topic so far."""
+        """All that a read_committed reader has seen of a topic so far. It may be behind."""
         topic = self.topic(suffix)
         if suffix not in self._readers:
             try:
-                if topic not in self.admin.list_topics(timeout=10).topics:
+                if not self.admin.list_topics(topic, 10).topics[topic].partitions:
                     return []
             except KafkaException:  # A test may just have killed the broker that was asked.
                 return []
             settings = {"group.id": "reader", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
-            self._readers[suffix] = Consumer(self.client | settings | {"auto.offset.reset": "earliest"})
+            settings |= {"auto.offset.reset": "earliest", "enable.partition.eof": True}
+            self._readers[suffix] = Consumer(self.client | settings)
+            self._positions[suffix] = dict.fromkeys(range(self.partitions), 0)
             self._readers[suffix].assign([TopicPartition(topic, n, 0) for n in range(self.partitions)])
         while arrived := self._readers[suffix].consume(10_000, 0.02):
-            self._read[suffix] += [message for message in arrived if not message.error()]
+            for message in arrived:
+                if not message.error():
+                    self._read[suffix].append(message)
+                    self._positions[suffix][message.partition()] = message.offset() + 1
+                elif message.error().code() == KafkaError._PARTITION_EOF:
+                    # Only this shows that the reader has passed commit markers and aborted records.
+                    self._positions[suffix][message.partition()] = message.offset()
         return self._read[suffix]
+
+    def committed(self, suffix):
+        """A topic's records, with those of every transaction that has been seen in any topic.
+
+        Such a transaction wrote all its records before it committed, so they lie before the topic's present
+        end. This waits until the reader is there, and thus for any transaction that is open before it.
+        """
+        ends = {}
+
+        def are_ends_known():
+            # A new topic, or one whose broker has just gone, has no leader for a moment.
+            with contextlib.suppress(KafkaException):
+                ends.update(self._end_offsets(suffix))
+                return True
+            return False
+
+        def is_caught_up():
+            self.messages(suffix)
+            positions = self._positions.get(suffix)
+            return positions and all(at >= ends.get(partition, 0) for partition, at in positions.items())
+
+        eventually(are_ends_known, f"the end of {suffix}")
+        if ends:
+            eventually(is_caught_up, lambda: f"{suffix} up to {ends}, at {self._positions.get(suffix)}")
+        return list(self._read[suffix])
+
+    def _end_offsets(self, suffix):
+        """By partition, counting the records of open transactions. A topic that does not exist has none."""
+        topic = self.topic(suffix)
+        partitions = self.admin.list_topics(topic, 30).topics[topic].partitions
+        if not partitions:
+            return {}
+        wanted = {TopicPartition(topic, n): OffsetSpec.latest() for n in partitions}
+        found = self.admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+        return {part.partition: end.result().offset for part, end in found.items()}
 
     def read(self, suffix, count):
         """Wait for exactly this many records, and return their values."""
@@ -155,9 +213,10 @@ class Job:
             lambda: len(self.messages(suffix)) >= count,
             lambda: f"{count} {suffix}, with {len(self._read[suffix])}:\n{self.workers[-1].log}",
         )
-        time.sleep(0.3)
-        assert len(self.messages(suffix)) == count
-        return [orjson.loads(message.value()) for message in self.messages(suffix)]
+        time.sleep(0.3)  # A record too many may come in the next commit.
+        found = self.messages(suffix)
+        assert len(found) == count
+        return [orjson.loads(message.value()) for message in found]
 
     def bounds(self, suffix, partition=0):
         reader = Consumer(self.client | {"group.id": "reader"})

@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
 
 def judge(job, pairs):
     """Row i of `pairs` was sent under the key i, with its label."""
-    published = {output: job.messages(output) for output in ("predictions", "examples")}
+    published = {output: job.committed(output) for output in ("predictions", "examples")}
     seen = Counter((output, int(m.key())) for output, messages in published.items() for m in messages)
     wrong = 0
     for partition in range(job.partitions):

@@ -66,12 +66,10 @@ def original(kafka, tmp_path_factory):
     job.send(sorted(stream(examples(60), delay=3) + extra, key=lambda record: record.time_ms), base_ms=10**12)
     worker = job.start()
     job.read("examples", 60)
+    job.read("predictions", 63)
     worker.stop()
-    records = {output: job.read(output, 63) and job.messages(output) for output in ("predictions", "votes")}
-    records |= {
-        "examples": job.messages("examples"),
-        "journal": eventually(lambda: job.messages("journal"), "a journal"),
-    }
+    records = {topic: job.committed(topic) for topic in ("predictions", "votes", "examples", "journal")}
+    assert len(records["predictions"]) == len(records["votes"]) == 63
     yield job, {topic: [(m.key(), m.value()) for m in messages] for topic, messages in records.items()}
     job.close()
 

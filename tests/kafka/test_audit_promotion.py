@@ -3,7 +3,6 @@
 import os
 import pickle
 
-import orjson
 import pytest
 
 from tailrace.engine.messages import Command
@@ -51,10 +50,7 @@ def test_a_promotion_a_kill_and_a_rollback_leave_no_difference_and_show_in_the_s
     assert (found.differences, found.rows, found.notes) == (0, len(pairs), [])
     assert found.compared[job.topic("votes")] == len(pairs)
 
-    votes, made = (
-        [orjson.loads(message.value()) for message in job.messages(output)]
-        for output in ("votes", "predictions")
-    )
+    votes, made = job.read("votes", len(pairs)), job.read("predictions", len(pairs))
     for stage, (version, weight) in {1: (1, 0), 3: (2, WEIGHT), 4: (3, 0)}.items():
         i = ROWS * stage + 5
         predicted = audit(job, row_id=str(i)).story[0]

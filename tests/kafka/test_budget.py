@@ -84,7 +84,8 @@ def test_queries_are_published_once_through_a_kill_and_audited(job):
     rows = [row(n, 0, x) for n, (x, _) in enumerate(pairs)]
     worker = job.send(rows[:400]).start()
     job.read("predictions", 400)
-    asked = eventually(lambda: [int(message.key()) for message in job.messages("queries")], "queries")
+    asked = [int(message.key()) for message in job.committed("queries")]
+    assert asked
     job.send([label(n, 0, pairs[n][1]) for n in asked]).send(rows[400:600])
     worker.kill()
     job.send(rows[600:]).start()

@@ -42,12 +42,10 @@ def test_fraud_with_a_warm_start_that_a_restart_does_not_repeat(job):
     feed(job, payments[5_900:], partitions=2)
     job.start()
     assert not any(prediction["cold"] for prediction in job.read("predictions", 3_000))
-    kinds = [
-        orjson.loads(alert.value())["kind"] for alert in eventually(lambda: job.messages("alerts"), "alerts")
-    ]
+    kinds = [orjson.loads(alert.value())["kind"] for alert in job.committed("alerts")]
     assert kinds.count("warm_started") == 2
     eventually(lambda: len(job.messages("examples")) > 1_000, "examples")
-    learned = {orjson.loads(example.value())["id"] for example in job.messages("examples")}
+    learned = {orjson.loads(example.value())["id"] for example in job.committed("examples")}
     assert not learned & {payment["payment"] for payment in payments if payment["status"] == "declined"}
     require_a_clean_audit(job, 3_000)
 
@@ -59,7 +57,7 @@ def test_clicks_that_are_learned_early(job):
     job.start()
     require_as_backtested(job, impressions)
     eventually(lambda: len(job.messages("examples")) > 2_500, "examples")
-    examples = [orjson.loads(example.value()) for example in job.messages("examples")]
+    examples = [orjson.loads(example.value()) for example in job.committed("examples")]
     clicked = {impression["impression"] for impression in impressions if impression["clicked"]}
     assert len({example["id"] for example in examples}) == len(examples)
     assert sum(example["label"] != (example["id"] in clicked) for example in examples) <= 3  # Late clicks.

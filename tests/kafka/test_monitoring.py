@@ -103,7 +103,9 @@ def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
 def test_a_rekeyer_that_hangs_is_unhealthy_and_the_log_says_where(job):
     job.define(rekey=True, state={"transaction_timeout": "1s"}).create()
     patch = "from tailrace.agents import rekeyer\nfrom tests.monitoring import telltale\n"
-    worker = start_with(job, IMPATIENT + patch + "rekeyer.destinations_of = telltale.hang", *ANY_PORT)
+    worker = start_with(
+        job, IMPATIENT + patch + "rekeyer.destinations_of = telltale.hang", *ANY_PORT, forked=True
+    )
     page = Scraped.of(worker)
     eventually(lambda: page.get("/readyz") == (200, "serving"), "the learner to serve")
     job.send([row("patient-1", 0)])
@@ -158,11 +160,11 @@ def test_json_logs_hold_no_values_though_the_alerts_topic_does(job):
     worker = job.start(*ANY_PORT, env={"TAILRACE_LOG_FORMAT": "json"})
     job.read("predictions", 305)
     page = Scraped.of(worker)
-    eventually(lambda: page.total("alerts_total") == len(job.messages("alerts")), "the alerts to be counted")
+    eventually(lambda: page.total("alerts_total") == len(job.committed("alerts")), "the alerts to be counted")
     exported = page.get("/metrics")[1]
     worker.stop()
 
-    assert any(b"Zebediah" in alert.value() for alert in job.messages("alerts"))
+    assert any(b"Zebediah" in alert.value() for alert in job.committed("alerts"))
     lines = list(map(json.loads, worker.log.splitlines()))
     assert {line["topology"] for line in lines} == {job.name}
     for words in ("model_failed", "rejects_common", "categories_capped", "UserWarning at"):

@@ -1,6 +1,7 @@
 """Edits of a running topology, and waiting rows on disk, on real Kafka."""
 
 import shutil
+import time
 from functools import partial
 
 import pytest
@@ -14,9 +15,9 @@ COUNTING = "tests.models.Counting"
 
 def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
     define = partial(job.define, labels={"wait": "1h", "silence": "off"})
-    define().create().send(stream(examples(500))).send(
-        [row(f"w{i}", 0, {"a": i, "c": 1}) for i in range(100)]
-    )
+    # Stamped as they are sent, dozens of labels could tie with their rows, and raise one more alert.
+    define().create().send(stream(examples(500)), base_ms=int(time.time() * 1000) - 60_000)
+    job.send([row(f"w{i}", 0, {"a": i, "c": 1}) for i in range(100)])
     worker = job.start(env={"TAILRACE_STATE_KEYS": "old"})
     job.read("predictions", 600)
     job.read("examples", 500)

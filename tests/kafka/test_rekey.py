@@ -87,7 +87,7 @@ def test_java_against_librdkafka_stops_before_anything_is_published_and_rekey_jo
     assert "features is partitioned by murmur2" in message
     assert "labels by CRC32" in message
     assert "`rekey: true`" in message
-    assert job.messages("predictions") == []
+    assert job.committed("predictions") == []
 
     job.define(labels={"wait": "1s"}, rekey=True)
     worker = job.spawn(
@@ -173,7 +173,7 @@ def test_a_backlog_routed_by_several_workers_gives_what_river_gives_in_time_orde
     for worker in workers:
         eventually(lambda w=worker: "holding" in w.log and "Serving" in w.log, lambda w=worker: w.log)
     time.sleep(3)  # Longer than the grace, with one label partition not routed at all.
-    assert job.messages("predictions") == []
+    assert job.committed("predictions") == []
     assert sum(lags(job)) > len(rows)
     hold.unlink()
 
@@ -182,7 +182,7 @@ def test_a_backlog_routed_by_several_workers_gives_what_river_gives_in_time_orde
     assert {p["id"]: p["probability"] for p in predictions} == in_time_order(pairs, homes, 50, delays)
     assert all(p["time"] == base_ms + 10 * int(p["id"]) for p in predictions)
     assert all(m.partition() == homes[int(m.key())] for m in job.messages("predictions"))
-    routed = eventually(lambda: job.messages("routed-features"), "routed records")
+    routed = job.committed("routed-features")
     assert min(m.timestamp()[1] for m in routed) > base_ms + 2 * DAY_MS
     eventually(lambda: lags(job) == [0] * 4, lambda: f"no lag: {lags(job)}")
     for worker in workers:

@@ -80,9 +80,7 @@ def test_rows_on_disk_in_memory_and_unread_meet_their_labels_after_a_split_that_
     assert sorted(one["features"]["a"] for one in learned) == [-1] * 10 + list(range(count + 50))
     worker.stop()
     assert [audit(job, n).differences for n in (0, 3)] == [0, 0]
-    statuses = {
-        m.partition(): orjson.loads(m.value()) for m in eventually(lambda: job.messages("status"), "statuses")
-    }
+    statuses = {m.partition(): orjson.loads(m.value()) for m in job.committed("status")}
     assert sum(status["predictions"] for status in statuses.values()) == count + 100
 
 

@@ -156,7 +156,7 @@ def test_producers_that_stall_past_the_wait_and_then_race_lose_no_label(job):
     # Kafka deletes by timestamp, so times from 2013 must stay in the values.
     assert orjson.loads(job.messages("predictions")[0].value())["time"] == start * 1000
     for output in ("predictions", "examples", "journal"):
-        assert min(message.timestamp()[1] for message in job.messages(output)) > an_hour_ago_ms()
+        assert min(message.timestamp()[1] for message in job.committed(output)) > an_hour_ago_ms()
 
 
 def test_a_worker_that_restarts_while_labels_lag_gives_no_default(job):
@@ -211,7 +211,7 @@ def test_a_row_whose_owner_is_killed_before_its_deadline_gets_one_default_label(
     job.send([row("quiet", 0)])
     job.read("predictions", 1)
     owner.kill()
-    assert not job.messages("examples")
+    assert not job.committed("examples")
     job.start()
     (example,) = job.read("examples", 1)
     assert (example["id"], example["label"], example["outcome"]) == ("quiet", False, "defaulted")
@@ -228,7 +228,7 @@ def test_a_slow_model_with_a_long_queue_is_neither_evicted_nor_timed_out(job):
     # These take 12 seconds: twice the longest gap that the group allows between polls.
     eventually(lambda: len(job.messages("predictions")) >= 240, "predictions")
     worker.stop()
-    keys = [int(message.key()) for message in job.messages("predictions")]
+    keys = [int(message.key()) for message in job.committed("predictions")]
     assert keys == list(range(len(keys)))
     assert worker.log.count("Serving") == 1
     assert "WARNING" not in worker.log
