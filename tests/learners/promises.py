@@ -139,8 +139,11 @@ class Promises:
         stream, votes, late = learner.stream, learner.votes, slice(-learner.n_rows // 4, None)
         assert_sane(stream, votes[late])
         player = learner.player(stream)
-        if getattr(player, "naive_voices", ()) != player.voices:
-            assert errors(stream, votes)[late].mean(axis=0).min() < learner.most_error * blind_error(stream)
+        shares = errors(stream, votes)[late].mean(axis=0) / blind_error(stream)
+        # Each voice on its own, or one good voice would hide the dead ones of a portfolio.
+        for voice, share in zip(player.voices, shares, strict=True):
+            if voice not in getattr(player, "naive_voices", ()):
+                assert share < learner.most_error, voice
 
     @ours_and_supervised
     def test_it_has_an_opinion_from_the_first_label_on(self, learner):
