@@ -1,8 +1,12 @@
 """Holdout, cross-validation and re-evaluation, against plain River loops."""
 
+from collections import Counter
+from typing import ClassVar
+
 import numpy as np
 import pytest
-from river import linear_model, preprocessing
+from river import base, linear_model, preprocessing
+from scipy.stats import poisson
 from sklearn.metrics import brier_score_loss
 
 from tailrace.backtesting.copies import draw_lessons
@@ -25,17 +29,57 @@ def river_brier(rows, lessons, delay=1, tested=slice(None)):
     return brier_score_loss(np.array([row["label"] for row in rows])[tested], np.array(said)[tested])
 
 
-@pytest.mark.parametrize(("folding", "share"), [("cross", 0.9), ("split", 0.1), ("bootstrap", 1)])
-def test_cross_validation(tmp_path, folding, share):
-    lessons = draw_lessons(folding, 20_000, 10, np.random.default_rng([0, 1]))
-    assert lessons.mean(axis=0) == pytest.approx([share] * 10, abs=0.02)
-    assert set(lessons.sum(axis=1)) == {10 * share} or lessons.var() == pytest.approx(1, abs=0.02)
+class Recording(base.Classifier):
+    """Counts how often each of its instances learns each row."""
 
-    rows = table(200)
-    result, _ = on_rows(tmp_path, rows, topology(), delay=9, cross_validate=folding)
-    expected = [river_brier(rows, own, delay=9) for own in lessons.T]
-    assert [copy["brier"] for copy in result.cross_validation.copies] == pytest.approx(expected)
+    learned: ClassVar[dict] = {}
+
+    def __init__(self):
+        self._model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+
+    def learn_one(self, x, y):
+        self.learned.setdefault(self, Counter())[x["a"], x["b"]] += 1
+        self._model.learn_one(x, y)
+
+    def predict_proba_one(self, x):
+        return self._model.predict_proba_one(x)
+
+
+def cross_validated(folder, monkeypatch, folding):
+    """Return [row, copy]: how often it was really learned. Each copy must score as River does on that."""
+    monkeypatch.setattr(Recording, "learned", {})
+    rows, recording = table(200), topology(models={"model": f"{__name__}.Recording"})
+    result, _ = on_rows(folder, rows, recording, delay=9, cross_validate=folding)
+    times = [[own[row["a"], row["b"]] for row in rows] for own in Recording.learned.values()]
+    times.remove([1] * len(rows))  # The model that serves.
+    assert len({tuple(own) for own in times}) == 10
+
+    expected = sorted(river_brier(rows, own, delay=9) for own in times)
+    assert sorted(copy["brier"] for copy in result.cross_validation.copies) == pytest.approx(expected)
     assert result.cross_validation.metrics["brier"] == pytest.approx(np.mean(expected))
+    return np.array(times).T
+
+
+@pytest.mark.parametrize(("folding", "copies"), [("cross", 9), ("split", 1)])
+def test_each_row_is_learned_once_by_its_share_of_ten_copies(tmp_path, monkeypatch, folding, copies):
+    times = cross_validated(tmp_path, monkeypatch, folding)
+    assert set(times.flat) == {0, 1}
+    assert set(times.sum(axis=1)) == {copies}
+
+
+def test_a_bootstrap_copy_learns_a_row_a_poisson_number_of_times(tmp_path, monkeypatch):
+    times = cross_validated(tmp_path, monkeypatch, "bootstrap")
+    # Three standard errors of a share of 2,000 draws.
+    assert np.bincount(times.flat)[:4] / times.size == pytest.approx(poisson.pmf(range(4), 1), abs=0.033)
+
+
+@pytest.mark.parametrize(
+    ("folding", "mean", "variance"), [("cross", 0.9, 0.09), ("split", 0.1, 0.09), ("bootstrap", 1, 1)]
+)
+def test_the_draws_favour_no_copy(folding, mean, variance):
+    times = draw_lessons(folding, 20_000, 10, np.random.default_rng([0, 1]))
+    assert times.mean(axis=0) == pytest.approx([mean] * 10, abs=0.02)
+    assert times.var() == pytest.approx(variance, rel=0.02)
 
 
 def test_rows_that_are_held_out_are_scored_and_never_learned(tmp_path):
