@@ -12,10 +12,16 @@ from tailrace.records.schemas import RECORDS
 from tests.streams import Driver, examples, row, stream, topology_document
 
 ROOT = Path(__file__).parents[1]
+ALERT_FIELDS = {"rejects_common": {"count", "among"}}
 
 
 def validator(name):
     return jsonschema.Draft202012Validator(json.loads((ROOT / "schemas" / f"{name}.schema.json").read_text()))
+
+
+def undeclared(output, record):
+    """Only an alert may have fields that its schema does not name: those of its kind."""
+    return ALERT_FIELDS[record["kind"]] if output == "alerts" else set()
 
 
 def test_the_schemas_are_not_stale(tmp_path):
@@ -33,7 +39,7 @@ def test_every_output_fits_its_schema(task):
         assert records
         for record in records:
             check.validate(record)
-            assert output == "alerts" or record.keys() <= model.model_fields.keys()
+            assert record.keys() - model.model_fields.keys() == undeclared(output, record)
 
 
 def test_the_topology_schema_takes_our_topologies_and_refuses_unknown_keys():

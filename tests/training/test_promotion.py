@@ -94,16 +94,24 @@ def test_a_model_is_scored_only_on_rows_after_its_cutoff():
     assert cluster.drivers[0].partition.report().seats["retrained"].shadow.rows == 20
 
 
-@pytest.mark.parametrize("chance", [wrong, unrelated, raises_sometimes])
+@pytest.mark.parametrize(
+    ("chance", "verdicts"),
+    [
+        (wrong, ["candidate_rejected"]),
+        (raises_sometimes, ["candidate_rejected"]),
+        # It is so near the baseline that these rows prove nothing either way, and it stays in shadow.
+        (unrelated, []),
+    ],
+)
 @pytest.mark.parametrize("online", ["linear", "last_label"])
-def test_a_bad_candidate_changes_no_prediction(chance, online):
+def test_a_bad_candidate_changes_no_prediction(chance, verdicts, online):
     """`last_label` is so rash that mixing in anything timid improves it."""
     tried, untouched = Cluster(model=online), Cluster(model=online)
     tried.offer(Given(chance))
     for cluster in (tried, untouched):
         cluster.play(crossed(6000), rows_per_look=600)
     assert served(tried) == served(untouched)
-    assert chance is unrelated or tried.story[-1] == ("candidate_rejected", 1)
+    assert tried.story == [(kind, 1) for kind in ("candidate_shadowing", *verdicts)]
 
 
 def as_good_as_the_online_model(a, b):
