@@ -54,13 +54,15 @@ def completed(part):
     return whole if task in ("anomaly", "clustering") and "labels" not in part else whole | {"labels": labels}
 
 
-@each_page
-def test_topologies(page):
-    for block in blocks(page, "yaml"):
-        part = YAML(typ="safe").load(block)
+def test_the_topologies_that_the_pages_show_are_valid():
+    parts = [(page, YAML(typ="safe").load(block)) for page in PAGES for block in blocks(page, "yaml")]
+    parsed = [
+        parse_topology(completed(part), name_of(page))
+        for page, part in parts
         # The chart's values and experiments have other keys.
-        if next(iter(part)) in Topology.model_fields and "question" not in part:
-            parse_topology(completed(part), name_of(page))
+        if next(iter(part)) in Topology.model_fields and "question" not in part
+    ]
+    assert len(parsed) > 30
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("topologies/*.yaml")), ids=name_of)

@@ -1,5 +1,7 @@
 import random
 
+import orjson
+
 from tests.state.simulation import Simulation
 
 
@@ -10,3 +12,9 @@ def published_whatever_happens(topology, inputs):
         assert disturbed[output] == calm[output], output
     assert calm["t.predictions"]
     return calm
+
+
+def members_that_voted(published):
+    """Two runs would also be equal if a member failed on every row of both."""
+    votes = (orjson.loads(value)["votes"] for value in published["t.votes"])
+    return {member for own in votes for member, vote in own.items() if vote is not None}

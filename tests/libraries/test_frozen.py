@@ -21,7 +21,7 @@ from tailrace.errors import ConfigError
 from tailrace.learners import LinearClassifier
 from tailrace.learners.scikit import FrozenClassifier
 from tailrace.learners.scikit.files import load_model
-from tests.libraries.disturbing import published_whatever_happens
+from tests.libraries.disturbing import members_that_voted, published_whatever_happens
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import Driver, examples, stream, topology
 
@@ -130,7 +130,8 @@ def test_batches_and_crashes_change_no_output(frozen):
     forest = RandomForestClassifier(5, n_jobs=2, random_state=0).fit(TABLE[["a", "b"]], LABELS)
     models = {"linear": frozen(by_name()), "forest": frozen(forest, "forest.joblib")}
     chosen = topology(task="multiclass", features=FIELDS, models=models)
-    published_whatever_happens(chosen, messy_stream("multiclass", 3, count=150))
+    published = published_whatever_happens(chosen, messy_stream("multiclass", 3, count=150))
+    assert members_that_voted(published) == set(models)
 
 
 class Trap:

@@ -15,7 +15,7 @@ from tailrace.learners.ensembles.merits import Merit
 from tailrace.learners.listings.ensembles import ENTRIES
 from tests.learners.playing import errors, make_stream, serve
 from tests.learners.test_ensembles import noisy_votes
-from tests.libraries.disturbing import published_whatever_happens
+from tests.libraries.disturbing import members_that_voted, published_whatever_happens
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import Driver, examples, stream, topology
 
@@ -225,7 +225,8 @@ def test_held_out_rows_are_dropped_when_a_member_is_rebuilt_from_the_examples():
 def test_batches_and_crashes_change_no_output(use, task):
     models = {"linear": "linear", "sgd": "sgd", "mean": "mean", "last": "last_label"}
     chosen = topology(task=task, features=FIELDS, models=models, ensemble=use)
-    published_whatever_happens(chosen, messy_stream(task, 2, count=400))
+    published = published_whatever_happens(chosen, messy_stream(task, 2, count=400))
+    assert members_that_voted(published) == set(models)
 
 
 def test_every_rule_starts_for_each_of_its_tasks():
