@@ -50,6 +50,14 @@ def state_dir(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def backtest_here(monkeypatch):
+    """`tailrace.backtest` without its child process, whose imports take longer than a small backtest."""
+    from tailrace.backtesting import api
+
+    monkeypatch.setattr(api, "run_in_child", api.run_here)
+
+
 @pytest.fixture(scope="session")
 def kafka(pytestconfig):
     """The bootstrap address of Apache Kafka. All tests share it, so each needs names of its own."""

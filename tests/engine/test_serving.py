@@ -134,6 +134,7 @@ def test_the_first_segment_past_the_cap_raises_one_alert():
     assert [alert["time"] for alert in run.alerts_of("models_capped")] == [run.predictions[4]["time"]]
 
 
+@pytest.mark.usefixtures("backtest_here")
 def test_figures_by_segment_are_those_of_the_published_predictions(tmp_path):
     rows = pd.DataFrame([x | {"label": y} for x, y in uneven(2000)])
     rows["last"] = rows.label.shift()
@@ -165,6 +166,7 @@ def test_figures_by_segment_are_those_of_the_published_predictions(tmp_path):
         assert found["pinball"] == pytest.approx(np.mean(losses))
 
 
+@pytest.mark.usefixtures("backtest_here")
 def test_a_backtest_gives_the_recall_at_the_alert_rate(tmp_path):
     rows = pd.DataFrame([x | {"label": y} for x, y in rare(3000)])
     rows.to_csv(tmp_path / "rows.csv", index=False)

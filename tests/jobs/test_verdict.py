@@ -9,6 +9,7 @@ from tailrace.backtesting.verdict import against_baselines
 from tests.streams import topology
 
 
+@pytest.mark.usefixtures("backtest_here")
 def test_rows_before_the_first_lesson_are_left_out_of_the_verdict():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(1000, 2)), columns=["a", "b"])
