@@ -47,7 +47,7 @@ class WorkerProcess:
         self._log_path = log_path
         if forked:
             log_path.touch()
-            self.process = Forked(command[1], command[2:], log_path, ROOT, dict(os.environ | env))
+            self.process = Forked(command, log_path, ROOT, dict(os.environ | env))
             return
         with log_path.open("w") as log:
             self.process = subprocess.Popen(

@@ -1,11 +1,20 @@
-"""What `forked` workers find done. Nothing here may depend on the process, or start a thread."""
+"""What `forked` workers find done. Nothing here may start a thread.
 
-import confluent_kafka.admin  # noqa: F401
-import faust.transport.base  # noqa: F401
-import prometheus_client  # noqa: F401
-import typer  # noqa: F401
+A module that depends on its process must be loaded again after the fork: see `forked._run`.
+"""
 
+import gc
+
+import tailrace.agents.learning
+import tailrace.agents.operating
+import tailrace.agents.service
+import tailrace.auditing.audit
+import tailrace.cli
+import tailrace.monitoring.endpoint
+import tailrace.topology.load  # noqa: F401
 from tailrace.engine.partition import Partition
 from tests.streams import topology
 
 Partition(topology()).compile()
+# A collection in a child would write to every object that it walks, and so copy the pages that they share.
+gc.freeze()

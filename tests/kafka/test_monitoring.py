@@ -21,9 +21,9 @@ def pairs(numbers):
     return [record for i, (x, y) in learned for record in (row(i, 0, x), label(i, 0, y))]
 
 
-def start_with(job, patch, *options):
+def start_with(job, patch, *options, forked=False):
     code = f"{patch}\nfrom tailrace.__main__ import main\nmain()"
-    return job.spawn(["-c", code, "run", str(job.path), *options])
+    return job.spawn(["-c", code, "run", str(job.path), *options], forked=forked)
 
 
 def start_under_faust(job, patch, *options):
@@ -85,7 +85,7 @@ def test_counters_stay_with_a_worker_and_gauges_follow_a_partition(job):
 def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
     hangs = {"use": "tests.models.Slow", "with": {"seconds": 3_600}}
     job.define(models={"hangs": hangs}, state={"transaction_timeout": "1s"}).create()
-    pages = list(map(Scraped.of, [start_with(job, IMPATIENT, *ANY_PORT) for _ in range(2)]))
+    pages = list(map(Scraped.of, [start_with(job, IMPATIENT, *ANY_PORT, forked=True) for _ in range(2)]))
 
     def settled():
         by_answer = {page.get("/readyz"): page for page in pages}
