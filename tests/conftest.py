@@ -1,5 +1,6 @@
 """Fixtures for every test: real Kafka on request, and signing keys that are not the user's."""
 
+import gc
 import os
 from itertools import accumulate, chain, groupby
 from operator import attrgetter
@@ -16,6 +17,8 @@ TEST_STATE_KEY = "a-key-for-tests-only-0123456789abcdef0123456789abcdef"
 def pytest_configure(config):
     # Set here and not in a fixture, so that it also covers the package's doctests.
     os.environ["TAILRACE_STATE_KEYS"] = TEST_STATE_KEY
+    # As the command does. At Python's own threshold, a third of the time for imports goes to collections.
+    gc.set_threshold(200_000)
 
     if hasattr(config, "workerinput"):
         config.stash[BROKER] = SharedBroker(*config.workerinput["broker"])
@@ -34,6 +37,11 @@ def pytest_collection_modifyitems(items):
         for own, before in zip(alike, accumulate(map(len, alike), initial=0), strict=False):
             place[own[0].path] = before / len(tests)
     items.sort(key=lambda item: place[item.path])
+
+
+def pytest_collection_finish():
+    """The modules and the collected tests live to the end, so later collections need not walk them."""
+    gc.freeze()
 
 
 @pytest.hookimpl(optionalhook=True)
