@@ -36,7 +36,8 @@ def pytest_collection_modifyitems(items):
         tests = list(chain.from_iterable(alike))
         for own, before in zip(alike, accumulate(map(len, alike), initial=0), strict=False):
             place[own[0].path] = before / len(tests)
-    items.sort(key=lambda item: place[item.path])
+    # The demo compiles its kernels afresh. Begun late, it would keep one core busy after all else is done.
+    items.sort(key=lambda item: (item.path.name != "test_demo.py", place[item.path]))
 
 
 def pytest_collection_finish():
