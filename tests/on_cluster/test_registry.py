@@ -150,19 +150,19 @@ def test_an_outage_pauses_the_worker_and_ends_no_wait(job, apicurio):
                     server.send_signal(signal.SIGSTOP)
                 asked = len(front.requests)
                 eventually(lambda asked=asked: len(front.requests) >= asked + 2, "two more tries")
-            assert (len(job.messages("examples")), len(job.messages("rejects"))) == (0, 0)
+            assert (len(job.committed("examples")), len(job.committed("rejects"))) == (0, 0)
         finally:
             server.send_signal(signal.SIGCONT)
 
         learned = {example["id"]: example["label"] for example in job.read("examples", 2)}
         assert learned == {"first": True, "x": True}
         assert [made["id"] for made in job.read("predictions", 3)] == ["first", "x", "y"]
-        assert job.messages("rejects") == []
+        assert job.committed("rejects") == []
         after = job.admin.describe_consumer_groups([job.name])[job.name].result()
         assert [member.member_id for member in after.members] == [group.members[0].member_id]
         worker.stop()
     assert SECRET not in worker.log
-    assert not any(SECRET.encode() in m.value() or b"PASSWORD" in m.value() for m in job.messages("journal"))
+    assert not any(SECRET.encode() in m.value() or b"PASSWORD" in m.value() for m in job.committed("journal"))
 
 
 def test_rekey_joins_keys_that_differ_only_in_their_schemas(kafka, tmp_path, url):

@@ -101,7 +101,7 @@ def test_a_worker_goes_on_over_each_kind_of_connection(job, secured):
         ]
         for n, kafka in enumerate(ways):
             worker = job.connect_with(kafka).send([row(n, 0), label(n, 0)]).start()
-            job.read("examples", n + 1)
+            assert job.read("examples", n + 1)[-1]["id"] == str(n)
             worker.stop()
 
 
@@ -238,7 +238,7 @@ def test_every_command_works_with_its_least_rights_and_leaks_no_secret(job, secu
     printed += command(acting("Audit"), "audit", "--json")
 
     suffixes = parse_topology(job.document).own_topics
-    written = [message.value() for suffix in suffixes for message in job.messages(suffix)]
+    written = [message.value() for suffix in suffixes for message in job.committed(suffix)]
     everything = b"".join(
         [*written, *ray_logs, report.read_bytes(), (printed + worker.log + trainer.log).encode()]
     )

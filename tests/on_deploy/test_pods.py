@@ -93,6 +93,7 @@ def test_a_worker_serves_the_users_model_and_its_successor_restores(job, start):
 def test_the_trainer_answers_its_probes(start):
     trainer = start("Deployment", {"retrain": {}})
     wait_until_ready(trainer)
+    assert trainer.get("/readyz", "metrics") == (200, "serving\n")
     trainer.stop()
 
 

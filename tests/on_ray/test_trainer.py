@@ -42,21 +42,25 @@ def command(job, name, *options):
     return CliRunner().invoke(app, [name, str(job.path), *options], catch_exceptions=False).stdout
 
 
+def of_kind(messages, kind):
+    return [alert for message in messages if (alert := orjson.loads(message.value()))["kind"] == kind]
+
+
 def alerts(job, kind):
-    return [
-        alert
-        for message in job.messages("alerts")
-        if (alert := orjson.loads(message.value()))["kind"] == kind
-    ]
+    return of_kind(job.committed("alerts"), kind)
 
 
 def wait_for_alerts(job, kind, count):
     def story():
         return f"{count} of {kind}:\n" + "\n".join(worker.log for worker in job.workers)
 
-    eventually(lambda: len(alerts(job, kind)) >= count or "Traceback" in story(), story, seconds=300)
-    assert len(alerts(job, kind)) == count, story()
-    return alerts(job, kind)
+    def have_come():
+        return len(of_kind(job.messages("alerts"), kind)) >= count
+
+    eventually(lambda: have_come() or "Traceback" in story(), story, seconds=300)
+    found = of_kind(job.messages("alerts"), kind)
+    assert len(found) == count, story()
+    return found
 
 
 def send(job, numbered):
