@@ -1,0 +1,105 @@
+"""After an upgrade, a worker publishes what the release would have. `write_recordings` made the files."""
+
+import math
+from functools import cache
+from itertools import islice
+from typing import get_args
+
+import pytest
+
+from tailrace.engine.catalogue import catalogue
+from tailrace.engine.messages import Command
+from tailrace.engine.observers import KINDS
+from tailrace.state.framing import SEGMENT, SNAPSHOT
+from tailrace.state.packing import unpack
+from tailrace.topology import parse_topology
+from tests.state.blank_parts import parts_of, snapshot_of, verdict
+from tests.state.recording import FRAMING, differences, go_on, names, opened, stored
+
+UNRECORDED_MODELS = {"neural", "continual", "cand"}
+"""They need PyTorch, which `make test` does not install."""
+UNRELEASED_OBSERVERS = {"label_shifts"}
+"""Record each at the next release, and take it off this list."""
+
+
+@cache
+def recordings():
+    return [stored(name) for name in names()]
+
+
+def first_differences(recording, run):
+    return list(islice(differences(recording["outputs"], go_on(run)), 10))
+
+
+@pytest.mark.parametrize("name", names())
+def test_a_worker_goes_on_from_a_releases_journal_as_the_release_did(name):
+    recording = stored(name)
+    run = opened(recording)
+    assert run.state.partition.lost == {}
+    assert first_differences(recording, run) == []
+
+
+@pytest.mark.parametrize("name", ["3.river", "3.retrained", "3.retyped"])
+def test_the_first_snapshot_after_an_upgrade_loses_nothing(name):
+    recording = stored(name)
+    run = opened(recording)
+    run.commit()
+    run.write_snapshot()
+    run.restore()
+    assert not run.state.is_outdated
+    assert first_differences(recording, run) == []
+
+
+def test_an_infinite_setting_that_the_release_stored_as_null_is_no_edit():
+    recording = stored("3.river")
+    run = opened(recording)
+    (snapshot,) = (entry for entry in run.framing.entries(recording["journal"]) if entry.kind == SNAPSHOT)
+    design = unpack(run.framing.verified(snapshot))["origin"]["design"]
+    assert design["models"]["unclipped"][0]["with"] == {"clip_gradient": None}
+    assert run.state.origin.design["models"]["unclipped"][0]["with"] == {"clip_gradient": math.inf}
+    assert run.state.partition.redeploys == 0
+
+
+def test_every_short_name_is_in_some_recording():
+    recorded = set()
+    for recording in recordings():
+        defined = parse_topology(recording["topology"])
+        recorded |= {("model", steps[-1].use, defined.task) for steps in defined.models.values()}
+        recorded.add(("detector", defined.drift.use, defined.task))
+        if defined.ensemble:
+            recorded.add(("ensemble", defined.ensemble.use, defined.task))
+
+    missing = set()
+    for listing in catalogue():
+        # A name can stand for a classifier and a regressor, each with a state of its own.
+        paths = {
+            path for task, path in listing.paths.items() if (listing.kind, listing.name, task) in recorded
+        }
+        if paths != set(listing.paths.values()):
+            missing.add(listing.name)
+    assert missing == UNRECORDED_MODELS
+
+
+def test_every_observer_is_in_some_recording():
+    snapshots = [snapshot_of(recording)[0] for recording in recordings()]
+    recorded = {name for snapshot in snapshots for name in snapshot.partition["observers"]}
+    assert KINDS.keys() - recorded == UNRELEASED_OBSERVERS
+
+
+def test_every_command_is_in_some_recording():
+    recorded = set()
+    for recording in recordings():
+        for entry in FRAMING.entries(recording["journal"]):
+            runs = unpack(FRAMING.verified(entry))["runs"] if entry.kind == SEGMENT else []
+            recorded |= {command["action"] for run in runs for command in run.get("commands", [])}
+    assert recorded == set(get_args(Command.__annotations__["action"]))
+
+
+def test_the_comparison_notices_each_part_that_a_snapshot_loses():
+    """Of one recording. `blank_parts` tries them all, which takes too long for every run."""
+    recording = stored("3.fields")
+    parts = parts_of(recording)
+    unnoticed = [path for path, blank in parts.items() if verdict(recording, path, blank) == "unnoticed"]
+    assert {("members", "members", "ftrl"), ("windows",), ("shelved",)} <= parts.keys()
+    # Only a member that fails, or a vote that has been reset, depends on these.
+    assert unnoticed == [("scalars",), ("members", "since_decision")]
