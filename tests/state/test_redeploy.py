@@ -1,5 +1,6 @@
 """An edited topology keeps the waiting rows and the unchanged members. The others are rebuilt in shadow."""
 
+import math
 import random
 import sys
 from itertools import pairwise
@@ -13,9 +14,11 @@ from tailrace.auditing.story import Story
 from tailrace.engine import shelved
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
+from tailrace.engine.redeploy import edits
 from tailrace.errors import StateError
 from tailrace.records.encode import Encoder
 from tailrace.state import origin
+from tailrace.state.packing import pack, unpack
 from tests import models
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, examples, label, row, stream, topology
@@ -135,6 +138,31 @@ def test_waiting_rows_keep_the_fields_that_stay_and_miss_the_new_ones():
         *[{"city": None, "a": 1, "c": None, "b": None}] * 2,
         {"city": None, "a": 1, "c": 3, "b": None},
     ]
+
+
+def clipped_at(limit):
+    return {"use": "river.linear_model.LogisticRegression", "with": {"clip_gradient": limit}}
+
+
+def test_an_infinite_setting_is_stored_so_that_its_member_can_be_built_again():
+    defined = topology(models={"m": clipped_at(math.inf)})
+    stored = unpack(pack(origin.Origin.of(defined, [])))
+    later = topology(models={"m": clipped_at(5)})
+    assert origin.Origin(**stored).topology(later, "the journal").models == defined.models
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "edited"),
+    [
+        (math.inf, -math.inf, ["models.m"]),
+        (None, math.inf, ["models.m"]),
+        (math.inf, math.inf, []),
+        (float("nan"), float("nan"), []),
+    ],
+)
+def test_settings_that_are_not_finite_are_told_apart(before, after, edited):
+    was, now = (topology(models={"m": clipped_at(limit)}) for limit in (before, after))
+    assert list(edits(was, now)) == edited
 
 
 @pytest.mark.parametrize(("wait", "outcome"), [("10s", "joined"), ("2s", "expired")])

@@ -37,19 +37,19 @@ def _outline(topology: Topology) -> dict[str, Any]:
     # Columns and votes are laid out in the order written.
     outline["order of fields"] = list(topology.features.fields)
     outline["order of models"] = list(topology.models or DEFAULT_MODELS)
-    return outline | {
-        "models": {
-            name: [step.model_dump(mode="json") for step in steps]
-            for name, steps in (topology.models or DEFAULT_MODELS).items()
+    if not topology.models:
+        outline["models"] = {
+            name: [step.model_dump(mode="json", by_alias=True) for step in steps]
+            for name, steps in DEFAULT_MODELS.items()
         }
-    }
+    return outline
 
 
 def _differences(was: Any, now: Any, key: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
     if isinstance(was, dict) and isinstance(now, dict):
         for name in was | now:
             yield from _differences(was.get(name), now.get(name), f"{key}.{name}" if key else name)
-    elif was != now:
+    elif was is not now and was != now:  # A setting of NaN is unchanged too.
         yield key, (was, now)
 
 

@@ -1,8 +1,10 @@
 """The keys of a topology file. The docstrings become the descriptions in its JSON Schema."""
 
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic_core import to_jsonable_python
 
 from tailrace.topology.budget import Budget
 from tailrace.topology.drift import Drift
@@ -13,6 +15,7 @@ from tailrace.topology.ids import require_joinable
 from tailrace.topology.journal import Audit, State
 from tailrace.topology.labels import Labels
 from tailrace.topology.metrics import Metrics
+from tailrace.topology.non_finite import with_non_finite
 from tailrace.topology.outputs import Outputs
 from tailrace.topology.retraining import Retrain
 from tailrace.topology.sections import ANY_CASE, MemberName, Pipeline, Section, Use, from_name
@@ -191,7 +194,10 @@ class Topology(Section):
         """A document that gives the same outputs from the same events. It holds no address and no secret."""
         operations = {"kafka", "registry", "state", "audit", "check_placement", "warm_start"}
         operations |= set() if self.has_labels else {"labels"}
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=operations)
+        dump = partial(self.model_dump, by_alias=True, exclude_none=True, exclude=operations)
+        exact = to_jsonable_python(dump(), inf_nan_mode="constants")
+        design: dict[str, Any] = with_non_finite(dump(mode="json"), exact)
+        return design
 
     @property
     def is_unsupervised(self) -> bool:
