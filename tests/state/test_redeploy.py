@@ -140,6 +140,43 @@ def test_waiting_rows_keep_the_fields_that_stay_and_miss_the_new_ones():
     ]
 
 
+COUNT = {"type": "count", "per": "city", "over": "1h"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (COUNT, COUNT | {"type": "sum", "of": "a"}),
+        (COUNT, "number"),
+        ("number", "hour"),
+        ({"type": "hour", "as": "category"}, {"type": "weekday", "as": "category"}),
+    ],
+)
+def test_a_retyped_field_is_a_new_input_even_if_its_column_is_of_the_same_kind(before, after):
+    def defined(kind):
+        fields = {"a": "number", "x": kind}
+        return topology(features={"fields": fields}, labels={"wait": "1h"}, models={"m": "linear"})
+
+    run = Deployment(defined(before), random.Random(1))
+    run.send([row(i, i, {"a": 1, "x": 3, "city": "Oslo"}) for i in range(20)])
+    run.edit(defined(after))
+    run.send([label(key, 40) for key in (0, 19)])
+    assert run.most_shelved
+    assert run.kinds() == ["redeployed", "member_rebuilt"]
+    assert [example["features"] for example in run["examples"]] == [{"a": 1, "x": None}] * 2
+
+
+def test_a_longer_window_is_the_same_input():
+    def defined(kind):
+        return topology(features={"fields": {"x": kind}}, labels={"wait": "1h"}, models={"m": "linear"})
+
+    run = Deployment(defined(COUNT)).send([row(i, i, {"city": "Oslo"}) for i in range(3)])
+    run.edit(defined(COUNT | {"over": "2h"}))
+    run.send([label(2, 40)])
+    assert run.kinds() == ["redeployed"]
+    assert run["examples"][0]["features"] == {"x": 2}
+
+
 def clipped_at(limit):
     return {"use": "river.linear_model.LogisticRegression", "with": {"clip_gradient": limit}}
 

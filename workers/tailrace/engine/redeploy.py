@@ -14,7 +14,7 @@ from tailrace.engine.newcomers import latest_rows
 from tailrace.engine.observers import outlives
 from tailrace.engine.partition import Partition
 from tailrace.engine.resampling import RESAMPLING_KEYS
-from tailrace.engine.shape import RowShape, kept_categories, marked, picked, reshape, shape_of
+from tailrace.engine.shape import RowShape, kept_categories, marked, picked, reshape, shape_of, without_fields
 from tailrace.engine.voting import RETRAINED
 from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
@@ -71,7 +71,8 @@ def obstacle(old: Partition, topology: Topology) -> str | None:
     ):
         return None
     changed = edits(old.topology, topology)
-    kept = _kept(old, topology, changed, old.lost)
+    new_inputs = _has_new_inputs(old.topology, topology, _retyped(old.topology, topology))
+    kept = _kept(old, topology, changed, old.lost, new_inputs)
     for member in old.members.members:
         if (
             member.name not in kept
@@ -92,12 +93,21 @@ def obstacle(old: Partition, topology: Topology) -> str | None:
 
 
 def carry_over(
-    old: Partition, topology: Topology, lost: Collection[str], stored: bool = False
+    old: Partition,
+    topology: Topology,
+    lost: Collection[str],
+    stored: bool = False,
+    sees_retyping: bool = True,
 ) -> tuple[Partition, list[Alert]]:
-    """`lost` names what starts afresh although its settings are the same. The old partition is used up."""
+    """`lost` names what starts afresh although its settings are the same. The old partition is used up.
+
+    `sees_retyping` is off to replay a redeploy of release 0.3.0, which knew a column by its name alone.
+    """
     changed, new = edits(old.topology, topology), Partition(topology, old.shelved, stored)
     sections = {key.split(".")[0] for key in changed}
-    new_inputs, kept = _has_new_inputs(old.topology, topology), _kept(old, topology, changed, lost)
+    retyped = _retyped(old.topology, topology) if sees_retyping else set()
+    new_inputs = _has_new_inputs(old.topology, topology, retyped)
+    kept = _kept(old, topology, changed, lost, new_inputs)
     fresh = [member.name for member in new.members.members if member.name not in kept]
     before = [member.name for member in old.members.members]
 
@@ -106,7 +116,7 @@ def carry_over(
     same_ensemble = bool(kept) and old.members.voices == new.members.voices and "ensemble" not in sections
     if not same_ensemble:
         state["members"]["ensemble"] = None
-    _reshape(state, old.shape, _next_shape(old, new, kept), topology.metrics.window)
+    _reshape(state, old.shape, _next_shape(old, new, kept, retyped), topology.metrics.window)
     if new_inputs or sections & {"watch", "order of fields"}:
         state["watch"] = None
     new_scale = topology.is_unsupervised and new.members.members[0].name not in {before[0]} & {*kept}
@@ -128,14 +138,21 @@ def carry_over(
     return new, alerts
 
 
-def _has_new_inputs(was: Topology, now: Topology) -> bool:
+def _retyped(was: Topology, now: Topology) -> set[str]:
+    """The fields that keep their name and change their type. Their old values mean something else."""
+    before = was.features.types
+    return {name for name, kind in now.features.types.items() if before.get(name, kind) != kind}
+
+
+def _has_new_inputs(was: Topology, now: Topology, retyped: Collection[str]) -> bool:
     inputs = [(f.numbers, f.codings, f.hashes, f.max_categories) for f in (was.features, now.features)]
-    return inputs[0] != inputs[1]
+    return bool(retyped) or inputs[0] != inputs[1]
 
 
-def _kept(old: Partition, topology: Topology, changed: Collection[str], lost: Collection[str]) -> list[str]:
+def _kept(
+    old: Partition, topology: Topology, changed: Collection[str], lost: Collection[str], new_inputs: bool
+) -> list[str]:
     """The members that go on as they are."""
-    new_inputs = _has_new_inputs(old.topology, topology)
     kept = [
         member
         for member in old.members.members
@@ -162,8 +179,10 @@ def _successors(old: Partition) -> list[str]:
     ]
 
 
-def _next_shape(old: Partition, new: Partition, kept: Collection[str]) -> RowShape:
-    features, was, redeploy = new.topology.features, old.shape, old.redeploys + 1
+def _next_shape(old: Partition, new: Partition, kept: Collection[str], retyped: Collection[str]) -> RowShape:
+    features = new.topology.features
+    was = without_fields(old.shape, retyped)
+    redeploy = old.redeploys + 1
     voices = [mark for m in old.members.members if m.name in kept for mark in was.voices[m.voices]]
     marks = marked(new.members.voices, voices, redeploy)
     return shape_of(features, marks, new.topology.labels.wait_ms, was, redeploy)

@@ -1,10 +1,10 @@
 """What the columns of a waiting row mean, so that the row can outlive the topology that predicted it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from tailrace.engine.vocabulary import MISSING
@@ -39,6 +39,13 @@ def shape_of(
         wait_ms,
         marked(features.hashes, was.hashes, redeploy),
     )
+
+
+def without_fields(shape: RowShape, names: Collection[str]) -> RowShape:
+    """A shape that is made from the result gives these fields new marks, as if they had just been added."""
+    numbers = tuple(mark for mark in shape.numbers if mark[0] not in names)
+    categories = tuple(mark for mark in shape.categories if mark[0].partition("\0")[0] not in names)
+    return structs.replace(shape, numbers=numbers, categories=categories)
 
 
 def kept_categories(was: RowShape, now: RowShape) -> set[str]:

@@ -113,7 +113,9 @@ class Replayer:
         for run in segment.runs:
             if isinstance(run, Redeploy):
                 topology = run.origin.topology(self.topology, self.framing.where)
-                state.partition, _ = carry_over(state.partition, topology, run.lost, stored=True)
+                state.partition, _ = carry_over(
+                    state.partition, topology, run.lost, stored=True, sees_retyping=entry.version == FORMAT
+                )
                 state.origin, state.is_outdated = run.origin, True
                 yield run
             else:

@@ -59,6 +59,10 @@ class Features(InputFormat):
         """The fields that are no plain number or category."""
         return {name: kind for name, kind in self.fields.items() if isinstance(kind, Input)}
 
+    @property
+    def types(self) -> dict[str, str]:
+        return {name: kind if isinstance(kind, str) else kind.type for name, kind in self.fields.items()}
+
     def of_type(self, *types: str) -> dict[str, Input]:
         return {name: kind for name, kind in self.special.items() if kind.type in types}
 
