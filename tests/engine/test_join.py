@@ -288,6 +288,11 @@ def test_near_the_cap_rows_are_kept_by_a_hash_of_their_id():
     assert kept(lambda i: True) == kept(lambda i: i % 2 == 0) != list(range(len(kept(bool))))
 
 
+def test_labels_with_the_same_time_as_their_rows_raise_no_alert():
+    records = [make(i, 10) for make in (row, label) for i in range(100)]
+    assert Driver().send(row("first", 0), *records, row("last", 11)).alerts == []
+
+
 def test_parked_labels_are_capped():
     driver = Driver(labels={"max_waiting": 10}).send(*(label(i, 0) for i in range(50)))
     assert driver.counts == {"parked": 10, "orphan": 40}

@@ -31,6 +31,7 @@ def records(traffic, names):
 
 
 def learned(job):
+    """So far. The tests wait for the last row that they need, and all earlier ones come before it."""
     examples = [orjson.loads(example.value()) for example in job.messages("examples")]
     return [(example["id"], example["label"]) for example in examples]
 

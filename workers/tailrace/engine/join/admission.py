@@ -48,7 +48,7 @@ def count_row(work: Work, time_ms: int, ahead_ms: int) -> None:
         note_concern(work, JOINED, progress.rows, ahead_ms)
 
     # Until the rows have caught up with them, parked labels may only be early.
-    have_caught_up = time_ms - lead_ms(work.stream.skew) >= progress.last_parked_ms
+    have_caught_up = time_ms - lead_ms(work.stream.skew) > progress.last_parked_ms
     if progress.parked_in_a_row >= PARKED_BEFORE_ALERT and have_caught_up and not progress.said_none_match:
         progress.said_none_match = True
         notify(work.stream, NONE_MATCH, progress.parked_in_a_row, 0, 0)
