@@ -122,7 +122,8 @@ def _kill_descendants(pid: int | None) -> None:
 
 def _serve(setting: Setting, home: Path, pipe: Connection) -> None:
     os.setsid()  # Ctrl-C is for the trainer, which ends us in its own time.
-    threading.Thread(target=_end_with_trainer, args=(home,), daemon=True).start()
+    watcher = threading.Thread(target=_end_with_trainer, args=(home,), daemon=True)
+    watcher.start()
     try:
         connect(setting.address, home)
     except Exception as error:
@@ -134,7 +135,11 @@ def _serve(setting: Setting, home: Path, pipe: Connection) -> None:
     pipe.send(_READY)
     previous = None
     while True:
-        job = pipe.recv()
+        try:
+            job = pipe.recv()
+        except (EOFError, ConnectionResetError):
+            watcher.join()  # The trainer is gone, and the watcher must first end Ray's processes.
+            return
         try:
             trained = run_on_ray(
                 job, setting.topology, setting.retrain, setting.kafka, setting.partitions, previous
