@@ -57,12 +57,14 @@ class Recent:
         return self._rows.take(slice(self.size))
 
     def add(self, batch: Batch, logits: Singles | None = None) -> None:
+        # The columns differ in type, and mypy does not always find the same one for them all.
+        pairs: list[tuple[Any, Any]] = list(zip(self._rows, batch, strict=True))
         for n in range(batch.size):
             place = self.size if self.size < self.capacity else self._evicted(batch.units[n])
             self.seen += 1
             if place is not None:
                 self.size = max(self.size, place + 1)
-                for kept, column in zip(self._rows, batch, strict=True):
+                for kept, column in pairs:
                     kept[place] = column[n]
                 if logits is not None:
                     self.logits[place] = logits[n]
