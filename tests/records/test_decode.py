@@ -195,4 +195,6 @@ def test_any_json_ends_in_one_outcome_whatever_is_decoded_beside_it(task):
         for record in records:
             apart.send(record)
         assert sum(together.counts.values()) == 400
+        # Only the records after a time can show that it is ahead, and apart there are none.
+        together.alerts[:] = [alert for alert in together.alerts if alert["kind"] != "clock_skew"]
         assert together.published == apart.published

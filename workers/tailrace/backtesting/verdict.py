@@ -60,7 +60,7 @@ MEANINGS = {
     "repeated": "labels were not the first for their row",
     "orphan": "labels found no row",
     "revised": "labels replaced an earlier one",
-    "unused": "labels were for unsampled rows",
+    "unused": "labels were for rows that did not wait",
     "parked": "labels were still without a row at the end",
     "withheld": "labels were held back by --label-share",
     "held_out": "rows or labels were kept for the tests of the tasks",
