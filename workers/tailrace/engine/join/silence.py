@@ -19,6 +19,7 @@ from tailrace.engine.join.flow import rows_due_between
 from tailrace.engine.join.losses import record_loss
 from tailrace.engine.join.skew import restart_estimate
 from tailrace.engine.join.stream import Stream
+from tailrace.engine.join.timeline import rows_by
 
 SETTLING_SHARE = 0.25
 """Labels that were held up may come in any order. They get this share of their silence to do so."""
@@ -129,6 +130,9 @@ def _close(stream: Stream, now_ms: int) -> None:
 def _labels_missing(stream: Stream, now_ms: int) -> float:
     """How many of the latest silence's labels have yet to come, or 0 if that may be chance."""
     silence = stream.silence
+    had_rows = rows_by(stream.timeline, silence.to_ms) > rows_by(stream.timeline, silence.from_ms)
+    if not had_rows and _length_ms(stream) < stream.schedule.usual_quiet_ms:
+        return 0.0  # The usual delays include the wait for a batch, so they overstate what was due.
     rate = _rate_unless_trickle(stream, silence.to_ms, now_ms)
     due_during = rate * rows_due_between(stream, silence.from_ms, silence.to_ms)
     due_after = rate * rows_due_between(stream, silence.to_ms, stream.flow.latest_ms)
