@@ -304,3 +304,15 @@ def test_an_id_field_joins_numbers_with_text_and_a_bare_label_by_its_key():
     rows = [row("user", 0, {"order": {"id": 7}}), row("user", 0, {"order": {"id": "8"}})]
     driver.send(*rows, label("user", 1, {"order": {"id": "7"}, "label": 1}), label(8, 1, 0))
     assert learned(driver) == [("7", True, "joined"), ("8", False, "joined")]
+
+
+def test_a_last_batch_that_comes_early_and_slowly_is_no_loss():
+    rng = random.Random(1)
+    known = {i: 10 * i + 1 + rng.randrange(3000) for i in range(3000) if rng.random() < 0.2}
+    batched = sorted(((time // 5000 + 1) * 5000, i) for i, time in known.items())
+    labels = [label(i, time) for time, i in batched if time <= 30_000]
+    last = [i for time, i in batched if time > 30_000][:25]  # By chance it is a small one.
+    labels += [label(i, min(33_000 + 200 * n, 35_000)) for n, i in enumerate(last)]
+    driver = Driver(labels={"wait": "20s", "default": False})
+    driver.send(*(row(i, 10 * i) for i in range(3000)), *labels).tick(100_000)
+    assert len(driver.examples) == 3000
