@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.unmatched import WHAT_TO_COMPARE, Sample, describe_unmatched
+from tailrace.records.unmatched import WHAT_TO_COMPARE, IdAndTime, describe_unmatched
 
 AT_MS, HOUR_MS, WAIT_MS = 1_700_000_000_000, 3_600_000, 300_000
 
@@ -13,7 +13,7 @@ def key(written):
 
 
 def described(row_id="a1", label_id="a2", row_ms=AT_MS, label_ms=AT_MS + 1_000):
-    return describe_unmatched(Sample(row_id, row_ms), Sample(label_id, label_ms), WAIT_MS)
+    return describe_unmatched(IdAndTime(row_id, row_ms), IdAndTime(label_id, label_ms), WAIT_MS)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 from tailrace.compiled import Ints
 from tailrace.preflight.findings import FEWEST_TO_JUDGE, Finding
 from tailrace.records.pairs import AT_ONCE_MS
-from tailrace.records.unmatched import Sample, show_samples, unit_cause, zone_offset_ms
+from tailrace.records.unmatched import IdAndTime, show_samples, unit_cause, zone_offset_ms
 from tailrace.topology.labels import Labels
 from tailrace.topology.spans import spelled
 
@@ -16,7 +16,7 @@ CLOCK_SKEW_MS = 1_000
 _ZONE = "a time zone, since a time that is written with no offset is read as UTC"
 
 
-def check_delays(settings: Labels, pairs: list[tuple[Sample, Sample]]) -> Finding:
+def check_delays(settings: Labels, pairs: list[tuple[IdAndTime, IdAndTime]]) -> Finding:
     """Takes rows, each with its own label."""
     delays_ms = np.array([label.time_ms - row.time_ms for row, label in pairs])
     median_ms = float(np.median(delays_ms))

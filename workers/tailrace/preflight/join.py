@@ -12,7 +12,7 @@ from tailrace.records.blocks import Block
 from tailrace.records.other_ids import field_with_ids, own_id_doubt
 from tailrace.records.unmatched import (
     WHAT_TO_COMPARE,
-    Sample,
+    IdAndTime,
     encoding_cause,
     likely_cause,
     shape_cause,
@@ -61,7 +61,7 @@ class JoinCheck:
             status = "warn"
         return Finding(status, "join", f"{summary} {show_samples(*pairs[-1])} {cause}")
 
-    def _diagnosis(self, pairs: list[tuple[Sample, Sample]], finds_none: bool) -> tuple[Status, str]:
+    def _diagnosis(self, pairs: list[tuple[IdAndTime, IdAndTime]], finds_none: bool) -> tuple[Status, str]:
         if cause := self._quotes():
             return "fail", cause
         other_field = self._other_field()
@@ -114,18 +114,18 @@ class JoinCheck:
         id_field = self.topology.features.id_field
         return own_id_doubt(id_field, self.labels.ids, self.label_fields, self.rows.ids)
 
-    def _unmatched_pairs(self) -> list[tuple[Sample, Sample]]:
+    def _unmatched_pairs(self) -> list[tuple[IdAndTime, IdAndTime]]:
         """The latest labels that have no row, each beside one of the latest rows. The last is the latest."""
         labels = [label for label in _by_time(self.labels) if label.id not in self._row_ids]
         count = min(PAIRS_COMPARED, len(labels), len(self.rows))
         return list(zip(_by_time(self.rows)[-count:], labels[-count:], strict=True))
 
 
-def samples_of(accepted: Block) -> list[Sample]:
-    return list(map(Sample, filter(None, accepted.ids), accepted.times_ms.tolist()))
+def samples_of(accepted: Block) -> list[IdAndTime]:
+    return list(map(IdAndTime, filter(None, accepted.ids), accepted.times_ms.tolist()))
 
 
-def _by_time(accepted: Block) -> list[Sample]:
+def _by_time(accepted: Block) -> list[IdAndTime]:
     return sorted(samples_of(accepted), key=lambda sample: sample.time_ms)
 
 

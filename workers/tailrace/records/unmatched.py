@@ -32,26 +32,26 @@ WHAT_TO_COMPARE = (
 )
 
 
-class Sample(NamedTuple):
+class IdAndTime(NamedTuple):
     id: str
     time_ms: int
     """It may be `NO_TIME`."""
 
 
-def describe_unmatched(row: Sample, label: Sample, wait_ms: int) -> str:
+def describe_unmatched(row: IdAndTime, label: IdAndTime, wait_ms: int) -> str:
     """Show both samples, and name the likely cause. They need not be of the same row.
 
-    >>> print(describe_unmatched(Sample("a1", 0), Sample('"a7"', NO_TIME), 1_000))  # doctest: +ELLIPSIS
+    >>> print(describe_unmatched(IdAndTime("a1", 0), IdAndTime('"a7"', NO_TIME), 1_000))  # doctest: +ELLIPSIS
     One row has the id 'a1' and the time 1970-01-01T00:00:00Z. One label has the id '"a7"' and no time. The...
     """
     return f"{show_samples(row, label)} {likely_cause(row, label, wait_ms) or WHAT_TO_COMPARE}"
 
 
-def show_samples(row: Sample, label: Sample) -> str:
+def show_samples(row: IdAndTime, label: IdAndTime) -> str:
     return f"One row has {_shown(row)}. One label has {_shown(label)}."
 
 
-def likely_cause(row: Sample, label: Sample, wait_ms: int) -> str | None:
+def likely_cause(row: IdAndTime, label: IdAndTime, wait_ms: int) -> str | None:
     """The surest sign comes first."""
     return (
         encoding_cause(row.id, label.id)
@@ -138,7 +138,7 @@ def _zone_cause(row_ms: int, label_ms: int, wait_ms: int) -> str | None:
     )
 
 
-def _shown(sample: Sample) -> str:
+def _shown(sample: IdAndTime) -> str:
     row_id = f"the id '{shortened(sample.id, LONGEST_SHOWN_ID)}'"
     if sample.time_ms == NO_TIME:
         return f"{row_id} and no time"

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 from tailrace.engine.join import outcomes
 from tailrace.records.outputs import Alert
-from tailrace.records.unmatched import Sample, describe_unmatched
+from tailrace.records.unmatched import IdAndTime, describe_unmatched
 from tailrace.topology.spans import spelled
 
 
 class Samples(NamedTuple):
     """The last row, and the last label that found none."""
 
-    row: Sample | None = None
-    label: Sample | None = None
+    row: IdAndTime | None = None
+    label: IdAndTime | None = None
 
 
 def alert_of(notice: Any, samples: Samples, wait_ms: int) -> Alert:

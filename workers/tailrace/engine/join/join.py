@@ -41,7 +41,7 @@ from tailrace.engine.join.work import DROP, EARLY, PROGRESS, SETTINGS, STEP, WRI
 from tailrace.records.blocks import FOREVER, NO_TIME, Block
 from tailrace.records.outputs import Alert
 from tailrace.records.skipping import is_marked
-from tailrace.records.unmatched import Sample
+from tailrace.records.unmatched import IdAndTime
 from tailrace.topology.labels import Labels
 
 LEDGERS = ("waiting", "parked", "settled", "doubted")
@@ -131,7 +131,7 @@ class Join:
             ledger_of(np.zeros(0, CONTENT)) for _ in LEDGERS
         )
         self._samples = Samples()
-        self.rules: Callable[[Work, rules.Inputs, int], int] = rules.apply_events
+        self.rules: Callable[[Work, rules.EventArrays, int], int] = rules.apply_events
         """A journal of an older format is replayed under the rules that wrote it."""
         self._read_progress()
 
@@ -244,7 +244,7 @@ class Join:
             lender.take_back(self.take_oldest(lender.settle(np.concatenate([learned, plan.dropped]))))
         return plan
 
-    def _inputs(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats) -> rules.Inputs:
+    def _inputs(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats) -> rules.EventArrays:
         kinds, ahead_ms = events.kinds.copy(), events.ahead_ms
         rejected_ids: dict[int, str] = {}
         for kind, block in ((ROW, events.features), (LABEL, events.labels)):
@@ -267,7 +267,7 @@ class Join:
         if not all(label_ids):
             labels = labels[list(map(bool, label_ids))]
             label_ids = list(filter(None, label_ids))
-        return rules.Inputs(
+        return rules.EventArrays(
             kinds=kinds,
             read=events.read,
             times_ms=events.times_ms,
@@ -279,7 +279,7 @@ class Join:
             rejected_ids=hashes(rejected_ids[position] for position in sorted(rejected_ids)),
         )
 
-    def _borrow(self, lender: Shelved, inputs: rules.Inputs, most_ended: int) -> None:
+    def _borrow(self, lender: Shelved, inputs: rules.EventArrays, most_ended: int) -> None:
         """Bring in every shelved row that the run could touch, so that the rules need not know of shelves."""
         row_ids = inputs.row_ids
         if self._limits.match == "all" and not self._limits.held_ms:
@@ -292,7 +292,7 @@ class Join:
         doubts = bool(self._doubted.ends[COUNT]) or rules.REJECTED_LABEL in inputs.kinds
         self._waiting = with_older(self._waiting, lender.lend(ids, clock_ms, most_ended, doubts))
 
-    def _work_for(self, inputs: rules.Inputs) -> Work:
+    def _work_for(self, inputs: rules.EventArrays) -> Work:
         """Make room for all that a run can add, since the rules allocate nothing."""
         limits, events, new_rows = self._limits, len(inputs.kinds), len(inputs.places)
         rows = new_rows + self.waiting_in_memory
@@ -357,7 +357,7 @@ class Join:
         self._waiting, self._parked, self._settled, self._doubted = (
             ledger_of(state[name]) for name in LEDGERS
         )
-        self._samples = Samples(*(sample and Sample(*sample) for sample in state["samples"]))
+        self._samples = Samples(*(sample and IdAndTime(*sample) for sample in state["samples"]))
         self._read_progress()
 
 
@@ -381,9 +381,9 @@ def _next_deadline_ms(ledger: Ledger) -> int:
     return int(ledger.entries["deadline_ms"][ledger.ends[OLDEST]]) if ledger.ends[COUNT] else FOREVER
 
 
-def _sample(block: Block, number: int) -> Sample | None:
+def _sample(block: Block, number: int) -> IdAndTime | None:
     """The accepted record of this number, counted from 1."""
     if number < 1:
         return None
     position = number - 1 if all(block.ids) else int(np.flatnonzero(list(map(bool, block.ids)))[number - 1])
-    return Sample(block.ids[position] or "", int(block.times_ms[position]))
+    return IdAndTime(block.ids[position] or "", int(block.times_ms[position]))

@@ -46,7 +46,7 @@ UNKNOWABLE_ROW = 251
 SKIPPED_RECORD, REJECTED_RECORD, REJECTED_ROW, REJECTED_LABEL = 252, 253, 254, 255
 
 
-class Inputs(NamedTuple):
+class EventArrays(NamedTuple):
     """A run of events as arrays. Ids are [id, half] of their hashes."""
 
     kinds: Flags
@@ -62,7 +62,7 @@ class Inputs(NamedTuple):
 
 
 @lean_kernel
-def apply_events(work: Work, inputs: Inputs, most_ended: int) -> int:
+def apply_events(work: Work, inputs: EventArrays, most_ended: int) -> int:
     """Return how many events were finished. A jump in time can end more waits than a run may take."""
     n_rows, n_labels, n_rejected = 0, 0, 0
     for position in range(len(inputs.kinds)):

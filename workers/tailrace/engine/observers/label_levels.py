@@ -75,7 +75,7 @@ class Measure(Protocol):
         """Whether a change would matter, if it were real."""
 
 
-class Shares:
+class ClassShares:
     """For classes. A summary holds each one's share."""
 
     never_usual = NEVER_USUAL_SHARE

@@ -15,11 +15,11 @@ from tailrace.engine.observers.label_levels import (
     BLOCK_LABELS,
     MOST_BLOCKS,
     WINDOW_BLOCKS,
+    ClassShares,
     Jump,
     Level,
     Measure,
     Numbers,
-    Shares,
     find_jump,
     find_return,
     undoes,
@@ -60,7 +60,7 @@ class PastJump(NamedTuple):
 class LabelShifts:
     def __init__(self, setting: Setting) -> None:
         self._task, self._classes = setting.topology.task, setting.classes
-        self._measure: Measure = Numbers() if self._task == "regression" else Shares()
+        self._measure: Measure = Numbers() if self._task == "regression" else ClassShares()
         self._pending = np.empty(0)
         """Labels that do not yet fill a block."""
         self._blocks = np.empty((0, 2))

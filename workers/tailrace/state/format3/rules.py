@@ -34,7 +34,7 @@ from tailrace.engine.join.rules import (
     REJECTED_ROW,
     SKIPPED_RECORD,
     UNKNOWABLE_ROW,
-    Inputs,
+    EventArrays,
 )
 from tailrace.engine.join.work import Work, add_step, count_bad, drop, learn
 from tailrace.records.blocks import NO_TIME
@@ -53,7 +53,7 @@ _TAG_BITS = 2**31 - 1
 
 
 @lean_kernel
-def apply_events(silence: Any, work: Work, inputs: Inputs, most_ended: int) -> int:
+def apply_events(silence: Any, work: Work, inputs: EventArrays, most_ended: int) -> int:
     """Return how many events were finished. A jump in time can end more waits than a run may take."""
     progress, n_rows, n_labels, n_rejected = work.progress, 0, 0, 0
     for position in range(len(inputs.kinds)):
