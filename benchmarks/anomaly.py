@@ -22,8 +22,8 @@ from sklearn import metrics
 from benchmarks.accuracy.peers import moa_python
 from benchmarks.accuracy.tables import print_table
 from tailrace.engine.partition import Partition
-from tailrace.engine.sizes import bytes_in
 from tailrace.learners.tape import Tape
+from tailrace.models.sizes import bytes_in
 from tailrace.topology import parse_topology
 
 SEEDS = range(1, 6)

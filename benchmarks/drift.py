@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from tailrace.engine.drift import DETECTORS, DriftWatch
+from tailrace.engine.stages.drift.detector import DETECTORS, DriftWatch
 from tailrace.topology.drift import Drift
 
 ROWS, START, RAMP = 10_000, 4_000, 3_000

@@ -14,10 +14,10 @@ import pandas as pd
 from river import linear_model, optim
 
 import tailrace
-from tailrace.engine.rows import Rows
-from tailrace.engine.table import Table
-from tailrace.engine.windows.history import History
+from tailrace.engine.pending.rows import Rows
+from tailrace.engine.pending.window_history import History
 from tailrace.learners.ftrl import FTRLClassifier
+from tailrace.models.table import Table
 from tailrace.records.decode import Decoder
 from tests.fields.payments import WINDOWS, payments
 from tests.fields.test_ftrl import clicks, played

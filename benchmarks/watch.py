@@ -10,7 +10,7 @@ import pandas as pd
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.watch import Watch
+from tailrace.engine.stages.input_drift.stage import Watch
 from tailrace.records.decode import Decoder
 from tests.streams import NOW_MS, label, raw, row, topology
 from tests.watched import DAY_MS, STEADY, columns_of, watched

@@ -7,7 +7,7 @@ from itertools import chain
 import orjson
 
 from tailrace.backtesting.replay import Replay
-from tailrace.backtesting.source import FileSource
+from tailrace.backtesting.sources.source import FileSource
 from tailrace.records.files.datafile import open_data_file
 from tests.streams import examples
 

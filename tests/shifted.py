@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tailrace.engine.observers.base import Observed, Played, Setting
-from tailrace.engine.observers.label_shifts import LabelShifts
-from tailrace.engine.steps import Steps
+from tailrace.engine.run import Steps
+from tailrace.engine.stages.label_shifts.stage import LabelShifts
+from tailrace.engine.stages.stage import Observed, Played, Setting
 from tailrace.state.packing import pack, unpack
 from tests.streams import topology
 

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from tailrace.engine.events import BOTH_READ, TICK, Events
-from tailrace.engine.merge import Merge
+from tailrace.engine.join.merge import Merge
 from tailrace.engine.partition import Partition
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.encode import Encoder

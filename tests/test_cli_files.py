@@ -7,7 +7,7 @@ import sys
 import orjson
 import pytest
 
-from tailrace.engine.drift import DETECTORS
+from tailrace.engine.stages.drift.detector import DETECTORS
 from tailrace.learners.registry import ENSEMBLES, MODELS
 from tests.command import command_runner
 from tests.datafiles import TIMED, table, write_csv, write_jsonl

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from tailrace.engine.watch import Inputs, Watch
+from tailrace.engine.stages.input_drift.stage import Inputs, Watch
 from tests.streams import topology
 
 DAY_MS = 86_400_000

@@ -7,13 +7,13 @@ import pytest
 from scipy.stats import wilcoxon
 from sklearn import metrics
 
-from tailrace.backtesting import lane
+from tailrace.backtesting import partition_run as lane
 from tailrace.backtesting.options import Data
-from tailrace.backtesting.verdict import against_baselines, against_first, cautions
+from tailrace.backtesting.report.verdict import against_baselines, against_first, cautions
 from tailrace.errors import ConfigError
 from tailrace.evaluation.intervals import Difference
 from tailrace.records.files import spool
-from tailrace.state.shelf import DiskShelf
+from tailrace.state.page_store import DiskShelf
 from tests.backtest.running import nonzero, on_rows, run
 from tests.datafiles import TIMED, second, table, write_csv
 from tests.streams import BAYES, LOGISTIC, topology

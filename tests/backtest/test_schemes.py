@@ -9,7 +9,7 @@ from river import base, linear_model, preprocessing
 from scipy.stats import poisson
 from sklearn.metrics import brier_score_loss
 
-from tailrace.backtesting.copies import draw_lessons
+from tailrace.backtesting.schemes.copies import draw_lessons
 from tailrace.errors import ConfigError
 from tailrace.records.files import spool
 from tests.backtest.running import on_rows

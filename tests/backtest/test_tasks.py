@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from river import base, naive_bayes
 
-from tailrace.backtesting.task_plan import held_out
+from tailrace.backtesting.schemes.task_plan import held_out
 from tailrace.errors import ConfigError, DataError
 from tailrace.evaluation.continual import continual_metrics
 from tests.backtest.running import on_rows

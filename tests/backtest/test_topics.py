@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from confluent_kafka import Producer
 
-from tailrace.backtesting import topics
 from tailrace.backtesting.options import Data
 from tailrace.backtesting.run import Backtest
+from tailrace.backtesting.sources import topics
 from tailrace.errors import ClusterError
 from tailrace.kafka.feed import prepare_topics, publish
 from tailrace.kafka.settings import KafkaSettings

@@ -2,8 +2,8 @@
 
 import random
 
-from tailrace.engine.budget.scheduler import Claim, schedule, share_equally
-from tailrace.engine.budget.threads import Accounts, Thread
+from tailrace.engine.stages.budget.scheduler import Claim, schedule, share_equally
+from tailrace.engine.stages.budget.threads import Accounts, Thread
 
 SLOT, UNITS = 64, 32
 

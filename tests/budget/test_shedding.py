@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from river import linear_model, preprocessing
 
-from tailrace.agents.lag_control import LagControl
-from tailrace.engine import shelved
+from tailrace.agents.worker.lag_control import LagControl
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
+from tailrace.engine.pending import spilled as shelved
 from tailrace.errors import ConfigError
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.state.test_redeploy import Deployment, stages

@@ -4,8 +4,8 @@ from statistics import fmean
 
 import pytest
 
-from tailrace.engine.budget.scheduler import Claim, schedule
-from tailrace.engine.budget.threads import POINTS_KEPT, Accounts, Thread
+from tailrace.engine.stages.budget.scheduler import Claim, schedule
+from tailrace.engine.stages.budget.threads import POINTS_KEPT, Accounts, Thread
 from tests.budget.overloads import equal_shares, kappa, ours
 
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tailrace.agents import routed_intake
-from tailrace.agents.rekeyer import Position, Router
-from tailrace.agents.routed_intake import RoutedIntake, Routing
+from tailrace.agents.rekey.rekeyer import Position, Router
+from tailrace.agents.worker import routed_intake
+from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
 from tailrace.kafka.cuts import Cut
 from tailrace.kafka.group import Batch, Source
 from tailrace.kafka.restore import Restored

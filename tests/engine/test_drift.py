@@ -3,7 +3,7 @@ import random
 import pytest
 from river.drift import ADWIN
 
-from tailrace.engine.drift import DETECTORS, DriftWatch
+from tailrace.engine.stages.drift.detector import DETECTORS, DriftWatch
 from tailrace.topology.drift import Drift
 from tests.streams import Driver, examples, stream
 

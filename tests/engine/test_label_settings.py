@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from tailrace.backtesting.options import Data
-from tailrace.engine import shelved
+from tailrace.engine.pending import spilled as shelved
 from tailrace.errors import ConfigError
 from tailrace.records.files.datafile import open_data_file
 from tailrace.records.files.messages import check_publishable, messages

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tailrace.engine.merge import Merge
+from tailrace.engine.join.merge import Merge
 from tailrace.records.decode import Decoder
 from tests.streams import NOW_MS, label, raw, row, topology
 

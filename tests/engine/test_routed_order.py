@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from tailrace.agents import routed_input
-from tailrace.agents.rekeyer import Position
-from tailrace.engine import lane
+from tailrace.agents.rekey.rekeyer import Position
+from tailrace.agents.worker import routed_input
+from tailrace.engine.join import source_buffer as lane
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.group import Source
 from tailrace.records import parcels

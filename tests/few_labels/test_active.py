@@ -10,8 +10,8 @@ import orjson
 import pytest
 from skactiveml.stream import budgetmanager
 
-from tailrace.engine import shelved
-from tailrace.engine.observers.active import Asker
+from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.stages.active import Asker
 from tailrace.errors import ConfigError
 from tailrace.learners.numerics import uniform
 from tailrace.records.encode import Encoded

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 import pytest
 
-from tailrace.engine.observers import micro_clusters
+from tailrace.engine.stages.new_classes import micro_clusters
 from tests.state.simulation import Simulation
 from tests.streams import Driver, label, row, topology
 

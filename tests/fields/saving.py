@@ -3,7 +3,7 @@
 import os
 
 from tailrace.__main__ import main
-from tailrace.agents import routed_windows
+from tailrace.agents.rekey import windows as routed_windows
 
 if __name__ == "__main__":
     routed_windows.SAVE_EVERY_S, routed_windows.SAVED_BYTES_PER_S = float(os.environ["SAVE_EVERY_S"]), 1e12

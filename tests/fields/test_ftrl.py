@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from river import optim
 
-from tailrace.engine.sizes import bytes_in
 from tailrace.learners.ftrl import FTRLClassifier, FTRLRegressor
 from tailrace.learners.tape import Layout, Tape
+from tailrace.models.sizes import bytes_in
 from tests.streams import Driver, stream
 
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tailrace.agents.rekeyer import rewind
-from tailrace.agents.switch import Switch
+from tailrace.agents.admin.switch import Switch
+from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.backtesting.options import Data
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.records import sample_records

@@ -8,8 +8,8 @@ import pytest
 from jsonschema import validate
 from sklearn.linear_model import LogisticRegression
 
-from tailrace.engine import shelved
-from tailrace.engine.vocabulary import Tokens
+from tailrace.engine.pending import spilled as shelved
+from tailrace.models.vocabulary import Tokens
 from tailrace.records.encode import Encoded
 from tailrace.records.published import Published
 from tailrace.records.registry.outputs import OutputWriter

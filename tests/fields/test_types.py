@@ -12,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tailrace.cli import app
-from tailrace.engine.vocabulary import Hashed
 from tailrace.errors import ConfigError
+from tailrace.models.vocabulary import Hashed
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.calendar import calendar_values
 from tailrace.records.decode import Decoder

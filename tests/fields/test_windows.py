@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tailrace.backtesting.options import Data
-from tailrace.engine.windows.history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, History
+from tailrace.engine.pending.window_history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, History
 from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.decode import Decoder

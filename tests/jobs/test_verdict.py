@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tailrace
-from tailrace.backtesting.verdict import against_baselines
+from tailrace.backtesting.report.verdict import against_baselines
 from tests.streams import topology
 
 

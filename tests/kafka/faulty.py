@@ -13,7 +13,7 @@ from pathlib import Path
 from confluent_kafka import Producer, TopicPartition
 
 from tailrace.__main__ import main
-from tailrace.agents import snapshotting
+from tailrace.agents.worker import snapshotting
 from tailrace.engine.partition import Partition
 from tailrace.kafka import transactions
 from tailrace.kafka.logs import Logs
@@ -112,7 +112,7 @@ def install():
     )
     hook(Partition, "obey", "promoting", lambda _, commands: any(c.action == "promote" for c in commands))
     if "trainer" in sys.argv:
-        from tailrace.agents.trainer import Trainer
+        from tailrace.agents.trainer.trainer import Trainer
 
         hook(Trainer, "_commit", "deciding", note_decisions)
 

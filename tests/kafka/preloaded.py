@@ -5,9 +5,9 @@ A module that depends on its process must be loaded again after the fork: see `f
 
 import gc
 
-import tailrace.agents.learning
-import tailrace.agents.operating
-import tailrace.agents.service
+import tailrace.agents.admin.operator
+import tailrace.agents.worker.app
+import tailrace.agents.worker.service
 import tailrace.auditing.audit
 import tailrace.cli
 import tailrace.monitoring.endpoint

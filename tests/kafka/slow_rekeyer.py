@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from tailrace.__main__ import main
-from tailrace.agents import routed_input, routed_intake
-from tailrace.agents.rekeyer import Rekeyer
+from tailrace.agents.rekey.rekeyer import Rekeyer
+from tailrace.agents.worker import routed_input, routed_intake
 from tailrace.kafka.group import Source
 from tests.kafka.faulty import HookedProducer
 

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 import pytest
 
-from tailrace.agents.operating import operator
+from tailrace.agents.admin.operator import operator
 from tailrace.auditing.audit import auditor
 from tailrace.records.partitioner import partitions_of
 from tailrace.topology import parse_topology

@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import KafkaError
 
-from tailrace.agents.service import start_worker
+from tailrace.agents.worker.service import start_worker
 from tailrace.errors import ClusterError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Unreachable

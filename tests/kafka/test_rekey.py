@@ -14,8 +14,8 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import NewPartitions
 from river import linear_model, preprocessing
 
-from tailrace.agents.rekeyer import Position, Rekeyer, rewind
-from tailrace.agents.switch import Switch
+from tailrace.agents.admin.switch import Switch
+from tailrace.agents.rekey.rekeyer import Position, Rekeyer, rewind
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Unreachable
 from tailrace.kafka.group import Source

@@ -4,7 +4,7 @@ import orjson
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from tailrace.agents.repartition import Repartition
+from tailrace.agents.admin.repartition import Repartition
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually

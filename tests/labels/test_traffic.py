@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tailrace.engine import shelved
+from tailrace.engine.pending import spilled as shelved
 from tests.labels.traffic import DAY, DELAYS, HOUR, MINUTE, WAIT, Traffic
 from tests.state.simulation import Simulation
 

@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from tailrace.agents.ticks import Ticker
-from tailrace.engine.merge import Merge
+from tailrace.agents.worker.ticks import Ticker
+from tailrace.engine.join.merge import Merge
 from tailrace.records.blocks import FOREVER, NO_TIME
 from tailrace.records.decode import Decoder
 from tests.streams import NOW_MS, Driver, label, raw, row

@@ -20,11 +20,11 @@ import pytest
 from river import checks
 
 import tailrace.learners
-from tailrace.engine.members import Members
-from tailrace.engine.table import Table
-from tailrace.engine.vocabulary import Vocabulary
 from tailrace.learners.registry import MODELS
 from tailrace.learners.tape import Tape
+from tailrace.models.model_set import Members
+from tailrace.models.table import Table
+from tailrace.models.vocabulary import Vocabulary
 from tailrace.topology import parse_topology
 from tests.learners import playing
 from tests.learners.playing import UNSUPERVISED, errors, leaves_of, make_stream, size_of, steps_of

@@ -12,7 +12,7 @@ from benchmarks.catalogue.cells import Cell
 from benchmarks.catalogue.table import is_close, section
 from tailrace.cli import app
 from tailrace.engine import catalogue
-from tailrace.engine.drift import DETECTORS
+from tailrace.engine.stages.drift.detector import DETECTORS
 from tailrace.learners.registry import ENSEMBLES, MODELS
 from tests.learners.playing import REGISTERED, estimator
 

@@ -6,12 +6,12 @@ import numpy as np
 import orjson
 import pytest
 
-from tailrace.engine.recall import Recall
-from tailrace.engine.recall.pool import Concept, Pool
+from tailrace.engine.stages.drift.pool import Concept, Pool
+from tailrace.engine.stages.drift.recall import Recall
 from tailrace.errors import ConfigError
 from tailrace.state.framing import SEGMENT
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.replay import Replayer, finished
-from tailrace.state.shelf import DiskShelf
 from tests.libraries.disturbing import published_whatever_happens
 from tests.state.simulation import Simulation
 from tests.streams import Driver, stream, topology
@@ -97,7 +97,7 @@ def test_the_pool_is_capped_and_forgets_the_concept_used_longest_ago():
 
 
 def test_the_pool_is_capped_in_bytes(monkeypatch):
-    monkeypatch.setattr("tailrace.engine.recall.pool.MOST_BYTES", 2000)
+    monkeypatch.setattr("tailrace.engine.stages.drift.pool.MOST_BYTES", 2000)
     pool = Pool(10)
     for _ in range(5):
         pool.archive(Concept({"players": np.zeros(100)}, 0.1))

@@ -6,16 +6,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tailrace.agents.worker_meter import state_samples, worst_fields
+from tailrace.agents.worker.meter import state_samples, worst_fields
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.shelved import ShelvedRows
+from tailrace.engine.pending.spilled import ShelvedRows
 from tailrace.kafka.group import Batch, Source
 from tailrace.monitoring import catalog
 from tailrace.monitoring.work import Arrivals, Uncommitted, Work
 from tailrace.records.decode import Decoder
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.segments import Offsets
-from tailrace.state.shelf import DiskShelf
 from tests.state.test_redeploy import COUNTING, Deployment, stages
 from tests.streams import LOGISTIC, NOW_MS, Driver, examples, label, raw, row, stream, topology
 from tests.watched import watched

@@ -8,7 +8,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import ConfigResource, ResourceType
 
 from benchmarks import chaos
-from tailrace.agents.operating import operator
+from tailrace.agents.admin.operator import operator
 from tailrace.kafka import logs
 from tailrace.kafka.group import Source
 from tailrace.kafka.settings import KafkaSettings

@@ -13,9 +13,9 @@ import pytest
 import trustme
 from typer.testing import CliRunner
 
-from tailrace.agents.operating import operator
-from tailrace.agents.service import start_worker
-from tailrace.agents.training import start_trainer
+from tailrace.agents.admin.operator import operator
+from tailrace.agents.trainer.app import start_trainer
+from tailrace.agents.worker.service import start_worker
 from tailrace.cli import app
 from tailrace.engine.messages import Command
 from tailrace.errors import TailraceError

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.datasets import load_digits
 
-from tailrace.engine.models import build_part
 from tailrace.learners.tape import Span, Tape
+from tailrace.models.building import build_part
 from tests.learners.playing import Stream, play
 from tests.streams import topology
 

@@ -11,9 +11,9 @@ import orjson
 import pytest
 import torch
 
-from tailrace.engine.columns import layout_of
 from tailrace.learners import NeuralClassifier
 from tailrace.learners.neural.strategies import GDumb
+from tailrace.models.columns import layout_of
 from tailrace.state.packing import pack
 from tests.command import command_runner
 from tests.kafka.cluster import eventually

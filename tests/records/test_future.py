@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tailrace.backtesting.source import FileSource
+from tailrace.backtesting.sources.source import FileSource
 from tailrace.records.decode import Decoder
 from tailrace.records.files.datafile import open_data_file
 from tests.datafiles import TIMED, table, write_csv

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from tailrace.agents.placement import PlacementWatch
+from tailrace.agents.worker.placement import PlacementWatch
 from tailrace.records.decode import Decoder
 from tailrace.records.partitioner import partitions_of
 from tailrace.records.placement import _fnv1a, mismatch

@@ -8,15 +8,15 @@ from collections import defaultdict
 from pathlib import Path
 
 from tailrace.engine.events import BOTH_READ, TICK, Events
-from tailrace.engine.merge import Merge
+from tailrace.engine.join.merge import Merge
 from tailrace.records.decode import Decoder
 from tailrace.records.encode import Encoder
 from tailrace.state import framing
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets
-from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Mark
 from tests.streams import NOW_MS, examples, label, raw, row
 

@@ -14,9 +14,9 @@ from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
 from tailrace.state.packing import pack, unpack
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets
-from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Mark
 from tests.streams import topology
 

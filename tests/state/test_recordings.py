@@ -9,7 +9,7 @@ import pytest
 
 from tailrace.engine.catalogue import catalogue
 from tailrace.engine.messages import Command
-from tailrace.engine.observers import KINDS
+from tailrace.engine.stages.table import KINDS
 from tailrace.state.framing import SEGMENT, SNAPSHOT
 from tailrace.state.packing import unpack
 from tailrace.topology import parse_topology

@@ -9,11 +9,11 @@ import orjson
 import pytest
 from river import linear_model, preprocessing
 
-from tailrace.agents.rebuilding import columns_of
+from tailrace.agents.worker.backfill import columns_of
 from tailrace.auditing.story import Story
-from tailrace.engine import shelved
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
+from tailrace.engine.pending import spilled as shelved
 from tailrace.engine.redeploy import edits
 from tailrace.errors import StateError
 from tailrace.records.encode import Encoder

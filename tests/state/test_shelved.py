@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.engine import shelved
-from tailrace.engine.shelved.pages import PageLost
+from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import StateError
 from tailrace.state import framing
 from tailrace.state.snapshots import Mark

@@ -5,7 +5,7 @@ import random
 import orjson
 import pytest
 
-from tailrace.engine import shelved
+from tailrace.engine.pending import spilled as shelved
 from tailrace.state import framing
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import BAYES, LINEAR, LOGISTIC, topology

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from tailrace.engine import shelved
 from tailrace.engine.events import Events
 from tailrace.engine.join.ledger import CONTENT
+from tailrace.engine.pending import spilled as shelved
 from tailrace.records.blocks import LabelBlock
 from tailrace.records.decode import Decoder
 from tailrace.state.framing import FORMAT

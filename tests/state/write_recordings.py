@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from tailrace.agents.rebuilding import columns_of
-from tailrace.engine import shelved
+from tailrace.agents.worker.backfill import columns_of
 from tailrace.engine.events import Events
-from tailrace.engine.history import Lesson, Progress
 from tailrace.engine.messages import Command
+from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.learners import LinearClassifier, LinearRegressor
 from tailrace.learners.pickles import pickled
 from tailrace.records.decode import Decoder

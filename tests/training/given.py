@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from tailrace.engine.retrained.frozen import Frozen
+from tailrace.models.retrained.base import Frozen
 
 
 def crossed(count, seed=0, drift_at=None, task="binary"):

@@ -40,8 +40,8 @@ def _app_from_environment() -> Any:
         monitor = Monitor(topology.name, "worker")
         open_endpoint(os.environ.get("TAILRACE_METRICS") or None, monitor)
 
-        from tailrace.agents.learning import build_app
-        from tailrace.agents.service import start_worker
+        from tailrace.agents.worker.app import build_app
+        from tailrace.agents.worker.service import start_worker
 
         return build_app(start_worker(topology), monitor=monitor)
     except TailraceError as error:

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from tailrace.agents.learning import build_app
-from tailrace.agents.service import serve
-from tailrace.agents.status import Status
-from tailrace.agents.worker import Worker
+from tailrace.agents.worker.app import build_app
+from tailrace.agents.worker.service import serve
+from tailrace.agents.worker.status import Status
+from tailrace.agents.worker.worker import Worker
 from tailrace.kafka.embedded import EmbeddedTopics, embedded_broker
 from tailrace.kafka.feed import Fed, publish
 from tailrace.kafka.settings import KafkaSettings

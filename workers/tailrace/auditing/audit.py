@@ -30,9 +30,9 @@ from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.replay import Replayer, finished, last_snapshot_onwards
 from tailrace.state.segments import Redeploy, Run
-from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Mark
 from tailrace.topology import Topology
 

@@ -7,8 +7,8 @@ import numpy as np
 from tailrace.compiled import Floats
 from tailrace.engine.events import Events
 from tailrace.engine.join.outcomes import OUTCOMES
-from tailrace.engine.observers.base import Played
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.stage import Played
 from tailrace.records.blocks import NO_TIME
 from tailrace.topology.values import class_name
 

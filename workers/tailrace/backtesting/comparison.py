@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.backtesting.lane import RowScores
+from tailrace.backtesting.partition_run import RowScores
 from tailrace.backtesting.result import Comparison, Result
 from tailrace.evaluation.bins import Bins
 from tailrace.evaluation.intervals import BATCHES, batch_means, gap, wilcoxon_p

@@ -19,7 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tailrace.backtesting.lane import Brief, Lane, Produced, Tally
+from tailrace.backtesting.partition_run import Brief, Lane, Produced, Tally
 from tailrace.engine.events import Events
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ClusterError, ConfigError, TailraceError

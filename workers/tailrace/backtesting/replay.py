@@ -9,12 +9,12 @@ from typing import Any
 import orjson
 
 from tailrace.backtesting.hosts import Host, Lanes, actors, here, processes, usable_cores
-from tailrace.backtesting.lane import Brief, Produced, RowScores
 from tailrace.backtesting.options import Options
+from tailrace.backtesting.partition_run import Brief, Produced, RowScores
 from tailrace.backtesting.pooling import Pool
 from tailrace.backtesting.result import Result, Retraining
-from tailrace.backtesting.source import Source
-from tailrace.backtesting.task_plan import TaskPlan
+from tailrace.backtesting.schemes.task_plan import TaskPlan
+from tailrace.backtesting.sources.source import Source
 from tailrace.compiled import Ints
 from tailrace.engine.events import Events
 from tailrace.records.blocks import NO_TIME

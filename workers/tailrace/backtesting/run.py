@@ -9,12 +9,12 @@ from functools import partial
 from tailrace.backtesting.comparison import ScoreFile, answer_one_question, compare
 from tailrace.backtesting.options import Data, Options
 from tailrace.backtesting.replay import OnPredictions, Replay
+from tailrace.backtesting.report.verdict import not_compared
 from tailrace.backtesting.result import Result
 from tailrace.backtesting.scarcity.curve import with_curve
-from tailrace.backtesting.source import FileSource, Source
-from tailrace.backtesting.task_plan import TaskPlan, plan_tasks, surveying
-from tailrace.backtesting.time_range import Narrowed, TimeRange
-from tailrace.backtesting.verdict import not_compared
+from tailrace.backtesting.schemes.task_plan import TaskPlan, plan_tasks, surveying
+from tailrace.backtesting.sources.source import FileSource, Source
+from tailrace.backtesting.sources.time_range import Narrowed, TimeRange
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ConfigError
 from tailrace.records.files.datafile import open_data_file
@@ -131,7 +131,7 @@ class Backtest:
             yield FileSource(data, self.data.partitions or 1)
 
     def _topics(self, now_ms: int, chosen: TimeRange) -> Opener:
-        from tailrace.backtesting.topics import Moment, TopicSource
+        from tailrace.backtesting.sources.topics import Moment, TopicSource
         from tailrace.kafka.history import History
         from tailrace.kafka.settings import KafkaSettings
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.engine.observers.base import Setting
-from tailrace.engine.observers.segments import Segments
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.segments import Segments
+from tailrace.engine.stages.stage import Setting
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.scoreboard import SERVED
 from tailrace.evaluation.segments import WHOLE, Key, Segment

@@ -35,7 +35,7 @@ def audit(
 
     from tailrace.auditing.audit import auditor
     from tailrace.auditing.summary import lines
-    from tailrace.backtesting.time_range import TimeRange
+    from tailrace.backtesting.sources.time_range import TimeRange
 
     since_ms, found = TimeRange.parse(since, None, time.time_ns() // 1_000_000).start_ms, []
     # What a user's model prints must not break the JSON.

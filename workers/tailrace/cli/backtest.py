@@ -130,7 +130,7 @@ def backtest(
             with redirect_stdout(out):
                 _show(result, as_json, cost)
     if report:
-        from tailrace.backtesting.report import write_report
+        from tailrace.backtesting.report.page import write_report
 
         write_report(results, report)
         note(f"The report is in {report}.")
@@ -146,7 +146,7 @@ def _show(result: "Result", as_json: bool, with_cost: bool) -> None:
     import orjson
     from rich.console import Console
 
-    from tailrace.backtesting.summary import summary
+    from tailrace.backtesting.report.summary import summary
 
     if as_json:
         # Without the cost, one run's JSON equals another's.

@@ -27,8 +27,8 @@ def clusters(
     import orjson
     from rich.console import Console
 
-    from tailrace.agents.operating import operator
-    from tailrace.backtesting.terminal import captioned
+    from tailrace.agents.admin.operator import operator
+    from tailrace.backtesting.report.terminal import captioned
     from tailrace.backtesting.unsupervised.words import clusters_grid
 
     with operator(topology, brokers) as operate:

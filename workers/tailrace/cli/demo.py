@@ -15,7 +15,7 @@ from tailrace.cli.progress import note
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from tailrace.agents.status import Status
+    from tailrace.agents.worker.status import Status
 
 DATA = Path(__file__).parents[1] / "data"
 FEED_UNTIL_S = 45

@@ -36,7 +36,7 @@ def retrain(
     mode: Annotated[Search, typer.Option(help="As for retrain.on_drift.")] = Search.restart,
 ) -> None:
     """Ask the trainer for a job now."""
-    from tailrace.agents.operating import operator
+    from tailrace.agents.admin.operator import operator
 
     with operator(_supervised(path), brokers) as operate:
         heard = operate.retrain(mode.value)
@@ -54,7 +54,7 @@ def promote(
     ] = None,
 ) -> None:
     """Let the version in shadow vote, without waiting for its test."""
-    from tailrace.agents.operating import operator
+    from tailrace.agents.admin.operator import operator
 
     with operator(_supervised(path), brokers) as operate:
         sent = operate.promote(weight)
@@ -65,7 +65,7 @@ def promote(
 
 def rollback(path: TopologyPath, brokers: Brokers = None) -> None:
     """Withdraw the retrained version that is serving. The one before it, if any, serves again."""
-    from tailrace.agents.operating import operator
+    from tailrace.agents.admin.operator import operator
 
     with operator(_supervised(path), brokers) as operate:
         sent = operate.rollback()

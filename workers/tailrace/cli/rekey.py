@@ -9,7 +9,7 @@ def rekey(path: TopologyPath, brokers: Brokers = None) -> None:
     """Carry the state of a stopped topology over to `rekey: true`."""
     topology = open_topology(path)
 
-    from tailrace.agents.switch import Switch
+    from tailrace.agents.admin.switch import Switch
 
     with Switch.opened(topology, brokers) as job:
         job.to_rekey(typer.echo)

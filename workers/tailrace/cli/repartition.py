@@ -26,7 +26,7 @@ def repartition(
     """Split the state of a stopped topology, after partitions were added to its inputs."""
     topology = open_topology(path)
 
-    from tailrace.agents.repartition import Repartition
+    from tailrace.agents.admin.repartition import Repartition
 
     with Repartition.opened(topology, brokers) as job:
         job.run(partitions, partitioner, typer.echo, accept_gap)

@@ -23,8 +23,8 @@ def run(
 ) -> None:
     """Predict, join labels and learn, exactly once. Start more workers to share the partitions."""
     with monitored(path, "worker", metrics, log_format) as (topology, monitor):
-        from tailrace.agents.learning import build_app
-        from tailrace.agents.service import serve, start_worker
+        from tailrace.agents.worker.app import build_app
+        from tailrace.agents.worker.service import serve, start_worker
 
         worker = start_worker(topology, brokers, accept_gap=accept_gap)
         serve(lambda: build_app(worker, monitor=monitor))

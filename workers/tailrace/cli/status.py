@@ -19,7 +19,7 @@ def status(
     import orjson
     from rich.console import Console
 
-    from tailrace.agents.operating import operator
+    from tailrace.agents.admin.operator import operator
 
     with operator(open_topology(path), brokers) as operate:
         found = operate.status()
@@ -34,9 +34,9 @@ def _shown(found: dict[str, Any]) -> "RenderableType":
     from rich.console import Group
     from rich.table import Table
 
+    from tailrace.backtesting.report.terminal import compact_table, plain
+    from tailrace.backtesting.report.verdict import HEADINGS, figure
     from tailrace.backtesting.scarcity.words import of_throughput
-    from tailrace.backtesting.terminal import compact_table, plain
-    from tailrace.backtesting.verdict import HEADINGS, figure
     from tailrace.evaluation.scores import HEADLINE
 
     metric, retraining = HEADLINE[found["task"]], found["retraining"]

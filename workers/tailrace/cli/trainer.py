@@ -32,8 +32,8 @@ def trainer(
         if not (find_spec("ray") and find_spec("psutil")):
             raise ConfigError("The trainer needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
 
-        from tailrace.agents.service import serve
-        from tailrace.agents.training import build_app, start_trainer
+        from tailrace.agents.trainer.app import build_app, start_trainer
+        from tailrace.agents.worker.service import serve
 
         started = start_trainer(topology, topology.retrain, brokers, ray_address)
         serve(lambda: build_app(started, monitor))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
 
-from tailrace.engine.bridges import BRIDGES, bridge_paths
-from tailrace.engine.drift import DETECTOR_SETTINGS, DETECTORS
+from tailrace.engine.stages.drift.detector import DETECTOR_SETTINGS, DETECTORS
 from tailrace.learners.listings import Entry, ensembles
 from tailrace.learners.registry import MODELS
+from tailrace.models.adapters.scikit import BRIDGES, bridge_paths
 
 Kind = Literal["model", "ensemble", "detector"]
 

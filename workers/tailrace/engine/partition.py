@@ -12,26 +12,26 @@ import msgspec
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.classes import Classes
 from tailrace.engine.events import TICK, Events
-from tailrace.engine.history import Lesson, Progress
 from tailrace.engine.join import Join, Plan
 from tailrace.engine.join.early import with_deferred
 from tailrace.engine.join.ledger import hashes
+from tailrace.engine.join.omitted import OmittedLabels
 from tailrace.engine.messages import Command, Report
-from tailrace.engine.observers import KINDS, observers_for
-from tailrace.engine.observers.base import Observed, Played, Setting
-from tailrace.engine.omitted import OmittedLabels
-from tailrace.engine.retrained import Retrained
-from tailrace.engine.rows import Rows
-from tailrace.engine.shape import RowShape, marked, shape_of
-from tailrace.engine.shelved import ShelvedRows
-from tailrace.engine.shelved.index import Index
-from tailrace.engine.steps import Made, Steps
-from tailrace.engine.table import Table
+from tailrace.engine.pending.rows import Rows
+from tailrace.engine.pending.shape import RowShape, marked, shape_of
+from tailrace.engine.pending.spill_index import Index
+from tailrace.engine.pending.spilled import ShelvedRows
+from tailrace.engine.run import Made, Steps
+from tailrace.engine.stages.input_drift.stage import Inputs, Watch
+from tailrace.engine.stages.retraining.stage import Retrained
+from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.engine.stages.table import KINDS, observers_for
+from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.engine.unsupervised.voting import UnsupervisedVoting
-from tailrace.engine.vocabulary import Classes
 from tailrace.engine.voting import Voting
-from tailrace.engine.watch import Inputs, Watch
+from tailrace.models.table import Table
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.outputs import Alert, Answers, Examples, Outputs, Predictions
 from tailrace.records.ranks import ranked

@@ -5,17 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.engine.drift_actions import DRIFT
-from tailrace.engine.imported import ImportedPlayer
 from tailrace.engine.join import LEDGERS
-from tailrace.engine.member import NOT_YET
-from tailrace.engine.models import DEFAULT_MODELS
-from tailrace.engine.newcomers import latest_rows
-from tailrace.engine.observers import outlives
 from tailrace.engine.partition import Partition
-from tailrace.engine.resampling import RESAMPLING_KEYS
-from tailrace.engine.shape import RowShape, kept_categories, marked, picked, reshape, shape_of, without_fields
+from tailrace.engine.pending.shape import (
+    RowShape,
+    kept_categories,
+    marked,
+    picked,
+    reshape,
+    shape_of,
+    without_fields,
+)
+from tailrace.engine.stages.backfill import latest_rows
+from tailrace.engine.stages.drift.stage import DRIFT
+from tailrace.engine.stages.table import outlives
 from tailrace.engine.voting import RETRAINED
+from tailrace.models.adapters.river import ImportedPlayer
+from tailrace.models.building import DEFAULT_MODELS
+from tailrace.models.member import NOT_YET
+from tailrace.models.resampling import RESAMPLING_KEYS
 from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
 from tailrace.topology.values import class_name

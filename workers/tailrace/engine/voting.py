@@ -12,20 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Ints
-from tailrace.engine.budget import Budget
-from tailrace.engine.columns import tape_of
-from tailrace.engine.drift_actions import DriftActions
-from tailrace.engine.members import Members
 from tailrace.engine.messages import Command, DriftNotice
-from tailrace.engine.newcomers import Newcomers
-from tailrace.engine.retrained import Retrained
-from tailrace.engine.rows import Rows
-from tailrace.engine.steps import Made, Steps
-from tailrace.engine.table import Table
-from tailrace.engine.threshold import Decider
+from tailrace.engine.pending.rows import Rows
+from tailrace.engine.run import Made, Steps
+from tailrace.engine.stages.backfill import Newcomers
+from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.drift.stage import DriftActions
+from tailrace.engine.stages.retraining.stage import Retrained
+from tailrace.engine.stages.threshold import Decider
 from tailrace.evaluation.scoreboard import Scoreboard
 from tailrace.evaluation.scores import losses
 from tailrace.learners.tape import Tape
+from tailrace.models.columns import tape_of
+from tailrace.models.model_set import Members
+from tailrace.models.table import Table
 from tailrace.records.outputs import Alert, Answers, Documents, Notice
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain

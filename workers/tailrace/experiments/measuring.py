@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from tailrace.backtesting.comparison import meaning_of_labels
 from tailrace.backtesting.options import Options
 from tailrace.backtesting.replay import Replay
+from tailrace.backtesting.report.verdict import against_baselines
 from tailrace.backtesting.result import Result
-from tailrace.backtesting.verdict import against_baselines
 from tailrace.engine.join.outcomes import ROW_OUTCOMES
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tailrace.backtesting.verdict import HEADINGS, Verdict, figure, interval
+from tailrace.backtesting.report.verdict import HEADINGS, Verdict, figure, interval
 from tailrace.evaluation.intervals import CONFIDENCE
 from tailrace.evaluation.repeats import Estimate
 from tailrace.experiments.findings import LOWER_IS_BETTER, Findings, Standing, as_loss

@@ -9,9 +9,9 @@ import numpy as np
 import orjson
 from xxhash import xxh3_128
 
-from tailrace.backtesting.source import Source, Spans
-from tailrace.backtesting.task_plan import TaskPlan
-from tailrace.backtesting.time_range import Narrowed, TimeRange
+from tailrace.backtesting.schemes.task_plan import TaskPlan
+from tailrace.backtesting.sources.source import Source, Spans
+from tailrace.backtesting.sources.time_range import Narrowed, TimeRange
 from tailrace.errors import DataError
 from tailrace.evaluation.intervals import BATCHES
 from tailrace.records.blocks import FOREVER, NO_TIME, Block

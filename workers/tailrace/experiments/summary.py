@@ -7,7 +7,7 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tailrace.backtesting.terminal import STYLES, plain, table_of
+from tailrace.backtesting.report.terminal import STYLES, plain, table_of
 from tailrace.evaluation.continual import CONTINUAL
 from tailrace.experiments import observations
 from tailrace.experiments.findings import Findings, Standing

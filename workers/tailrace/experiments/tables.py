@@ -12,9 +12,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tailrace.engine.models import construct, locate
 from tailrace.errors import ConfigError, DataError
 from tailrace.experiments.definition import MOST_ROWS, DataSet, Noise
+from tailrace.models.building import construct, locate
 from tailrace.records.files.cells import Wanted, as_list
 from tailrace.records.files.formats import column_names, read_cells
 from tailrace.records.files.numbers import NumberSpelling, respell_booleans

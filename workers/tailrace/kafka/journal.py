@@ -7,9 +7,9 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.state.framing import Entry, Framing, is_of_page
 from tailrace.state.origin import Origin
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.replay import Replayer, last_snapshot_onwards
 from tailrace.state.segments import Published
-from tailrace.state.shelf import DiskShelf
 from tailrace.topology import Topology
 
 FIRST_WINDOW, LONGEST_WINDOW = 64, 256

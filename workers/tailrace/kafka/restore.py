@@ -18,8 +18,8 @@ from tailrace.kafka.logs import Logs
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
+from tailrace.state.page_store import DiskShelf, folder_of
 from tailrace.state.segments import Offsets
-from tailrace.state.shelf import DiskShelf, folder_of
 from tailrace.topology import Topology
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.engine.events import Events
-from tailrace.engine.frozen_member import FrozenPlayer
-from tailrace.engine.models import DEFAULT_MODELS
 from tailrace.engine.partition import Partition
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError
 from tailrace.learners.per_segment import first_part
+from tailrace.models.adapters.frozen import FrozenPlayer
+from tailrace.models.building import DEFAULT_MODELS
 from tailrace.preflight.findings import Finding
 from tailrace.preflight.records import Labelled
 from tailrace.records.blocks import FeatureBlock, LabelBlock

@@ -4,15 +4,15 @@ import time
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Applied, Partition
+from tailrace.engine.pending.pages import Page
+from tailrace.engine.pending.spilled import ShelvedRows
 from tailrace.engine.redeploy import carry_over, edits, obstacle
-from tailrace.engine.shelved import ShelvedRows
-from tailrace.engine.shelved.pages import Page
 from tailrace.errors import StateError
 from tailrace.records.outputs import Alert
 from tailrace.state.framing import PAGE, SEGMENT, SNAPSHOT, START_AGAIN, Framing
 from tailrace.state.origin import Origin
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.segments import Cursor, Offsets, Published, Redeploy, Run, Segment
-from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Mark, Snapshot
 from tailrace.topology import Topology
 

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import TypeVar
 
 from tailrace.engine.partition import Applied
+from tailrace.engine.pending.pages import Page, name_of
+from tailrace.engine.pending.spilled import pages_in
 from tailrace.engine.redeploy import carry_over
-from tailrace.engine.shelved import pages_in
-from tailrace.engine.shelved.pages import Page, name_of
 from tailrace.errors import StateError
 from tailrace.state.format3.entries import OLD_SILENCE, current_segment, current_snapshot
 from tailrace.state.format3.upgrade import upgrade
@@ -17,8 +17,8 @@ from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, START_AGAIN, Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
 from tailrace.state.packing import unpack
+from tailrace.state.page_store import DiskShelf
 from tailrace.state.segments import Redeploy, Run, Segment
-from tailrace.state.shelf import DiskShelf
 from tailrace.state.snapshots import Snapshot
 from tailrace.topology import Topology
 

@@ -9,10 +9,10 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import get_tags
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.columns import TokenBags
-from tailrace.engine.retrained.frozen import Frozen, Texts
 from tailrace.engine.voting import STEPS_PER_DECISION
 from tailrace.learners.scikit.calls import thread_pools
+from tailrace.models.columns import TokenBags
+from tailrace.models.retrained.base import Frozen, Texts
 from tailrace.topology import Topology
 from tailrace.training.examples import ExampleSet
 

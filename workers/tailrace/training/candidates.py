@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.engine.models import build_model, build_part, construct
 from tailrace.errors import ConfigError
+from tailrace.models.building import build_model, build_part, construct
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.topology.sections import Step

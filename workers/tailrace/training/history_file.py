@@ -16,8 +16,8 @@ import numpy as np
 
 from tailrace.compiled import Ints
 from tailrace.engine.events import Events
-from tailrace.engine.history import Lesson, Progress
 from tailrace.engine.join import Join
+from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.files.blocks import feature_block, label_block
 from tailrace.records.files.datafile import open_data_file

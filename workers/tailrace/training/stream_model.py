@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.columns import shape_inputs, tape_of
-from tailrace.engine.members import Members
-from tailrace.engine.retrained.frozen import Frozen, Texts
-from tailrace.engine.table import Table
-from tailrace.engine.vocabulary import hashes_of, vocabulary_for
+from tailrace.models.columns import shape_inputs, tape_of
+from tailrace.models.model_set import Members
+from tailrace.models.retrained.base import Frozen, Texts
+from tailrace.models.table import Table
+from tailrace.models.vocabulary import hashes_of, vocabulary_for
 from tailrace.topology import Topology
 from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import JobFailed

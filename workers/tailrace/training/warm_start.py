@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from tailrace.engine.events import Events
-from tailrace.engine.history import Progress
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.warm_start import Progress
 from tailrace.topology import Topology
 
 if TYPE_CHECKING:

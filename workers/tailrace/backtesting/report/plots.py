@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from tailrace.backtesting.report.time_axis import on_time_axis
+from tailrace.backtesting.report.verdict import HEADINGS, baseline_name, figure
 from tailrace.backtesting.result import Confusion, Result, Stretch
-from tailrace.backtesting.time_axis import on_time_axis
-from tailrace.backtesting.verdict import HEADINGS, baseline_name, figure
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.reports.charts import (
     BLUE,

@@ -8,10 +8,18 @@ from operator import attrgetter
 from rich.filesize import decimal
 
 from tailrace.backtesting.report import plots
+from tailrace.backtesting.report.verdict import (
+    COLUMNS,
+    HEADINGS,
+    MEANINGS,
+    baseline_name,
+    figure,
+    moment,
+    of_tasks,
+)
 from tailrace.backtesting.result import Figures, Result
 from tailrace.backtesting.scarcity.report import blocks as _scarcity
 from tailrace.backtesting.unsupervised.report import blocks as _findings
-from tailrace.backtesting.verdict import COLUMNS, HEADINGS, MEANINGS, baseline_name, figure, moment, of_tasks
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.reports.charts import chart

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tailrace.backtesting.options import Options
+from tailrace.backtesting.report.verdict import is_a_date
 from tailrace.backtesting.result import Result
 from tailrace.backtesting.scarcity.figures import BudgetPoint
-from tailrace.backtesting.verdict import is_a_date
 from tailrace.topology import Topology
 from tailrace.topology.budget import Budget
 

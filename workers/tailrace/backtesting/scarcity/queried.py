@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from tailrace.backtesting.copies import Copy, Tested
+from tailrace.backtesting.schemes.copies import Copy, Tested
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.budget.sample import lots
-from tailrace.engine.observers.active import Asker, askable, uncertainties
-from tailrace.engine.observers.base import Played
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.active import Asker, askable, uncertainties
+from tailrace.engine.stages.budget.sample import lots
+from tailrace.engine.stages.stage import Played
 from tailrace.evaluation.scored import widened
 from tailrace.topology import Topology
 

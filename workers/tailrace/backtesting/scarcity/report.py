@@ -5,9 +5,9 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
+from tailrace.backtesting.report.verdict import HEADINGS, baseline_name
 from tailrace.backtesting.result import Result
 from tailrace.backtesting.scarcity.words import of_throughput, scarcity_grids
-from tailrace.backtesting.verdict import HEADINGS, baseline_name
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.evaluation.scores import HEADLINE
 from tailrace.reports.charts import BLUE, GREY, RED, chart, legend

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tailrace.backtesting.grid import Grid
+from tailrace.backtesting.report.grid import Grid
+from tailrace.backtesting.report.verdict import COLUMNS, HEADINGS, figure
 from tailrace.backtesting.result import Result
-from tailrace.backtesting.verdict import COLUMNS, HEADINGS, figure
 from tailrace.evaluation.formulas import Metrics
 
 MOST_METRICS = 4

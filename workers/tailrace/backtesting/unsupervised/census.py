@@ -12,9 +12,9 @@ import orjson
 from tailrace.backtesting.result import Figures
 from tailrace.backtesting.unsupervised.findings import Anomaly, Findings, Shares
 from tailrace.compiled import Ints
-from tailrace.engine.observers.base import Played
 from tailrace.engine.partition import Partition
-from tailrace.engine.steps import Steps
+from tailrace.engine.run import Steps
+from tailrace.engine.stages.stage import Played
 from tailrace.engine.unsupervised.voting import UnsupervisedVoting
 from tailrace.evaluation.bins import Distribution
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, Scoreboard, pooled

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from tailrace.backtesting.report.time_axis import on_time_axis
 from tailrace.backtesting.result import Result
-from tailrace.backtesting.time_axis import on_time_axis
 from tailrace.backtesting.unsupervised.findings import Findings
 from tailrace.backtesting.unsupervised.words import grids
 from tailrace.reports.charts import BLUE, GREY, RED, SERIES, chart, legend

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tailrace.backtesting.grid import Grid
+from tailrace.backtesting.report.grid import Grid
+from tailrace.backtesting.report.verdict import COLUMNS, HEADINGS, figure, moment
 from tailrace.backtesting.result import Result
-from tailrace.backtesting.verdict import COLUMNS, HEADINGS, figure, moment
 from tailrace.text import shortened
 
 MOST_FIELDS, MOST_CLUSTERS = 6, 30

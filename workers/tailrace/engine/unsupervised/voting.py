@@ -12,13 +12,13 @@ import numpy as np
 
 from tailrace.compiled import Ints
 from tailrace.engine.messages import Command
-from tailrace.engine.newcomers import Newcomers
-from tailrace.engine.rows import Rows
-from tailrace.engine.steps import Made, Steps
-from tailrace.engine.table import Table
-from tailrace.engine.unsupervised.publisher import Publisher
+from tailrace.engine.pending.rows import Rows
+from tailrace.engine.run import Made, Steps
+from tailrace.engine.stages.backfill import Newcomers
+from tailrace.engine.stages.clusters import Publisher
 from tailrace.engine.voting import STEPS_PER_DECISION, Voting
 from tailrace.learners.tape import Tape
+from tailrace.models.table import Table
 from tailrace.records.outputs import Alert, Answers, Documents, Notice
 from tailrace.topology import Topology
 from tailrace.topology.values import Class

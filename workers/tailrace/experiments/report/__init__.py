@@ -4,7 +4,7 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path
 
-from tailrace.backtesting.report import claim_of
+from tailrace.backtesting.report.page import claim_of
 from tailrace.backtesting.targets import writing
 from tailrace.experiments import observations
 from tailrace.experiments.arms import spelled

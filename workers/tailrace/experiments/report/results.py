@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tailrace.backtesting.report.plots import retention
-from tailrace.backtesting.verdict import figure, interval
+from tailrace.backtesting.report.verdict import figure, interval
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.experiments.findings import Findings, Standing
 from tailrace.experiments.observations import direction, heading, judged, p_value

@@ -23,7 +23,7 @@ from tailrace.engine.join.repeats import note_row_time
 from tailrace.engine.join.stream import Stream
 from tailrace.engine.join.timeline import add_row
 from tailrace.engine.partition import Partition
-from tailrace.engine.shelved.index import Flags
+from tailrace.engine.pending.spill_index import Flags
 from tailrace.records.blocks import FOREVER, NO_TIME
 
 HELD = np.dtype([(name, "<i8") for name in ("came_ms", "time_ms", "start_ms", "id_bits")])

@@ -13,7 +13,7 @@ from tailrace.engine.events import TICK, Events
 from tailrace.engine.join import Join
 from tailrace.engine.join.rules import apply_events
 from tailrace.engine.partition import Partition
-from tailrace.engine.windows.history import MOST_OVERTAKEN
+from tailrace.engine.pending.window_history import MOST_OVERTAKEN
 from tailrace.state.format3 import handover, rules
 from tailrace.state.format3.silence import SILENCE
 from tailrace.state.journal import Journalled

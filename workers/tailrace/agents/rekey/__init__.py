@@ -1,0 +1,1 @@
+"""The rekeyer: it routes both inputs by id, for `rekey: true`."""

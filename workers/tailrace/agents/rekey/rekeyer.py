@@ -1,0 +1,223 @@
+"""Routes both inputs by id into the topics that the learner reads, in a consumer group of its own.
+
+Whenever it cannot trust its offsets it routes again from the earliest records, and each partition's
+journal knows which of them it has had. Its only state is the windows', which it can work out again.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from tailrace.agents.pause import Pause
+from tailrace.agents.rekey.windows import Followed, WindowSnapshots
+from tailrace.agents.worker.spread import SpreadWatch
+from tailrace.engine.join.routed_merge import BySource
+from tailrace.errors import ClusterError, TryLater
+from tailrace.kafka.failures import Doubts, OneLineAWhile, Unreachable, passing_reason, patiently
+from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.topics import Topics
+from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
+from tailrace.records.decode import Decoder, RawRecords
+from tailrace.records.inputs import Carried
+from tailrace.records.parcels import Parcel, parcels_of, shipment
+from tailrace.records.ranks import trusted_jump_ms
+from tailrace.records.routing import Routes, destinations_of, ranks_of
+from tailrace.state.framing import START_AGAIN
+from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
+log.addFilter(OneLineAWhile())
+
+RETRY_AFTER_S = 0.2
+
+
+@dataclass(slots=True)
+class Position:
+    offset: int
+    rank_ms: int = NO_TIME
+    is_announced: bool = False
+    """Whether the destinations have been told that the source is routed up to here."""
+
+    def note(self, partitions: int) -> str:
+        """Goes with the group's offset. One that was moved by hand has lost it."""
+        return f"{self.offset} {partitions} {self.rank_ms}"
+
+    @classmethod
+    def trusted(cls, committed: TopicPartition, partitions: int) -> "Position | None":
+        start, _, rank_ms = (committed.metadata or "").rpartition(" ")
+        return (
+            cls(committed.offset, int(rank_ms), True) if start == f"{committed.offset} {partitions}" else None
+        )
+
+
+class Router:
+    """Turns batches into what a transaction must write."""
+
+    def __init__(self, topology: Topology, partitions: int) -> None:
+        self.positions: dict[Source, Position] = {}
+        self._partitions, self._wait_ms = partitions, topology.labels.wait_ms
+        self.followed: dict[Source, Followed] = {}
+        # Windows count accepted rows alone. Otherwise ids and times will do, and the learner checks the rest.
+        bare = topology.features.model_copy(update={"fields": {}})
+        decoder = Decoder(
+            topology if topology.features.windows else topology.model_copy(update={"features": bare})
+        )
+        self._carried = Carried(topology.features)
+        self._decode: dict[str, Callable[[RawRecords, int], Block]] = {
+            topology.features.topic: decoder.features,
+            topology.labels.topic: decoder.labels,
+        }
+        self._routed_topics = dict(zip(self._decode, topology.joined_topics, strict=True))
+
+    def writes(self, batch: Batch, now_ms: int) -> list[Writes]:
+        by_topic, writes = defaultdict(list), []
+        for source in sorted(batch.records.keys() | batch.ends.keys()):
+            if parcels := self._route(source, batch, now_ms):
+                by_topic[self._routed_topics[source.topic]].append(parcels)
+                position = self.positions[source]
+                writes.append(Writes(0, position.note(self._partitions), {source: position.offset}, []))
+        for topic, by_source in by_topic.items():
+            for n, own in enumerate(zip(*by_source, strict=True)):
+                writes.append(Writes(n, "", {}, [(topic, shipment(own, self._partitions))]))
+        return writes
+
+    def _route(self, source: Source, batch: Batch, now_ms: int) -> list[Parcel]:
+        position, runs = self.positions[source], []
+        end, rank_ms = max(position.offset, batch.ends.get(source, 0)), position.rank_ms
+        for given in batch.records.get(source, ()):
+            raw = given._replace(timestamps_ms=np.where(given.timestamps_ms < 0, now_ms, given.timestamps_ms))
+            block, carried = self._decode[source.topic](raw, now_ms), None
+            if isinstance(block, FeatureBlock) and (followed := self.followed.get(source)):
+                new = slice(int(np.searchsorted(raw.offsets, position.offset)), None)
+                block = followed.over(block)[new]
+                if not len(block):
+                    continue
+                raw, carried = (
+                    RawRecords._make(part[new] for part in raw),
+                    self._carried.taken_from(block.numbers),
+                )
+            # Live, no record follows to show that a time is wrong. But time cannot outrun our own clock.
+            times_ms = np.minimum(block.times_ms, now_ms + trusted_jump_ms(self._wait_ms))
+            ranks_ms = ranks_of(times_ms, rank_ms, self._wait_ms, are_labels=isinstance(block, LabelBlock))
+            routes = Routes(destinations_of(block, source.partition, self._partitions), ranks_ms, carried)
+            runs.append((raw, routes))
+            end, rank_ms = max(end, int(raw.offsets[-1]) + 1), int(routes.ranks_ms[-1])
+        if end == position.offset and position.is_announced:
+            return []
+        self.positions[source] = Position(end, rank_ms, is_announced=True)
+        return parcels_of(runs, Parcel(source.partition, position.offset, end, rank_ms), self._partitions)
+
+
+class Rekeyer:
+    def __init__(self, topology: Topology, settings: KafkaSettings, partitions: int) -> None:
+        self.topics: Sequence[str] = topology.input_topics
+        self._partitions, self._router = partitions, Router(topology, partitions)
+        self._transactions = Transactions(settings.transactional_producer(), topology.joined_topics)
+        patiently(self._transactions.ready)
+        own = settings.in_group(topology.rekey_group)
+        self.group, self._logs, self._pause = Group(own.group_member()), Logs(own), Pause()
+        self._rebalances, self._is_reading = 0, False
+        self._doubts, self._spread = Doubts(), SpreadWatch(topology, settings)
+        self._snapshots = None
+        if topology.features.windows:
+            self._snapshots = WindowSnapshots(
+                topology, Topics(topology, settings), self._logs, self._transactions
+            )
+
+    def handle(self, batch: Batch) -> None:
+        try:
+            if self.group.rebalances != self._rebalances or batch.lost_position:
+                self._rebalances = self.group.rebalances
+                self._stop_reading()
+            if self._pause.holds():
+                return
+            if not self._is_reading:
+                self._start_reading()
+            else:
+                self._route(batch)
+        except TryLater as reason:
+            self._pause.begin(reason)
+            self._stop_reading()
+        except (KafkaException, Unreachable) as failure:
+            log.warning("%s Routing again from the last commit.", passing_reason(failure))
+            self._stop_reading()
+            time.sleep(RETRY_AFTER_S)
+
+    def _route(self, batch: Batch) -> None:
+        followed = self._router.followed
+        self._spread.saw(sum(len(raw.keys) for source in followed for raw in batch.records.get(source, ())))
+        if writes := self._router.writes(batch, time.time_ns() // 1_000_000):
+            self._transactions.commit(writes, self.group.metadata)
+        if self._snapshots:
+            for source, own in followed.items():
+                self._snapshots.save_if_due(source.partition, own, self.group.metadata)
+
+    def _stop_reading(self) -> None:
+        self._is_reading = False
+        self.group.read_from({})
+
+    def _start_reading(self) -> None:
+        self._transactions.ready()
+        sources = sorted(self.group.assignment)
+        committed = self.group.stable_offsets(sources, timeout_s=0.5)
+        if committed is None:
+            return
+        positions = {
+            source: self._position(source, at) for source, at in zip(sources, committed, strict=True)
+        }
+        starts = {source: position.offset for source, position in positions.items()}
+        if self._snapshots:
+            self._router.followed = {
+                source: self._snapshots.before(source, offset, self._router.followed.get(source))
+                for source, offset in starts.items()
+                if source.topic == self.topics[0]
+            }
+        self.group.read_from(starts | {source: own.offset for source, own in self._router.followed.items()})
+        self._router.positions, self._is_reading = positions, True
+        log.info("Routing %s", ", ".join(f"{topic}[{n}]" for topic, n in sources))
+
+    def _position(self, source: Source, committed: TopicPartition) -> Position:
+        first, end = self._logs.bounds(source)
+        position = Position.trusted(committed, self._partitions) or Position(first)
+        if position.offset > end:
+            self._doubts.raise_at_first(
+                source, f"A broker, perhaps a former leader, ends {source.topic} before what was routed."
+            )
+            raise ClusterError(
+                f"{source.topic} partition {source.partition} ends at offset {end}, but was read up to "
+                f"{position.offset}. {START_AGAIN}"
+            )
+        self._doubts.clear(source)
+        # The learner judges a gap: only it knows whether those records were ever needed.
+        return position if position.offset >= first else Position(first, position.rank_ms)
+
+    def stand_by(self) -> None:
+        self._is_reading = False
+
+    def leave(self) -> None:
+        self.group.leave()
+        self._logs.close()
+
+
+def rewind(topology: Topology, settings: KafkaSettings, cursors: Sequence[BySource], partitions: int) -> None:
+    """After a repartition, with the workers stopped: route again only what some partition still needs."""
+    offsets = []
+    for side, topic in enumerate(topology.input_topics):
+        # A source that some partition has not heard of is routed from its start.
+        for n, positions in enumerate(
+            zip(*(cursor[side] if cursor else () for cursor in cursors), strict=False)
+        ):
+            position = Position(max(min(positions), 0))
+            offsets.append(TopicPartition(topic, n, position.offset, position.note(partitions)))
+    if offsets:
+        with closing(connect(Consumer, settings.in_group(topology.rekey_group).reader())) as consumer:
+            consumer.commit(offsets=offsets, asynchronous=False)

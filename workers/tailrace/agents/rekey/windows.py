@@ -1,0 +1,115 @@
+"""With `rekey`, windows are filled in before the routing, while an entity's rows are still together.
+
+Their state follows from a source partition's records alone. So a snapshot is true whoever wrote it, and
+needs only its offset: the records between that and the routing's position are read again, and not sent.
+"""
+
+import logging
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tailrace.engine.pending.windows import Windows
+from tailrace.errors import ClusterError
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.topics import Topics
+from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.records.blocks import FeatureBlock
+from tailrace.records.encode import Encoded
+from tailrace.state.framing import SNAPSHOT, Framing
+from tailrace.state.packing import pack, unpack
+from tailrace.state.replay import finished
+from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
+
+SAVE_EVERY_S = 10.0
+SAVED_BYTES_PER_S = 100_000
+"""A large snapshot is taken more rarely, so that each partition writes no more than this."""
+CHUNKS_PER_TRANSACTION = 16
+_CHECKSUM_KEYS = [b"windows"]
+"""A snapshot holds plain arrays and no code, so it needs no secret."""
+
+
+@dataclass(slots=True)
+class Followed:
+    windows: Windows
+    offset: int
+    """Of the next record that the windows have not had."""
+    saved_offset: int
+    save_at_s: float = field(default_factory=lambda: time.monotonic() + SAVE_EVERY_S)
+    ahead: "Followed | None" = None
+    """A snapshot that routing has gone back behind. It may hold rows that the source no longer has."""
+
+    def over(self, block: FeatureBlock) -> FeatureBlock:
+        """Fill in the windows of the source's next records."""
+        self.offset, ahead = int(block.offsets[-1]) + 1, self.ahead
+        if ahead is None or self.offset <= ahead.offset:
+            return self.windows.over(block)
+        cut = int(np.searchsorted(block.offsets, ahead.offset))
+        parts = self.windows.over(block[:cut]), ahead.windows.over(block[cut:])
+        self.windows, self.ahead = ahead.windows, None
+        return replace(block, numbers=np.vstack([part.numbers for part in parts]))
+
+
+class WindowSnapshots:
+    """Partition n of `NAME.windows` holds the latest for partition n of the features."""
+
+    def __init__(self, topology: Topology, topics: Topics, logs: Logs, transactions: Transactions) -> None:
+        self._features, self._topic = topology.features, topology.own_topics["windows"]
+        self._topics, self._logs, self._transactions = topics, logs, transactions
+
+    def before(self, source: Source, offset: int, held: Followed | None) -> Followed:
+        """The windows at this offset or an earlier one, from which the source can be read."""
+        first = self._logs.bounds(source)[0]
+        followed = held if held and held.offset <= offset else self._loaded(source.partition, offset)
+        if followed is None or followed.offset > offset:
+            start = max(first, offset - self._features.max_window_rows)
+            return Followed(Windows(self._features), start, start, ahead=followed)
+        if followed.offset < first:
+            log.warning("The windows miss offsets %d to %d of %s[%d].", followed.offset, first - 1, *source)
+            followed.offset = first
+        return followed
+
+    def _loaded(self, number: int, offset: int) -> Followed | None:
+        """The latest snapshot up to this offset, or else the earliest after it."""
+        if self._topics.partition_counts(self._topic).get(self._topic, 0) <= number:
+            raise ClusterError(
+                f"{self._topic} has fewer partitions than {self._features.topic}. Add some to it."
+            )
+        own, framing = Source(self._topic, number), Framing(_CHECKSUM_KEYS, self._topic, number)
+        entries = framing.entries(finished(self._logs.values(own, *self._logs.bounds(own))))
+        if not entries:
+            return None
+        windows = Windows(self._features)
+        nearest = min(
+            reversed(entries), key=lambda entry: (entry.commit > offset, abs(entry.commit - offset))
+        )
+        windows.load(unpack(framing.verified(nearest)))
+        return Followed(windows, nearest.commit, nearest.commit)
+
+    def save_if_due(self, number: int, followed: Followed, group_metadata: object) -> None:
+        """Call it when all that the windows have had is committed."""
+        if (
+            followed.ahead
+            or followed.offset == followed.saved_offset
+            or time.monotonic() < followed.save_at_s
+        ):
+            return
+        self.save(number, followed, group_metadata)
+
+    def save(self, number: int, followed: Followed, group_metadata: object) -> None:
+        start, payload = self._logs.bounds(Source(self._topic, number))[1], pack(followed.windows.state())
+        chunks = Framing(_CHECKSUM_KEYS, self._topic, number).records(SNAPSHOT, followed.offset, payload)
+        for at in range(0, len(chunks), CHUNKS_PER_TRANSACTION):
+            some = chunks[at : at + CHUNKS_PER_TRANSACTION]
+            writes = Writes(number, "", {}, [(self._topic, Encoded([None] * len(some), some))])
+            self._transactions.commit([writes], group_metadata)
+        followed.saved_offset = followed.offset
+        followed.save_at_s = time.monotonic() + max(SAVE_EVERY_S, len(payload) / SAVED_BYTES_PER_S)
+        try:
+            self._topics.trim(self._topic, number, start)
+        except ClusterError as error:
+            log.warning("%s It grows until the next try.", error)

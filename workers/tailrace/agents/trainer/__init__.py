@@ -1,0 +1,1 @@
+"""The trainer: it runs retraining jobs, and judges their models."""

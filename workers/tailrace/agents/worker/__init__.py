@@ -1,0 +1,1 @@
+"""The worker: it restores the partitions that it is assigned, applies their records, and commits."""

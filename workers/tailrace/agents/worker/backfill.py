@@ -1,0 +1,131 @@
+"""Reads a partition's latest examples, for the members that are being rebuilt.
+
+They go through the journal as commands, so a restore goes on with the lessons, and an audit repeats them.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tailrace.agents.worker.pace import Pace
+from tailrace.engine.events import Events
+from tailrace.engine.messages import Command
+from tailrace.engine.stages.backfill import Newcomers
+from tailrace.kafka.group import Source
+from tailrace.kafka.logs import Logs
+from tailrace.records.inputs import from_examples
+from tailrace.records.outputs import Alert
+from tailrace.records.published import Published
+from tailrace.state.journal import Journalled
+from tailrace.topology import Topology
+from tailrace.topology.values import as_label
+
+OFFSETS_AT_ONCE = 10_000
+REBUILD_S, SHORTEST_REBUILD_S = 60, 2
+"""The time that teaching new members may take: for all of a worker's partitions, and at least for each."""
+
+
+class Rebuilder:
+    """With more examples than it can teach in `budget_s`, it skips to the latest."""
+
+    def __init__(
+        self, topology: Topology, number: int, newcomers: Newcomers, logs: Logs, budget_s: float
+    ) -> None:
+        self._topology, self._logs, self._budget_s = topology, logs, budget_s
+        topic = topology.output_topics.get("examples")
+        self._source = Source(topic, number) if topic and topology.state.rebuild_rows else None
+        self._published = Published(topology)
+        self._examples: deque[tuple[int, dict[str, Any]]] = deque()
+        self._next = newcomers.next_offset or 0
+        self._pace, self._taught, self._spent_s = Pace(), 0, 0.0
+        self._fetched, self._reading_s = 0, 0.0
+
+    def teach(self, state: Journalled) -> list[Alert]:
+        """One lesson. All that the partition has learned must be committed, so that the last misses none."""
+        began = time.perf_counter()
+        lesson, read = self._next_lesson(), time.perf_counter()
+        alerts = state.apply(lesson, most_ended=0).outputs.alerts
+        self._took(reading_s=read - began, teaching_s=time.perf_counter() - read)
+        return alerts
+
+    def _next_lesson(self) -> Events:
+        at_end = not self._examples and self._read()
+        lesson = [self._examples.popleft()[1] for _ in range(min(self._pace.size, len(self._examples)))]
+        self._taught += len(lesson)
+        offset = self._examples[0][0] if self._examples else self._next
+        figures = {
+            "examples": columns_of(self._topology, lesson),
+            "next_offset": offset,
+            "last": at_end and not self._examples,
+        }
+        return Events.of_commands([Command("teach", figures=figures)])
+
+    def _took(self, reading_s: float, teaching_s: float) -> None:
+        self._spent_s += reading_s + teaching_s
+        self._reading_s += reading_s
+        self._pace.took(teaching_s, self._pace.size)
+        if len(self._examples) > self._affordable:
+            self._next = self._examples[0][0]
+            self._examples.clear()
+
+    @property
+    def _affordable(self) -> int:
+        most = self._topology.state.rebuild_rows
+        teaching_s = self._spent_s - self._reading_s
+        if teaching_s < self._budget_s / 10 and self._spent_s < self._budget_s / 2:
+            return most
+        each_s = teaching_s / max(self._taught, 1) + self._reading_s / max(self._fetched, 1)
+        return min(most, int(max(self._budget_s - self._spent_s, 0) / each_s))
+
+    def _read(self) -> bool:
+        """Return whether that reached the topic's end."""
+        if self._source is None:
+            return True
+        first, end = self._logs.bounds(self._source)
+        start = min(max(self._next, first, end - self._affordable), end)
+        self._next = min(end, start + OFFSETS_AT_ONCE)
+        for records in self._logs.read(self._source, start, self._next):
+            documents = self._published.read("examples", [record.value() for record in records])
+            for record, document in zip(records, documents, strict=True):
+                if document and self._is_example(document):
+                    self._examples.append((record.offset() or 0, document))
+        self._fetched += len(self._examples)
+        return self._next == end
+
+    def _is_example(self, document: dict[str, Any]) -> bool:
+        document["label"] = _or_none(
+            lambda label: as_label(label, self._topology.task, {}), document.get("label")
+        )
+        times = (document.get("time"), document.get("label_time"))
+        return (
+            document["label"] is not None
+            and isinstance(document.get("features"), dict)
+            and all(isinstance(time_ms, int) and abs(time_ms) < 2**62 + 1 for time_ms in times)
+        )
+
+
+def columns_of(topology: Topology, lesson: list[dict[str, Any]]) -> dict[str, Any]:
+    """A field that the examples lack, or have as another type, is missing."""
+    features, labels = topology.features, topology.labels
+
+    times_ms, known_ms = (np.array([e[key] for e in lesson], np.int64) for key in ("time", "label_time"))
+    numbers, texts = from_examples(
+        features, lambda name: [e["features"].get(name) for e in lesson], len(lesson)
+    )
+    return {
+        "times_ms": times_ms,
+        "known_ms": times_ms + labels.held_ms if labels.held_ms else known_ms,
+        "numbers": numbers,
+        "texts": texts,
+        "labels": [example["label"] for example in lesson],
+    }
+
+
+def _or_none(convert: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return convert(value)
+    except ValueError:
+        return None

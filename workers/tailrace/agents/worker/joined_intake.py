@@ -1,0 +1,104 @@
+"""The events that a partition applies next: its two inputs merged by time, and ticks when they are quiet."""
+
+import time
+from typing import Any
+
+from tailrace.agents.worker.inputs import Input
+from tailrace.agents.worker.placement import PlacementWatch, labels_unfound
+from tailrace.agents.worker.ticks import Ticker
+from tailrace.engine.events import FEATURES_READ, LABELS_LOST, LABELS_READ, Events
+from tailrace.engine.join.merge import Merge
+from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.restore import Restored
+from tailrace.records.blocks import FOREVER, NO_TIME
+from tailrace.records.decode import Decoder
+from tailrace.records.outputs import Notice
+from tailrace.state.segments import Offsets
+from tailrace.topology import Topology
+
+
+class JoinedIntake:
+    """For inputs whose producers put a row and its label in the same partition number."""
+
+    def __init__(
+        self, topology: Topology, number: int, restored: Restored, logs: Logs, watch: PlacementWatch
+    ) -> None:
+        watch.opened(restored.state.partition.join)
+        self._watch, self._unfound = watch, labels_unfound(restored.state.partition.join)
+        self._state, self._logs, self._merge = restored.state, logs, Merge.after(restored.state.partition)
+        decoder, now_s, start, ends = Decoder(topology), time.monotonic(), restored.start, restored.ends
+        features, labels = Source(topology.features.topic, number), Source(topology.labels.topic, number)
+        self.inputs: tuple[Input[Any], ...] = (
+            Input(features, self._merge.features, decoder.features, start.features, ends.features, now_s),
+            Input(labels, self._merge.labels, decoder.labels, start.labels, ends.labels, now_s),
+        )
+        if not topology.has_labels:
+            self.inputs, self._merge.labels.drained = self.inputs[:1], True
+        self._ticker = Ticker(topology, self._state.partition.join, now_s)
+        self._labels_lost = restored.labels_lost
+        first_start = not self._state.commit and topology.labels.default is not None
+        self._first_start_until_s = now_s + first_start * self._ticker.grace_s
+        self.offsets_are_due = False
+        self.cursor: list[list[int]] = []
+        self.routed_stamps_ms = None
+        self.notices: list[Notice] = []
+        for side, offset, first in zip(self.inputs, self._state.offsets, start, strict=False):
+            if first > offset:
+                message = f"Offsets {offset} to {first - 1} of {side.source.topic} were deleted unread."
+                figures = {"topic": side.source.topic, "records": first - offset}
+                self.notices.append(Notice("records_lost", message, figures))
+
+    @property
+    def offsets(self) -> Offsets:
+        # The journal must not step over a gap before it holds the event that says so.
+        return self._state.offsets if self._labels_lost else Offsets(*(side.offset for side in self.inputs))
+
+    def take(self, batch: Batch, group: Group) -> None:
+        now_s, now_ms = time.monotonic(), time.time_ns() // 1_000_000
+        for side in self.inputs:
+            side.take(batch, group, self._logs, now_s, now_ms)
+
+    def next_events(self, count: int) -> Events | None:
+        if self._labels_lost:
+            self._labels_lost = False
+            return Events.signal(LABELS_LOST)
+        return self._tick() or self._records(count)
+
+    def drop(self, applied: Events) -> None:
+        self._merge.drop(applied)
+        self._watch.spread.saw(len(applied.features))
+        before, self._unfound = self._unfound, labels_unfound(self._state.partition.join)
+        self._watch.applied(len(applied.labels), self._unfound - before)
+
+    def _records(self, count: int) -> Events | None:
+        """A drained topic counts as complete only in a backlog that its producers have left for a while."""
+        backlog = any(side.offset < side.first_end for side in self.inputs)
+        age_s = time.time() - max(side.newest_timestamp_ms for side in self.inputs) / 1000
+        complete = age_s >= self._ticker.grace_s and not any(
+            side.behind_open_transaction for side in self.inputs
+        )
+        if backlog and complete:
+            drained = (side for side in self.inputs if side.queue.drained)
+            complete = all(side.is_surely_drained(self._logs, time.monotonic()) for side in drained)
+        if backlog and not complete and time.monotonic() < self._first_start_until_s:
+            # A file that was just fed must give what its backtest gives, up to the last default label.
+            return self._merge.peek(count, drained_is_complete=False, to_the_end=False)
+        return self._merge.peek(count, drained_is_complete=backlog and complete)
+
+    def _tick(self) -> Events | None:
+        now_s, state = time.monotonic(), self._state
+        if not self._ticker.is_time_to_look(now_s):
+            return None
+        self.offsets_are_due = bool(state.marks) and self.offsets != state.offsets
+        if len(self.inputs) == 1:
+            return None  # Nothing waits.
+        quiet = [not side.lag and now_s - side.last_record_s >= self._ticker.grace_s for side in self.inputs]
+        tick = self._ticker.propose(now_s, *(FOREVER if is_quiet else NO_TIME for is_quiet in quiet))
+        if tick is None:
+            return None
+        moves_clock = tick.times_ms[0] > state.partition.join.clock_ms
+        for side, flag in zip(self.inputs, (FEATURES_READ, LABELS_READ), strict=False):
+            if (moves_clock or tick.read[0] & flag) and not side.is_read_to_its_end(self._logs):
+                return None
+        return tick

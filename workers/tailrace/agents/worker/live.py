@@ -1,0 +1,232 @@
+"""One owned partition while it runs: reads its inputs, applies them, and gathers what must be committed."""
+
+import logging
+import time
+from dataclasses import replace
+
+from confluent_kafka import KafkaException
+
+from tailrace.agents.worker.backfill import Rebuilder
+from tailrace.agents.worker.control import Control
+from tailrace.agents.worker.intake import Intake
+from tailrace.agents.worker.lag_control import LagControl
+from tailrace.agents.worker.pace import Pace
+from tailrace.agents.worker.snapshotting import Snapshotter
+from tailrace.engine.events import TICK, Events
+from tailrace.engine.messages import Command
+from tailrace.engine.pending.pages import PageLost
+from tailrace.errors import TailraceError
+from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.journal import output_ends
+from tailrace.kafka.logs import Logs
+from tailrace.kafka.restore import Restored
+from tailrace.kafka.transactions import Writes
+from tailrace.learners.failures import described
+from tailrace.monitoring.work import Uncommitted
+from tailrace.records.encode import Encoded, Encoder
+from tailrace.records.outputs import Alert, Notice
+from tailrace.state.keys import key_print
+from tailrace.state.snapshots import Mark
+from tailrace.state.status import PartitionStatus
+from tailrace.topology import Topology
+from tailrace.training.warm_start import Warmer
+
+log = logging.getLogger(__name__)
+
+MOST_EXPIRED = 20_000
+"""In one run, where a wait that ends costs no model any time."""
+
+STATUS_EVERY_S = 5.0
+REPORT_EVERY_S = 1.0
+"""The trainer acts on the status, so with retraining it is published more often."""
+
+
+class LivePartition:
+    def __init__(
+        self,
+        topology: Topology,
+        number: int,
+        restored: Restored,
+        intake: Intake,
+        logs: Logs,
+        keys: list[bytes],
+        rebuild_s: float,
+    ) -> None:
+        self.number, self.state = number, restored.state
+        self.snapshots = Snapshotter(self.state, topology.state.snapshot_every)
+        self._topology, self._logs = topology, logs
+        self._intake, self._encoder = intake, Encoder(topology, number)
+        self._pace = Pace()
+        self._outputs: list[tuple[str, Encoded]] = []
+        self.inputs = intake.inputs
+        self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
+        self.starts = {side.source: side.offset for side in self.inputs}
+        self._control, self._obeyed = None, False
+        voting, newcomers = self.state.partition.voting, self.state.partition.newcomers
+        if topic := topology.own_topics.get("control"):
+            self._control = Control(Source(topic, number), keys, logs, voting.control_offset)
+            self.starts[self._control.source] = self._control.offset
+        self._rebuilder = (
+            Rebuilder(topology, number, newcomers, logs, rebuild_s) if newcomers.rebuilding else None
+        )
+        self._warmer = Warmer.if_due(topology, self.state.partition)
+        self._lesson_is_due = False
+        self._lag = None
+        if (budget := topology.budget) and budget.max_lag_ms:
+            self._lag = LagControl(budget.max_lag_ms / 1000, budget.min_share)
+        self._key_prints = [key_print(key, topology.name) for key in keys]
+        self._status_is_stale, self._next_status_s = self.state.commit > 0, 0.0
+
+    @property
+    def has_more_to_write(self) -> bool:
+        commands = self._rebuilder or (self._control and self._control.has_commands)
+        return self.is_snapshotting or bool(commands)
+
+    @property
+    def is_snapshotting(self) -> bool:
+        return self.snapshots.is_writing or self.snapshots.pages_from is not None
+
+    def take(self, batch: Batch, group: Group) -> None:
+        self._intake.take(batch, group)
+        if not self._topology.rekey:
+            self.uncommitted.take(batch)
+        if self._control:
+            self._control.take(batch)
+        self._obeyed, self._lesson_is_due = False, True
+        self._note_lag()
+
+    def _note_lag(self) -> None:
+        if self._lag:
+            passed, behind = sum(side.passed for side in self.inputs), sum(side.lag for side in self.inputs)
+            self._lag.note(passed, behind, time.monotonic())
+
+    def _within_budget(self, events: Events) -> Events:
+        """A new share travels with the events, so the journal holds it."""
+        if self._lag and (budget := self.state.partition.voting.budget):
+            share = self._lag.share(budget.allowed, time.monotonic())
+            if share != budget.allowed:
+                return replace(
+                    events, commands=[*events.commands, Command("allow", figures={"share": share})]
+                )
+        return events
+
+    def advance(self) -> bool:
+        """Apply one run of events, if any can be applied."""
+        newcomers = self.state.partition.newcomers
+        if self._rebuilder and (self._lesson_is_due or newcomers.nobody_votes):
+            self._teach(self._rebuilder)
+            # With no member to vote, a little lag is better than the baseline's answers.
+            if newcomers.nobody_votes:
+                return True
+        events = self._next_events()
+        if events is None:
+            return False
+        if not self.state.marks:
+            self._take_snapshot()  # Every restore starts from a snapshot.
+        if self._warmer and (lesson := self._warmer.lesson_before(events)):
+            self._publish(self.state.apply(lesson, most_ended=0).outputs.alerts)
+            self._warmer = None if self.state.partition.history.is_done else self._warmer
+            return True
+        began, events = time.perf_counter(), self._within_budget(events)
+        applied = self.state.apply(events, self._pace.size if self._topology.labels.held_ms else MOST_EXPIRED)
+        self._intake.drop(applied.events)
+        self._note_lag()
+        self.uncommitted.note(applied, self._intake.routed_stamps_ms)
+        self._status_is_stale = True
+        self._outputs += self._encoder.all(applied.outputs).items()
+        for alert in applied.outputs.alerts:
+            log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
+        self._pace.took(time.perf_counter() - began, applied.steps)
+        return True
+
+    def _teach(self, rebuilder: Rebuilder) -> None:
+        self._lesson_is_due = False
+        self._publish(rebuilder.teach(self.state))
+        if not self.state.partition.newcomers.rebuilding:
+            self._rebuilder, self._status_is_stale = None, True
+
+    def _next_events(self) -> Events | None:
+        if self.state.partition.join.has_waits_to_end:
+            return Events.signal(TICK)
+        if self._control and self._control.has_commands and not self._obeyed:
+            self._obeyed = True
+            return self._control.next_events()
+        events = self._intake.next_events(self._pace.size)
+        # The newest record has none after it to show that its time is wrong, but our own clock can.
+        return events and events.no_later_than(time.time_ns() // 1_000_000)
+
+    @property
+    def _journal_end(self) -> int:
+        return self._logs.bounds(Source(self._topology.journal_topic, self.number))[1]
+
+    def _take_snapshot(self) -> None:
+        mark = Mark(self._journal_end, time.time_ns() // 1_000_000)
+        self.snapshots.take(mark, output_ends(self._topology, self.number, self._logs))
+
+    def snapshot(self) -> None:
+        """Start a snapshot of the committed state. The next transactions write it."""
+        if self.snapshots.pages_from is None:
+            self.state.renew_old_pages()
+        if self.state.unjournalled_pages:
+            if self.snapshots.pages_from is None:
+                self.snapshots.write_pages(self._journal_end)
+            return
+        if self.state.framing.needed_old_key:
+            self.state.framing.needed_old_key = False
+            log.info("Partition %d: signing its state with the first key", self.number)
+        try:
+            self._take_snapshot()
+        except (KafkaException, TailraceError, PageLost):
+            raise
+        except Exception as error:
+            # The journal alone still restores the partition, only more slowly.
+            message = "A member cannot be snapshotted, so the journal grows and restores take longer."
+            self.alert(Notice("snapshot_failed", message, {"error": described(error)}))
+
+    def alert(self, notice: Notice) -> None:
+        self._publish([notice.at(0, self.state.partition.join.clock_ms)])
+
+    def _publish(self, alerts: list[Alert]) -> None:
+        for alert in alerts:
+            log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
+            self.uncommitted.alerts.append(alert.kind)
+        if alerts:
+            self._outputs.append((self._topology.output_topics["alerts"], self._encoder.alerts(alerts)))
+
+    def report_now(self) -> None:
+        self._next_status_s = 0.0
+
+    def _report(self) -> None:
+        if self._status_is_stale and time.monotonic() >= self._next_status_s:
+            self._status_is_stale = False
+            self._next_status_s = time.monotonic() + (
+                REPORT_EVERY_S if self._topology.retrain else STATUS_EVERY_S
+            )
+            record = Encoded(
+                [b"%d" % self.number], [PartitionStatus.of(self.state.partition, self._key_prints).to_bytes()]
+            )
+            self._outputs.append((self._topology.own_topics["status"], record))
+
+    def writes(self, with_snapshot: bool) -> Writes | None:
+        """Hand over all that is to be committed. If that commit fails, this partition must be dropped."""
+        state, intake = self.state, self._intake
+        while intake.notices:
+            self.alert(intake.notices.pop(0))
+        self._publish(state.alerts)
+        state.alerts.clear()
+        self._report()
+        journal = (
+            self.snapshots.next_records(whole=not state.commit) if with_snapshot or not state.commit else []
+        )
+        if state.has_runs or intake.offsets_are_due or (self._outputs and intake.offsets != state.offsets):
+            journal += state.segment(intake.offsets, intake.cursor)
+        outputs, self._outputs, intake.offsets_are_due = self._outputs, [], False
+        if not journal and not outputs:
+            return None
+        if not state.commit:
+            # Offsets with no journal behind them would look like a journal that was deleted.
+            self._take_snapshot()
+            journal = self.snapshots.next_records(whole=True) + state.segment(intake.offsets, intake.cursor)
+        offsets = {side.source: offset for side, offset in zip(self.inputs, state.offsets, strict=False)}
+        outputs.append((self._topology.journal_topic, Encoded([None] * len(journal), journal)))
+        return Writes(self.number, state.commit, offsets, outputs)

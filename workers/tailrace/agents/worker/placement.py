@@ -1,0 +1,89 @@
+"""Stops a worker whose labels lie in other partitions than their rows, before it defaults those rows.
+
+Labels that find no row are only the cue. The verdict comes from the latest records of all partitions,
+so a backlog from before a repair, or from before partitions were added, stops nothing.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from tailrace.agents.worker.spread import SpreadWatch
+from tailrace.engine.join import Join
+from tailrace.errors import ClusterError, TryLater
+from tailrace.kafka.sampling import Sampler
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.records.blocks import Block
+from tailrace.records.decode import Decoder, RawRecords
+from tailrace.records.placement import mismatch
+from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
+
+LATEST_ROWS, LATEST_LABELS = 1_000, 100
+"""Of each partition. Few labels, so that a change of their producer soon fills the sample."""
+FEWEST_UNFOUND = 4
+UNFOUND_SHARE = 0.2
+"""With two partitions, half of all labels miss their rows."""
+CALM_S = 30
+LOOK_AGAIN_S = 600
+WINDOW_LABELS = 100
+
+
+def labels_unfound(join: Join) -> int:
+    counts = join.counts
+    return counts["parked"] + counts["orphan"]
+
+
+class PlacementWatch:
+    def __init__(self, topology: Topology, settings: KafkaSettings, partitions: int) -> None:
+        self._topology, self._partitions = topology, partitions
+        self._sampler = Sampler(settings, dict.fromkeys(topology.input_topics, partitions))
+        self.spread = SpreadWatch(topology, settings)
+        self._labels = self._unfound = self._unfound_since_look = 0
+        self._look_after, self._looked_s, self._cued_s = 0, -math.inf, -math.inf
+
+    def opened(self, join: Join) -> None:
+        if self._looked_s == -math.inf and (not join.labels or labels_unfound(join)):
+            self._look()
+
+    def applied(self, labels: int, unfound: int) -> None:
+        """Call it before the run is committed."""
+        self._labels, self._unfound = self._labels + labels, max(self._unfound + unfound, 0)
+        if self._unfound >= max(FEWEST_UNFOUND, UNFOUND_SHARE * self._labels):
+            self._on_cue(self._unfound, time.monotonic())
+            self._labels = self._unfound = 0
+        elif self._labels >= WINDOW_LABELS:
+            self._labels = self._unfound = 0
+
+    def _on_cue(self, unfound: int, now_s: float) -> None:
+        """A look holds up predictions, and orphans can be normal. So while they go on, looks grow rare."""
+        if now_s >= self._cued_s + CALM_S:
+            self._look_after = self._unfound_since_look = 0
+        self._cued_s, self._unfound_since_look = now_s, self._unfound_since_look + unfound
+        if self._unfound_since_look >= self._look_after or now_s >= self._looked_s + LOOK_AGAIN_S:
+            self._look_after, self._unfound_since_look = 2 * self._unfound_since_look, 0
+            self._look()
+
+    def _look(self) -> None:
+        topology = self._topology
+        if self._partitions == 1 or not (topology.check_placement and topology.has_labels):
+            return
+        try:
+            decoder = Decoder(topology)
+            labels = self._latest(topology.labels.topic, decoder.labels, LATEST_LABELS)
+            features = self._latest(topology.features.topic, decoder.features, LATEST_ROWS) if labels else {}
+        except (ClusterError, TryLater) as failure:
+            log.warning("The inputs' partitioners cannot be compared just now. %s", failure)
+            return
+        finally:
+            self._looked_s = time.monotonic()
+        if verdict := mismatch(topology, features, labels, self._partitions):
+            raise ClusterError(verdict)
+
+    def _latest(self, topic: str, decode: Callable[[RawRecords, int], Block], count: int) -> dict[int, Block]:
+        return {
+            n: decode(RawRecords._make(column[-count:] for column in raw), time.time_ns() // 1_000_000)
+            for n, raw in self._sampler.latest(topic).items()
+        }

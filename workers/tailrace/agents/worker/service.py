@@ -1,0 +1,86 @@
+"""Starts a worker, and runs its app until a signal or a failure."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from tailrace.agents.batch_app import App
+from tailrace.agents.worker.worker import Worker
+from tailrace.engine.warmup import warm_up
+from tailrace.errors import TailraceError
+from tailrace.kafka.failures import patiently
+from tailrace.kafka.rights import worker_rights
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.state.keys import state_keys
+from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
+
+STOP_S = 15
+
+
+def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: bool = False) -> Worker:
+    """Check all that can be checked, and compile, before the group has to wait for us."""
+    settings = KafkaSettings(topology, brokers)
+    keys = state_keys(loopback=settings.is_loopback)
+    topics = Topics(topology, settings)
+    patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.
+    patiently(topics.input_partitions)
+    warm_up(topology, on_compile=log.info, must_snapshot=True)
+    return Worker(topology, settings, topics, keys, accept_gap)
+
+
+def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: False) -> None:
+    """Return after SIGTERM or SIGINT, with the last batch committed and the group left."""
+    # Faust logs a crash with its traceback. We raise it, so that a user's mistake is one message.
+    for name in ("faust", "mode", "tailrace.kafka.transport", App.__module__):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    # What was imported lives for good, and need not be searched for cycles again.
+    gc.freeze()
+    asyncio.run(_serve(make_app, stop_when))
+
+
+def _stop_without_kafka(app: App) -> None:
+    """As safe as a kill. In an outage, a commit and a farewell to the group would each sit out a time-out."""
+    if isinstance(app.crash_reason, TailraceError):
+        log.error("%s", app.crash_reason)
+    elif app.crash_reason:
+        log.error("Stopped by an unexpected error", exc_info=app.crash_reason)
+    log.warning(
+        "Stopping without leaving the group, after %d s. What is not committed is read again.", STOP_S
+    )
+    os._exit(1 if app.crash_reason else 0)
+
+
+async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> None:
+    signalled, app = asyncio.Event(), make_app()
+
+    def on_signal() -> None:
+        if signalled.is_set():
+            os._exit(1)  # As safe as a kill, and it does not wait for a broker that is gone.
+        signalled.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    log.info("Joining group %s", app.conf.name)
+    app.finalize()
+    starting = asyncio.ensure_future(app.start())
+    try:
+        while not (signalled.is_set() or app.crashed or stop_when()):
+            if starting.done():
+                starting.result()
+            await asyncio.sleep(0.1)
+    finally:
+        limit = threading.Timer(STOP_S, _stop_without_kafka, [app])
+        limit.daemon = True
+        limit.start()
+        await app.stop()
+        limit.cancel()
+        starting.cancel()
+    if app.crash_reason:
+        raise app.crash_reason

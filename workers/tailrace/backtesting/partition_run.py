@@ -1,0 +1,286 @@
+"""One partition of a backtest: the live engine, and the measures beside it. It may run in any process."""
+
+import tempfile
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.backtesting.options import Options
+from tailrace.backtesting.result import Cost
+from tailrace.backtesting.scarcity.queried import OnlyQueried
+from tailrace.backtesting.schemes.copies import CrossValidation, Holdout, Scheme, WithoutRetraining
+from tailrace.backtesting.schemes.reevaluation import Reevaluation
+from tailrace.backtesting.schemes.task_plan import TaskPlan
+from tailrace.backtesting.schemes.task_tests import TaskTests
+from tailrace.backtesting.segments import Stretches, segments_of
+from tailrace.backtesting.sources.selection import selected
+from tailrace.backtesting.unsupervised.census import Census, Counted
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.events import LABEL, Events
+from tailrace.engine.messages import Throughput
+from tailrace.engine.partition import Partition
+from tailrace.engine.pending.spilled import ShelvedRows
+from tailrace.engine.stages.stage import Played
+from tailrace.evaluation.prequential import Cohorts, Prequential
+from tailrace.evaluation.scoreboard import BASELINE, SERVED
+from tailrace.evaluation.scored import PREVIOUS, Scored, row_metrics
+from tailrace.evaluation.segments import Key, Segment
+from tailrace.models.member import Member
+from tailrace.models.sizes import bytes_in
+from tailrace.records.encode import Encoder
+from tailrace.records.outputs import Outputs
+from tailrace.state.page_store import DiskShelf
+from tailrace.topology import Topology
+from tailrace.topology.values import Class, class_name
+
+MOST_WAITS_ENDED = 50_000
+"""In one run. A jump in time would otherwise bring every shelved row back at once."""
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What all lanes of one backtest are told."""
+
+    topology: Topology
+    options: Options
+    partitions: int
+    open_after_ms: int
+    """A later row has not had its whole wait by the end of the data."""
+    with_predictions: bool
+    with_row_scores: bool
+    tasks: TaskPlan | None = None
+
+
+class RowScores(NamedTuple):
+    offsets: Ints
+    times_ms: Ints
+    labels: Floats
+    """The same number for the same label, whatever the partition or the topology."""
+    values: dict[str, Floats]
+    """Of the served answer, for each metric that is a mean over rows."""
+
+
+@dataclass
+class Produced:
+    """By one run of events. Records are as their topics would hold them."""
+
+    alerts: list[bytes]
+    rejects: list[bytes] = field(default_factory=list)
+    predictions: tuple[Ints, list[bytes]] | None = None
+    row_scores: RowScores | None = None
+
+
+@dataclass
+class Tally:
+    """A lane at its end."""
+
+    classes: Sequence[Class]
+    counts: dict[str, int]
+    open_rows: int
+    """Rows that still wait, and have not had their whole wait."""
+    cold_until_ms: int | None
+    """The time of its last row that was predicted before it had learned anything, if it then did."""
+    cohorts: dict[str, Cohorts]
+    """Under `SERVED` the engine's own, and then each scheme's."""
+    costs: dict[str, Cost]
+    task_hits: Floats | None
+    segments: dict[Key, Segment]
+    counted: Counted | None
+    throughput: Throughput | None
+    queried_labels: Ints | None
+
+
+class Lane:
+    def __init__(self, brief: Brief, number: int) -> None:
+        topology, self._brief = brief.topology, brief
+        self._folder = tempfile.TemporaryDirectory(prefix="tailrace")
+        self._shelf = DiskShelf(Path(self._folder.name))
+        self._shelved, self._pages = ShelvedRows(self._shelf), set[str]()
+        self.partition = partition = Partition(
+            topology if topology.retrain else _without_examples(topology), self._shelved
+        )
+        self.on_outputs: Callable[[Outputs], None] | None = None
+        self.encoder = Encoder(topology, number)
+        self._from_ms = min(brief.options.stretches_ms, default=None)
+        if self._from_ms is not None:
+            partition.observers["segments"] = Stretches(partition, brief.options.stretches_ms)
+        self._census = Census(partition, number, self._from_ms) if topology.is_unsupervised else None
+        partition.on_played = self._census.follow if self._census else self._score
+        partition.table.shape("backtest.offsets", np.int64)
+        partition.table.shape("backtest.previous", np.float64)
+        # Before any label it answers as the other baseline does: false, 0, or no class.
+        self._previous = -1.0 if topology.task == "multiclass" else 0.0
+        self._open_rows = self._withheld = 0
+        self._cold_until_ms: int | None = None
+        self._has_learned = False
+        self._row_scores: RowScores | None = None
+        self._random = np.random.default_rng([number, 0])
+
+        self._tests = TaskTests(brief.tasks, number, partition) if brief.tasks else None
+        self._schemes = _schemes(brief, partition, number)
+        voices = partition.members.voices
+        self._cohorts = {SERVED: self._new_cohorts([SERVED, *voices], len(voices))} | {
+            key: self._new_cohorts(scheme.names, 0) for key, scheme in self._schemes.items()
+        }
+
+    def _new_cohorts(self, names: Sequence[str], voices: int) -> Cohorts:
+        topology = self._brief.topology
+        empty = Prequential(topology.task, [*names, BASELINE, PREVIOUS], voices, topology.metrics.window)
+        return Cohorts(empty, self._brief.open_after_ms)
+
+    def apply(self, events: Events) -> list[Produced]:
+        if events.commands:
+            return [Produced(self.encoder.alerts(self.partition.obey(events.commands)).values)]
+        parts = self._tests.around(events) if self._tests else [events]
+        return [produced for part in parts for produced in self._apply(self._withhold_labels(part))]
+
+    def _apply(self, events: Events) -> list[Produced]:
+        partition, produced = self.partition, []
+        while True:
+            applied = partition.apply(events, MOST_WAITS_ENDED)
+            produced.append(self._produce(applied.outputs))
+            self._shelve()
+            if not partition.join.has_waits_to_end:
+                return produced
+            events = events[applied.finished :]
+
+    def _shelve(self) -> None:
+        self.partition.shelve_beyond(self._brief.topology.state.memory // self._brief.partitions)
+        pages = self._shelved.pages
+        self._pages.update(page.name for page in pages)
+        if len(self._pages) > 2 * len(pages):
+            self._shelf.keep_only(pages)
+            self._pages = {page.name for page in pages}
+
+    def _produce(self, outputs: Outputs) -> Produced:
+        if self.on_outputs:
+            self.on_outputs(outputs)
+        produced = Produced(self.encoder.alerts(outputs.alerts).values, self.encoder.rejects(outputs).values)
+        produced.row_scores, self._row_scores = self._row_scores, None
+        if self._brief.with_predictions and outputs.predictions.ids:
+            produced.predictions = (
+                outputs.features.accepted().offsets,
+                self.encoder.predictions(outputs).values,
+            )
+        return produced
+
+    def _withhold_labels(self, events: Events) -> Events:
+        if (share := self._brief.options.label_share) == 1:
+            return events
+        keep = events.kinds != LABEL
+        keep[~keep] = self._random.random(len(events.labels)) < share
+        self._withheld += int(np.count_nonzero(~keep))
+        return selected(events, keep)
+
+    def _score(self, played: Played) -> None:
+        rows, from_ms = self._scored(played), self._from_ms
+        self._cohorts[SERVED].update(rows if from_ms is None else rows[rows.times_ms >= from_ms])
+        for key, scheme in self._schemes.items():
+            tested = scheme.follow(played)
+            answers = np.concatenate([tested.answers, rows.answers[:, -2:]], axis=1)
+            self._cohorts[key].update(
+                replace(rows, answers=answers, weights=rows.weights[:, :0], decisions=0 * rows.decisions)[
+                    tested.counted
+                ]
+            )
+
+        self._note_cold(played)
+        dropped_ms = self.partition.table["times_ms"][played.plan.dropped]
+        for sign, times_ms in ((1, played.rows.times_ms), (-1, rows.times_ms), (-1, dropped_ms)):
+            self._open_rows += sign * int(np.count_nonzero(times_ms > self._brief.open_after_ms))
+        if self._brief.with_row_scores:
+            values = row_metrics(self._brief.topology.task, rows.labels, rows.answers[:, :1], rows.decisions)
+            values = {name: value[:, 0] for name, value in values.items()}
+            self._row_scores = RowScores(rows.offsets, rows.times_ms, self._by_name(rows.labels), values)
+
+    def _note_cold(self, played: Played) -> None:
+        if self._has_learned:
+            return
+        steps = played.steps
+        first = played.cold & (steps.predicted < steps.learned.min(initial=len(steps.places)))
+        if first.any():
+            self._cold_until_ms = int(played.rows.times_ms[first][-1])
+        self._has_learned = len(steps.learned) > 0
+
+    def _by_name(self, labels: Floats) -> Floats:
+        if self._brief.topology.task != "multiclass":
+            return labels
+        sums = [zlib.crc32(class_name(known).encode()) for known in self.partition.classes]
+        return np.array(sums, dtype=np.float64)[labels.astype(np.int64)]
+
+    def _scored(self, played: Played) -> Scored:
+        table, steps = self.partition.table, played.steps
+        new, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        labels, lessons = steps.labels[steps.learned], played.plan.steps[steps.learned]
+        table["backtest.offsets"][new] = played.rows.offsets
+        known = np.append(self._previous, labels)
+        table["backtest.previous"][new] = known[np.searchsorted(steps.learned, steps.predicted)]
+        self._previous = known[-1]
+
+        served, previous = table["served"][learned], table["backtest.previous"][learned, np.newaxis]
+        if self._brief.topology.task != "regression":
+            previous = previous == np.arange(served.shape[1])
+        times_ms = table["times_ms"][learned]
+        return Scored(
+            table["backtest.offsets"][learned],
+            times_ms,
+            np.where(lessons["defaulted"], np.nan, np.maximum(lessons["label_time_ms"] - times_ms, 0)),
+            labels,
+            np.concatenate([served[:, np.newaxis], table["votes"][learned], previous[:, np.newaxis]], axis=1),
+            table["weights"][learned],
+            table["decisions"][learned],
+        )
+
+    def finish(self) -> Tally:
+        task_hits = self._tests.finish() if self._tests else None
+        self._folder.cleanup()
+        for cohorts in self._cohorts.values():
+            cohorts.close()
+        partition = self.partition
+        withheld = {"withheld": self._withheld} if self._brief.options.label_share < 1 else {}
+        withheld |= {"held_out": self._tests.held_out} if self._tests else {}
+        costs = {member.name: Cost(member.seconds, _size(member)) for member in partition.members.members}
+        return Tally(
+            list(partition.classes),
+            partition.counts | withheld,
+            self._open_rows,
+            self._cold_until_ms if self._has_learned else None,
+            self._cohorts,
+            costs,
+            task_hits,
+            segments_of(partition),
+            self._census.finish() if self._census else None,
+            budget.throughput if (budget := partition.voting.budget) else None,
+            getattr(self._schemes.get("active"), "labels", None),
+        )
+
+
+def _schemes(brief: Brief, partition: Partition, number: int) -> dict[str, Scheme]:
+    topology, options, schemes = brief.topology, brief.options, dict[str, Scheme]()
+    if folding := options.cross_validate:
+        schemes["cross_validation"] = CrossValidation(topology, partition, number, folding, options.folds)
+    if options.holdout:
+        schemes["holdout"] = Holdout(topology, partition, *options.holdout)
+    if options.reevaluate:
+        schemes["reevaluation"] = Reevaluation(topology, partition, options.reevaluate)
+    if options.active:
+        schemes["active"] = OnlyQueried(topology, partition)
+    if topology.retrain:
+        schemes["without_retraining"] = WithoutRetraining(partition)
+    return schemes
+
+
+def _size(member: Member) -> int | None:
+    try:
+        return bytes_in(member.player.state())
+    except Exception:  # A user's model need not be picklable to be backtested.
+        return None
+
+
+def _without_examples(topology: Topology) -> Topology:
+    """Nothing reads them here, and they cost a dict for each row."""
+    return topology.model_copy(update={"outputs": topology.outputs.model_copy(update={"examples": False})})

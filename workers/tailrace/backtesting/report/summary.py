@@ -1,0 +1,189 @@
+"""A backtest's result for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from tailrace.backtesting.report.terminal import STYLES, captioned, compact_table, plain
+from tailrace.backtesting.report.verdict import (
+    COLUMNS,
+    HEADINGS,
+    MEANINGS,
+    against_baselines,
+    against_first,
+    cautions,
+    figure,
+    moment,
+    of_tasks,
+)
+from tailrace.backtesting.result import Result
+from tailrace.backtesting.scarcity.words import of_throughput, scarcity_grids
+from tailrace.backtesting.unsupervised.words import grids
+from tailrace.evaluation.continual import CONTINUAL
+from tailrace.evaluation.formulas import Metrics
+
+MOST_SHOWN = 5
+LONGEST_VALUE = 200
+OF_SEGMENTS = (
+    "accuracy",
+    "roc_auc",
+    "precision",
+    "recall",
+    "alert_rate",
+    "mae",
+    "rmse",
+    "skill",
+    "coverage",
+    "adjusted_rand",
+)
+
+
+def summary(result: Result) -> RenderableType:
+    split = f" in {result.partitions} partitions" if result.partitions > 1 else ""
+    title = plain(f"{result.title}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
+    if retraining := result.retraining:
+        title.append(f"; {retraining.jobs} retraining jobs of {retraining.latency_ms / 1000:g} s each")
+    scores: list[RenderableType] = (
+        [
+            _scores(result),
+            _further_metrics(result),
+            *_retention(result),
+            *([plain(f"Budget: {of_throughput(result.budget)}")] if result.budget else []),
+            *map(captioned, scarcity_grids(result)),
+            *_segments(result),
+            *_costs(result),
+            Text(),
+        ]
+        if result.scored and not result.unsupervised
+        else []
+    )
+    if result.unsupervised:
+        scores = [Text(), *map(captioned, grids(result)), *_segments(result), *_costs(result), Text()]
+    return Group(
+        title, *_verdicts(result), *scores, _outcomes(result), *_rejects(result), *_alerts(result), Text()
+    )
+
+
+def _verdicts(result: Result) -> Iterator[Text]:
+    for verdict in filter(None, (against_first(result), against_baselines(result))):
+        yield Text.assemble(plain(f"{verdict.claim}. ", STYLES[verdict.sign]), plain(verdict.evidence))
+    yield from map(plain, cautions(result))
+
+
+def _scores(result: Result) -> Table:
+    table = compact_table()
+    table.add_column(overflow="fold")
+    for name in COLUMNS[result.task]:
+        table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
+
+    def add(name: str, metrics: Metrics, style: str = "") -> None:
+        table.add_row(plain(name), *(figure(metrics.get(key)) for key in COLUMNS[result.task]), style=style)
+
+    add("served", result.metrics, "bold")
+    if result.retraining:
+        add("without retraining", result.retraining.without)
+    add("baseline", result.baseline)
+    add("previous label", result.previous_label)
+    for name, metrics in result.members.items():
+        add(f"  {name}", metrics)
+    table.add_section()
+    if result.recent.scored < result.scored:
+        add(f"served, last {result.recent.scored:,}", result.recent.metrics)
+        add(f"baseline, last {result.recent.scored:,}", result.recent.baseline)
+        add("served, fading", result.fading.metrics)
+    if validated := result.cross_validation:
+        add(f"{validated.scheme}, mean of {len(validated.copies)}", validated.metrics)
+    if result.holdout:
+        add(f"holdout of {result.holdout.scored:,}", result.holdout.metrics)
+        add("baseline on them", result.holdout.baseline)
+    if bins := result.reevaluation:
+        for name, n in (
+            ("on arrival", 0),
+            ("at half the wait", len(bins) // 2),
+            ("just before the label", -1),
+        ):
+            add(name, bins[n])
+    return table
+
+
+def _further_metrics(result: Result) -> Text:
+    further = [
+        f"{HEADINGS.get(name, name)} {figure(value)}"
+        for name, value in result.metrics.items()
+        if name not in COLUMNS[result.task]
+    ]
+    return Text(f"Served: {', '.join(further)}." if further else "", end="\n" if further else "")
+
+
+def _retention(result: Result) -> Iterator[RenderableType]:
+    if continual := result.continual:
+        table = compact_table("")
+        for name in CONTINUAL:
+            table.add_column(HEADINGS.get(name, name), justify="right")
+        members = [(f"  {name}", metrics) for name, metrics in continual.members.items()]
+        for who, metrics in (("served", continual.metrics), *members):
+            table.add_row(plain(who), *(figure(metrics[name]) for name in CONTINUAL))
+        yield from (table, plain(of_tasks(continual)))
+
+
+def _segments(result: Result) -> Iterator[Table]:
+    if not result.segments:
+        return
+    names = [name for name in result.segments[0].metrics if name in OF_SEGMENTS]
+    table = compact_table()
+    table.add_column(overflow="fold")
+    for name in ("rows", *names):
+        table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
+    for own in result.segments:
+        figures = (figure(own.metrics[name]) for name in names)
+        table.add_row(plain(f"{own.field} {own.value}"), f"{own.scored:,}", *figures)
+    yield table
+
+
+def _costs(result: Result) -> Iterator[Text]:
+    for name, cost in result.cost.items():
+        size = "cannot be saved" if cost.state_bytes is None else f"holds {decimal(cost.state_bytes)}"
+        yield plain(f"Member {name} took {cost.cpu_s:.2f} s of CPU, and {size}.")
+
+
+def _outcomes(result: Result) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    for outcome, count in result.counts.items():
+        if count:
+            table.add_row(outcome, f"{count:,}", Text(MEANINGS.get(outcome, ""), "dim"))
+    return table
+
+
+def _rejects(result: Result) -> Iterator[Text]:
+    if shown := result.rejects[:MOST_SHOWN]:
+        yield Text(f"\nRejects ({len(shown)} of {result.counts['rejected']:,})", "bold")
+    for reject in shown:
+        yield plain(f"{reject['place']}: {reject['reason']}")
+        yield plain(f"  {reject['value'][:LONGEST_VALUE]}", "dim")
+
+
+def _alerts(result: Result) -> Iterator[Text]:
+    """The first few of each kind, so that many drifts do not hide one failed model."""
+    if result.alerts:
+        yield Text(f"\nAlerts ({len(result.alerts) + result.alerts_omitted:,})", "bold")
+    seen: Counter[str] = Counter()
+    for alert in result.alerts:
+        seen[alert["kind"]] += 1
+        if seen[alert["kind"]] <= MOST_SHOWN:
+            cause = f" {alert['error']}" if "error" in alert else ""
+            yield plain(f"{_when(alert, result.partitions)}  {alert['kind']}: {alert['message']}{cause}")
+    for kind, count in seen.items():
+        if count > MOST_SHOWN:
+            yield plain(f"… and {count - MOST_SHOWN:,} more of kind {kind}. --json lists them.", "dim")
+
+
+def _when(alert: dict[str, Any], partitions: int) -> str:
+    when = moment(alert["time"])
+    return f"{when}, partition {alert['partition']}" if partitions > 1 else when

@@ -1,0 +1,1 @@
+"""Ways to test other than on every row before it is learned."""

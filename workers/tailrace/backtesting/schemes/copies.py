@@ -1,0 +1,134 @@
+"""Further copies of a partition's members, which see its rows and learn only some of its labels."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.backtesting.options import Folding
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.partition import Partition
+from tailrace.engine.stages.retraining.evidence import BEFORE
+from tailrace.engine.stages.stage import Played
+from tailrace.evaluation.scored import widened
+from tailrace.models.columns import INPUTS, shape_inputs, tape_of
+from tailrace.models.model_set import Members
+from tailrace.models.table import Table
+from tailrace.topology import Topology
+
+
+class Tested(NamedTuple):
+    """For the rows that a run learned."""
+
+    answers: Floats
+    """[row, predictor, class or number]"""
+    counted: NDArray[np.bool_] | slice = slice(None)
+
+
+class Scheme(Protocol):
+    @property
+    def names(self) -> Sequence[str]:
+        """Of its predictors."""
+
+    def follow(self, played: Played) -> Tested: ...
+
+
+class Copy:
+    def __init__(self, topology: Topology, partition: Partition, name: str) -> None:
+        self.table, self._partition, self._column = Table(), partition, f"backtest.{name}"
+        partition.table.shape(self._column, np.int64)
+        shape_inputs(self.table, topology.features)
+        self.members = Members(topology, self.table, partition.rows.vocabularies, partition.classes)
+        self._widens = topology.task == "multiclass"
+
+    def take_rows(self, played: Played) -> tuple[Ints, Ints]:
+        """Store the new rows. Return our places for the steps, and for the rows that end unlearned."""
+        theirs, steps = self._partition.table, played.steps
+        new = steps.places[steps.predicted]
+        theirs[self._column][new] = self.store(theirs, new)
+        return theirs[self._column][steps.places], theirs[self._column][played.plan.dropped]
+
+    def store(self, source: Table, rows: Ints) -> Ints:
+        places = self.table.take(len(rows))
+        for column in INPUTS:
+            self.table[column][places] = source[column][rows]
+        return places
+
+    def play(self, places: Ints, labels: Floats) -> None:
+        widths = np.fmax.accumulate(np.append(self.members.width, labels + 1 if self._widens else []))
+        for start, end in pairwise(sorted({0, *np.flatnonzero(np.diff(widths)).tolist(), len(places)})):
+            if self._widens:
+                self.members.widen(int(widths[start + 1]))
+            tape = tape_of(self.table, places[start:end], labels[start:end])
+            self.members.vote(tape, 0, 0, tape.rows)
+            self.members.combine(tape)
+
+    def follow(self, played: Played, lessons: Ints) -> Floats:
+        """Learn each label so many times. Return what was answered when those rows came."""
+        steps, (places, dropped) = played.steps, self.take_rows(played)
+        repeats = np.ones(len(places), dtype=np.int64)
+        repeats[steps.learned] = lessons
+        self.play(places.repeat(repeats), steps.labels.repeat(repeats))
+        answers = widened(self.table["served"][places[steps.learned]], self._partition.members.width)
+        self.table.release(np.append(places[steps.learned], dropped))
+        return answers
+
+
+class CrossValidation:
+    """After Bifet and others, 2015: every copy is tested on every row."""
+
+    def __init__(
+        self, topology: Topology, partition: Partition, number: int, folding: Folding, folds: int
+    ) -> None:
+        self.names = [f"copy {n}" for n in range(folds)]
+        self._copies = [Copy(topology, partition, name) for name in self.names]
+        # Not the topology's seed: the copies of two topologies are pairs only if they learn the same rows.
+        self._folding, self._random = folding, np.random.default_rng([number, 1])
+
+    def follow(self, played: Played) -> Tested:
+        lessons = draw_lessons(self._folding, len(played.steps.learned), len(self._copies), self._random)
+        answers = [copy.follow(played, own) for copy, own in zip(self._copies, lessons.T, strict=True)]
+        return Tested(np.stack(answers, axis=1))
+
+
+def draw_lessons(folding: Folding, rows: int, folds: int, random: np.random.Generator) -> Ints:
+    """[row, copy]: how many times it is learned."""
+    if folding == "bootstrap":
+        return random.poisson(1, (rows, folds))
+    chosen = (random.random((rows, 1)) * folds).astype(np.int64) == np.arange(folds)
+    lessons: Ints = (chosen if folding == "split" else ~chosen).astype(np.int64)
+    return lessons
+
+
+class Holdout:
+    """Stretches of rows are learned and tested in turn. A row that is tested is never learned."""
+
+    names = ("holdout",)
+
+    def __init__(self, topology: Topology, partition: Partition, learn: int, test: int) -> None:
+        self._copy, self._table = Copy(topology, partition, "holdout"), partition.table
+        self._table.shape("backtest.held_out", np.bool_)
+        self._learn, self._period, self._rows = learn, learn + test, 0
+
+    def follow(self, played: Played) -> Tested:
+        steps, held_out = played.steps, self._table["backtest.held_out"]
+        numbers = np.arange(self._rows, self._rows + len(steps.predicted))
+        self._rows += len(numbers)
+        held_out[steps.places[steps.predicted]] = numbers % self._period >= self._learn
+        tested = held_out[steps.places[steps.learned]]
+        return Tested(self._copy.follow(played, (~tested).astype(np.int64))[:, np.newaxis], tested)
+
+
+class WithoutRetraining:
+    """It needs no copy: the partition notes the members' vote before retrained models join it."""
+
+    names = ("online members",)
+
+    def __init__(self, partition: Partition) -> None:
+        self._table = partition.table
+
+    def follow(self, played: Played) -> Tested:
+        learned = played.steps.places[played.steps.learned]
+        return Tested(self._table["retrained.answers"][learned, BEFORE, np.newaxis])

@@ -1,0 +1,1 @@
+"""Where a backtest's events come from: a file, or the input topics."""

@@ -1,0 +1,69 @@
+"""Where a backtest's events come from. The replay knows only `Source`."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from tailrace.backtesting.sources.windowed import windowed_spans
+from tailrace.engine.events import Events
+from tailrace.records.blocks import FOREVER
+from tailrace.records.files.blocks import feature_block, keys_of, label_block
+from tailrace.records.files.datafile import DataFile
+from tailrace.records.files.formats import place_word
+from tailrace.records.files.order import Span
+from tailrace.records.partitioner import partitions_of
+
+Spans = Iterator[list[tuple[int, Events]]]
+
+
+class Source(Protocol):
+    partitions: int
+    rows: int
+    """About how many feature records there are."""
+    end_ms: int
+    """The time that the rows have reached."""
+    more_may_come: bool
+    """Whether a row that still waits may yet get its label."""
+
+    def spans(self) -> Spans:
+        """Yield the next events of some partitions. For retraining, each span is one stretch of time."""
+
+    def place(self, topic: str, offset: int) -> str:
+        """Say where a user can find a record. No two records of a topic have the same offset here."""
+
+
+class FileSource:
+    more_may_come = False
+
+    def __init__(self, data: DataFile, partitions: int = 1) -> None:
+        self._data = data
+        self.partitions, self.rows = partitions, data.rows
+        # With no times, nothing says that a row came too recently for its label.
+        timed = data.layout.topology.features.time_field
+        self.end_ms: int = max(table["rank"][-1].as_py() for table in data.features) if timed else FOREVER
+
+    def spans(self) -> Spans:
+        topology = self._data.layout.topology
+        for span in windowed_spans(topology, self._data.spans(), self.partitions):
+            if runs := [
+                (n, Events.interleave(is_label, feature_block(rows, topology), label_block(labels, topology)))
+                for n, (is_label, rows, labels) in self._split(span)
+            ]:
+                yield runs
+
+    def place(self, topic: str, offset: int) -> str:
+        return f"{place_word(self._data.path)} {offset}"
+
+    def _split(self, span: Span) -> Iterator[tuple[int, Span]]:
+        if self.partitions == 1:
+            if len(span.is_label):
+                yield 0, span
+            return
+        by_id = self._data.layout.topology.rekey
+        of_rows, of_labels = (partitions_of(keys_of(side, by_id), self.partitions) for side in span[1:])
+        of_events = np.empty(len(span.is_label), dtype=np.int64)
+        of_events[~span.is_label], of_events[span.is_label] = of_rows, of_labels
+        for n in np.unique(of_events).tolist():
+            rows, labels = span.rows.filter(of_rows == n), span.labels.filter(of_labels == n)
+            yield n, Span(span.is_label[of_events == n], rows, labels)

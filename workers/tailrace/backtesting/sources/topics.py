@@ -1,0 +1,170 @@
+"""A topology's input topics as a backtest's source: the events that a worker would apply to that backlog."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain, dropwhile, zip_longest
+from typing import Any
+
+import numpy as np
+
+from tailrace.backtesting.sources.aligning import aligned
+from tailrace.backtesting.sources.rerouting import rerouted
+from tailrace.backtesting.sources.source import Spans
+from tailrace.backtesting.sources.time_range import TimeRange
+from tailrace.backtesting.sources.windowed import windowed_streams
+from tailrace.engine.events import LABELS_LOST, Events
+from tailrace.engine.join.merge import Merge, Queue, Records
+from tailrace.kafka.history import Extent, History
+from tailrace.kafka.rights import on_topics
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
+from tailrace.records.decode import Decoder, RawRecords
+from tailrace.records.future import FURTHEST_AHEAD_MS
+from tailrace.topology import Topology
+
+RECORDS_HELD = 100_000
+"""Decoded, of each topic. They are shared out among its partitions."""
+FEWEST_RECORDS_A_READ = 1_000
+RECORDS_A_RUN = 8_192
+
+
+class Moment:
+    """One for all topologies of a run, so that they read each topic to the same end."""
+
+    def __init__(self, now_ms: int, chosen: TimeRange, longest_wait_ms: int) -> None:
+        self.now_ms, self.chosen = now_ms, chosen
+        # A record's own time is at most so far ahead of its Kafka timestamp.
+        self._since_ms = chosen.start_ms - longest_wait_ms - FURTHEST_AHEAD_MS
+        self._extents: dict[tuple[str, str], list[Extent]] = {}
+
+    def extents(self, history: History, brokers: str, topic: str, partitions: int) -> list[Extent]:
+        if (brokers, topic) not in self._extents:
+            self._extents[brokers, topic] = history.extents(topic, partitions, self._since_ms)
+        return self._extents[brokers, topic]
+
+
+class TopicSource:
+    """An offset here is the Kafka offset times the topic's number of partitions, plus the partition."""
+
+    def __init__(self, topology: Topology, settings: KafkaSettings, history: History, moment: Moment) -> None:
+        self._topology, self._history, self._now_ms = topology, history, moment.now_ms
+        self._decoder, topics = Decoder(topology), Topics(topology, settings)
+        topics.require(on_topics("Read", topology.input_topics))
+        self.partitions = topics.input_partitions()
+        inputs = topology.input_topics
+        # The labels' ends are fixed last, so that they are no older than the rows'.
+        self._features, *labels = (
+            moment.extents(history, settings.brokers, topic, count)
+            for topic, count in zip(inputs, topics.input_counts(), strict=True)
+        )
+        self._labels = labels[0] if labels else []
+        self._counts = dict(zip(inputs, map(len, (self._features, *labels)), strict=True))
+        # One record may be so far ahead of those that follow it.
+        self._until_ms = moment.chosen.end_ms + topology.labels.wait_ms + FURTHEST_AHEAD_MS
+        self.rows = sum(extent.end - extent.start for extent in self._features)
+        # As for a worker, only records move a time field's clock.
+        timed = topology.features.time_field
+        self.end_ms = max(map(self._last_time_ms, self._features)) if timed else moment.now_ms
+        self.more_may_come = self.end_ms + topology.labels.wait_ms > moment.now_ms
+
+    def place(self, topic: str, offset: int) -> str:
+        kafka_offset, partition = divmod(offset, self._counts[topic])
+        return f"{topic} partition {partition} offset {kafka_offset}"
+
+    def spans(self) -> Spans:
+        rows = [self._blocks(extent, self._decoder.features) for extent in self._features]
+        rows = windowed_streams(self._topology, rows)
+        labels = [self._blocks(extent, self._decoder.labels) for extent in self._labels]
+        lost = [extent.source.partition for extent in self._labels if extent.trimmed]
+        rekey, wait_ms = self._topology.rekey, self._topology.labels.wait_ms
+        if lost:
+            # Rows whose labels may have been deleted must not get the default one.
+            yield [(n, Events.signal(LABELS_LOST)) for n in (range(self.partitions) if rekey else lost)]
+        if rekey:
+            if lost and self._topology.labels.default is not None:
+                labels = _once_all_are_whole(labels, lost)
+            yield from rerouted(
+                rows, labels, self.partitions, wait_ms, not any(side.held_back for side in self._labels)
+            )
+            return
+        streams = [
+            _merged(rows[n], labels[n], wait_ms, complete=not self._labels[n].held_back)
+            if labels
+            else _merged(rows[n], iter(()), wait_ms, complete=True)
+            for n in range(self.partitions)
+        ]
+        if self._topology.retrain:
+            yield from (
+                [(piece.stream, piece.run) for piece in stretch] for stretch in aligned(streams, wait_ms)
+            )
+        else:
+            yield from ([(n, run) for n, run in enumerate(runs) if run] for runs in zip_longest(*streams))
+
+    def _blocks(self, extent: Extent, decode: Callable[[RawRecords, int], Records]) -> Iterator[Records]:
+        """Up to the first record that is well past the range and its wait."""
+        (topic, partition), position = extent.source, extent.start
+        most = max(RECORDS_HELD // self._counts[topic], FEWEST_RECORDS_A_READ)
+        while position < extent.end:
+            # One consumer serves all partitions, so a read must be over before any of it is given out.
+            blocks, held, start, position = [], 0, position, extent.end
+            for raw in self._history.read(extent.source, start, extent.end):
+                block = replace(
+                    decode(raw, self._now_ms), offsets=raw.offsets * self._counts[topic] + partition
+                )
+                if len(beyond := np.flatnonzero(block.times_ms > self._until_ms)):
+                    blocks.append(block[: beyond[0]])
+                    break
+                blocks.append(block)
+                if (held := held + len(block)) >= most:
+                    position = int(raw.offsets[-1]) + 1
+                    break
+            if blocks and len(joined := blocks[0].joined(blocks)):
+                blocks.clear()
+                yield joined
+
+    def _last_time_ms(self, extent: Extent) -> int:
+        end, window, latest_ms = extent.end, 64, NO_TIME
+        while end > extent.start and latest_ms == NO_TIME:
+            start = max(extent.start, end - window)
+            for raw in self._history.read(extent.source, start, end):
+                latest_ms = max(latest_ms, int(self._decoder.features(raw, self._now_ms).times_ms.max()))
+            end, window = start, 8 * window
+        return latest_ms
+
+
+def _merged(
+    rows: Iterator[FeatureBlock], labels: Iterator[LabelBlock], wait_ms: int, *, complete: bool
+) -> Iterator[Events]:
+    merge = Merge(wait_ms)
+    sides: list[tuple[Queue[Any], Iterator[Any]]] = [(merge.features, rows), (merge.labels, labels)]
+    while True:
+        for queue, blocks in sides:
+            while queue.needs_more:
+                block = next(blocks, None)
+                queue.drained = block is None
+                if block is not None:
+                    queue.push(block)
+        events = merge.peek(RECORDS_A_RUN, drained_is_complete=complete)
+        if events is None:
+            return
+        merge.drop(events)
+        yield events
+
+
+def _once_all_are_whole(
+    streams: list[Iterator[LabelBlock]], trimmed: list[int]
+) -> list[Iterator[LabelBlock]]:
+    """Routed together, one partition's early labels would hide that another's are gone."""
+    firsts = [next(stream, None) for stream in streams]
+    whole_from_ms = max(
+        (int(first.times_ms[np.argmax(first.times_ms > NO_TIME)]) for n in trimmed if (first := firsts[n])),
+        default=NO_TIME,
+    )
+
+    def later(blocks: Iterator[LabelBlock]) -> Iterator[LabelBlock]:
+        for block in dropwhile(lambda block: block.times_ms.max() < whole_from_ms, blocks):
+            yield block[int(np.argmax(block.times_ms >= whole_from_ms)) :]
+            yield from blocks
+
+    return [later(chain([first] if first else [], rest)) for first, rest in zip(firsts, streams, strict=True)]

@@ -1,0 +1,1 @@
+"""The rows that wait for their labels, in memory or spilled to disk."""

@@ -1,0 +1,1 @@
+"""The optional features. `stage` has their contract, and `table` their order."""

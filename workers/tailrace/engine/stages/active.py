@@ -1,0 +1,147 @@
+"""Asks for the labels of the rows that the vote is least sure of, within a budget that it never exceeds.
+
+The strategies decide as scikit-activeml's budget managers do when those are given one row at a time, and
+are tested against them. Given batches, their decisions depend on the batches' size.
+"""
+
+import math
+from typing import NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.compiled import Floats, Ints, helper, lean_kernel
+from tailrace.engine.join.outcomes import DUPLICATE, STALE, UNSAMPLED
+from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.learners.arrays import ArrayState
+from tailrace.learners.numerics import new_generator, uniform
+from tailrace.models.table import Table
+from tailrace.records.outputs import Documents
+from tailrace.topology import Topology
+from tailrace.topology.few_labels import Strategy
+
+UNCERTAINTY, VARIABLE, RANDOM_VARIABLE, SPLIT, RANDOM = range(5)
+MOST_CREDIT = 50.0
+"""Queries that can be saved up. With as many, `uncertainty` asks for any row."""
+THRESHOLD_STEP = 0.01
+RANDOM_PART = 0.1
+"""Of the rows, under `split`."""
+
+
+class Memory(NamedTuple):
+    counts: Ints
+    """[2]: rows, and queries."""
+    levels: Floats
+    """[2]: the credit, and the threshold on confidence."""
+    recent: Floats
+    """A ring of uncertainties."""
+    ranked: Floats
+    """The same in rising order."""
+    generator: Ints
+
+
+@helper
+def _rank(memory: Memory, value: float) -> int:
+    """Put a value in the oldest one's place, and return how many there are."""
+    ranked, seen, size = memory.ranked, memory.counts[0], len(memory.ranked)
+    filled, gap = min(seen + 1, size), 0 if seen >= size else seen
+    while seen >= size and ranked[gap] < memory.recent[seen % size]:
+        gap += 1
+    while gap > 0 and ranked[gap - 1] > value:
+        ranked[gap] = ranked[gap - 1]
+        gap -= 1
+    while gap + 1 < filled and ranked[gap + 1] < value:
+        ranked[gap] = ranked[gap + 1]
+        gap += 1
+    ranked[gap] = memory.recent[seen % size] = value
+    return int(filled)
+
+
+@lean_kernel
+def _choose(values: Floats, memory: Memory, strategy: int, budget: float, asked: NDArray[np.bool_]) -> None:
+    levels, ranked = memory.levels, memory.ranked
+    for row in range(len(values)):
+        levels[0] = min(levels[0] + budget, MOST_CREDIT)
+        filled = _rank(memory, values[row]) if strategy == UNCERTAINTY else 0
+        if levels[0] < 1:
+            asked[row] = False
+        elif strategy == UNCERTAINTY:
+            place = (1 - budget) * (filled - 1)
+            below, above = ranked[int(place)], ranked[min(int(place) + 1, filled - 1)]
+            easing = (ranked[filled - 1] - ranked[0]) * levels[0] / MOST_CREDIT
+            asked[row] = values[row] >= below + (above - below) * (place - int(place)) - easing
+        elif strategy == RANDOM or (strategy == SPLIT and uniform(memory.generator) < RANDOM_PART):
+            asked[row] = uniform(memory.generator) <= budget
+        else:
+            threshold = levels[1]
+            if strategy == RANDOM_VARIABLE:
+                size = math.sqrt(-2 * math.log(1 - uniform(memory.generator)))
+                threshold *= 1 + size * math.cos(2 * math.pi * uniform(memory.generator))
+            asked[row] = 1 - values[row] < threshold
+            levels[1] *= 1 - THRESHOLD_STEP if asked[row] else 1 + THRESHOLD_STEP
+        levels[0] -= asked[row]
+        memory.counts[0] += 1
+        memory.counts[1] += asked[row]
+
+
+class Asker(ArrayState[Memory]):
+    """Each row earns `budget` of a query, and a query is made only once a whole one has been earned."""
+
+    def __init__(self, topology: Topology) -> None:
+        assert topology.active
+        settings, seed = topology.active, topology.seed
+        strategy = settings.strategy or ("uncertainty" if topology.task == "regression" else "split")
+        window = min(max(round(10 / settings.budget), 100), 10_000)
+        counts, levels = np.zeros(2, np.int64), np.array([0.0, 1.0])
+        self.memory = Memory(counts, levels, np.zeros(window), np.zeros(window), new_generator(seed))
+        self._settings = get_args(Strategy).index(strategy), settings.budget
+
+    @property
+    def queries(self) -> int:
+        return int(self.memory.counts[1])
+
+    def choose(self, uncertainties: Floats) -> NDArray[np.bool_]:
+        asked = np.empty(len(uncertainties), np.bool_)
+        _choose(uncertainties, self.memory, *self._settings, asked)
+        return asked
+
+
+def uncertainties(table: Table, places: Ints, regression: bool) -> Floats:
+    """The served chance of being wrong, or for a regression how far apart the members' answers lie."""
+    if not regression:
+        doubts: Floats = np.maximum(1 - table["served"][places].max(axis=1), 0)
+        return doubts
+    votes = table["votes"][places, :-1, 0]
+    spreads: Floats = np.nan_to_num(np.fmax.reduce(votes, axis=1) - np.fmin.reduce(votes, axis=1))
+    return spreads
+
+
+def askable(played: Played) -> Ints:
+    """The steps that predict a row which then waits. Another's label would be paid for in vain."""
+    steps, plan = played.steps, played.plan
+    not_waiting = plan.dropped[np.isin(plan.dropped_as, (DUPLICATE, STALE, UNSAMPLED))]
+    return steps.predicted[~np.isin(steps.places[steps.predicted], not_waiting)]
+
+
+class Queries(Asker):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting.topology)
+        self._setting = setting
+
+    def observe(self, played: Played, observed: Observed) -> None:
+        topology, table = self._setting.topology, self._setting.table
+        steps, waiting = played.steps, askable(played)
+        doubts = uncertainties(table, steps.places[waiting], topology.task == "regression")
+        asked = self.choose(doubts)
+        places = steps.places[waiting[asked]]
+        features = self._setting.rows.features(places)
+        fields = {
+            "id": table["ids"][places].tolist(),
+            "time": table["times_ms"][places].tolist(),
+            "deadline": (steps.clocks_ms[waiting[asked]] + topology.labels.wait_ms).tolist(),
+            "uncertainty": doubts[asked].tolist(),
+            "features": [
+                dict(zip(features, row, strict=True)) for row in zip(*features.values(), strict=True)
+            ],
+        }
+        observed.documents["queries"] = Documents(table["keys"][places].tolist(), fields)

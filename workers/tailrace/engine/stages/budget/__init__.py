@@ -1,0 +1,1 @@
+"""Learns fewer rows when not all can be afforded."""

@@ -1,0 +1,1 @@
+"""Finds concept drift in the served loss, and acts on it."""

@@ -1,0 +1,212 @@
+"""`drift: {action: recall}`: after a drift, go on from the earlier models that suit the new rows best.
+
+After Anderson, Koh and Dobbie, 2016. A drift is found late, when the members have already learned rows of
+the new concept. So they are saved now and then, and the pool gets them as they were before it began.
+All of it happens at decision points, so batches change nothing.
+"""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.engine.stages.drift.cast import Cast, Saved, save
+from tailrace.engine.stages.drift.detector import Change
+from tailrace.engine.stages.drift.pool import Concept, Pool, less
+from tailrace.evaluation.scores import losses
+from tailrace.learners.tape import Tape
+from tailrace.learners.window import Window
+from tailrace.models.building import construct
+from tailrace.models.model_set import Members
+from tailrace.records.outputs import Notice
+from tailrace.topology import Topology
+
+LABELS_PER_CHECKPOINT = 500
+CHECKPOINTS = 2
+EXTRA_ROWS = 400
+"""Kept beyond the trial's, so that fresh models can learn what those in service have since the drift."""
+NEAR_USUAL = 1 / 3
+"""A concept is back if its models' loss is over their usual one by under this share of the drift's rise."""
+EQUIVALENT = 0.1
+"""Of how much two models would differ by chance. With two even classes, they then agree on 95% of rows."""
+
+
+class Drifted(NamedTuple):
+    began: int
+    """In labels."""
+    loss_before: float
+    loss_after: float
+
+
+class Tried(NamedTuple):
+    answers: Floats
+    losses: Floats
+
+
+class Recalled(NamedTuple):
+    notice: Notice
+    replaced: bool
+    """Whether other models now serve."""
+
+
+class Recall:
+    def __init__(self, topology: Topology, members: Members) -> None:
+        self._topology, self._members, self._regression = topology, members, topology.task == "regression"
+        self.pool = Pool(topology.drift.pool)
+        self._trial_rows = trial_rows = topology.drift.trial_rows
+        self._rows: Window = construct("drift.trial_rows", Window, members.layout, trial_rows + EXTRA_ROWS)
+        self._served_losses: deque[float] = deque(maxlen=trial_rows // 2)
+        self._checkpoints: deque[tuple[int, Saved]] = deque(maxlen=CHECKPOINTS)
+        self._drifted: Drifted | None = None
+
+    def follow(self, tape: Tape, served: Floats) -> None:
+        """Call it before `drifted` for the same tape."""
+        lessons = np.flatnonzero(~np.isnan(tape.labels))
+        self._rows.add(tape, lessons)
+        self._served_losses += losses(
+            tape.labels[lessons], tape.rows[lessons], served, self._regression
+        ).tolist()
+
+    def drifted(self, change: Change, labels_since: int) -> None:
+        """`labels_since` of the tape came after the one that confirmed the change."""
+        began = self._rows.seen - labels_since - change.rows_after
+        self._drifted = self._drifted or Drifted(max(began, 0), change.loss_before, change.loss_after)
+
+    def decide(self) -> Recalled | None:
+        seen = self._rows.seen
+        if self._drifted is None:
+            if not self._checkpoints or seen >= self._checkpoints[-1][0] + LABELS_PER_CHECKPOINT:
+                self._checkpoint()
+            return None
+        if seen < self._drifted.began + self._trial_rows:
+            return None
+        drifted, self._drifted = self._drifted, None
+        self._archive(drifted)
+        recalled = self._trial(drifted)
+        self._checkpoints.clear()
+        self._checkpoint()
+        return recalled
+
+    def _checkpoint(self) -> None:
+        if saved := save(self._topology, self._members):
+            self._checkpoints.append((self._rows.seen, saved))
+
+    def _archive(self, drifted: Drifted) -> None:
+        if not self._checkpoints:
+            self._checkpoint()
+        before = [saved for taken, saved in self._checkpoints if taken <= drifted.began]
+        if self._checkpoints:
+            self.pool.archive(Concept(before[-1] if before else self._checkpoints[0][1], drifted.loss_before))
+
+    def _trial(self, drifted: Drifted) -> Recalled:
+        """All compete on the later half of the rows: the pool, the models in service, and fresh ones."""
+        rows, half, pool = self._rows.latest(self._trial_rows), self._trial_rows // 2, self.pool
+        since = self._rows.latest(self._rows.seen - drifted.began)
+        earlier = since._replace(rows=since.rows[:-half], labels=since.labels[:-half])
+        later = rows._replace(rows=rows.rows[-half:], labels=rows.labels[-half:])
+        tried = {n: self._try(self._cast(concept.saved), rows) for n, concept in pool.concepts.items()}
+        self._merge_equivalents(tried)
+        previous, fresh = pool.active, self._cast(None)
+        fresh.learn(earlier)
+        scores: dict[int | str, float] = {"kept": float(np.mean(self._served_losses))}
+        scores |= {number: float(own.losses[-half:].mean()) for number, own in tried.items()}
+        scores["fresh"] = float(self._try(fresh, later).losses.mean())
+        best = min(scores, key=scores.__getitem__)
+        if best != "kept":
+            cast = self._cast(pool.concepts[best].saved) if isinstance(best, int) else fresh
+            cast.learn(later if cast is fresh else rows)
+            cast.take_over()
+        known = self._recognised(tried, drifted, rows)
+        pool.enter(known)
+        return Recalled(self._notice(previous, known is not None, best, scores), best != "kept")
+
+    def _cast(self, saved: Saved | None) -> Cast:
+        return Cast(self._topology, self._members, saved)
+
+    def _try(self, cast: Cast, lessons: Tape) -> Tried:
+        answers = cast.answer(lessons)
+        return Tried(answers, losses(lessons.labels, np.arange(len(answers)), answers, self._regression))
+
+    def _merge_equivalents(self, tried: dict[int, Tried]) -> None:
+        for pair in combinations(sorted(tried), 2):
+            if all(n in tried for n in pair) and self._are_equivalent(*(tried[n].answers for n in pair)):
+                better, worse = sorted(pair, key=lambda number: tried[number].losses.mean())
+                kept = tried[better]
+                del tried[better], tried[worse]
+                tried[self.pool.merge(better, worse)] = kept
+
+    def _are_equivalent(self, one: Floats, other: Floats) -> bool:
+        """Against chance, or where one class is rare all models would agree."""
+        if self._regression:
+            gaps = np.abs(one - other.T)
+        else:
+            gaps = one.argmax(axis=1, keepdims=True) != other.argmax(axis=1)
+        return bool(gaps.diagonal().mean() < EQUIVALENT * gaps.mean())
+
+    def _recognised(self, tried: Mapping[int, Tried], drifted: Drifted, rows: Tape) -> int | None:
+        """The models of some concept are always the best of the pool. They must also be as good as ever."""
+        means = {number: float(own.losses.mean()) for number, own in tried.items()}
+        harm = max(means.get(self.pool.active, 0.0), drifted.loss_after) - drifted.loss_before
+        each = (
+            rows.labels[:, None] if self._regression else np.eye(self._members.width)[rows.labels.astype(int)]
+        )
+        guess = np.median(each, axis=0) if self._regression else each.mean(axis=0)
+        blind = losses(rows.labels, 0 * rows.rows, guess[np.newaxis], self._regression).mean()
+        back = [
+            number
+            for number, mean in means.items()
+            if mean < self.pool.concepts[number].usual_loss + NEAR_USUAL * harm and mean <= blind
+        ]
+        return min(back, key=means.__getitem__, default=None)
+
+    def _notice(
+        self, previous: int, known: bool, best: int | str, scores: Mapping[int | str, float]
+    ) -> Notice:
+        pool, (following, share) = self.pool, self.pool.likely_next() or (None, None)
+        state = "goes on" if pool.active == previous else "is back" if known else "is new"
+        models = {"kept": "The members go on as they are.", "fresh": "The members start afresh."}.get(
+            str(best), f"The members go on from those of concept {best}."
+        )
+        outlook = "Nothing has followed it yet."
+        if following is not None:
+            outlook = f"Concept {following} is likely next: it has followed {share:.0%} of the time."
+        figures = {
+            "concept": pool.active,
+            "previous": previous,
+            "known": known,
+            "models": best if isinstance(best, str) else "recalled",
+            "recalled_from": best if isinstance(best, int) else None,
+            "loss_served": scores["kept"],
+            "loss_chosen": scores[best],
+            "likely_next": following,
+            "likely_next_share": share,
+            "pool": len(pool.concepts),
+            "evicted": pool.evicted,
+        }
+        return Notice("recall", f"Concept {pool.active} {state}. {models} {outlook}", figures)
+
+    @property
+    def _layout(self) -> str:
+        return f"{self._rows.size} {self._topology.features.model_dump_json(include={'fields'})}"
+
+    def state(self, without: Collection[str]) -> dict[str, Any]:
+        return {
+            "pool": self.pool.state(without),
+            "layout": self._layout,
+            "rows": self._rows.state(),
+            "losses": list(self._served_losses),
+            "checkpoints": [[at, left] for at, saved in self._checkpoints if (left := less(saved, without))],
+            "drifted": self._drifted,
+        }
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """After an edit of the fields the pool stays, and rows are gathered anew."""
+        self.pool.load(state["pool"])
+        if state["layout"] == self._layout:
+            self._rows.load(state["rows"])
+            self._served_losses += state["losses"]
+            self._checkpoints += map(tuple, state["checkpoints"])
+            self._drifted = state["drifted"] and Drifted(*state["drifted"])

@@ -1,0 +1,1 @@
+"""Alerts when inputs or predictions move, with no need of labels."""

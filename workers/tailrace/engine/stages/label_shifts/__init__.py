@@ -1,0 +1,1 @@
+"""Alerts when the labels' own distribution jumps."""

@@ -1,0 +1,201 @@
+"""Raises `labels_shifted` when the learned labels' own distribution jumps, and again when it comes back.
+
+A model learns wrong labels as readily as right ones, so its loss can hide a broken producer. This looks at
+the labels alone. `label_levels` has the rule for a jump; here is what is remembered, and what is said.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrace.compiled import Floats
+from tailrace.engine.stages.label_shifts.levels import (
+    BLOCK_LABELS,
+    MOST_BLOCKS,
+    WINDOW_BLOCKS,
+    ClassShares,
+    Jump,
+    Level,
+    Measure,
+    Numbers,
+    find_jump,
+    find_return,
+    undoes,
+)
+from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.records.outputs import Notice
+from tailrace.topology.values import class_name
+
+HOUR_MS, DAY_MS = 3_600_000, 86_400_000
+CYCLE_DAYS = 15
+"""For how long a jump is remembered: enough for a weekly one to have come twice."""
+CYCLE_REPEATS = 2
+SAME_TIME_OF_DAY_MS = 2 * HOUR_MS
+MOST_REMEMBERED = 128
+
+
+class Shift(NamedTuple):
+    """A jump that the labels have not come back from."""
+
+    jump: Jump
+    blocks_before: Floats
+    is_announced: bool
+
+
+class PastJump(NamedTuple):
+    time_ms: int
+    column: int
+    before: float
+    after: float
+
+    def is_repeated_by(self, later: "PastJump") -> bool:
+        """On another day, at about the same time, and to about the same level."""
+        days, rest_ms = divmod(later.time_ms - self.time_ms + SAME_TIME_OF_DAY_MS, DAY_MS)
+        is_on_time = 1 <= days <= CYCLE_DAYS and rest_ms <= 2 * SAME_TIME_OF_DAY_MS
+        is_alike = abs(later.after - self.after) < abs(self.after - self.before) / 2
+        return is_on_time and is_alike and later.column == self.column
+
+
+class LabelShifts:
+    def __init__(self, setting: Setting) -> None:
+        self._task, self._classes = setting.topology.task, setting.classes
+        self._measure: Measure = Numbers() if self._task == "regression" else ClassShares()
+        self._pending = np.empty(0)
+        """Labels that do not yet fill a block."""
+        self._blocks = np.empty((0, 2))
+        """Summaries of the latest blocks, none of them from before a jump that still holds."""
+        self._blocks_since = 0
+        """Since the last jump or return. No window that is judged reaches back past one."""
+        self._shift: Shift | None = None
+        self._past: list[PastJump] = []
+
+    def observe(self, played: Played, observed: Observed) -> None:
+        steps = played.steps
+        carried = len(self._pending)
+        labels = np.concatenate([self._pending, steps.labels[steps.learned]])
+        for end in range(BLOCK_LABELS, len(labels) + 1, BLOCK_LABELS):
+            step = int(steps.learned[end - carried - 1])
+            clock_ms = int(steps.clocks_ms[step])
+            self._add_block(labels[end - BLOCK_LABELS : end])
+            if notice := self._judge(clock_ms):
+                observed.alerts.append(notice.at(steps.first + step + 1, clock_ms))
+        self._pending = labels[len(labels) - len(labels) % BLOCK_LABELS :]
+
+    def _add_block(self, labels: Floats) -> None:
+        # The columns follow the labels, and not `classes`, which already has those of the whole run.
+        summary = self._measure.summary(labels, self._blocks.shape[1])
+        kept = _widened(self._blocks[1 - MOST_BLOCKS :], len(summary))
+        self._blocks = np.concatenate([kept, summary[np.newaxis]])
+        self._blocks_since += 1
+        if len(self._blocks) == MOST_BLOCKS:
+            # The new level has become the usual one, and a return from it is a jump like any other.
+            self._shift = None
+
+    def _judge(self, clock_ms: int) -> Notice | None:
+        measure, blocks, shift = self._measure, self._blocks, self._shift
+        since = self._blocks_since
+        due = [size for size in WINDOW_BLOCKS if since % size == 0 and since >= 2 * size]
+        for size in due:
+            if shift and (back := find_return(measure, blocks, size, shift.jump)):
+                return self._end_shift(shift, back)
+        for size in due:
+            if jump := find_jump(measure, blocks, size):
+                if shift and undoes(measure, jump, shift.jump):
+                    return self._end_shift(shift, jump)
+                return self._begin_shift(jump, clock_ms)
+        return None
+
+    def _begin_shift(self, jump: Jump, clock_ms: int) -> Notice | None:
+        column = self._column_of(jump)
+        latest = PastJump(clock_ms, column, float(jump.before.mean[column]), float(jump.after.mean[column]))
+        days_repeated = {
+            round((clock_ms - past.time_ms) / DAY_MS) for past in self._past if past.is_repeated_by(latest)
+        }
+        is_news = len(days_repeated) < CYCLE_REPEATS
+        self._past = [*self._past[1 - MOST_REMEMBERED :], latest]
+        self._shift = Shift(jump, self._blocks[: -2 * jump.window_blocks], is_news)
+        self._blocks = self._blocks[-jump.window_blocks :]
+        self._blocks_since = jump.window_blocks
+        return self._notice(jump, is_return=False) if is_news else None
+
+    def _end_shift(self, shift: Shift, back: Jump) -> Notice | None:
+        # The shifted labels are forgotten, so that the same fault would stand out as much a second time.
+        before = _widened(shift.blocks_before, self._blocks.shape[1])
+        self._blocks = np.concatenate([before, self._blocks[-back.window_blocks :]])
+        self._blocks_since = back.window_blocks
+        self._shift = None
+        return self._notice(back, is_return=True) if shift.is_announced else None
+
+    def _column_of(self, jump: Jump) -> int:
+        # Two classes move by as much, and people count the second: in a binary task, the true one.
+        return 1 if len(jump.after.mean) == 2 else jump.column
+
+    def _notice(self, jump: Jump, *, is_return: bool) -> Notice:
+        column = self._column_of(jump)
+        before, after = float(jump.before.mean[column]), float(jump.after.mean[column])
+        rows = jump.window_blocks * BLOCK_LABELS
+        figures: dict[str, Any] = {"before": before, "after": after, "rows": rows, "is_return": is_return}
+        if self._task == "regression":
+            subject = "The mean label"
+            change = _from_to(before, after, "")
+        else:
+            figures["label"] = self._classes[column]
+            subject = f"The share of labels that are {class_name(self._classes[column])}"
+            change = _from_to(100 * before, 100 * after, "%")
+        if is_return:
+            message = f"{subject} has come back {change} in the last {rows:,} rows learned."
+        else:
+            message = (
+                f"{subject} has jumped {change} in the last {rows:,} rows learned. "
+                "The models are learning these labels, so check what produces them."
+            )
+        return Notice("labels_shifted", message, figures)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "pending": self._pending,
+            "blocks": self._blocks,
+            "blocks_since": self._blocks_since,
+            "shift": self._shift and _shift_state(self._shift),
+            "past": [tuple(past) for past in self._past],
+        }
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self._pending = state["pending"]
+        self._blocks = state["blocks"]
+        self._blocks_since = state["blocks_since"]
+        self._shift = state["shift"] and _loaded_shift(state["shift"])
+        self._past = [PastJump(*past) for past in state["past"]]
+
+
+def _shift_state(shift: Shift) -> dict[str, Any]:
+    jump = shift.jump
+    return shift._asdict() | {
+        "jump": (jump.column, tuple(jump.before), tuple(jump.after), jump.window_blocks)
+    }
+
+
+def _loaded_shift(state: Mapping[str, Any]) -> Shift:
+    column, before, after, window_blocks = state["jump"]
+    jump = Jump(column, Level(*before), Level(*after), window_blocks)
+    return Shift(jump, state["blocks_before"], state["is_announced"])
+
+
+def _widened(blocks: Floats, columns: int) -> Floats:
+    """With a share of zero for each class that has appeared since."""
+    more = columns - blocks.shape[1]
+    return np.pad(blocks, [(0, 0), (0, more)]) if more else blocks
+
+
+def _from_to(before: float, after: float, unit: str) -> str:
+    """With three digits, or as many more as it takes to tell the two apart.
+
+    >>> _from_to(24.04, 100.0, "%"), _from_to(1013.2, 1009.9, ""), _from_to(0.00123, 2.5e6, "")
+    ('from 24% to 100%', 'from 1,013 to 1,010', 'from 0.00123 to 2,500,000')
+    """
+    for digits in range(3, 16):
+        was, now = (f"{float(f'{value:.{digits}g}'):,.15g}" for value in (before, after))
+        if was != now:
+            break
+    return f"from {was}{unit} to {now}{unit}"

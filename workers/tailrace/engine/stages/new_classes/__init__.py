@@ -1,0 +1,1 @@
+"""Alerts when rows gather where no labelled row lies."""

@@ -1,0 +1,179 @@
+"""Announces a group of rows that no label explains, after MINAS (Faria and others, 2016).
+
+Labelled rows are summarised as micro-clusters. Predicted rows that lie in none are gathered and clustered.
+Beyond the paper, a group is new only if the labels would have shown it, had it been there all along:
+otherwise the tails of a steady stream are announced.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.stages.new_classes.micro_clusters import UNNAMED, MicroClusters, groups_in, sphere_of
+from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.learners.steps import capped_window
+from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.window import Window
+from tailrace.records.outputs import Notice
+
+LABELS_KEPT = 1_500
+FIRST_SUMMARIES, SUMMARY_EVERY = (100, 200, 400), 1_000
+"""In labelled rows."""
+CLUSTERS_A_CLASS, ROWS_A_CLUSTER = 20, 10
+NEAR = 1.1
+"""In radii. A group as near to a cluster extends it."""
+LABELS_DUE = 8
+LABELS_TO_NAME = 3
+STEPS_AT_ONCE = 512
+MOST_SHOWN = 5
+
+
+class Novelty:
+    def __init__(self, setting: Setting) -> None:
+        assert setting.topology.new_classes
+        self._setting, self._settings = setting, setting.topology.new_classes
+        layout = Layout(setting.layout.task, setting.layout.n_numbers, 0, 0)
+        self._clusters = MicroClusters(layout.n_numbers)
+        self._labelled = Window(layout, capped_window(LABELS_KEPT, layout))
+        self._unknown = Window(layout, self._settings.buffer)
+        """In place of its label, a row has its number."""
+        self._unknown_ids: list[str] = []
+        self._rows = self._groups = 0
+        self._names: dict[str, list[int]] = {}
+        """The labels that have come for each group with no name."""
+
+    def observe(self, played: Played, observed: Observed) -> None:
+        steps, start = played.steps, 0
+        while True:
+            span = slice(start, start + STEPS_AT_ONCE)
+            taken, notices = self._follow(steps.places[span], steps.labels[span], steps.first + start)
+            start += taken
+            observed.alerts += [
+                notice.at(steps.first + start, int(steps.clocks_ms[start - 1])) for notice in notices
+            ]
+            if start == len(steps.places):
+                return
+
+    def _follow(self, places: Ints, labels: Floats, first: int) -> tuple[int, list[Notice]]:
+        """Take steps up to the first that changes the clusters. Return how many."""
+        table, clusters = self._setting.table, self._clusters
+        rows = Tape(
+            np.arange(len(places)), labels, table["numbers"][places], np.empty((len(places), 0), np.int32)
+        )
+        homes, learns = clusters.homes(clusters.points(rows.numbers)), ~np.isnan(labels)
+        unknown = ~learns & (homes < 0) & bool(len(clusters.spheres))
+        fills = unknown & (unknown.cumsum() == self._settings.buffer - len(self._unknown_ids))
+        counts = self._labelled.seen + learns.cumsum()
+        summarises = learns & (np.isin(counts, FIRST_SUMMARIES) | (counts % SUMMARY_EVERY == 0))
+        names = learns & (np.append(clusters.spheres["label"], 0)[homes] == UNNAMED)
+        changes = np.flatnonzero(fills | summarises | names)
+        end = int(changes[0]) + 1 if len(changes) else len(places)
+
+        housed, strangers = np.flatnonzero(homes[:end] >= 0), np.flatnonzero(unknown[:end])
+        np.maximum.at(clusters.spheres["used_at"], homes[housed], first + housed)
+        self._labelled.add(rows, np.flatnonzero(learns[:end]))
+        self._unknown.add(rows._replace(labels=self._rows + (~learns).cumsum()), strangers)
+        self._unknown_ids += table["ids"][places[strangers]].tolist()
+        self._rows += int(np.count_nonzero(~learns[:end]))
+
+        notices: list[Notice] = []
+        if len(changes):
+            last = end - 1
+            if names[last]:
+                notices += self._name(int(clusters.spheres["group"][homes[last]]), int(labels[last]))
+            if summarises[last]:
+                self._summarise(first + last)
+            if fills[last]:
+                notices += self._search(first + last)
+        return end, notices
+
+    def _summarise(self, step: int) -> None:
+        """A class that has too few among the latest labels keeps the clusters that it has."""
+        clusters, rows = self._clusters, self._labelled.latest()
+        clusters.rescale(rows.numbers, rows.labels)
+        for label, count in Counter(rows.labels.tolist()).items():
+            if most := min(count // ROWS_A_CLUSTER, CLUSTERS_A_CLASS):
+                points = clusters.points(rows.numbers[rows.labels == label])
+                clusters.keep(clusters.spheres["label"] != label)
+                for members in groups_in(points, most, self._setting.topology.seed):
+                    clusters.add(*sphere_of(points[members]), int(label), 0, step)
+
+    def _search(self, step: int) -> Iterator[Notice]:
+        rows, ids, fewest = self._unknown.latest(), self._unknown_ids, self._settings.min_rows
+        points, self._unknown_ids = self._clusters.points(rows.numbers), []
+        for members in groups_in(points, max(len(ids) // (2 * fewest), 1), self._setting.topology.seed):
+            if len(members) >= fewest and self._place(points[members], rows.labels[members], step):
+                yield self._announcement([ids[n] for n in members])
+
+    def _place(self, points: Floats, arrivals: Floats, step: int) -> bool:
+        """Give a group to a class, to an earlier group or to none. Return whether it is a new one."""
+        clusters, spheres, (centre, radius) = self._clusters, self._clusters.spheres, sphere_of(points)
+        distances = clusters.distances(centre[np.newaxis])[0]
+        nearest = int(distances.argmin())
+        if distances[nearest] <= radius / 2:  # Its silhouette is not positive.
+            return False
+
+        def is_its_own(others: Floats) -> Any:
+            reach = np.minimum(clusters.distances(others).min(axis=1), radius)
+            return np.linalg.norm(others - centre, axis=1) <= reach
+
+        labelled = self._labelled.latest()
+        labels = labelled.labels[is_its_own(clusters.points(labelled.numbers))]
+        touching = (spheres["label"] == UNNAMED) & (distances <= radius + spheres["radius"])
+        share = is_its_own(points).sum() / 2 / (self._rows + 1 - np.median(arrivals))
+        if touching.any():
+            clusters.add(centre, radius, UNNAMED, spheres["group"][touching][0], step)
+        elif len(labels):
+            clusters.add(centre, radius, int(Counter(labels.tolist()).most_common(1)[0][0]), 0, step)
+        elif distances[nearest] <= NEAR * spheres["radius"][nearest]:
+            clusters.add(centre, radius, spheres["label"][nearest], spheres["group"][nearest], step)
+        elif share * len(labelled.rows) >= LABELS_DUE:
+            self._groups += 1
+            clusters.add(centre, radius, UNNAMED, self._groups, step)
+            return True
+        return False
+
+    def _announcement(self, ids: list[str]) -> Notice:
+        """Of the cluster that was added last."""
+        clusters, names = self._clusters, self._setting.topology.features.numbers
+        centre = clusters.centres[-1]
+        nearest = clusters.distances(centre[np.newaxis])[0, :-1].argmin()
+        apart = np.argsort(-np.abs(centre - clusters.centres[nearest]), kind="stable")[:MOST_SHOWN].tolist()
+        fields = {names[j]: float(clusters.numbers(centre)[j]) for j in apart}
+        message = (
+            f"Group {self._groups} may be a new class: {len(ids)} rows lie together, and apart from all "
+            f"labelled ones, most of all in {names[apart[0]]}."
+        )
+        figures = {"group": self._groups, "rows": len(ids), "fields": fields, "ids": ids[-MOST_SHOWN:]}
+        return Notice("new_class", message, figures)
+
+    def _name(self, group: int, label: int) -> Iterator[Notice]:
+        spheres = self._clusters.spheres
+        labels = [*self._names.pop(str(group), ()), label]
+        self._names = {key: own for key, own in self._names.items() if int(key) in spheres["group"]}
+        if len(labels) < LABELS_TO_NAME:
+            self._names[str(group)] = labels
+            return
+        label = Counter(labels).most_common(1)[0][0]
+        is_new = label not in spheres["label"]
+        spheres["label"][spheres["group"] == group] = label
+        message = f"Labels say that group {group} is {'a new class' if is_new else 'part of a known class'}."
+        figures = {"group": group, "label": self._setting.classes[label], "is_new": is_new}
+        yield Notice("new_class_named", message, figures)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "clusters": self._clusters.state(),
+            "labelled": self._labelled.state(),
+            "unknown": self._unknown.state(),
+            "rest": (self._unknown_ids, self._rows, self._groups, self._names),
+        }
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self._clusters.load(state["clusters"])
+        self._labelled.load(state["labelled"])
+        self._unknown.load(state["unknown"])
+        self._unknown_ids, self._rows, self._groups, self._names = state["rest"]

@@ -1,0 +1,159 @@
+"""A share of the vote that versions compete for. One waits in shadow, one votes, and a few are kept."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from tailrace.compiled import Floats, Ints
+from tailrace.engine.messages import SeatName, SeatReport, Service, Trial
+from tailrace.engine.stages.retraining.evidence import (
+    BEFORE,
+    COHORTS,
+    FIRST_STEP,
+    SERVING,
+    SHADOW,
+    gather,
+    new_service,
+    new_trial,
+)
+from tailrace.models.table import Table
+
+RETIRED_REMEMBERED = 16
+
+
+@dataclass(slots=True)
+class Version:
+    number: int
+    data: bytes = b""
+    """The model's pickle."""
+    weight: float = 0.0
+    failures: int = 0
+    trial: dict[str, Floats] = field(default_factory=new_trial)
+    service: dict[str, Floats] = field(default_factory=new_service)
+
+    @property
+    def harm(self) -> float:
+        """The log wealth won by betting against it, since that was at its lowest."""
+        now, lowest = self.service["log_wealth"]
+        return float((now - lowest).max())
+
+
+_UNUSED = Version(0)
+"""Stands in for a version that is not there. Nothing is written to it."""
+
+
+def _as_data(version: Version) -> dict[str, Any]:
+    return {own.name: getattr(version, own.name) for own in fields(version)}
+
+
+class Seat:
+    def __init__(self, name: SeatName, table: Table, regression: bool, keep: int) -> None:
+        self.name = name
+        self.shadow: Version | None = None
+        self.promoted: list[Version] = []
+        """The last of these votes."""
+        self.latest = 0
+        self._retired: list[int] = []
+        self._habits = np.zeros(3)
+        self._table, self._regression, self._keep = table, regression, keep
+        table.shape(f"{name}.versions", np.int64, 2)
+        table.shape(f"{name}.weight", np.float64)
+
+    @property
+    def serving(self) -> Version | None:
+        return self.promoted[-1] if self.promoted else None
+
+    @property
+    def answers(self) -> Floats:
+        """[place, BEFORE or SERVING or SHADOW, class]"""
+        return self._table[f"{self.name}.answers"]
+
+    @property
+    def weights(self) -> Floats:
+        return self._table[f"{self.name}.weight"]
+
+    def widen(self, width: int) -> None:
+        self._table.shape(f"{self.name}.answers", np.float64, 3, width)
+
+    def start_trial(self, version: Version) -> None:
+        self.shadow, self.latest = version, version.number
+
+    def promote(self, number: int, weight: float) -> bool:
+        if not self.shadow or self.shadow.number != number:
+            return False
+        self.shadow.weight = weight
+        self.promoted, self.shadow = [*self.promoted, self.shadow][-self._keep :], None
+        return True
+
+    def retire(self, number: int) -> None:
+        self.promoted = [version for version in self.promoted if version.number != number]
+        if self.shadow and self.shadow.number == number:
+            self.shadow = None
+        if number not in self._retired:
+            self._retired = [*self._retired, number][-RETIRED_REMEMBERED:]
+
+    def vote(self, places: Ints, answers: Floats) -> None:
+        """Mix in the serving version. `answers` is [row, serving or shadow, class]: not finite to abstain."""
+        table, before = self._table, self._table["served"][places]
+        if self.shadow and len(places) and self.shadow.trial["span"][FIRST_STEP] < 0:
+            self.shadow.trial["span"][FIRST_STEP] = table["predicted_at"][places[0]]
+        answered = np.isfinite(answers.sum(axis=2))
+        answers = np.where(answered[..., np.newaxis], answers, np.nan)
+        weights = answered[:, 0] * (self.serving.weight if self.serving else 0.0)
+        self.answers[places, BEFORE] = before
+        self.answers[places, SERVING : SHADOW + 1] = answers
+        self.weights[places] = weights
+        table[f"{self.name}.versions"][places] = answered * self._current
+        if (mixed := answered[:, 0]).any():
+            weight = weights[mixed, np.newaxis]
+            table["served"][places[mixed]] = (1 - weight) * before[mixed] + weight * answers[mixed, 0]
+
+    def learn(self, places: Ints, labels: Floats) -> None:
+        trial = self.shadow.trial if self.shadow else _UNUSED.trial
+        service = self.serving.service if self.serving else _UNUSED.service
+        table, wealth = self._table, trial["log_wealth"]
+        rows = (
+            table["predicted_at"],
+            self.answers,
+            self.weights,
+            table[f"{self.name}.versions"],
+            table["votes"],
+        )
+        on_trial = (wealth, wealth.reshape(COHORTS, -1), trial["sums"], trial["span"])
+        in_service = (service["log_wealth"], service["sums"])
+        gather(places, labels, *rows, self._current, self._regression, self._habits, *on_trial, *in_service)
+
+    @property
+    def _current(self) -> Ints:
+        return np.array([version.number if version else 0 for version in (self.serving, self.shadow)])
+
+    def report(self, complete_before: float) -> SeatReport:
+        """Rows that were predicted before that step have had all the time that labels take."""
+        trial = service = None
+        if shadow := self.shadow:
+            first_step, cohort_steps = shadow.trial["span"]
+            complete = int(np.clip((complete_before - first_step) / cohort_steps, 0, COHORTS))
+            wealth, sums = (
+                shadow.trial[name][:complete].sum(axis=0).tolist() for name in ("log_wealth", "sums")
+            )
+            trial = Trial(shadow.number, int(sums[0]), wealth, sums[1], sums[2:])
+        if serving := self.serving:
+            rows, without, loss = serving.service["sums"].tolist()
+            against = serving.service["log_wealth"][0].tolist()
+            service = Service(serving.number, serving.weight, int(rows), against, without, loss)
+        return SeatReport(trial, service, self.latest, self._retired)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "shadow": self.shadow and _as_data(self.shadow),
+            "promoted": list(map(_as_data, self.promoted)),
+            "latest": self.latest,
+            "retired": self._retired,
+            "habits": self._habits,
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.shadow = state["shadow"] and Version(**state["shadow"])
+        self.promoted = [Version(**version) for version in state["promoted"]]
+        self.latest, self._retired, self._habits = state["latest"], state["retired"], state["habits"]

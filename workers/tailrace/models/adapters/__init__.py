@@ -1,0 +1,1 @@
+"""Plays tapes on the models of other libraries."""

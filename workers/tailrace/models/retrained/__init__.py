@@ -1,0 +1,1 @@
+"""The models that the trainer fits and sends to the workers."""

@@ -1,0 +1,115 @@
+"""Codes for category values. They count up in order of first use, up to a cap."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from tailrace.compiled import Codes
+from tailrace.records.tokens import BETWEEN
+from tailrace.topology.features import Features
+
+MISSING = -1
+
+
+class Vocabulary:
+    """The values of one category field."""
+
+    def __init__(self, most: int, words: Sequence[str] = (), overflowed: int = 0) -> None:
+        self._most = most
+        self.words = list(words)
+        self.overflowed = overflowed
+        """How many values found the vocabulary full."""
+        self._codes: dict[str | None, int] = {None: MISSING, **{word: n for n, word in enumerate(words)}}
+
+    def look_up(self, values: Sequence[str | None]) -> list[int]:
+        """The codes, without giving out new ones."""
+        return [self._codes.get(value, MISSING) for value in values]
+
+    def encode(self, values: Sequence[str | None]) -> tuple[Codes, list[int]]:
+        """Return the codes, and where in `values` the vocabulary overflowed."""
+        codes: list[Any] = list(map(self._codes.get, values))
+        overflowed = []
+        if None in codes:
+            for i, value in enumerate(values):
+                if value is not None and value not in self._codes and len(self.words) < self._most:
+                    self._codes[value] = len(self.words)
+                    self.words.append(value)
+                if value not in self._codes:
+                    overflowed.append(i)
+                codes[i] = self._codes.get(value, MISSING)
+        self.overflowed += len(overflowed)
+        return np.array(codes, dtype=np.int32), overflowed
+
+
+class Hashed(Vocabulary):
+    """A field whose values are too many to remember. Its words are a fixed number of buckets."""
+
+    def __init__(self, name: str, most: int, words: Sequence[str] = ()) -> None:
+        super().__init__(most, words)
+        self._seed = xxh3_64_intdigest(name.encode())
+
+    def _hashes(self, values: Iterable[str]) -> Codes:
+        """The same in every process and release. Stored models depend on that."""
+        whole = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values), repeat(self._seed)), np.uint64)
+        return (whole >> np.uint64(33)).astype(np.int32)
+
+    def hashes(self, values: Sequence[str | None]) -> Codes:
+        """[row, column]"""
+        hashes = np.full((len(values), 1), MISSING, np.int32)
+        hashes[np.fromiter(map(bool, values), np.bool_), 0] = self._hashes(filter(None, values))
+        return hashes
+
+    def _words(self, values: Sequence[str | None]) -> list[str | None]:
+        return [bucket(n, self._most) if n >= 0 else None for n in self.hashes(values)[:, 0].tolist()]
+
+    def look_up(self, values: Sequence[str | None]) -> list[int]:
+        return super().look_up(self._words(values))
+
+    def encode(self, values: Sequence[str | None]) -> tuple[Codes, list[int]]:
+        return super().encode(self._words(values))
+
+
+class Tokens(Hashed):
+    """A row has a hash for each token. Its one word says how many they are."""
+
+    def __init__(self, name: str, most: int, width: int, words: Sequence[str] = ()) -> None:
+        super().__init__(name, most, words)
+        self._width = width
+
+    def _counts(self, values: Sequence[str | None]) -> list[int]:
+        return [value.count(BETWEEN) + 1 if value else 0 for value in values]
+
+    def hashes(self, values: Sequence[str | None]) -> Codes:
+        hashes = np.full((len(values), self._width), MISSING, np.int32)
+        if tokens := BETWEEN.join(filter(None, values)):
+            filled = np.arange(self._width) < np.array(self._counts(values))[:, np.newaxis]
+            hashes[filled] = self._hashes(tokens.split(BETWEEN))
+        return hashes
+
+    def _words(self, values: Sequence[str | None]) -> list[str | None]:
+        return [f"{min(count, self._most)} tokens" if count else None for count in self._counts(values)]
+
+
+def bucket(hashed: int, buckets: int) -> str:
+    return f"#{hashed % buckets}"
+
+
+def vocabulary_for(
+    features: Features, name: str, words: Sequence[str] = (), overflowed: int = 0
+) -> Vocabulary:
+    kind, most = features.fields[name], features.max_categories
+    if isinstance(kind, str) or not kind.most_hashes:
+        return Vocabulary(most, words, overflowed)
+    return Tokens(name, most, kind.most_hashes, words) if kind.type == "tokens" else Hashed(name, most, words)
+
+
+def hashes_of(
+    vocabularies: Mapping[str, Vocabulary], texts: Iterable[Sequence[str | None]], rows: int
+) -> Codes:
+    """A tape's `hashes`, from [category field][row]."""
+    columns = zip(vocabularies.values(), texts, strict=True)
+    hashes = [known.hashes(values) for known, values in columns if isinstance(known, Hashed)]
+    return np.hstack([np.empty((rows, 0), np.int32), *hashes])
