@@ -13,7 +13,7 @@ from tailrace.backtesting.report.verdict import against_baselines, against_first
 from tailrace.errors import ConfigError
 from tailrace.evaluation.intervals import Difference
 from tailrace.records.files import spool
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tests.backtest.running import nonzero, on_rows, run
 from tests.datafiles import TIMED, second, table, write_csv
 from tests.streams import BAYES, LOGISTIC, topology
@@ -218,8 +218,10 @@ def test_rows_that_wait_on_disk_change_no_result(tmp_path, monkeypatch):
     }
     in_memory = on_rows(tmp_path, rows, topology(**settings), holdout=(90, 10))
 
-    written, put = [], DiskShelf.put
-    monkeypatch.setattr(DiskShelf, "put", lambda shelf, *page: written.append(put(shelf, *page)))
+    written, put = [], DiskPageStore.put
+    monkeypatch.setattr(
+        DiskPageStore, "put", lambda page_store, *page: written.append(put(page_store, *page))
+    )
     monkeypatch.setattr(lane, "MOST_WAITS_ENDED", 3_000)
     monkeypatch.setattr(spool, "FEWEST_ROWS_OUT", 1_000)
     assert (

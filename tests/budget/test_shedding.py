@@ -9,7 +9,7 @@ from river import linear_model, preprocessing
 from tailrace.agents.worker.lag_control import LagControl
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.errors import ConfigError
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.state.test_redeploy import Deployment, stages
@@ -91,7 +91,7 @@ def test_a_drift_starts_threads_and_the_important_one_finishes_first():
         ended = {alert["member"]: alert for alert in driver.alerts_of("thread_ended")}
         assert {(alert["thread"], alert["succeeded"]) for alert in ended.values()} == {("drift", True)}
         assert ended[first]["time"] < ended[second]["time"]
-        # It had learned 130 to 290 rows in the slots that set its target.
+        # It had learned 130 to 290 rows in the periods that set its target.
         assert 1.1 * 0.25 / 290**0.5 < ended[first]["target_error"] < 1.1 * 0.25 / 130**0.5
         assert ended[first]["reached_error"] <= ended[first]["target_error"]
         assert (throughput(driver).kappa, throughput(driver).threads_ended) == (1, 2)
@@ -118,7 +118,7 @@ def test_new_and_changed_members_have_threads_that_outlive_crashes():
 
 @pytest.mark.parametrize(("task", "sample"), [("multiclass", "balanced"), ("regression", "uniform")])
 def test_batches_and_crashes_change_no_choice(task, sample, monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 4)
     budget = {"rows_per_second": 30, "sample": sample, "threads": {"deadline_rows": 320}}
     defined = topology(task=task, features=FIELDS, models={"a": "linear", "b": "knn"}, budget=budget)
     inputs = messy_stream(task, seed=1)

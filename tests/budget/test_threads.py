@@ -1,4 +1,4 @@
-"""The accounts of threads, and the scheduler that shares a slot among them."""
+"""The accounts of threads, and the scheduler that shares a period among them."""
 
 from statistics import fmean
 
@@ -10,8 +10,8 @@ from tests.budget.overloads import equal_shares, kappa, ours
 
 
 def test_the_worked_schedule_of_zhou():
-    """His Figure 3: 64 rows a slot, and 32 units. T2 misses its target, and T5 its deadline."""
-    slots = [
+    """His Figure 3: 64 rows a period, and 32 units. T2 misses its target, and T5 its deadline."""
+    periods = [
         {"T1": 16, "T3": 16},
         *[{"T1": 16, "T2": 8, "T3": 8}] * 2,
         {"T2": 16, "T3": 16},
@@ -22,14 +22,14 @@ def test_the_worked_schedule_of_zhou():
     ]
     starts, deadlines = {"T1": 0, "T2": 1, "T3": 0, "T4": 4, "T5": 5}, {"T1": 4, "T5": 7}
     needs = {"T1": 48, "T2": 100, "T3": 72, "T4": 48, "T5": 64}
-    accounts, ended = Accounts(risk_slots=1), {}
-    for slot, lessons in enumerate(slots):
-        for name in (name for name, start in starts.items() if start == slot):
-            accounts.threads[name] = Thread("drift", slot, deadlines.get(name, 9), target=0.1)
+    accounts, ended = Accounts(risk_periods=1), {}
+    for period, lessons in enumerate(periods):
+        for name in (name for name, start in starts.items() if start == period):
+            accounts.threads[name] = Thread("drift", period, deadlines.get(name, 9), target=0.1)
         rows = {name: thread.rows + lessons.get(name, 0) for name, thread in accounts.threads.items()}
         errors = {name: 0.1 * (needs[name] / rows[name]) ** 0.5 for name in rows}
-        for name, _, succeeded in accounts.close_slot(64, sum(lessons.values()), lessons, errors):
-            ended[name] = slot, succeeded
+        for name, _, succeeded in accounts.close_period(64, sum(lessons.values()), lessons, errors):
+            ended[name] = period, succeeded
     assert ended == {"T1": (2, True), "T3": (6, True), "T5": (6, False), "T4": (8, True), "T2": (8, False)}
     assert (accounts.totals.eta, accounts.totals.kappa) == (0.5, 0.6)
     assert not accounts.threads
@@ -62,7 +62,7 @@ def needing(rows, deadline=50, importance=1.0):
     ids=["need", "importance", "paused", "newcomer", "least", "leftovers", "nobody can finish"],
 )
 def test_the_rules_of_the_scheduler(claims, amounts):
-    assert schedule(claims, units=60, most=64, slot=0) == pytest.approx(amounts)
+    assert schedule(claims, units=60, most=64, period=0) == pytest.approx(amounts)
 
 
 def test_a_curve_is_capped():

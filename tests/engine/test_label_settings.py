@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from tailrace.backtesting.options import Data
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.errors import ConfigError
 from tailrace.records.files.datafile import open_data_file
 from tailrace.records.files.messages import check_publishable, messages
@@ -150,7 +150,7 @@ SETUPS = {
 
 @pytest.mark.parametrize("setup", SETUPS)
 def test_batches_shelves_and_crashes_change_nothing(setup, monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 4)
     defined = topology(features=FIELDS, **SETUPS[setup])
     rows, labels = messy_stream(defined.task, 0)
     if defined.labels.revise:
@@ -158,7 +158,7 @@ def test_batches_shelves_and_crashes_change_nothing(setup, monkeypatch):
         labels = sorted(labels + changed, key=lambda record: record.time_ms)
     calm, disturbed = (Simulation(defined, (rows, labels), rng).run() for rng in (None, random.Random(1)))
     assert disturbed.crashes
-    assert disturbed.most_shelved > 8
+    assert disturbed.most_spilled > 8
     for output in ("predictions", "votes", "examples", "alerts"):
         assert disturbed.published[f"t.{output}"] == calm.published[f"t.{output}"]
     counts = disturbed.state.partition.counts

@@ -65,7 +65,7 @@ def test_a_label_that_the_join_did_not_reach_has_not_been_seen():
     ending = [row(f"old{i}", 0) for i in range(3)] + [label("old0", 1, None)]
     later = [row("a", 2_000), label("a", 2_001, OMITTED), row("b", 2_002), label("b", 2_003, TRUE)]
     events = events_of(ending + later, partition.topology)
-    applied = partition.apply(events, most_ended=0)
+    applied = partition.apply(events, max_expirations=0)
     assert len(applied.events.labels) == 1
     assert rejected(restored(partition, partition.topology), later) == [True, False]
     assert rejected(partition, later) == [True, False]

@@ -10,7 +10,7 @@ import orjson
 import pytest
 from skactiveml.stream import budgetmanager
 
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.engine.stages.active import Asker
 from tailrace.errors import ConfigError
 from tailrace.learners.numerics import uniform
@@ -117,7 +117,7 @@ def test_avro_holds_what_json_does(registry):  # noqa: F811
 
 @pytest.mark.parametrize("strategy", ["uncertainty", "split"])
 def test_batches_and_crashes_change_no_query_and_no_vote(strategy, monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 4)
     models = {
         name: name for name in (["rbm", "cluster_and_label"] if strategy == "split" else ["autoencoder"])
     }

@@ -8,7 +8,7 @@ import pytest
 from jsonschema import validate
 from sklearn.linear_model import LogisticRegression
 
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.models.vocabulary import Tokens
 from tailrace.records.encode import Encoded
 from tailrace.records.published import Published
@@ -29,7 +29,7 @@ RIVER = "river.linear_model.LogisticRegression"
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 4)
 
 
 def defined(fields=EVERY_TYPE, **rest):
@@ -48,7 +48,7 @@ def test_a_disturbed_run_publishes_the_same_bytes(seed):
     inputs = records(payments(400, seed))
     calm, disturbed = (Simulation(defined(), inputs, rng).run() for rng in (None, random.Random(seed)))
     assert disturbed.crashes
-    assert disturbed.most_shelved
+    assert disturbed.most_spilled
     assert disturbed.published == calm.published
 
 

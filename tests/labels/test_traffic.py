@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tests.labels.traffic import DAY, DELAYS, HOUR, MINUTE, WAIT, Traffic
 from tests.state.simulation import Simulation
 
@@ -248,14 +248,14 @@ def test_early_learning_is_unbiased_whatever_the_size_of_a_batch(labels_a_batch)
 
 @pytest.mark.parametrize("skew", [0, -2])
 def test_batch_sizes_spilling_and_crashes_change_nothing(skew, monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 8)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 8)
     traffic = Traffic(waits=12, rows_per_wait=100, rate=0.4).lost(4, 1.5).sent_again(0.05, 2).paused(8, 2)
     records = [record for _, record in traffic.clock_off("labels", skew).one_ahead("rows", 30).records()]
     inputs = [[record for record in records if record.is_label == side] for side in (False, True)]
     defined = traffic.driver(labels={"early": True}).topology
     calm, disturbed = (Simulation(defined, inputs, rng).run(False) for rng in (None, random.Random(1)))
     assert disturbed.crashes
-    assert disturbed.most_shelved
+    assert disturbed.most_spilled
     assert disturbed.state.partition.counts["censored"]
     assert disturbed.published == calm.published
 

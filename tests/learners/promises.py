@@ -22,7 +22,7 @@ from river import checks
 import tailrace.learners
 from tailrace.learners.registry import MODELS
 from tailrace.learners.tape import Tape
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
 from tailrace.models.vocabulary import Vocabulary
 from tailrace.topology import parse_topology
@@ -74,7 +74,7 @@ class Learner:
         words = [f"v{code}" for code in range(stream.max_codes)]
         vocabularies = {name: Vocabulary(stream.max_codes, words) for name in categories}
         classes = [False, True] if self.task == "binary" else list(range(100))
-        return Members(parse_topology(document), Table(), vocabularies, classes).members[0].player
+        return ModelSet(parse_topology(document), Table(), vocabularies, classes).members[0].player
 
     def play(self, stream, **how):
         return playing.play(lambda: self.player(stream), stream, **how)

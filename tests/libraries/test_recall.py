@@ -10,7 +10,7 @@ from tailrace.engine.stages.drift.pool import Concept, Pool
 from tailrace.engine.stages.drift.recall import Recall
 from tailrace.errors import ConfigError
 from tailrace.state.framing import SEGMENT
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished
 from tests.libraries.disturbing import published_whatever_happens
 from tests.state.simulation import Simulation
@@ -170,7 +170,9 @@ def test_the_pool_outlives_a_redeploy_for_the_members_that_are_unchanged():
 def test_an_audit_recomputes_the_answers_across_a_recall(tmp_path):
     job = Simulation(of({"m": "linear"}), inputs("ABA"), None).run()
     entries = job.framing.entries(job.journal)
-    replayer = Replayer(job.topology, job.origin, job.framing, DiskShelf(tmp_path, True), job.entries_between)
+    replayer = Replayer(
+        job.topology, job.origin, job.framing, DiskPageStore(tmp_path, True), job.entries_between
+    )
     state = finished(replayer.load(replayer.snapshot(entries[0]), entries[0].commit))
     segments = [entry for entry in entries if entry.kind == SEGMENT]
     for run, applied in (

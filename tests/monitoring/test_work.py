@@ -9,12 +9,12 @@ import pytest
 from tailrace.agents.worker.meter import state_samples, worst_fields
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.pending.spilled import ShelvedRows
+from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.kafka.group import Batch, Source
 from tailrace.monitoring import catalog
 from tailrace.monitoring.work import Arrivals, Uncommitted, Work
 from tailrace.records.decode import Decoder
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.segments import Offsets
 from tests.state.test_redeploy import COUNTING, Deployment, stages
 from tests.streams import LOGISTIC, NOW_MS, Driver, examples, label, raw, row, stream, topology
@@ -94,8 +94,8 @@ def gauges(partition):
 
 def test_waiting_rows_on_disk_are_still_waiting(tmp_path):
     played = Driver(labels={"wait": "1h"}, models={"linear": "linear"})
-    played.partition = Partition(played.topology, ShelvedRows(DiskShelf(tmp_path)))
-    played.send(*(row(i, i) for i in range(5_000))).partition.shelve_beyond(0)
+    played.partition = Partition(played.topology, SpilledRows(DiskPageStore(tmp_path)))
+    played.send(*(row(i, i) for i in range(5_000))).partition.spill_beyond(0)
     found = gauges(played.partition)
     assert (found[catalog.BUFFERED, "waiting"], found[catalog.DISK_ROWS,]) == (5_000, 4_096)
     assert found[catalog.DISK_BYTES,] == sum(page.stat().st_size for page in tmp_path.iterdir())

@@ -63,7 +63,7 @@ def parts_of(recording):
         for name, column in snapshot.partition["table"].items()
     }
     parts = dict(blanks(snapshot.partition, fresh))
-    return parts | ({("shelved",): NO_ROWS} if snapshot.shelved["pages"] else {})
+    return parts | ({("shelved",): NO_ROWS} if snapshot.spilled["pages"] else {})
 
 
 def verdict(recording, path, blank):
@@ -72,7 +72,7 @@ def verdict(recording, path, blank):
     def with_blank(replayer, entry):
         snapshot = read(replayer, entry)
         if path == ("shelved",):
-            snapshot.shelved = blank
+            snapshot.spilled = blank
         else:
             reduce(getitem, path[:-1], snapshot.partition)[path[-1]] = blank
         return snapshot

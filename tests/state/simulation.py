@@ -14,7 +14,7 @@ from tailrace.records.encode import Encoder
 from tailrace.state import framing
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets
 from tailrace.state.snapshots import Mark
@@ -52,7 +52,7 @@ class Simulation:
         self.framing, self.origin = framing.Framing([b"key"], "journal", 0), Origin.of(topology, [])
         self.journal, self.published, self.crashes = [], defaultdict(list), 0
         self._disk = tempfile.TemporaryDirectory()
-        self.folder, self.most_shelved = Path(self._disk.name, "0"), 0
+        self.folder, self.most_spilled = Path(self._disk.name, "0"), 0
         self.restore()
 
     def redeploy(self, topology):
@@ -67,16 +67,21 @@ class Simulation:
         self.uncommitted = []
         if self.chance(0.5):
             shutil.rmtree(self.folder, ignore_errors=True)
-        shelf, memory = DiskShelf(self.folder, trusted), self.rng.choice([1, 1, 10_000]) if self.rng else None
+        page_store, memory = (
+            DiskPageStore(self.folder, trusted),
+            self.rng.choice([1, 1, 10_000]) if self.rng else None,
+        )
         if self.journal:
-            replayer = Replayer(self.topology, self.origin, self.framing, shelf, self.entries_between, memory)
+            replayer = Replayer(
+                self.topology, self.origin, self.framing, page_store, self.entries_between, memory
+            )
             self.state = finished(replayer.restore(self.framing.entries(self.journal)))
             if self.state.needs_redeploy(self.topology, self.origin):
                 self.state.redeploy(self.topology, self.origin, {})
                 self.uncommitted.append(("t.alerts", Encoder(self.topology, 0).alerts(self.state.alerts)))
             self.snapshot = []
         else:
-            self.state = Journalled(self.topology, self.framing, self.origin, Offsets(0, 0), shelf)
+            self.state = Journalled(self.topology, self.framing, self.origin, Offsets(0, 0), page_store)
             self.state.memory_bytes = memory or self.state.memory_bytes
             self.snapshot = self.state.snapshot(Mark(0, 0), {})
         self.merge, self.read = Merge.after(self.state.partition), list(self.state.offsets)
@@ -113,9 +118,9 @@ class Simulation:
             events = Events.signal(TICK, BOTH_READ, PAST_EVERY_HOLD_MS)
         if events is None:
             return False
-        applied = self.state.apply(events, most_ended=self.size())
+        applied = self.state.apply(events, max_expirations=self.size())
         self.merge.drop(applied.events)
-        self.most_shelved = max(self.most_shelved, self.state.shelved.count)
+        self.most_spilled = max(self.most_spilled, self.state.spilled.count)
         self.uncommitted += Encoder(self.topology, 0).all(applied.outputs).items()
         return True
 

@@ -64,15 +64,15 @@ def written_again(run, version, change=lambda entry, data: data):
 def join_state(run):
     """All of it, and the same wherever the waiting rows lie."""
     partition = run.state.partition
-    state, places = partition.join.state()
-    state["waiting"]["tag"] = places
+    state, slots = partition.join.state()
+    state["waiting"]["tag"] = slots
     rows = [
         (
             *entry[:4],
             repr(entry[4]),
             partition.topology.labels.early and partition.table["deferred"][entry[5]],
         )
-        for parts in (partition.shelved.by_page(), [state.pop("waiting")])
+        for parts in (partition.spilled.by_page(), [state.pop("waiting")])
         for part in parts
         for entry in part.tolist()
     ]
@@ -82,7 +82,7 @@ def join_state(run):
 @pytest.mark.parametrize("name", [*SETUPS, *CLICKS])
 def test_a_journal_opens_with_just_the_state_that_its_release_had(name):
     run, then = opened(name)
-    assert run.state.shelved.count or name in SETUPS
+    assert run.state.spilled.count or name in SETUPS
     assert not run.state.partition.newcomers.rebuilding
     assert description(run.state.partition) == then["state"]
     # The last digits may differ with the CPU.
@@ -96,7 +96,7 @@ def test_each_row_of_a_messy_stream_is_predicted_once_and_ends_once(name):
     predictions, partition = published(run, "predictions"), run.state.partition
     assert [made["id"] for made in predictions] == [made["id"] for made in then["predictions"]]
 
-    run.state.apply(Events.signal(TICK, BOTH_READ, 30 * DAY), most_ended=sys.maxsize)
+    run.state.apply(Events.signal(TICK, BOTH_READ, 30 * DAY), max_expirations=sys.maxsize)
     counts = partition.counts
     assert counts["waiting"] == 0
     assert sum(counts[outcome] for outcome in (*ROW_OUTCOMES, "unlabelled")) == partition.join.rows
@@ -135,7 +135,7 @@ def test_with_early_labels_the_members_learn_the_rows_that_a_pause_had_kept_from
 
     def note(played):
         early = played.plan.early
-        negatives.update(partition.table["ids"][early["place"][early["label"] == 0]])
+        negatives.update(partition.table["ids"][early["slot"][early["label"] == 0]])
 
     partition.on_played = note
     run_until(in_small_steps(run), sys.maxsize)
@@ -181,9 +181,9 @@ def test_crashes_after_the_upgrade_change_no_output(name):
 def test_leftovers_in_old_entries_do_not_pass_for_times_or_labels():
     run, _ = opened("steady")
     partition = run.state.partition
-    state, places = partition.join.state()
-    state["waiting"]["tag"] = places
-    for parts in (partition.shelved.by_page(), [state["waiting"]]):
+    state, slots = partition.join.state()
+    state["waiting"]["tag"] = slots
+    for parts in (partition.spilled.by_page(), [state["waiting"]]):
         for rows in parts:
             unlabelled = rows[np.isnan(rows["label"])]
             assert (unlabelled["time_ms"] == partition.table["times_ms"][unlabelled["tag"]]).all()
@@ -236,7 +236,7 @@ def test_an_old_segment_after_a_new_one_is_refused(monkeypatch):
 def test_a_format_that_was_never_released_is_refused(version):
     run, _ = opened("steady")
     run.journal = written_again(run, version)
-    with pytest.raises(StateError, match=f"format {version}, by a build from before release 0.3.0"):
+    with pytest.raises(StateError, match=f"format {version}, by a build from before .* Run 0.3.0 on it once"):
         run.restore()
 
 
@@ -250,9 +250,9 @@ def test_the_old_rules_have_room_for_all_their_early_examples(monkeypatch):
     """Compiled code checks no bounds, and the current join decides how much room there is."""
     spare, apply_events = [], rules.apply_events
 
-    def measured(silence, work, inputs, most_ended):
-        spare.append(len(work.early) - 3 * len(inputs.places) - work.waiting.ends[COUNT])
-        return apply_events(silence, work, inputs, most_ended)
+    def measured(silence, work, inputs, max_expirations):
+        spare.append(len(work.early) - 3 * len(inputs.slots) - work.waiting.ends[COUNT])
+        return apply_events(silence, work, inputs, max_expirations)
 
     monkeypatch.setattr(rules, "apply_events", measured)
     opened("steady-early")

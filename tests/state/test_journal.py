@@ -14,14 +14,14 @@ from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
 from tailrace.state.packing import pack, unpack
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets
 from tailrace.state.snapshots import Mark
 from tests.streams import topology
 
 HOUR_MS = 3_600_000
-UNUSED = DiskShelf(Path("/nonexistent"))
+UNUSED = DiskPageStore(Path("/nonexistent"))
 OURS = Framing([b"key"], "t.journal", 0)
 
 
@@ -36,7 +36,7 @@ def records():
     state = fresh()
     records = state.snapshot(Mark(0, 0), {})
     for n in (1, 2, 3):
-        state.apply(Events.signal(TICK, BOTH_READ, n), most_ended=1)
+        state.apply(Events.signal(TICK, BOTH_READ, n), max_expirations=1)
         records += state.segment(Offsets(n, n))
     return records
 

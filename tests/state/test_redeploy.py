@@ -13,7 +13,7 @@ from tailrace.agents.worker.backfill import columns_of
 from tailrace.auditing.story import Story
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.engine.redeploy import edits
 from tailrace.errors import StateError
 from tailrace.records.encode import Encoder
@@ -28,7 +28,7 @@ COUNTING = "tests.models.Counting"
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 4)
 
 
 class Deployment(Simulation):
@@ -133,7 +133,7 @@ def test_waiting_rows_keep_the_fields_that_stay_and_miss_the_new_ones():
     run.edit(defined(c="number", shop="category", a="number")).send([row("mid", 30, x)])
     run.edit(defined(city="category", a="number", c="number", b="category"))
     run.send([label(key, 40) for key in (0, 19, "mid")])
-    assert run.most_shelved
+    assert run.most_spilled
     assert [example["features"] for example in run["examples"]] == [
         *[{"city": None, "a": 1, "c": None, "b": None}] * 2,
         {"city": None, "a": 1, "c": 3, "b": None},
@@ -161,7 +161,7 @@ def test_a_retyped_field_is_a_new_input_even_if_its_column_is_of_the_same_kind(b
     run.send([row(i, i, {"a": 1, "x": 3, "city": "Oslo"}) for i in range(20)])
     run.edit(defined(after))
     run.send([label(key, 40) for key in (0, 19)])
-    assert run.most_shelved
+    assert run.most_spilled
     assert run.kinds() == ["redeployed", "member_rebuilt"]
     assert [example["features"] for example in run["examples"]] == [{"a": 1, "x": None}] * 2
 
@@ -286,7 +286,7 @@ def test_crashes_and_shelving_change_nothing_across_redeploys(task):
             run.edit(topology(task=task, **settings)).send(records)
         run.run()
     calm, disturbed = runs
-    assert disturbed.crashes and disturbed.most_shelved
+    assert disturbed.crashes and disturbed.most_spilled
     assert "member_seated" in calm.kinds()
     for output in ("predictions", "votes", "examples", "alerts"):
         assert disturbed[output] == calm[output]

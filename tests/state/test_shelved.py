@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import StateError
 from tailrace.state import framing
@@ -19,8 +19,8 @@ LAST = {"models": {"last": "last_label"}, "drift": "off"}
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 8)
-    monkeypatch.setattr(shelved, "ROWS_TO_READ_AT_ONCE", 3)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 8)
+    monkeypatch.setattr(spilled, "ROWS_TO_READ_AT_ONCE", 3)
 
 
 def crowded_stream(seed):
@@ -39,7 +39,7 @@ def test_shelving_changes_no_output(match, default, seed):
     labels = {"match": match, "default": default, "silence": "off", "max_waiting": 400}
     defined, inputs = topology(labels=labels, retrain={}, **LAST), crowded_stream(seed)
     calm, disturbed = (Simulation(defined, inputs, rng).run() for rng in (None, random.Random(seed)))
-    assert disturbed.most_shelved > 40
+    assert disturbed.most_spilled > 40
     for output in ("t.predictions", "t.examples", "t.alerts"):
         assert disturbed.published[output] == calm.published[output]
     assert disturbed.state.partition.counts == calm.state.partition.counts
@@ -62,13 +62,13 @@ def settle(run, keys):
 
 def test_rows_that_linger_do_not_keep_the_memory_disk_and_journal_of_those_that_settled():
     run = waiting(800)
-    assert len(run.state.shelved.pages) == len(list(run.folder.iterdir())) == 100
+    assert len(run.state.spilled.pages) == len(list(run.folder.iterdir())) == 100
     for start in range(0, 800, 20):
         settle(run, [key for key in range(start, start + 20) if key % 8])
     for _ in range(3):
         run.write_snapshot()
     assert run.state.partition.counts["waiting"] == 100
-    assert len(run.state.shelved.pages) == len(list(run.folder.iterdir())) <= 27
+    assert len(run.state.spilled.pages) == len(list(run.folder.iterdir())) <= 27
 
     # The journal is trimmed no further than its pages, which then bring the rows back with no disk.
     trimmed = run.state.trim_offset(10)
@@ -83,19 +83,19 @@ def test_rows_that_linger_do_not_keep_the_memory_disk_and_journal_of_those_that_
 
 def test_pages_are_found_beyond_where_a_broker_said_that_the_journal_ended():
     run = waiting(16)
-    for page in run.state.shelved.pages:
+    for page in run.state.spilled.pages:
         page.journal = (0, 1)
     run.journal += run.state.snapshot(Mark(1, 0), {})
     shutil.rmtree(run.folder)
     run.restore()
-    assert run.state.shelved.count == 16
+    assert run.state.spilled.count == 16
 
 
 def test_a_kept_disk_spares_reading_the_pages():
     run = waiting(80)
     run.entries_between = lambda *span: pytest.fail("read the journal's pages")
     run.restore()
-    assert run.state.shelved.count == 80
+    assert run.state.spilled.count == 80
 
 
 def test_damage_to_any_byte_of_the_disk_is_noticed_and_the_journal_repairs_it():
@@ -178,9 +178,9 @@ def test_a_few_rows_that_linger_do_not_hold_back_the_trimming_of_the_journal():
 
 
 def test_wide_rows_come_fewer_to_a_page(monkeypatch):
-    monkeypatch.setattr(shelved, "PAGE_BYTES", 2_000)
+    monkeypatch.setattr(spilled, "PAGE_BYTES", 2_000)
     run = waiting(60, features={"fields": {f"f{n}": "number" for n in range(100)}})
-    assert [page.rows for page in run.state.shelved.pages] == [3] * 20
+    assert [page.rows for page in run.state.spilled.pages] == [3] * 20
 
 
 def test_a_damaged_page_on_a_disk_that_has_become_read_only_is_replaced_in_memory(monkeypatch):

@@ -5,7 +5,7 @@ import random
 import orjson
 import pytest
 
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.state import framing
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import BAYES, LINEAR, LOGISTIC, topology
@@ -34,7 +34,7 @@ SETUPS = {
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(framing, "CHUNK_BYTES", 8_000)
-    monkeypatch.setattr(shelved, "PAGE_ROWS", 4)
+    monkeypatch.setattr(spilled, "PAGE_ROWS", 4)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -44,8 +44,8 @@ def test_a_disturbed_run_publishes_the_same_bytes(setup, seed):
     inputs = messy_stream(defined.task, seed)
     calm, disturbed = (Simulation(defined, inputs, rng).run() for rng in (None, random.Random(seed)))
     assert disturbed.crashes
-    assert disturbed.most_shelved > 8
-    assert not calm.most_shelved
+    assert disturbed.most_spilled > 8
+    assert not calm.most_spilled
 
     def comparable(published):
         # Rejects of the two inputs have no order between them.

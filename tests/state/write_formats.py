@@ -14,7 +14,7 @@ import orjson
 
 from tailrace.engine.events import Events
 from tailrace.engine.join.ledger import CONTENT
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.records.blocks import LabelBlock
 from tailrace.records.decode import Decoder
 from tailrace.state.framing import FORMAT
@@ -98,9 +98,9 @@ def published(run, output):
 
 def waiting_rows(partition):
     """The id, deadline, label and numbers of each, oldest first, wherever it lies."""
-    state, places = partition.join.state()
-    spilled, table = partition.shelved, partition.table
-    state["waiting"]["tag"] = places
+    state, slots = partition.join.state()
+    spilled, table = partition.spilled, partition.table
+    state["waiting"]["tag"] = slots
     # A release cannot be given new methods, so this makes do with those that all of them have.
     pages = [spilled._read(spilled._waiting_in(slot)) for slot in spilled._pages]
     entries = np.concatenate([*pages, state["waiting"]], dtype=CONTENT)
@@ -148,12 +148,12 @@ def run_until(run, rows):
 def start_from_snapshot(run):
     run.journal = []
     run.write_snapshot()
-    assert run.state.shelved.pages
+    assert run.state.spilled.pages
 
 
 def write_messy(setup):
     """Pages and a snapshot of 100 rows or more, then segments with a redeploy among them."""
-    shelved.PAGE_ROWS = 8
+    spilled.PAGE_ROWS = 8
     run = in_small_steps(messy(setup, random.Random(0), window=60))
     run_until(run, 100)
     start_from_snapshot(run)
@@ -170,7 +170,7 @@ def write_messy(setup):
 
 def write_clicks(name):
     """A snapshot with pages before the fault, then segments with a redeploy that edits `labels.silence`."""
-    shelved.PAGE_ROWS = 64
+    spilled.PAGE_ROWS = 64
     traffic = TRAFFIC[name.removesuffix("-early")](Traffic(waits=7, rows_per_wait=500, rate=0.3))
     sides = [[pair for pair in traffic.records() if pair[1].is_label == side] for side in (False, True)]
     so_far = [[record for at, record in side if at <= traffic.moment(UPGRADE_AT)] for side in sides]

@@ -19,7 +19,7 @@ import orjson
 from tailrace.agents.worker.backfill import columns_of
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
-from tailrace.engine.pending import spilled as shelved
+from tailrace.engine.pending import spilled
 from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.learners import LinearClassifier, LinearRegressor
 from tailrace.learners.pickles import pickled
@@ -443,7 +443,7 @@ def rounded(value):
 
 def write(name, scenario):
     """Pages, a snapshot and segments. What follows them comes from a worker that restores nothing."""
-    shelved.PAGE_ROWS = 8
+    spilled.PAGE_ROWS = 8
     document = topology_document(
         **{"features": {"fields": FIELDS}, "metrics": {"window": 250}} | scenario.keys
     )

@@ -30,7 +30,7 @@ from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished, last_snapshot_onwards
 from tailrace.state.segments import Redeploy, Run
 from tailrace.state.snapshots import Mark
@@ -68,7 +68,7 @@ class Auditor:
         notes: dict[str, None] = {}
         with TemporaryDirectory(prefix="tailrace-audit-") as folder:
             journal = Journal(self.topology, number, self.keys, self.logs("pages"))
-            replayer = journal.replayer(Origin.of(self.topology, []), DiskShelf(Path(folder)))
+            replayer = journal.replayer(Origin.of(self.topology, []), DiskPageStore(Path(folder)))
             stretch = _Stretch(self, replayer, Findings(number), row_id, on_rows)
             try:
                 for mark in self._marks(journal, replayer, since_ms):
@@ -146,7 +146,7 @@ class _Stretch:
                 else:
                     self._compare(state, *done)
             if state.commit % COMMITS_PER_SWEEP == 0:
-                state.shelf.keep_only(state.shelved.pages)
+                state.page_store.keep_only(state.spilled.pages)
             if findings.are_too_many:
                 break
         for topic, comparison in self._comparisons.items():

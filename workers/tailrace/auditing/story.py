@@ -17,7 +17,7 @@ class Story:
     def __init__(self, row_id: str, partition: Partition) -> None:
         self._id = row_id
         self.follow(partition)
-        self.events = list(map(self._found_waiting, partition.places_of(row_id).tolist()))
+        self.events = list(map(self._found_waiting, partition.slots_of(row_id).tolist()))
 
     def follow(self, partition: Partition) -> None:
         """After a redeploy."""
@@ -25,13 +25,13 @@ class Story:
 
     def _on_played(self, played: Played) -> None:
         ids, steps, plan = self._partition.table["ids"], played.steps, played.plan
-        for step in np.flatnonzero(ids[steps.places] == self._id).tolist():
-            place, label = int(steps.places[step]), steps.labels[step]
+        for step in np.flatnonzero(ids[steps.slots] == self._id).tolist():
+            slot, label = int(steps.slots[step]), steps.labels[step]
             if np.isnan(label):
-                self.events.append(self._predicted(place))
+                self.events.append(self._predicted(slot))
                 continue
             lesson, classes = plan.steps[step], self._partition.classes
-            ended = self._ended(place, "defaulted" if lesson["defaulted"] else "joined")
+            ended = self._ended(slot, "defaulted" if lesson["defaulted"] else "joined")
             delay_ms = None if lesson["defaulted"] else int(lesson["label_time_ms"]) - ended["row_time"]
             learned = {"label": classes[int(label)] if classes else float(label), "delay_ms": delay_ms}
             self.events.append(ended | learned | {"time": int(lesson["clock_ms"])})
@@ -55,15 +55,13 @@ class Story:
                     self.events.append({"event": "label", "time": time_ms, "label": label})
 
     def finish(self) -> list[dict[str, Any]]:
-        self.events += [
-            self._ended(place, "waiting") for place in self._partition.places_of(self._id).tolist()
-        ]
+        self.events += [self._ended(slot, "waiting") for slot in self._partition.slots_of(self._id).tolist()]
         order = ("predicted", "label", "rejected", "outcome")
         return sorted(self.events, key=lambda event: (event["time"], order.index(event["event"])))
 
-    def _found_waiting(self, place: int) -> dict[str, Any]:
+    def _found_waiting(self, slot: int) -> dict[str, Any]:
         """A row from before the audit's start. Redeploys may have taken fields and votes from it."""
-        event, members = self._predicted(place), self._partition.members
+        event, members = self._predicted(slot), self._partition.members
         event["recomputed"] = False
         for member in members.members:
             if event["model_version"] < member.standing.answers_from:
@@ -71,13 +69,13 @@ class Story:
                     del event["votes"][voice], event["weights"][voice]
         return event
 
-    def _predicted(self, place: int) -> dict[str, Any]:
+    def _predicted(self, slot: int) -> dict[str, Any]:
         partition, table = self._partition, self._partition.table
-        features, voices = partition.rows.features(np.array([place])), partition.members.voices
-        votes = dict(zip(voices, map(self._answer, table["votes"][place]), strict=False))
-        weights = dict(zip(voices, table["weights"][place].tolist(), strict=True))
+        features, voices = partition.rows.features(np.array([slot])), partition.members.voices
+        votes = dict(zip(voices, map(self._answer, table["votes"][slot]), strict=False))
+        weights = dict(zip(voices, table["weights"][slot].tolist(), strict=True))
         if partition.retrained:
-            seats = partition.retrained.seats(np.array([place]))
+            seats = partition.retrained.seats(np.array([slot]))
             left = 1 - sum(float(weight[0]) for weight in seats.weights.values())
             weights = {voice: weight * left for voice, weight in weights.items()}
             votes |= {name: self._answer(answers[0]) for name, answers in seats.votes.items()}
@@ -85,16 +83,16 @@ class Story:
         return {
             "event": "predicted",
             "recomputed": True,
-            "time": int(table["times_ms"][place]),
+            "time": int(table["times_ms"][slot]),
             "features": {name: value if value == value else None for name, (value,) in features.items()},
-            "served": self._answer(table["served"][place]),
-            "model_version": int(table["versions"][place]),
+            "served": self._answer(table["served"][slot]),
+            "model_version": int(table["versions"][slot]),
             "votes": votes,
             "weights": weights,
         }
 
-    def _ended(self, place: int, outcome: str) -> dict[str, Any]:
-        row_time = int(self._partition.table["times_ms"][place])
+    def _ended(self, slot: int, outcome: str) -> dict[str, Any]:
+        row_time = int(self._partition.table["times_ms"][slot])
         time_ms = max(self._partition.join.clock_ms, row_time)
         return {"event": "outcome", "time": time_ms, "row_time": row_time, "outcome": outcome}
 

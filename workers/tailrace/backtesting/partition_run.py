@@ -23,7 +23,7 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
 from tailrace.engine.messages import Throughput
 from tailrace.engine.partition import Partition
-from tailrace.engine.pending.spilled import ShelvedRows
+from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.stages.stage import Played
 from tailrace.evaluation.prequential import Cohorts, Prequential
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
@@ -33,7 +33,7 @@ from tailrace.models.member import Member
 from tailrace.models.sizes import bytes_in
 from tailrace.records.encode import Encoder
 from tailrace.records.outputs import Outputs
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
@@ -98,10 +98,10 @@ class Lane:
     def __init__(self, brief: Brief, number: int) -> None:
         topology, self._brief = brief.topology, brief
         self._folder = tempfile.TemporaryDirectory(prefix="tailrace")
-        self._shelf = DiskShelf(Path(self._folder.name))
-        self._shelved, self._pages = ShelvedRows(self._shelf), set[str]()
+        self._page_store = DiskPageStore(Path(self._folder.name))
+        self._spilled, self._pages = SpilledRows(self._page_store), set[str]()
         self.partition = partition = Partition(
-            topology if topology.retrain else _without_examples(topology), self._shelved
+            topology if topology.retrain else _without_examples(topology), self._spilled
         )
         self.on_outputs: Callable[[Outputs], None] | None = None
         self.encoder = Encoder(topology, number)
@@ -143,17 +143,17 @@ class Lane:
         while True:
             applied = partition.apply(events, MOST_WAITS_ENDED)
             produced.append(self._produce(applied.outputs))
-            self._shelve()
+            self._spill()
             if not partition.join.has_waits_to_end:
                 return produced
             events = events[applied.finished :]
 
-    def _shelve(self) -> None:
-        self.partition.shelve_beyond(self._brief.topology.state.memory // self._brief.partitions)
-        pages = self._shelved.pages
+    def _spill(self) -> None:
+        self.partition.spill_beyond(self._brief.topology.state.memory // self._brief.partitions)
+        pages = self._spilled.pages
         self._pages.update(page.name for page in pages)
         if len(self._pages) > 2 * len(pages):
-            self._shelf.keep_only(pages)
+            self._page_store.keep_only(pages)
             self._pages = {page.name for page in pages}
 
     def _produce(self, outputs: Outputs) -> Produced:
@@ -201,7 +201,7 @@ class Lane:
         if self._has_learned:
             return
         steps = played.steps
-        first = played.cold & (steps.predicted < steps.learned.min(initial=len(steps.places)))
+        first = played.cold & (steps.predicted < steps.learned.min(initial=len(steps.slots)))
         if first.any():
             self._cold_until_ms = int(played.rows.times_ms[first][-1])
         self._has_learned = len(steps.learned) > 0
@@ -214,7 +214,7 @@ class Lane:
 
     def _scored(self, played: Played) -> Scored:
         table, steps = self.partition.table, played.steps
-        new, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
         labels, lessons = steps.labels[steps.learned], played.plan.steps[steps.learned]
         table["backtest.offsets"][new] = played.rows.offsets
         known = np.append(self._previous, labels)

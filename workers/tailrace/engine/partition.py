@@ -22,7 +22,7 @@ from tailrace.engine.messages import Command, Report
 from tailrace.engine.pending.rows import Rows
 from tailrace.engine.pending.shape import RowShape, marked, shape_of
 from tailrace.engine.pending.spill_index import Index
-from tailrace.engine.pending.spilled import ShelvedRows
+from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.run import Made, Steps
 from tailrace.engine.stages.input_drift.stage import Inputs, Watch
 from tailrace.engine.stages.retraining.stage import Retrained
@@ -45,7 +45,7 @@ _BYTES_BESIDE_COLUMNS = 200
 
 class Applied(NamedTuple):
     events: Events
-    """The events that were applied. They are fewer than those given if `most_ended` was reached."""
+    """The events that were applied. They are fewer than those given if `max_expirations` was reached."""
     finished: int
     """How many of those that were given need not be given again."""
     outputs: Outputs
@@ -55,9 +55,9 @@ class Applied(NamedTuple):
 
 
 class Partition:
-    def __init__(self, topology: Topology, shelved: ShelvedRows | None = None, stored: bool = False) -> None:
-        """With `shelved`, waiting rows can leave memory. For `stored`, see `Members`."""
-        self.topology, self.shelved = topology, shelved
+    def __init__(self, topology: Topology, spilled: SpilledRows | None = None, stored: bool = False) -> None:
+        """With `spilled`, waiting rows can leave memory. For `stored`, see `ModelSet`."""
+        self.topology, self.spilled = topology, spilled
         self._with_examples = "examples" in topology.output_topics
         self._table = Table()
         self._table.shape("versions", np.int64)
@@ -71,7 +71,7 @@ class Partition:
             default = self._multiclass.default_number
             self.classes = self._multiclass.learned
 
-        self.join = Join(topology.labels, np.nan if default is None else float(default), shelved)
+        self.join = Join(topology.labels, np.nan if default is None else float(default), spilled)
         self._omitted = OmittedLabels(topology)
         self.rows = Rows(topology.features, self._table)
         kind = UnsupervisedVoting if topology.is_unsupervised else Voting
@@ -89,8 +89,8 @@ class Partition:
 
     def _take_shape(self, shape: RowShape) -> None:
         self.shape = shape
-        if self.shelved:
-            self.shelved.serve(self._table, shape)
+        if self.spilled:
+            self.spilled.serve(self._table, shape)
 
     @property
     def retrained(self) -> Retrained | None:
@@ -121,27 +121,27 @@ class Partition:
         join, retrained = self.join, self.retrained
         if retrained is None or self.topology.retrain is None:
             return None
-        place = join.oldest_waiting_place
-        oldest = None if place is None else self._table["predicted_at"][place]
-        if self.shelved and self.shelved.count:
-            oldest = self.shelved.oldest("predicted_at")
+        slot = join.oldest_waiting_slot
+        oldest = None if slot is None else self._table["predicted_at"][slot]
+        if self.spilled and self.spilled.count:
+            oldest = self.spilled.oldest("predicted_at")
         return retrained.report(join.clock_ms, self.voting.learned, join.steps, oldest)
 
-    def places_of(self, row_id: str) -> Ints:
+    def slots_of(self, row_id: str) -> Ints:
         """Where the table shows the waiting rows of an id, until the partition is next used."""
-        places = self.join.state()[1]
-        if self.shelved:
-            places = np.concatenate([self.shelved.show(hashes([row_id])), places])
-        own: Ints = places[self._table["ids"][places] == row_id]
+        slots = self.join.state()[1]
+        if self.spilled:
+            slots = np.concatenate([self.spilled.show(hashes([row_id])), slots])
+        own: Ints = slots[self._table["ids"][slots] == row_id]
         return own
 
-    def shelve_beyond(self, budget_bytes: int) -> None:
+    def spill_beyond(self, budget_bytes: int) -> None:
         """Move the oldest waiting rows out of memory, in whole pages. No output depends on it."""
-        if shelved := self.shelved:
+        if spilled := self.spilled:
             most = budget_bytes // (self._table.row_bytes + self.rows.text_bytes + _BYTES_BESIDE_COLUMNS)
-            while self.join.waiting_in_memory >= max(most, shelved.rows_to_a_page):
-                shelved.shelve(self.join.take_oldest(shelved.rows_to_a_page))
-            shelved.tidy()
+            while self.join.waiting_in_memory >= max(most, spilled.rows_to_a_page):
+                spilled.spill(self.join.take_oldest(spilled.rows_to_a_page))
+            spilled.tidy()
 
     def compile(self) -> None:
         """Play nothing, so that compiled code is ready before the first record."""
@@ -150,36 +150,36 @@ class Partition:
             self.rows.windows.compile()
         if self.watch:
             self.watch.compile()
-        self.apply(Events.signal(TICK), most_ended=0)
+        self.apply(Events.signal(TICK), max_expirations=0)
         self.join.state()
         self.join.compile()
         Index(1).compile()
         ranked(np.empty(0, np.int64), 0, 0, False, True)
 
     def apply(
-        self, events: Events, most_ended: int = sys.maxsize, served_before: Answers | None = None
+        self, events: Events, max_expirations: int = sys.maxsize, served_before: Answers | None = None
     ) -> Applied:
         """In a replay, `served_before` stands in for the answers, so that scores are of what was served."""
         alerts = self.obey(events.commands)
         events, labels = self._numbered(events)
         table, block = self._table, events.features.accepted()
-        first_step, classes_before, places = self.join.steps, len(self.classes), table.take(len(block))
-        plan = self.join.run(events, block.ids, places, labels, most_ended)
+        first_step, classes_before, slots = self.join.steps, len(self.classes), table.take(len(block))
+        plan = self.join.run(events, block.ids, slots, labels, max_expirations)
         if plan.finished < len(events):
             events = events.stopped_at(plan.finished, was_begun=plan.began_next)
             block = events.features.accepted()
-            table.release(places[len(block) :])
+            table.release(slots[len(block) :])
         if plan.early is not None:
-            table["deferred"][places[: len(block)]] = False
+            table["deferred"][slots[: len(block)]] = False
             table["deferred"][plan.deferred] = True
             plan = plan._replace(early=with_deferred(plan.early, plan.steps, first_step, table["deferred"]))
 
         steps, new_classes = self._lay_out(plan, first_step)
-        predicted, learned = places[: len(block)], steps.places[steps.learned]
+        predicted, learned = slots[: len(block)], steps.slots[steps.learned]
         alerts += self._store(steps, block)
         if self.topology.labels.minus:
             timed = steps.learned[plan.steps["defaulted"][steps.learned] == 0]
-            spans_ms = steps.labels[timed] - table["times_ms"][steps.places[timed]]
+            spans_ms = steps.labels[timed] - table["times_ms"][steps.slots[timed]]
             steps.labels[timed] = spans_ms / self.topology.labels.unit_ms
         cold = np.zeros(len(predicted), dtype=np.bool_)
         retrained = np.zeros((len(predicted), 2, max(len(self.classes), 1))) if self.retrained else None
@@ -238,14 +238,14 @@ class Partition:
         return [notice.at(join.steps, join.clock_ms) for notice in self.voting.obey(commands, join.clock_ms)]
 
     def _learn_history(self, lesson: Lesson) -> list[Alert]:
-        places, self.history = self._table.take(len(lesson.rows)), lesson.progress
-        plan = lesson.plan(places, self._numbered(lesson.label_events)[1])
-        (steps, new_classes), cold = self._lay_out(plan, 0), np.zeros(len(places), np.bool_)
+        slots, self.history = self._table.take(len(lesson.rows)), lesson.progress
+        plan = lesson.plan(slots, self._numbered(lesson.label_events)[1])
+        (steps, new_classes), cold = self._lay_out(plan, 0), np.zeros(len(slots), np.bool_)
         alerts = self._store(steps, lesson.rows) + self.voting.practise(steps, new_classes, cold)
         for name, observer in self.observers.items():
             if KINDS[name].learns_history:
                 observer.observe(Played(lesson.rows, plan, steps, new_classes, cold), Observed(alerts=alerts))
-        self._table.release(places)
+        self._table.release(slots)
         return alerts + [self.history.notice().at(0, self.history.before_ms or 0)] * self.history.is_done
 
     def _numbered(self, events: Events) -> tuple[Events, Floats]:
@@ -257,32 +257,32 @@ class Partition:
 
     def _lay_out(self, plan: Plan, first_step: int) -> tuple[Steps, list[int]]:
         """Return the steps, and the numbers of those that learn a class for the first time."""
-        places, labels = plan.steps["place"].copy(), plan.steps["label"].copy()
+        slots, labels = plan.steps["slot"].copy(), plan.steps["label"].copy()
         predicting, firsts = np.isnan(labels), list[int]()
         predicted, learned = np.flatnonzero(predicting), np.flatnonzero(~predicting)
         if self._multiclass:
             labels[learned], firsts = self._multiclass.encode(labels[learned].astype(np.int64))
-        steps = Steps(first_step, places, labels, plan.steps["clock_ms"], predicted, learned, plan.early)
+        steps = Steps(first_step, slots, labels, plan.steps["clock_ms"], predicted, learned, plan.early)
         return steps, [int(learned[i]) for i in firsts]
 
     def _store(self, steps: Steps, block: FeatureBlock) -> list[Alert]:
         alerts, block = [], without_marks(block) if self.topology.labels.skip_if else block
-        for i, name in self.rows.store(steps.places[steps.predicted], block) if len(block) else ():
+        for i, name in self.rows.store(steps.slots[steps.predicted], block) if len(block) else ():
             step = steps.first + int(steps.predicted[i]) + 1
             alerts.append(self.rows.capped(name).at(step, int(block.times_ms[i])))
         return alerts
 
     def _examples(self, plan: Plan, steps: Steps) -> Examples:
-        table, places = self._table, steps.places[steps.learned]
+        table, slots = self._table, steps.slots[steps.learned]
         return Examples(
-            table["ids"][places].tolist(),
-            table["keys"][places].tolist(),
-            table["times_ms"][places],
+            table["ids"][slots].tolist(),
+            table["keys"][slots].tolist(),
+            table["times_ms"][slots],
             plan.steps["label_time_ms"][steps.learned],
-            self.rows.features(places),
+            self.rows.features(slots),
             steps.labels[steps.learned],
-            table["served"][places],
-            table["decisions"][places],
+            table["served"][slots],
+            table["decisions"][slots],
             plan.steps["defaulted"][steps.learned],
         )
 

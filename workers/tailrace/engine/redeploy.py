@@ -111,7 +111,7 @@ def carry_over(
 
     `sees_retyping` is off to replay a redeploy of release 0.3.0, which knew a column by its name alone.
     """
-    changed, new = edits(old.topology, topology), Partition(topology, old.shelved, stored)
+    changed, new = edits(old.topology, topology), Partition(topology, old.spilled, stored)
     sections = {key.split(".")[0] for key in changed}
     retyped = _retyped(old.topology, topology) if sees_retyping else set()
     new_inputs = _has_new_inputs(old.topology, topology, retyped)

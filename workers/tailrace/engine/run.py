@@ -12,7 +12,7 @@ class Steps(NamedTuple):
     """A plan as arrays."""
 
     first: int
-    places: Ints
+    slots: Ints
     labels: Floats
     clocks_ms: Ints
     predicted: Ints

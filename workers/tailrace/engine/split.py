@@ -16,11 +16,11 @@ def part_of(whole: Partition, column: str, is_own: IsOwn, *, is_new: bool) -> Pa
 
     A parked label is known only by the hash of its id, so every part gets it.
     """
-    if shelved := whole.shelved:
-        shelved.keep_only(lambda places: is_own(whole.table[column][places].tolist()))
-        while shelved.tidy():
+    if spilled := whole.spilled:
+        spilled.keep_only(lambda slots: is_own(whole.table[column][slots].tolist()))
+        while spilled.tidy():
             pass
-    part, state = Partition(whole.topology, whole.shelved), whole.state()
+    part, state = Partition(whole.topology, whole.spilled), whole.state()
     own = np.flatnonzero(is_own(state["table"][column]))
     state["table"] = {
         name: [values[i] for i in own] if isinstance(values, list) else values[own]

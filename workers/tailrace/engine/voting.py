@@ -24,7 +24,7 @@ from tailrace.evaluation.scoreboard import Scoreboard
 from tailrace.evaluation.scores import losses
 from tailrace.learners.tape import Tape
 from tailrace.models.columns import tape_of
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
 from tailrace.records.outputs import Alert, Answers, Documents, Notice
 from tailrace.topology import Topology
@@ -44,7 +44,7 @@ class Voting:
         self, topology: Topology, table: Table, rows: Rows, classes: Sequence[Class], stored: bool
     ) -> None:
         self._topology, self._table, self._rows, self._classes = topology, table, rows, classes
-        self.members = Members(topology, self._table, self._rows.vocabularies, self._classes, stored)
+        self.members = ModelSet(topology, self._table, self._rows.vocabularies, self._classes, stored)
         self.scores = Scoreboard(topology.task, self.members.voices, topology.metrics.window)
         self.newcomers = Newcomers(topology, self.members, self._rows, self.scores, self._classes)
         table.shape("decisions", np.int8)
@@ -98,13 +98,13 @@ class Voting:
         return self.retrained
 
     def compile(self) -> None:
-        places, labels, table = np.empty(0, np.int64), np.empty(0), self._table
-        tape = tape_of(table, places, labels)
-        self.members.vote(tape, 0, 0, places)
+        slots, labels, table = np.empty(0, np.int64), np.empty(0), self._table
+        tape = tape_of(table, slots, labels)
+        self.members.vote(tape, 0, 0, slots)
         self.members.combine(tape)
-        losses(labels, places, table["served"], False)
+        losses(labels, slots, table["served"], False)
         if self.retrained:
-            self.retrained.learn(places, places, labels)
+            self.retrained.learn(slots, slots, labels)
         self.drift.compile()
 
     def obey(self, commands: Sequence[Command], clock_ms: int) -> list[Notice]:
@@ -123,7 +123,7 @@ class Voting:
     def play(
         self, steps: Steps, new_classes: list[int], made: Made, served_before: Answers | None
     ) -> list[Alert]:
-        table, members, alerts, length = self._table, self.members, [], len(steps.places)
+        table, members, alerts, length = self._table, self.members, [], len(steps.slots)
         decisions = range(-steps.first % self._decide_every, length, self._decide_every)
         slot_ends = self.budget.cuts(steps.learned) if self.budget else ()
         cuts = sorted({0, *decisions, *slot_ends, *new_classes, length})
@@ -135,40 +135,40 @@ class Voting:
                 self._widen(int(steps.labels[start]) + 1)
             lessons = steps.learned[first_lesson:end_lesson]
             rows = slice(start - first_lesson, end - end_lesson)
-            places = steps.places[steps.predicted[rows]]
-            table["versions"][places] = self.model_version
+            slots = steps.slots[steps.predicted[rows]]
+            table["versions"][slots] = self.model_version
             if self._cold:
                 made.cold[rows] = steps.predicted[rows] < (lessons[0] if len(lessons) else end)
                 self._cold = not len(lessons)
 
             if self.budget:
-                self.budget.choose(steps.places[lessons], steps.labels[lessons])
+                self.budget.choose(steps.slots[lessons], steps.labels[lessons])
             tape, failures = self._vote(steps, start, end, len(lessons))
             alerts += failures
             if served_before:
-                members.overwrite("votes", places, served_before.votes[rows])
+                members.overwrite("votes", slots, served_before.votes[rows])
             members.combine(tape)
             if self.retrained and made.retrained is not None:
                 # A replay needs no model: they learn nothing here, and their answers are in the journal.
                 given = served_before and served_before.retrained
                 known = len(self._classes) - sum(step > start for step in new_classes)
                 if given is None:
-                    answers = self.retrained.answer(places, known)
+                    answers = self.retrained.answer(slots, known)
                 else:
                     answers = given[rows, :, : members.width]
                 made.retrained[rows, :, : members.width] = answers
-                self.retrained.vote(places, steps.first + 1 + steps.predicted[rows], answers)
-                self.retrained.learn(steps.places[lessons], steps.first + 1 + lessons, steps.labels[lessons])
+                self.retrained.vote(slots, steps.first + 1 + steps.predicted[rows], answers)
+                self.retrained.learn(steps.slots[lessons], steps.first + 1 + lessons, steps.labels[lessons])
             if served_before:
-                members.overwrite("served", places, served_before.served[rows])
-            self._decide_on(places, made.cold[rows])
+                members.overwrite("served", slots, served_before.served[rows])
+            self._decide_on(slots, made.cold[rows])
 
             if self.drift.recall:
                 self.drift.recall.follow(tape, table["served"])
             alerts += self._watch(steps, lessons)
             if self.budget:
                 notices = self.budget.follow(
-                    steps.places[lessons], steps.labels[lessons], steps.clocks_ms[lessons]
+                    steps.slots[lessons], steps.labels[lessons], steps.clocks_ms[lessons]
                 )
                 alerts += [notice.at(steps.first + end, int(steps.clocks_ms[end - 1])) for notice in notices]
             if (steps.first + end) % self._decide_every == 0:
@@ -184,37 +184,37 @@ class Voting:
 
     def practise(self, steps: Steps, new_classes: list[int], cold: NDArray[np.bool_]) -> list[Alert]:
         """Play history: the members, the ensemble and the threshold learn, and nothing is scored."""
-        alerts, places = [], steps.places[steps.predicted]
-        self._table["versions"][places] = self.model_version
-        for start, end in pairwise(sorted({0, *new_classes, len(steps.places)})):
+        alerts, slots = [], steps.slots[steps.predicted]
+        self._table["versions"][slots] = self.model_version
+        for start, end in pairwise(sorted({0, *new_classes, len(steps.slots)})):
             if start in new_classes:
                 self._widen(int(steps.labels[start]) + 1)
             tape, failures = self._vote(steps, start, end, int(np.isfinite(steps.labels[start:end]).sum()))
             self.members.combine(tape)
             alerts += failures
         if self._cold:
-            cold[:] = steps.predicted < steps.learned.min(initial=len(steps.places))
+            cold[:] = steps.predicted < steps.learned.min(initial=len(steps.slots))
             self._cold = not len(steps.learned)
-        self._decide_on(places, cold)
+        self._decide_on(slots, cold)
         return alerts
 
     def _vote(self, steps: Steps, start: int, end: int, lessons: int) -> tuple[Tape, list[Alert]]:
         table, span, early = self._table, slice(start, end), steps.early_before(start, end)
-        tape = tape_of(table, steps.places[span], steps.labels[span])
+        tape = tape_of(table, steps.slots[span], steps.labels[span])
         return tape, self.members.vote(tape, lessons, steps.first + start, steps.clocks_ms[span], early)
 
     def _score(self, steps: Steps, lessons: Ints) -> None:
-        places = steps.places[lessons]
-        columns = (self._table[name][places] for name in ("served", "votes", "decisions"))
+        slots = steps.slots[lessons]
+        columns = (self._table[name][slots] for name in ("served", "votes", "decisions"))
         self.scores.update(steps.labels[lessons], *columns)
 
-    def _decide_on(self, places: Ints, cold: NDArray[np.bool_]) -> None:
+    def _decide_on(self, slots: Ints, cold: NDArray[np.bool_]) -> None:
         if bounds := self._topology.bounds:
-            self._table["served"][places] = np.clip(self._table["served"][places], *bounds)
+            self._table["served"][slots] = np.clip(self._table["served"][slots], *bounds)
         if self._decider:
-            self._decider.decide(places, cold)
+            self._decider.decide(slots, cold)
         else:
-            self._table["decisions"][places] = 0
+            self._table["decisions"][slots] = 0
 
     def _widen(self, width: int) -> None:
         self.members.widen(width)

@@ -7,7 +7,7 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.state.framing import Entry, Framing, is_of_page
 from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, last_snapshot_onwards
 from tailrace.state.segments import Published
 from tailrace.topology import Topology
@@ -22,8 +22,10 @@ class Journal:
         self.framing = Framing(keys, *self.source)
         self._topology, self._logs = topology, logs
 
-    def replayer(self, origin: Origin, shelf: DiskShelf, memory_bytes: int | None = None) -> Replayer:
-        return Replayer(self._topology, origin, self.framing, shelf, self.entries_between, memory_bytes)
+    def replayer(
+        self, origin: Origin, page_store: DiskPageStore, memory_bytes: int | None = None
+    ) -> Replayer:
+        return Replayer(self._topology, origin, self.framing, page_store, self.entries_between, memory_bytes)
 
     def entries_between(self, start: int, end: int) -> Iterator[list[Entry]]:
         begun: dict[bytes, list[bytes]] = {}

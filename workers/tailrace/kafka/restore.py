@@ -18,7 +18,7 @@ from tailrace.kafka.logs import Logs
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskShelf, folder_of
+from tailrace.state.page_store import DiskPageStore, folder_of
 from tailrace.state.segments import Offsets
 from tailrace.topology import Topology
 
@@ -53,7 +53,9 @@ class Restorer:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
         inputs = [Source(topic, number) for topic in self.topology.joined_topics]
         journal = Journal(self.topology, number, self.keys, self.logs)
-        shelf = DiskShelf(folder_of(self.topology.name, origin.input_ids) / str(number), self._trusts_disk)
+        page_store = DiskPageStore(
+            folder_of(self.topology.name, origin.input_ids) / str(number), self._trusts_disk
+        )
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
             if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:
@@ -61,7 +63,7 @@ class Restorer:
                 break
             entries, state = (yield from journal.tail()), None
             if entries is not None:
-                state = yield from journal.replayer(origin, shelf, memory_bytes).restore(entries)
+                state = yield from journal.replayer(origin, page_store, memory_bytes).restore(entries)
             if _agree(committed, state):
                 break
             # If the offsets moved while we read, the partition has another owner and we will be told.
@@ -72,7 +74,7 @@ class Restorer:
 
         firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.logs.bounds, inputs), strict=True))
         if state is None:
-            state = Journalled(self.topology, journal.framing, origin, firsts, shelf)
+            state = Journalled(self.topology, journal.framing, origin, firsts, page_store)
             state.memory_bytes = memory_bytes
             return Restored(state, firsts, ends, labels_lost=firsts.labels > 0)
         for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=False):

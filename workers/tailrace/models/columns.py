@@ -20,8 +20,8 @@ def shape_inputs(table: Table, features: Features) -> None:
     table.shape("hashes", np.int32, len(features.hashes))
 
 
-def tape_of(table: Table, places: Ints, labels: Floats) -> Tape:
-    return Tape(places, labels, table["numbers"], table["categories"], table["hashes"])
+def tape_of(table: Table, slots: Ints, labels: Floats) -> Tape:
+    return Tape(slots, labels, table["numbers"], table["categories"], table["hashes"])
 
 
 def layout_of(task: Any, features: Features) -> Layout:

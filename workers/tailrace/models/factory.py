@@ -21,7 +21,7 @@ from tailrace.topology.values import Class
 
 
 @dataclass(frozen=True)
-class Maker:
+class ModelFactory:
     topology: Topology
     layout: Layout
     vocabularies: Mapping[str, Vocabulary]

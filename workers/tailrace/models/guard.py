@@ -19,7 +19,7 @@ ABSURD = 100.0
 _COUNT, _LOWEST, _HIGHEST = range(3)
 
 
-class Screen:
+class OutputGuard:
     def __init__(self, layout: Layout) -> None:
         self._regression = layout.task not in ("binary", "multiclass")
         self._has_labels = layout.task in ("binary", "multiclass", "regression")
@@ -32,7 +32,7 @@ class Screen:
     def play(self, tape: Tape, votes: Floats) -> NDArray[np.bool_] | None:
         """Add the baseline's votes and strike out bad ones. Return those as [step, voice], if any."""
         failed = np.zeros((len(tape.rows), votes.shape[1] - 1), dtype=np.bool_)
-        any_failed = _screen(
+        any_failed = _guard(
             tape.rows,
             tape.labels,
             votes,
@@ -52,7 +52,7 @@ class Screen:
 
 
 @kernel
-def _screen(
+def _guard(
     rows: Ints,
     labels: Floats,
     votes: Floats,

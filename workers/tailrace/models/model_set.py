@@ -17,8 +17,8 @@ from tailrace.models.adapters.frozen import FrozenPlayer
 from tailrace.models.adapters.river import ImportedPlayer, unloadable
 from tailrace.models.building import DEFAULT_MODELS
 from tailrace.models.columns import layout_of
-from tailrace.models.factory import Maker
-from tailrace.models.guard import Screen
+from tailrace.models.factory import ModelFactory
+from tailrace.models.guard import OutputGuard
 from tailrace.models.holdout import Errors, Reserve
 from tailrace.models.member import NOT_YET, Absent, Health, Member, Standing
 from tailrace.models.resampling import Heard, Resampling
@@ -33,7 +33,7 @@ FEWEST_FAILURES_TO_RESET = 16
 STEPS_PER_ALERT = 10_000
 
 
-class Members:
+class ModelSet:
     def __init__(
         self,
         topology: Topology,
@@ -44,9 +44,9 @@ class Members:
     ) -> None:
         """A `stored` topology is one from the journal, whose members' code may be gone."""
         self._table, self.layout = table, layout_of(topology.task, topology.features)
-        self._maker = Maker(topology, self.layout, vocabularies, classes)
+        self._factory = ModelFactory(topology, self.layout, vocabularies, classes)
         self.width = self.layout.first_width
-        self.screen = Screen(self.layout)
+        self.guard = OutputGuard(self.layout)
         self.resampling = Resampling(topology.labels, topology.seed)
         self._predictions = self._lessons = self.ensemble_from = 0
         self.lost: dict[str, str] = {}
@@ -56,7 +56,7 @@ class Members:
         self.voices: list[str] = []
         self._naive: list[str] = []
         for name, steps in (topology.models or DEFAULT_MODELS).items():
-            self._add(name, partial(self._maker.player, name, steps), stored)
+            self._add(name, partial(self._factory.player, name, steps), stored)
         players = [first_part(member.player) for member in self.members]
         self.any_imported = any(isinstance(p, Absent) or hasattr(p, "errors") for p in players)
         self.ensemble = self.make_ensemble()
@@ -77,7 +77,7 @@ class Members:
         self.members.append(Member(name, make, player, slice(first, len(self.voices)), Health()))
 
     def make_ensemble(self) -> Ensemble:
-        return self._maker.ensemble(self.voices, self._naive, len(self.voices) > len(self.members))
+        return self._factory.ensemble(self.voices, self._naive, len(self.voices) > len(self.members))
 
     def _shape_columns(self) -> None:
         table = self._table
@@ -94,7 +94,7 @@ class Members:
             for member in self.members:
                 member.player.widen(width)
             self.ensemble.widen(width)
-            self.screen.widen(width)
+            self.guard.widen(width)
             self._shape_columns()
             # A vote that abstained has no opinion on the new class either.
             votes = self._table["votes"]
@@ -113,7 +113,7 @@ class Members:
         else:
             raised = self._play_all(heard.tape)
         self.resampling.correct(tape, votes)
-        failed = self.screen.play(tape, votes)
+        failed = self.guard.play(tape, votes)
         self._lessons += heard.lessons
         self._predictions += len(tape.rows) - lessons
 
@@ -243,14 +243,14 @@ class Members:
         if self.width > self.layout.first_width:
             member.player.widen(self.width)
 
-    def overwrite(self, column: str, places: Ints, answers: Floats) -> None:
-        self._table[column][places] = answers[..., : self.width]
+    def overwrite(self, column: str, slots: Ints, answers: Floats) -> None:
+        self._table[column][slots] = answers[..., : self.width]
 
     def state(self, without: Collection[str] = ()) -> dict[str, Any]:
         return {
             "width": self.width,
             "since_decision": (self._predictions, self._lessons),
-            "screen": self.screen.state(),
+            "screen": self.guard.state(),
             "draws": self.resampling.draws,
             "ensemble": self.ensemble.state(),
             "ensemble_from": self.ensemble_from,
@@ -262,7 +262,7 @@ class Members:
         """What the state lacks stays fresh. A member that cannot take up its state is `lost`."""
         self.widen(state["width"])
         self._predictions, self._lessons = state["since_decision"]
-        self.screen.load(state["screen"])
+        self.guard.load(state["screen"])
         self.resampling.draws = state.get("draws", 0)  # Retrained models are stored without a format.
         self.ensemble_from = state["ensemble_from"]
         if state["ensemble"] is not None:

@@ -52,7 +52,7 @@ class Resampling:
         columns: list[Any] = [tape.rows, tape.labels, np.asarray(whole.numbers, np.int64), whole.clocks_ms]
         if early is not None:
             columns = [column[np.isnan(tape.labels)] for column in columns]
-            at, names = np.searchsorted(columns[2], early["step"]), ("place", "label", "step", "clock_ms")
+            at, names = np.searchsorted(columns[2], early["step"]), ("slot", "label", "step", "clock_ms")
             columns = [np.insert(old, at, early[name]) for old, name in zip(columns, names, strict=True)]
         elif self._early:
             at = np.flatnonzero(tape.labels == 1)

@@ -39,9 +39,9 @@ class Table:
         self._n_free -= count
         return self._free[self._n_free : self._n_free + count][::-1].copy()
 
-    def release(self, places: Ints) -> None:
-        self._free[self._n_free : self._n_free + len(places)] = places
-        self._n_free += len(places)
+    def release(self, slots: Ints) -> None:
+        self._free[self._n_free : self._n_free + len(slots)] = slots
+        self._n_free += len(slots)
 
     def _padded(self, array: NDArray[Any] | None, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
         padded = np.zeros((self._capacity, *shape), dtype=dtype)
@@ -49,9 +49,9 @@ class Table:
             padded[tuple(map(slice, array.shape))] = array
         return padded
 
-    def state(self, places: Ints) -> dict[str, Any]:
+    def state(self, slots: Ints) -> dict[str, Any]:
         return {
-            name: array[places].tolist() if array.dtype == object else array[places]
+            name: array[slots].tolist() if array.dtype == object else array[slots]
             for name, array in self._arrays.items()
         }
 
@@ -59,14 +59,14 @@ class Table:
         """Into a new table, where the rows get the places 0, 1, 2…"""
         self.put(self.take(len(state["ids"])), state)
 
-    def put(self, places: Ints, columns: Mapping[str, Any]) -> None:
+    def put(self, slots: Ints, columns: Mapping[str, Any]) -> None:
         """Rows that were stored when the table had another shape are cut to fit, or padded with zeros."""
         for name, array in self._arrays.items():
             values = columns.get(name)
             if array.dtype == object or (values is not None and values.shape[1:] == array.shape[1:]):
-                array[places] = values
+                array[slots] = values
                 continue
-            array[places] = 0
+            array[slots] = 0
             if values is not None:
                 shared = tuple(map(slice, np.minimum(values.shape[1:], array.shape[1:])))
-                array[:, *shared][places] = values[:, *shared]
+                array[:, *shared][slots] = values[:, *shared]

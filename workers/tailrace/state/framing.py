@@ -78,7 +78,8 @@ class Framing:
         if entry.version < OLDEST_FORMAT:
             raise StateError(
                 f"{self.where} was written in format {entry.version}, by a build from before release 0.3.0, "
-                f"and this Tailrace reads formats {OLDEST_FORMAT} to {FORMAT}. {START_AGAIN}"
+                f"and this Tailrace reads formats {OLDEST_FORMAT} to {FORMAT}. Run 0.3.0 on it once, until "
+                "each partition has written a snapshot, and then upgrade."
             )
         body = _body(entry)
         signature, payload = body[:_SIGNATURE_BYTES], body[_SIGNATURE_BYTES:]

@@ -5,13 +5,13 @@ import time
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Applied, Partition
 from tailrace.engine.pending.pages import Page
-from tailrace.engine.pending.spilled import ShelvedRows
+from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.redeploy import carry_over, edits, obstacle
 from tailrace.errors import StateError
 from tailrace.records.outputs import Alert
 from tailrace.state.framing import PAGE, SEGMENT, SNAPSHOT, START_AGAIN, Framing
 from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.segments import Cursor, Offsets, Published, Redeploy, Run, Segment
 from tailrace.state.snapshots import Mark, Snapshot
 from tailrace.topology import Topology
@@ -27,11 +27,11 @@ class Journalled:
         framing: Framing,
         origin: Origin,
         offsets: Offsets,
-        shelf: DiskShelf,
+        page_store: DiskPageStore,
         stored: bool = False,
     ) -> None:
-        self.shelf, self.shelved = shelf, ShelvedRows(shelf)
-        self.partition = Partition(topology, self.shelved, stored)
+        self.page_store, self.spilled = page_store, SpilledRows(page_store)
+        self.partition = Partition(topology, self.spilled, stored)
         self.framing, self.origin, self.offsets = framing, origin, offsets
         self.cursor: Cursor = []
         self.commit = 0
@@ -60,15 +60,15 @@ class Journalled:
     def has_runs(self) -> bool:
         return bool(self._runs) or self.owes_segment
 
-    def apply(self, events: Events, most_ended: int) -> Applied:
-        applied = self.replay(Run(events, most_ended, None))
-        self._runs.append(Run(applied.events, most_ended, applied.outputs.predictions.answers))
+    def apply(self, events: Events, max_expirations: int) -> Applied:
+        applied = self.replay(Run(events, max_expirations, None))
+        self._runs.append(Run(applied.events, max_expirations, applied.outputs.predictions.answers))
         return applied
 
     def replay(self, run: Run) -> Applied:
         began = time.perf_counter()
         applied = self.partition.apply(*run)
-        self.partition.shelve_beyond(self.memory_bytes)
+        self.partition.spill_beyond(self.memory_bytes)
         self.records_since_snapshot += len(applied.events)
         self.seconds_since_snapshot += time.perf_counter() - began
         return applied
@@ -108,7 +108,7 @@ class Journalled:
 
     def renew_old_pages(self) -> None:
         """Have a page written again, once it holds back the trimming of far more than all the pages."""
-        pages = self.shelved.pages
+        pages = self.spilled.pages
         before = self.written - JOURNAL_BYTES_PER_PAGE_BYTE * sum(page.size for page in pages)
         for page in pages:
             if page.written_at < before:
@@ -117,13 +117,13 @@ class Journalled:
     @property
     def unjournalled_pages(self) -> list[Page]:
         """Until a snapshot names a page, the segments can make its rows again."""
-        return [page for page in self.shelved.pages if page.journal is None]
+        return [page for page in self.spilled.pages if page.journal is None]
 
     def pages(self, journal_end: int, fewest_bytes: int) -> list[bytes]:
         """The journal records of the next unjournalled pages. They will lie at or after that offset."""
         records = []
         for page in self.unjournalled_pages:
-            records += self.framing.records(PAGE, self.commit, self.shelf.whole(page))
+            records += self.framing.records(PAGE, self.commit, self.page_store.whole(page))
             page.journal, fewest_bytes = (journal_end, journal_end), fewest_bytes - page.size
             page.written_at, self.written = self.written, self.written + page.size
             if fewest_bytes <= 0:
@@ -136,20 +136,20 @@ class Journalled:
         self.records_since_snapshot = self.segments_since_snapshot = self.bytes_since_snapshot = 0
         self.seconds_since_snapshot, self.is_outdated = 0.0, False
         needs_from = mark.offset
-        for page in self.shelved.pages:
+        for page in self.spilled.pages:
             start, end = page.journal or (0, 0)
             page.journal, needs_from = (start, end if end > start else mark.offset), min(needs_from, start)
         marks, horizon_ms = [*self.marks, mark._replace(needs_from=needs_from)], self._horizon_ms
         if len(marks) > 3 and marks[-2].taken_ms - marks[-4].taken_ms < horizon_ms / MARKS_PER_HORIZON:
             del marks[-3]
         # Until this one is written, a restart starts from the one before.
-        self.shelf.keep_only([*self._snapshot_pages, *self.shelved.pages])
-        states = self.partition.state(), self.shelved.state()
+        self.page_store.keep_only([*self._snapshot_pages, *self.spilled.pages])
+        states = self.partition.state(), self.spilled.state()
         payload = Snapshot(
             self.origin, self.offsets, self.cursor, published, self.written, marks, *states
         ).to_bytes()
         self.written += len(payload)
-        self.marks, self._snapshot_pages = marks, self.shelved.pages
+        self.marks, self._snapshot_pages = marks, self.spilled.pages
         return self.framing.records(SNAPSHOT, self.commit, payload)
 
     @property

@@ -33,10 +33,10 @@ def folder_of(name: str, input_ids: list[str]) -> Path:
 def clear_unused(folder: Path, partitions: Collection[int]) -> None:
     """Delete the pages of other partitions, unless one may come back soon or have a worker beside us."""
     with contextlib.suppress(OSError):
-        for shelf in folder.iterdir():
-            foreign = shelf.name.isdigit() and int(shelf.name) not in partitions
-            if foreign and shelf.stat().st_mtime < time.time() - UNUSED_S:
-                DiskShelf(shelf).keep_only(())
+        for page_store in folder.iterdir():
+            foreign = page_store.name.isdigit() and int(page_store.name) not in partitions
+            if foreign and page_store.stat().st_mtime < time.time() - UNUSED_S:
+                DiskPageStore(page_store).keep_only(())
 
 
 @functools.cache
@@ -53,7 +53,7 @@ def _close(files: dict[str, int], names: Iterable[str]) -> None:
         os.close(files.pop(name))
 
 
-class DiskShelf:
+class DiskPageStore:
     """A page that the disk will not take stays in memory."""
 
     def __init__(self, folder: Path, trusted: bool = True) -> None:

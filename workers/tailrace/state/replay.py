@@ -17,7 +17,7 @@ from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, START_AGAIN, Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
 from tailrace.state.packing import unpack
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.segments import Redeploy, Run, Segment
 from tailrace.state.snapshots import Snapshot
 from tailrace.topology import Topology
@@ -32,7 +32,7 @@ class Replayer:
     topology: Topology
     origin: Origin
     framing: Framing
-    shelf: DiskShelf
+    page_store: DiskPageStore
     entries_between: Callable[[int, int], Iterator[list[Entry]]]
     """Reads the journal from one offset to another, or to its end for `sys.maxsize`."""
     memory_bytes: int | None = None
@@ -68,7 +68,7 @@ class Replayer:
         stored = origin.topology(self.topology, where)
         origin.require_resumable(self.origin, stored, self.topology, where)
         try:
-            state = Journalled(stored, self.framing, origin, snapshot.offsets, self.shelf, stored=True)
+            state = Journalled(stored, self.framing, origin, snapshot.offsets, self.page_store, stored=True)
             state.partition.load(snapshot.partition, origin.has_our_river)
         except Exception as error:
             raise StateError(
@@ -78,15 +78,15 @@ class Replayer:
         state.commit, state.marks, state.cursor = commit, snapshot.marks, snapshot.cursor
         state.written = snapshot.written
         state.memory_bytes = self.memory_bytes or state.memory_bytes
-        yield from self._fetch(pages_in(snapshot.shelved))
-        yield from state.shelved.load(snapshot.shelved)
+        yield from self._fetch(pages_in(snapshot.spilled))
+        yield from state.spilled.load(snapshot.spilled)
         return state
 
     def _fetch(self, pages: list[Page]) -> Iterator[None]:
         """Put on the shelf those that it lacks. The snapshot vouches for a page by its name, with no key."""
         missing = {}
         for page in pages:
-            if not self.shelf.has(page):
+            if not self.page_store.has(page):
                 missing[page.name] = page.journal or (0, 0)
             yield
         spans = sorted(set(missing.values()))
@@ -95,7 +95,7 @@ class Replayer:
             for entries in self.entries_between(*span) if missing else ():
                 for content in map(self.framing.unverified_page, entries):
                     if content and missing.pop(name := name_of(content), None):
-                        self.shelf.put(name, content)
+                        self.page_store.put(name, content)
                 yield
         if missing:
             raise StateError(

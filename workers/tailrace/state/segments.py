@@ -30,7 +30,7 @@ class Run(NamedTuple):
     """The arguments with which `Partition.apply` does the same again."""
 
     events: Events
-    most_ended: int
+    max_expirations: int
     served_before: Answers | None
 
 
@@ -77,7 +77,7 @@ def _run_to_data(run: Run) -> dict[str, Any]:
         "label_ids": labels.ids,
         "labels": labels.labels,
         "rejected_labels": _rejected(labels),
-        "most_ended": run.most_ended,
+        "max_expirations": run.max_expirations,
         **(run.served_before._asdict() if run.served_before else {}),
         "commands": events.commands,
     }
@@ -109,4 +109,4 @@ def _run_from_data(data: dict[str, Any]) -> Run:
         LabelBlock(*labels, data["labels"]),  # type: ignore[call-arg]
         [Command(**command) for command in data["commands"]],
     )
-    return Run(events, data["most_ended"], Answers(data["votes"], data["served"], data["retrained"]))
+    return Run(events, data["max_expirations"], Answers(data["votes"], data["served"], data["retrained"]))

@@ -28,7 +28,7 @@ class Snapshot:
     marks: list[Mark]
     """Of the snapshots that the journal still holds, ending with this one."""
     partition: dict[str, Any]
-    shelved: dict[str, Any]
+    spilled: dict[str, Any]
 
     def to_bytes(self) -> bytes:
         return pack(self)

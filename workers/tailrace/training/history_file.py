@@ -88,12 +88,12 @@ class HistoryFile:
             numbers = len(read) + np.arange(len(given), dtype=np.float64)
             read += given
             steps = join.run(events, block.ids, rows, numbers, sys.maxsize).steps
-            steps = steps[~np.isnan(steps["label"]) & (steps["place"] >= 0)]
-            for place, number in zip(steps["place"].tolist(), steps["label"].tolist(), strict=True):
+            steps = steps[~np.isnan(steps["label"]) & (steps["slot"] >= 0)]
+            for slot, number in zip(steps["slot"].tolist(), steps["label"].tolist(), strict=True):
                 label: Any = topology.default_label if number == _DEFAULT else read[int(number)]
                 is_time = settings.minus and number != _DEFAULT
-                labels[place] = (label - int(times_ms[place])) / settings.unit_ms if is_time else label
-            known_ms[steps["place"]] = steps["clock_ms"]
+                labels[slot] = (label - int(times_ms[slot])) / settings.unit_ms if is_time else label
+            known_ms[steps["slot"]] = steps["clock_ms"]
         if not self._data.layout.label_time_field:
             known_ms = times_ms + settings.wait_ms
             labels[known_ms >= before_ms] = None

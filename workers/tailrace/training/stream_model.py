@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.models.columns import shape_inputs, tape_of
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.retrained.base import Frozen, Texts
 from tailrace.models.table import Table
 from tailrace.models.vocabulary import hashes_of, vocabulary_for
@@ -31,7 +31,7 @@ class StreamModel(Frozen):
         self._vocabularies = {
             name: vocabulary_for(features, name, words.get(name, ())) for name in features.categories
         }
-        self._members = Members(self._topology, self._table, self._vocabularies, self.classes)
+        self._members = ModelSet(self._topology, self._table, self._vocabularies, self.classes)
         self._members.widen(len(self.classes))
 
     def fit(self, examples: ExampleSet) -> None:
@@ -43,16 +43,16 @@ class StreamModel(Frozen):
         """Predict each row at its time and learn it when its label came, so that label history is honest."""
         self.cutoff_ms = int(examples.known_ms.max())
         examples = examples[examples.targets(self.classes) >= 0] if self.classes else examples
-        targets, places = examples.targets(self.classes), self._table.take(len(examples))
+        targets, slots = examples.targets(self.classes), self._table.take(len(examples))
         self.label_range = (min(self.label_range[0], targets.min()), max(self.label_range[1], targets.max()))
-        self._table["numbers"][places] = examples.numbers
-        self._table["hashes"][places] = hashes_of(self._vocabularies, examples.texts.T.tolist(), len(places))
+        self._table["numbers"][slots] = examples.numbers
+        self._table["hashes"][slots] = hashes_of(self._vocabularies, examples.texts.T.tolist(), len(slots))
         for j, vocabulary in enumerate(self._vocabularies.values()):
-            self._table["categories"][places, j] = vocabulary.encode(examples.texts[:, j].tolist())[0]
+            self._table["categories"][slots, j] = vocabulary.encode(examples.texts[:, j].tolist())[0]
         order = np.argsort(np.concatenate([examples.times_ms, examples.known_ms]), kind="stable")
         rows, labels = (
-            np.tile(places, 2)[order],
-            np.concatenate([np.full(len(places), np.nan), targets])[order],
+            np.tile(slots, 2)[order],
+            np.concatenate([np.full(len(slots), np.nan), targets])[order],
         )
         member = self._members.members[0]
         with getattr(member.player, "offline", nullcontext)():
@@ -61,7 +61,7 @@ class StreamModel(Frozen):
                 error = self._play(rows[steps], labels[steps])
                 if member.health.failures > len(examples) / 2:
                     raise JobFailed(error or "it fails on most rows")
-        self._table.release(places)
+        self._table.release(slots)
 
     def _play(self, rows: Ints, labels: Floats) -> str | None:
         tape = tape_of(self._table, rows, labels)
@@ -72,14 +72,14 @@ class StreamModel(Frozen):
 
     def _predict(self, numbers: Floats, texts: Texts) -> Floats:
         table = self._table
-        places = table.take(len(numbers))
-        table["numbers"][places] = numbers
-        table["hashes"][places] = hashes_of(self._vocabularies, texts, len(places))
+        slots = table.take(len(numbers))
+        table["numbers"][slots] = numbers
+        table["hashes"][slots] = hashes_of(self._vocabularies, texts, len(slots))
         for j, vocabulary in enumerate(self._vocabularies.values()):
-            table["categories"][places, j] = vocabulary.look_up(texts[j])
-        self._play(places, np.full(len(places), np.nan))
-        table.release(places)
-        return np.where(table["weights"][places].any(axis=1, keepdims=True), table["served"][places], np.inf)
+            table["categories"][slots, j] = vocabulary.look_up(texts[j])
+        self._play(slots, np.full(len(slots), np.nan))
+        table.release(slots)
+        return np.where(table["weights"][slots].any(axis=1, keepdims=True), table["served"][slots], np.inf)
 
     def __getstate__(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in ("_topology", "classes", "label_range", "cutoff_ms")}

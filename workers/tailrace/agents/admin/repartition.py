@@ -90,7 +90,7 @@ class Repartition(StoppedJob):
         state.origin, state.marks = replace(state.origin, partitions=new), []
         if part != number:
             state.framing, state.offsets = self._journal(part).framing, Offsets(0, 0)
-            for page in state.shelved.pages:
+            for page in state.spilled.pages:
                 page.journal = None
         self._snapshot(part, state)
         return state

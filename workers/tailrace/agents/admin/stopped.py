@@ -28,7 +28,7 @@ from tailrace.state.framing import Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskShelf
+from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import finished, last_snapshot_onwards
 from tailrace.state.segments import Offsets
 from tailrace.state.snapshots import Mark
@@ -44,7 +44,7 @@ class StoppedJob:
         self._topics, self._keys = Topics(topology, settings), state_keys(loopback=settings.is_loopback)
         self._group = stack.enter_context(closing(connect(Consumer, settings.reader())))
         folder = stack.enter_context(TemporaryDirectory(prefix="tailrace-"))
-        self._writer, self._shelf = OutputWriter(topology), DiskShelf(Path(folder))
+        self._writer, self._page_store = OutputWriter(topology), DiskPageStore(Path(folder))
         self._connect()
 
     @classmethod
@@ -82,15 +82,15 @@ class StoppedJob:
         entries = self._tail(number)
         if not (tail := last_snapshot_onwards(entries or [])):
             return None
-        replayer = self._journal(number).replayer(Origin.of(self._topology, [], journalled), self._shelf)
+        replayer = self._journal(number).replayer(Origin.of(self._topology, [], journalled), self._page_store)
         return replayer.snapshot(tail[0]).origin
 
     def _restored(self, number: int) -> Journalled:
         journal, entries = self._journal(number), self._tail(number)
         if entries is not None:
-            return finished(journal.replayer(self._origin, self._shelf).restore(entries))
+            return finished(journal.replayer(self._origin, self._page_store).restore(entries))
         firsts = Offsets(*(self._logs.bounds(source)[0] for source in self._sources(number)))
-        state = Journalled(self._topology, journal.framing, self._origin, firsts, self._shelf)
+        state = Journalled(self._topology, journal.framing, self._origin, firsts, self._page_store)
         state.commit, state.is_outdated = 1, True
         return state
 
@@ -120,7 +120,7 @@ class StoppedJob:
             if offset < first and not accepted:
                 raise gap_in(source, offset, first)
         if start.labels > state.offsets.labels:
-            state.apply(Events.signal(LABELS_LOST), most_ended=0)
+            state.apply(Events.signal(LABELS_LOST), max_expirations=0)
         if start != state.offsets:
             self._commit_alerts(number, state, [], start)
 

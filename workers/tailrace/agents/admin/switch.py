@@ -80,7 +80,7 @@ class Switch(StoppedJob):
 
 def _doubting(old: Partition, topology: Topology, until_ms: int) -> Partition:
     """A row from before this time may lie apart from its label, so it must not get the default one."""
-    new, state = Partition(topology, old.shelved), old.state()
+    new, state = Partition(topology, old.spilled), old.state()
     state["join"]["losses"]["apart_before_ms"] = until_ms + 1
     new.load(state)
     return new

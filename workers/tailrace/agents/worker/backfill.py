@@ -47,7 +47,7 @@ class Rebuilder:
         """One lesson. All that the partition has learned must be committed, so that the last misses none."""
         began = time.perf_counter()
         lesson, read = self._next_lesson(), time.perf_counter()
-        alerts = state.apply(lesson, most_ended=0).outputs.alerts
+        alerts = state.apply(lesson, max_expirations=0).outputs.alerts
         self._took(reading_s=read - began, teaching_s=time.perf_counter() - read)
         return alerts
 

@@ -124,7 +124,7 @@ class LivePartition:
         if not self.state.marks:
             self._take_snapshot()  # Every restore starts from a snapshot.
         if self._warmer and (lesson := self._warmer.lesson_before(events)):
-            self._publish(self.state.apply(lesson, most_ended=0).outputs.alerts)
+            self._publish(self.state.apply(lesson, max_expirations=0).outputs.alerts)
             self._warmer = None if self.state.partition.history.is_done else self._warmer
             return True
         began, events = time.perf_counter(), self._within_budget(events)

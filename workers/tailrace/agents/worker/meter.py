@@ -67,9 +67,9 @@ def state_samples(partition: Partition) -> Iterator[Sample]:
     for outcome, count in partition.counts.items():
         pending = outcome in ("waiting", "parked")
         yield Sample(catalog.BUFFERED if pending else catalog.PARTITION_RECORDS, (outcome,), count)
-    if shelved := partition.shelved:
-        yield Sample(catalog.DISK_ROWS, (), shelved.count)
-        yield Sample(catalog.DISK_BYTES, (), sum(page.size for page in shelved.pages))
+    if spilled := partition.spilled:
+        yield Sample(catalog.DISK_ROWS, (), spilled.count)
+        yield Sample(catalog.DISK_BYTES, (), sum(page.size for page in spilled.pages))
     rebuilding, shadow = len(partition.newcomers.rebuilding), len(partition.newcomers.in_shadow)
     voting = len(partition.members.members) - rebuilding - shadow
     for standing, count in {"rebuilding": rebuilding, "shadow": shadow, "voting": voting}.items():

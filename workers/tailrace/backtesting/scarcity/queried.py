@@ -35,29 +35,29 @@ class OnlyQueried:
 
     def _follow_queries(self, played: Played) -> Floats:
         copy, steps, table = self._asking, played.steps, self._asking.table
-        places, dropped = copy.take_rows(played)
-        asked, predicts, may_ask = table["asked"], np.isnan(steps.labels), np.zeros(len(places), np.bool_)
-        asked[places[predicts]], may_ask[askable(played)] = False, True
-        for start, end in pairwise([0, *_cuts(places, predicts.tolist()), len(places)]):
-            own = places[start:end]
+        slots, dropped = copy.take_rows(played)
+        asked, predicts, may_ask = table["asked"], np.isnan(steps.labels), np.zeros(len(slots), np.bool_)
+        asked[slots[predicts]], may_ask[askable(played)] = False, True
+        for start, end in pairwise([0, *_cuts(slots, predicts.tolist()), len(slots)]):
+            own = slots[start:end]
             taken = predicts[start:end] | asked[own]
             copy.play(own[taken], steps.labels[start:end][taken])
             new = own[may_ask[start:end]]
             asked[new] = self._asker.choose(uncertainties(table, new, self._topology.task == "regression"))
-        learned = places[steps.learned]
+        learned = slots[steps.learned]
         self.labels[0] += np.count_nonzero(asked[learned])
         answers = widened(table["served"][learned], self._members.width)
         table.release(np.append(learned, dropped))
         return answers
 
 
-def _cuts(places: Ints, predicts: list[bool]) -> list[int]:
+def _cuts(slots: Ints, predicts: list[bool]) -> list[int]:
     """A tape ends before the label of one of its own rows, since the vote decides whether that comes."""
     cuts, undecided = [], set[int]()
-    for step, (place, is_prediction) in enumerate(zip(places.tolist(), predicts, strict=True)):
+    for step, (slot, is_prediction) in enumerate(zip(slots.tolist(), predicts, strict=True)):
         if is_prediction:
-            undecided.add(place)
-        elif place in undecided:
+            undecided.add(slot)
+        elif slot in undecided:
             cuts.append(step)
             undecided.clear()
     return cuts

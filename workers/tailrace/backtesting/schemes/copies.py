@@ -14,7 +14,7 @@ from tailrace.engine.stages.retraining.evidence import BEFORE
 from tailrace.engine.stages.stage import Played
 from tailrace.evaluation.scored import widened
 from tailrace.models.columns import INPUTS, shape_inputs, tape_of
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
 from tailrace.topology import Topology
 
@@ -40,39 +40,39 @@ class Copy:
         self.table, self._partition, self._column = Table(), partition, f"backtest.{name}"
         partition.table.shape(self._column, np.int64)
         shape_inputs(self.table, topology.features)
-        self.members = Members(topology, self.table, partition.rows.vocabularies, partition.classes)
+        self.members = ModelSet(topology, self.table, partition.rows.vocabularies, partition.classes)
         self._widens = topology.task == "multiclass"
 
     def take_rows(self, played: Played) -> tuple[Ints, Ints]:
         """Store the new rows. Return our places for the steps, and for the rows that end unlearned."""
         theirs, steps = self._partition.table, played.steps
-        new = steps.places[steps.predicted]
+        new = steps.slots[steps.predicted]
         theirs[self._column][new] = self.store(theirs, new)
-        return theirs[self._column][steps.places], theirs[self._column][played.plan.dropped]
+        return theirs[self._column][steps.slots], theirs[self._column][played.plan.dropped]
 
     def store(self, source: Table, rows: Ints) -> Ints:
-        places = self.table.take(len(rows))
+        slots = self.table.take(len(rows))
         for column in INPUTS:
-            self.table[column][places] = source[column][rows]
-        return places
+            self.table[column][slots] = source[column][rows]
+        return slots
 
-    def play(self, places: Ints, labels: Floats) -> None:
+    def play(self, slots: Ints, labels: Floats) -> None:
         widths = np.fmax.accumulate(np.append(self.members.width, labels + 1 if self._widens else []))
-        for start, end in pairwise(sorted({0, *np.flatnonzero(np.diff(widths)).tolist(), len(places)})):
+        for start, end in pairwise(sorted({0, *np.flatnonzero(np.diff(widths)).tolist(), len(slots)})):
             if self._widens:
                 self.members.widen(int(widths[start + 1]))
-            tape = tape_of(self.table, places[start:end], labels[start:end])
+            tape = tape_of(self.table, slots[start:end], labels[start:end])
             self.members.vote(tape, 0, 0, tape.rows)
             self.members.combine(tape)
 
     def follow(self, played: Played, lessons: Ints) -> Floats:
         """Learn each label so many times. Return what was answered when those rows came."""
-        steps, (places, dropped) = played.steps, self.take_rows(played)
-        repeats = np.ones(len(places), dtype=np.int64)
+        steps, (slots, dropped) = played.steps, self.take_rows(played)
+        repeats = np.ones(len(slots), dtype=np.int64)
         repeats[steps.learned] = lessons
-        self.play(places.repeat(repeats), steps.labels.repeat(repeats))
-        answers = widened(self.table["served"][places[steps.learned]], self._partition.members.width)
-        self.table.release(np.append(places[steps.learned], dropped))
+        self.play(slots.repeat(repeats), steps.labels.repeat(repeats))
+        answers = widened(self.table["served"][slots[steps.learned]], self._partition.members.width)
+        self.table.release(np.append(slots[steps.learned], dropped))
         return answers
 
 
@@ -116,8 +116,8 @@ class Holdout:
         steps, held_out = played.steps, self._table["backtest.held_out"]
         numbers = np.arange(self._rows, self._rows + len(steps.predicted))
         self._rows += len(numbers)
-        held_out[steps.places[steps.predicted]] = numbers % self._period >= self._learn
-        tested = held_out[steps.places[steps.learned]]
+        held_out[steps.slots[steps.predicted]] = numbers % self._period >= self._learn
+        tested = held_out[steps.slots[steps.learned]]
         return Tested(self._copy.follow(played, (~tested).astype(np.int64))[:, np.newaxis], tested)
 
 
@@ -130,5 +130,5 @@ class WithoutRetraining:
         self._table = partition.table
 
     def follow(self, played: Played) -> Tested:
-        learned = played.steps.places[played.steps.learned]
+        learned = played.steps.slots[played.steps.learned]
         return Tested(self._table["retrained.answers"][learned, BEFORE, np.newaxis])

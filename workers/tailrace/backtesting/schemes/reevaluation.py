@@ -37,24 +37,24 @@ class Reevaluation:
         steps, width = played.steps, self._members.width
         if width > self._table["said"].shape[2]:
             self._table.shape("said", np.float64, MOST_KEPT, width)
-        places, dropped = self._copy.take_rows(played)
+        slots, dropped = self._copy.take_rows(played)
         rounds = set((steps.learned[(-self._lessons - 1) % self._every :: self._every] + 1).tolist())
         self._lessons += len(steps.learned)
         answers = [np.empty((0, len(self.names), width))]
-        for start, end in pairwise(sorted({0, *rounds, len(places)})):
-            answers.append(self._play(places[start:end], steps.labels[start:end], steps.clocks_ms[start:end]))
+        for start, end in pairwise(sorted({0, *rounds, len(slots)})):
+            answers.append(self._play(slots[start:end], steps.labels[start:end], steps.clocks_ms[start:end]))
             if end in rounds:
                 self._ask_again(int(steps.clocks_ms[end - 1]))
         self._end(dropped)
         return Tested(np.concatenate(answers))
 
-    def _play(self, places: Ints, labels: Floats, clocks_ms: Ints) -> Floats:
+    def _play(self, slots: Ints, labels: Floats, clocks_ms: Ints) -> Floats:
         table, learns = self._table, ~np.isnan(labels)
-        new, learned = places[~learns], places[learns]
+        new, learned = slots[~learns], slots[learns]
         # A stand-in takes the last prediction, so that the row is learned as it was first seen.
         stand_ins = self._copy.store(table, learned)
         before = np.flatnonzero(learns)
-        self._copy.play(np.insert(places, before, stand_ins), np.insert(labels, before, np.nan))
+        self._copy.play(np.insert(slots, before, stand_ins), np.insert(labels, before, np.nan))
 
         table["kept"][new], table["rounds"][new], table["stride"][new] = 0, 0, 1
         self._keep(new, self._answers(new), clocks_ms[~learns])
@@ -77,22 +77,22 @@ class Reevaluation:
         changed = (answers != table["said"][due, table["kept"][due] - 1]).any(axis=1)
         self._keep(due[changed], answers[changed], now_ms)
 
-    def _answers(self, places: Ints) -> Floats:
-        return widened(self._table["served"][places], self._members.width)
+    def _answers(self, slots: Ints) -> Floats:
+        return widened(self._table["served"][slots], self._members.width)
 
-    def _keep(self, places: Ints, answers: Floats, times_ms: Ints | int) -> None:
+    def _keep(self, slots: Ints, answers: Floats, times_ms: Ints | int) -> None:
         table, kept = self._table, self._table["kept"]
-        full = places[kept[places] == MOST_KEPT]
+        full = slots[kept[slots] == MOST_KEPT]
         for column in ("said", "said_at_ms"):
             table[column][full, : MOST_KEPT // 2] = table[column][full, ::2]
         kept[full] //= 2
         table["stride"][full] *= 2
-        table["said"][places, kept[places]], table["said_at_ms"][places, kept[places]] = answers, times_ms
-        kept[places] += 1
+        table["said"][slots, kept[slots]], table["said_at_ms"][slots, kept[slots]] = answers, times_ms
+        kept[slots] += 1
 
-    def _end(self, places: Ints) -> None:
-        self._waiting = self._waiting[~np.isin(self._waiting, places)]
-        self._table.release(places)
+    def _end(self, slots: Ints) -> None:
+        self._waiting = self._waiting[~np.isin(self._waiting, slots)]
+        self._table.release(slots)
 
 
 def longest_in_force(said_at_ms: Ints, kept: Ints, ends_ms: Ints) -> Ints:

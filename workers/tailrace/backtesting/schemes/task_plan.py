@@ -146,7 +146,7 @@ class _Survey:
 
     def _note(self, played: Played) -> None:
         partition, table, steps = self.partition, self.partition.table, played.steps
-        new, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
         table["backtest.offsets"][new] = played.rows.offsets
         self.rows += len(new)
         newest = next(reversed(self.firsts), None)
@@ -157,8 +157,8 @@ class _Survey:
             self.strays += name not in (newest, None)
 
         tested = held_out(table["ids"][learned], self._share)
-        places, codes = learned[tested], steps.labels[steps.learned][tested].astype(np.int64).tolist()
-        names, offsets = partition.rows.texts(places)[self._column], table["backtest.offsets"][places]
+        slots, codes = learned[tested], steps.labels[steps.learned][tested].astype(np.int64).tolist()
+        names, offsets = partition.rows.texts(slots)[self._column], table["backtest.offsets"][slots]
         for name, code, offset in zip(names, codes, offsets.tolist(), strict=True):
             if name is not None:
                 row = _TestRow(self._number, class_name(partition.classes[code]), offset)

@@ -69,7 +69,7 @@ class TaskTests:
             runs: list[Played] = []
             copy.on_played = runs.append
             answers = copy.apply(still).outputs.predictions.answers
-            decisions = copy.table["decisions"][runs[0].steps.places[runs[0].steps.predicted]]
+            decisions = copy.table["decisions"][runs[0].steps.slots[runs[0].steps.predicted]]
             said = np.concatenate([answers.served[:, np.newaxis], answers.votes[:, :-1]], axis=1)
             codes = {class_name(known): code for code, known in enumerate(copy.classes)}
             truths = np.array([codes.get(label, np.nan) for label in exam.labels])

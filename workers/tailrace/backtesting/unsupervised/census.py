@@ -54,37 +54,37 @@ class Census:
         table = self._partition.table
         if self._from_ms is not None:
             self._score_from(self._from_ms, played.steps)
-        places = played.steps.places[played.steps.predicted][~played.cold]
+        slots = played.steps.slots[played.steps.predicted][~played.cold]
         predictions: list[Any]
         if self._partition.topology.task == "anomaly":
-            predictions = (table["decisions"][places] > 0).tolist()
-            self._counted.spread.note(table["served"][places, 0])
-            self._keep_highest(places)
+            predictions = (table["decisions"][slots] > 0).tolist()
+            self._counted.spread.note(table["served"][slots, 0])
+            self._keep_highest(slots)
         else:
-            predictions = published_numbers(table["served"][places, 0].tolist(), self._number)
+            predictions = published_numbers(table["served"][slots, 0].tolist(), self._number)
         done, stretches = 0, self._counted.stretches
-        while done < len(places):
+        while done < len(slots):
             if self._rows == MOST_STRETCHES * self._rows_a_stretch:
                 stretches[:] = map(_joined, zip(stretches[::2], stretches[1::2], strict=True))
                 self._rows_a_stretch *= 2
             if self._rows % self._rows_a_stretch == 0:
-                stretches.append(_Stretch(int(table["times_ms"][places[done]])))
+                stretches.append(_Stretch(int(table["times_ms"][slots[done]])))
             taken = predictions[done : done + self._rows_a_stretch - self._rows % self._rows_a_stretch]
             stretches[-1].counts.update(taken)
             done, self._rows = done + len(taken), self._rows + len(taken)
 
     def _score_from(self, from_ms: int, steps: Steps) -> None:
         table = self._partition.table
-        if len(later := steps.learned[table["times_ms"][steps.places[steps.learned]] >= from_ms]):
-            columns = (table[name][steps.places[later]] for name in ("served", "votes", "decisions"))
+        if len(later := steps.learned[table["times_ms"][steps.slots[steps.learned]] >= from_ms]):
+            columns = (table[name][steps.slots[later]] for name in ("served", "votes", "decisions"))
             self._counted.scores.update(steps.labels[later], *columns)
 
-    def _keep_highest(self, places: Ints) -> None:
+    def _keep_highest(self, slots: Ints) -> None:
         table = self._partition.table
-        places = places[np.argsort(-table["served"][places, 0], kind="stable")[:MOST_ANOMALIES]]
+        slots = slots[np.argsort(-table["served"][slots, 0], kind="stable")[:MOST_ANOMALIES]]
         # Through JSON, as the outputs go, so that NaN becomes null.
-        features = orjson.loads(orjson.dumps(self._partition.rows.features(places)))
-        rows = zip(*(table[name][places].tolist() for name in ("ids", "times_ms", "served")), strict=True)
+        features = orjson.loads(orjson.dumps(self._partition.rows.features(slots)))
+        rows = zip(*(table[name][slots].tolist() for name in ("ids", "times_ms", "served")), strict=True)
         new = [
             Anomaly(row_id, time_ms, score, {name: values[n] for name, values in features.items()})
             for n, (row_id, time_ms, (score,)) in enumerate(rows)

@@ -55,11 +55,11 @@ def count_row(work: Work, time_ms: int, ahead_ms: int) -> None:
 
 
 @helper
-def on_row(work: Work, high: int, low: int, place: int, own_ms: int, unknowable: bool) -> None:
+def on_row(work: Work, high: int, low: int, slot: int, own_ms: int, unknowable: bool) -> None:
     progress, settings = work.progress, work.settings
-    add_step(work, place, math.nan, NO_TIME)
+    add_step(work, slot, math.nan, NO_TIME)
     if settings.wait_ms == 0:  # The topology has no labels.
-        drop(work, place, UNLABELLED, 0)
+        drop(work, slot, UNLABELLED, 0)
         return
     # Under a default, a deadline must not depend on how far the labels happen to have been read.
     start_ms = progress.latest_row_ms if has_default(work.stream) else progress.clock_ms
@@ -68,18 +68,18 @@ def on_row(work: Work, high: int, low: int, place: int, own_ms: int, unknowable:
     namesake = find_last(work.waiting, high, low, NONE)
     is_waiting = namesake != NONE and work.waiting.entries[namesake].deadline_ms >= start_ms
     if is_waiting and not settings.match_all:
-        drop(work, place, DUPLICATE, 0)
+        drop(work, slot, DUPLICATE, 0)
     elif unknowable:
-        _cancel(work, high, low, place)
+        _cancel(work, high, low, slot)
     elif has_default(work.stream) and is_too_old(work, own_ms):
-        _turn_away(work, high, low, place, STALE, start_ms - own_ms).time_ms = own_ms
+        _turn_away(work, high, low, slot, STALE, start_ms - own_ms).time_ms = own_ms
     elif has_default(work.stream) and not is_waiting and _is_sent_again(work, high, low, start_ms, namesake):
-        drop(work, place, STALE, 0)
+        drop(work, slot, STALE, 0)
         _waste_parked_label(work, high, low)
     elif not _has_room(work, high):
-        _turn_away(work, high, low, place, UNSAMPLED, 0)
+        _turn_away(work, high, low, slot, UNSAMPLED, 0)
     else:
-        _begin_wait(work, high, low, place, start_ms, own_ms)
+        _begin_wait(work, high, low, slot, start_ms, own_ms)
 
 
 @helper
@@ -87,10 +87,10 @@ def _is_sent_again(work: Work, high: int, low: int, start_ms: int, held_namesake
     if held_namesake != NONE:
         earlier_label = work.waiting.entries[held_namesake].label
     else:
-        slot = find(work.settled, high, low, NONE)
-        if slot == NONE or work.settled.entries[slot].tag == ORPHAN:
+        node = find(work.settled, high, low, NONE)
+        if node == NONE or work.settled.entries[node].tag == ORPHAN:
             return False
-        known = work.settled.entries[slot]
+        known = work.settled.entries[node]
         if known.tag == REJECTED and known.deadline_ms >= start_ms:
             return False  # It was mended within its wait, so any label is still parked.
         earlier_label = known.label
@@ -107,27 +107,27 @@ def _is_sent_again(work: Work, high: int, low: int, start_ms: int, held_namesake
 @helper
 def _has_room(work: Work, id_bits: int) -> bool:
     """Near the cap, keep a shrinking share of new rows. The id's hash chooses, so labels cannot bias it."""
-    waiting = work.waiting.ends[COUNT] + work.settings.shelved
+    waiting = work.waiting.ends[COUNT] + work.settings.spilled
     room = (1 - waiting / work.settings.max_waiting) / (1 - FULL_SAMPLE_SHARE)
     has_room: bool = (id_bits & 0xFFFFFFFF) < room * 2.0**32
     return has_room
 
 
 @subroutine
-def _cancel(work: Work, high: int, low: int, place: int) -> None:
+def _cancel(work: Work, high: int, low: int, slot: int) -> None:
     """The rows of one id share their outcome."""
-    slot = find(work.waiting, high, low, NONE) if work.settings.match_all else NONE
-    while slot != NONE:
-        remove(work.waiting, slot)
-        drop(work, work.waiting.entries[slot].tag, CANCELLED, 0)
-        slot = find(work.waiting, high, low, NONE)
-    _turn_away(work, high, low, place, CANCELLED, 0)
+    node = find(work.waiting, high, low, NONE) if work.settings.match_all else NONE
+    while node != NONE:
+        remove(work.waiting, node)
+        drop(work, work.waiting.entries[node].tag, CANCELLED, 0)
+        node = find(work.waiting, high, low, NONE)
+    _turn_away(work, high, low, slot, CANCELLED, 0)
 
 
 @subroutine
-def _turn_away(work: Work, high: int, low: int, place: int, outcome: int, age_ms: int) -> Any:
+def _turn_away(work: Work, high: int, low: int, slot: int, outcome: int, age_ms: int) -> Any:
     """A row will not wait, so its label is of no use. Return the entry that remembers it."""
-    drop(work, place, outcome, age_ms)
+    drop(work, slot, outcome, age_ms)
     _waste_parked_label(work, high, low)
     return remember(work, work.settled, high, low, UNUSED)
 
@@ -141,14 +141,14 @@ def _waste_parked_label(work: Work, high: int, low: int) -> None:
 
 
 @helper
-def _begin_wait(work: Work, high: int, low: int, place: int, start_ms: int, own_ms: int) -> None:
+def _begin_wait(work: Work, high: int, low: int, slot: int, start_ms: int, own_ms: int) -> None:
     wait_ms = work.settings.wait_ms
     namesake = find_last(work.waiting, high, low, NONE) if work.settings.match_all else NONE
     row = add(work.waiting, high, low, start_ms + wait_ms)
-    row.tag, row.label, row.time_ms = place, math.nan, own_ms
+    row.tag, row.label, row.time_ms = slot, math.nan, own_ms
     add_row(work.stream.timeline, start_ms, wait_ms)
     if work.settings.early:
-        learn_as_false(work, place)
+        learn_as_false(work, slot)
 
     parked = find(work.parked, high, low, NONE)
     if parked != NONE:
@@ -172,11 +172,11 @@ def _came_after_its_label(namesake: Any, own_ms: int) -> bool:
 @subroutine
 def _recall_orphan(work: Work, high: int, low: int, own_ms: int) -> None:
     """A label came over a wait before its row: the rows were held up, or one of the clocks is off."""
-    slot = find(work.settled, high, low, NONE)
-    if slot == NONE or work.settled.entries[slot].tag != ORPHAN:
+    node = find(work.settled, high, low, NONE)
+    if node == NONE or work.settled.entries[node].tag != ORPHAN:
         return
-    remove(work.settled, slot)
-    orphan = work.settled.entries[slot]
+    remove(work.settled, node)
+    orphan = work.settled.entries[node]
     if has_default(work.stream) and not ids_are_reused(work):
         match_earlier(work, orphan)
     else:

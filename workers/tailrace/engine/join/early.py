@@ -26,15 +26,15 @@ PACING = [
 
 
 @helper
-def learn_as_false(work: Work, place: int) -> None:
+def learn_as_false(work: Work, slot: int) -> None:
     stream = work.stream
     is_overdue = not stream.flow.joined or labels_owed(stream) > TRUSTED_SHARE * work.settings.labels_due
     if is_watched(stream) and (is_overdue or is_on_schedule(stream, work.progress.clock_ms)):
-        work.deferred[work.written.deferred] = place
+        work.deferred[work.written.deferred] = slot
         work.written.deferred += 1
     else:
         work.pacing.credit += stream.flow.rate
-        _add_example(work, place, 0.0, False)
+        _add_example(work, slot, 0.0, False)
 
 
 @helper
@@ -47,7 +47,7 @@ def note_label_arrival(work: Work) -> None:
 
 
 @helper
-def learn_as_true(work: Work, place: int, start_ms: int) -> None:
+def learn_as_true(work: Work, slot: int, start_ms: int) -> None:
     """After an outage the new rows' labels take a while to come. Older rows' labels stand in for them, but
     no faster than the usual rate: those that were held up come in a flood, with no negatives to balance it.
     """
@@ -55,14 +55,14 @@ def learn_as_true(work: Work, place: int, start_ms: int) -> None:
     stands_in = start_ms <= pacing.resumed_ms
     if pacing.credit >= 1 or not stands_in:
         pacing.credit -= 1
-        _add_example(work, place, 1.0, stands_in)
+        _add_example(work, slot, 1.0, stands_in)
 
 
 @helper
-def _add_example(work: Work, place: int, label: float, stands_in: bool) -> None:
+def _add_example(work: Work, slot: int, label: float, stands_in: bool) -> None:
     example = work.early[work.written.early]
     example.step, example.clock_ms = work.progress.steps, work.progress.clock_ms
-    example.place, example.label, example.stands_in = place, label, stands_in
+    example.slot, example.label, example.stands_in = slot, label, stands_in
     work.written.early += 1
 
 
@@ -70,14 +70,14 @@ def with_deferred(
     early: NDArray[Any], steps: NDArray[Any], first_step: int, is_deferred: NDArray[np.bool_]
 ) -> NDArray[Any]:
     """Move the examples of deferred rows to the steps that learn those rows. `is_deferred` is by place."""
-    kept = early[early["stands_in"] | ~is_deferred[early["place"]]]
+    kept = early[early["stands_in"] | ~is_deferred[early["slot"]]]
 
-    learned = np.flatnonzero(~np.isnan(steps["label"]) & is_deferred[steps["place"]])
+    learned = np.flatnonzero(~np.isnan(steps["label"]) & is_deferred[steps["slot"]])
     true = learned[steps["label"][learned] == 1]
     numbers = np.concatenate([learned, true])
     added = np.zeros(len(numbers), EARLY)
     added["step"] = first_step + numbers
-    added["place"] = steps["place"][numbers]
+    added["slot"] = steps["slot"][numbers]
     added["clock_ms"] = steps["clock_ms"][numbers]
     added["label"][len(learned) :] = 1
 

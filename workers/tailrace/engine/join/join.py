@@ -97,7 +97,7 @@ class Plan(NamedTuple):
     """With `labels.early`, places of the new rows that the members are to learn only at their deadlines."""
 
 
-class Shelved(Protocol):
+class Spill(Protocol):
     """The oldest waiting rows, which lie outside the ledger. `engine.shelved` keeps them."""
 
     count: int
@@ -105,7 +105,9 @@ class Shelved(Protocol):
     @property
     def next_deadline_ms(self) -> int: ...
 
-    def lend(self, ids: Ints, overdue_at_ms: int, most_ended: int, with_namesakes: bool) -> NDArray[Any]: ...
+    def lend(
+        self, ids: Ints, overdue_at_ms: int, max_expirations: int, with_namesakes: bool
+    ) -> NDArray[Any]: ...
 
     def settle(self, ended: Ints) -> int: ...
 
@@ -122,8 +124,8 @@ def new_records() -> dict[str, NDArray[Any]]:
 
 
 class Join:
-    def __init__(self, settings: Labels, default: float, shelved: Shelved | None = None) -> None:
-        self._limits, self._shelved = settings, shelved
+    def __init__(self, settings: Labels, default: float, spilled: Spill | None = None) -> None:
+        self._limits, self._spilled = settings, spilled
         self._settings = _settings_record(settings, default)
         self._records = new_records()
         self._tally = np.zeros(len(OUTCOMES), dtype=TALLY)
@@ -150,7 +152,7 @@ class Join:
     @property
     def counts(self) -> dict[str, int]:
         """Records by outcome. Each record that was applied is in exactly one count."""
-        waiting = self.waiting_in_memory + (self._shelved.count if self._shelved else 0)
+        waiting = self.waiting_in_memory + (self._spilled.count if self._spilled else 0)
         pending = {"waiting": waiting, "parked": self._parked.ends.item(COUNT)}
         return dict(zip(OUTCOMES, self._tally["count"].tolist(), strict=True)) | pending
 
@@ -161,8 +163,8 @@ class Join:
 
     @property
     def _next_row_deadline_ms(self) -> int:
-        if self._shelved and self._shelved.count:
-            return self._shelved.next_deadline_ms
+        if self._spilled and self._spilled.count:
+            return self._spilled.next_deadline_ms
         return _next_deadline_ms(self._waiting)
 
     @property
@@ -183,7 +185,7 @@ class Join:
         return _next_deadline_ms(self._parked)
 
     @property
-    def oldest_waiting_place(self) -> int | None:
+    def oldest_waiting_slot(self) -> int | None:
         """Of those in memory."""
         waiting = self._waiting
         return int(waiting.entries["tag"][waiting.ends[OLDEST]]) if waiting.ends[COUNT] else None
@@ -205,17 +207,19 @@ class Join:
         """Whether rows are held because more of a burst of labels may be on its way."""
         return bool(self._field("silence", "settles_ms") > self.clock_ms)
 
-    def run(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats, most_ended: int) -> Plan:
-        """`row_ids` and `places` are those of the accepted rows, and `labels` has a number for each label."""
-        inputs = self._inputs(events, row_ids, places, labels)
-        lender = self._shelved if self._shelved and self._shelved.count else None
+    def run(
+        self, events: Events, row_ids: list[Any], slots: Ints, labels: Floats, max_expirations: int
+    ) -> Plan:
+        """`row_ids` and `slots` are those of the accepted rows, and `labels` has a number for each label."""
+        inputs = self._inputs(events, row_ids, slots, labels)
+        lender = self._spilled if self._spilled and self._spilled.count else None
         if lender:
-            self._borrow(lender, inputs, most_ended)
-        self._settings["shelved"] = lender.count if lender else 0
+            self._borrow(lender, inputs, max_expirations)
+        self._settings["spilled"] = lender.count if lender else 0
 
         work = self._work_for(inputs)
         rows_before, labels_before = self.rows, self.labels
-        finished = self.rules(work, inputs, most_ended)
+        finished = self.rules(work, inputs, max_expirations)
         self._read_progress()
 
         def samples_at(rows: int, last_parked: int) -> Samples:
@@ -231,7 +235,7 @@ class Join:
         ended = work.dropped[: written["dropped"]]
         plan = Plan(
             steps=work.steps[: written["steps"]],
-            dropped=ended["place"],
+            dropped=ended["slot"],
             dropped_as=ended["outcome"],
             alerts=alerts,
             finished=finished,
@@ -240,11 +244,11 @@ class Join:
             deferred=work.deferred[: written["deferred"]] if is_early else None,
         )
         if lender:
-            learned = plan.steps["place"][~np.isnan(plan.steps["label"])]
+            learned = plan.steps["slot"][~np.isnan(plan.steps["label"])]
             lender.take_back(self.take_oldest(lender.settle(np.concatenate([learned, plan.dropped]))))
         return plan
 
-    def _inputs(self, events: Events, row_ids: list[Any], places: Ints, labels: Floats) -> rules.EventArrays:
+    def _inputs(self, events: Events, row_ids: list[Any], slots: Ints, labels: Floats) -> rules.EventArrays:
         kinds, ahead_ms = events.kinds.copy(), events.ahead_ms
         rejected_ids: dict[int, str] = {}
         for kind, block in ((ROW, events.features), (LABEL, events.labels)):
@@ -273,13 +277,13 @@ class Join:
             times_ms=events.times_ms,
             ahead_ms=ahead_ms,
             row_ids=hashes(row_ids),
-            places=places,
+            slots=slots,
             label_ids=hashes(label_ids),
             labels=labels,
             rejected_ids=hashes(rejected_ids[position] for position in sorted(rejected_ids)),
         )
 
-    def _borrow(self, lender: Shelved, inputs: rules.EventArrays, most_ended: int) -> None:
+    def _borrow(self, lender: Spill, inputs: rules.EventArrays, max_expirations: int) -> None:
         """Bring in every shelved row that the run could touch, so that the rules need not know of shelves."""
         row_ids = inputs.row_ids
         if self._limits.match == "all" and not self._limits.held_ms:
@@ -290,11 +294,11 @@ class Join:
         clock_ms = int(inputs.times_ms.max(initial=self.clock_ms))
         # A doubt about an id lasts until the last of its rows ends.
         doubts = bool(self._doubted.ends[COUNT]) or rules.REJECTED_LABEL in inputs.kinds
-        self._waiting = with_older(self._waiting, lender.lend(ids, clock_ms, most_ended, doubts))
+        self._waiting = with_older(self._waiting, lender.lend(ids, clock_ms, max_expirations, doubts))
 
     def _work_for(self, inputs: rules.EventArrays) -> Work:
         """Make room for all that a run can add, since the rules allocate nothing."""
-        limits, events, new_rows = self._limits, len(inputs.kinds), len(inputs.places)
+        limits, events, new_rows = self._limits, len(inputs.kinds), len(inputs.slots)
         rows = new_rows + self.waiting_in_memory
         ids = rows + events + self._parked.ends.item(COUNT)
         self._waiting = with_room(self._waiting, new_rows, limits.max_waiting)
@@ -346,10 +350,10 @@ class Join:
     def state(self) -> tuple[dict[str, Any], Ints]:
         """Also return the waiting rows' places. Once loaded, the rows have the places 0, 1, 2…"""
         waiting = contents(self._waiting)
-        places = waiting["tag"].astype(np.int64)
+        slots = waiting["tag"].astype(np.int64)
         waiting["tag"] = np.arange(len(waiting))
         ledgers = {name: contents(getattr(self, f"_{name}")) for name in LEDGERS[1:]} | {"waiting": waiting}
-        return {**self._records, **ledgers, "tally": self._tally, "samples": self._samples}, places
+        return {**self._records, **ledgers, "tally": self._tally, "samples": self._samples}, slots
 
     def load(self, state: dict[str, Any]) -> None:
         self._records = {name: state[name] for name in RECORDS}

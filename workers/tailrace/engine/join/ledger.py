@@ -84,38 +84,38 @@ def with_older(ledger: Ledger, entries: NDArray[Any]) -> Ledger:
 def add(ledger: Ledger, high: int, low: int, deadline_ms: int) -> Any:
     """Append an entry, and return it for the rest to be filled in."""
     entries, ends = ledger.entries, ledger.ends
-    slot = ends[_FREE]
-    if slot == NONE:
-        slot = ends[_USED]
+    node = ends[_FREE]
+    if node == NONE:
+        node = ends[_USED]
         ends[_USED] += 1
     else:
-        ends[_FREE] = entries[slot].newer
-    entry = entries[slot]
+        ends[_FREE] = entries[node].newer
+    entry = entries[node]
     entry.high, entry.low, entry.deadline_ms = high, low, deadline_ms
 
     entry.older, entry.newer = ends[_NEWEST], NONE
     if ends[COUNT]:
-        entries[ends[_NEWEST]].newer = slot
+        entries[ends[_NEWEST]].newer = node
     else:
-        ends[OLDEST] = slot
-    ends[_NEWEST] = slot
+        ends[OLDEST] = node
+    ends[_NEWEST] = node
     ends[COUNT] += 1
 
     bucket = low & (len(ledger.buckets) - 1)
     first = ledger.buckets[bucket]
     if first == NONE:
-        ledger.buckets[bucket] = entry.before = entry.after = slot
+        ledger.buckets[bucket] = entry.before = entry.after = node
     else:
         entry.before, entry.after = entries[first].before, first
-        entries[entry.before].after = entries[first].before = slot
+        entries[entry.before].after = entries[first].before = node
     return entry
 
 
 @helper
-def remove(ledger: Ledger, slot: int) -> None:
+def remove(ledger: Ledger, node: int) -> None:
     """The entry's content stays readable until the next `add`."""
     entries, ends = ledger.entries, ledger.ends
-    entry = entries[slot]
+    entry = entries[node]
     if entry.older == NONE:
         ends[OLDEST] = entry.newer
     else:
@@ -124,41 +124,41 @@ def remove(ledger: Ledger, slot: int) -> None:
         ends[_NEWEST] = entry.older
     else:
         entries[entry.newer].older = entry.older
-    entry.newer, ends[_FREE] = ends[_FREE], slot
+    entry.newer, ends[_FREE] = ends[_FREE], node
     ends[COUNT] -= 1
 
     bucket = entry.low & (len(ledger.buckets) - 1)
-    if ledger.buckets[bucket] == slot:
-        ledger.buckets[bucket] = NONE if entry.after == slot else entry.after
+    if ledger.buckets[bucket] == node:
+        ledger.buckets[bucket] = NONE if entry.after == node else entry.after
     entries[entry.before].after, entries[entry.after].before = entry.after, entry.before
 
 
 @helper
 def find(ledger: Ledger, high: int, low: int, after: int) -> int:
-    """The slot of an id's oldest entry, or of its next one after a slot. NONE if there is none."""
+    """The node of an id's oldest entry, or of its next one after a node. NONE if there is none."""
     first = ledger.buckets[low & (len(ledger.buckets) - 1)]
-    slot: int = first if after == NONE else ledger.entries[after].after
-    if first == NONE or (after != NONE and slot == first):
+    node: int = first if after == NONE else ledger.entries[after].after
+    if first == NONE or (after != NONE and node == first):
         return NONE
-    while ledger.entries[slot].low != low or ledger.entries[slot].high != high:
-        slot = ledger.entries[slot].after
-        if slot == first:
+    while ledger.entries[node].low != low or ledger.entries[node].high != high:
+        node = ledger.entries[node].after
+        if node == first:
             return NONE
-    return slot
+    return node
 
 
 @helper
 def find_last(ledger: Ledger, high: int, low: int, before: int) -> int:
-    """The slot of an id's newest entry, or of its last one before a slot. NONE if there is none."""
+    """The node of an id's newest entry, or of its last one before a node. NONE if there is none."""
     first = ledger.buckets[low & (len(ledger.buckets) - 1)]
     if first in (NONE, before):
         return NONE
-    slot: int = ledger.entries[first if before == NONE else before].before
-    while ledger.entries[slot].low != low or ledger.entries[slot].high != high:
-        if slot == first:
+    node: int = ledger.entries[first if before == NONE else before].before
+    while ledger.entries[node].low != low or ledger.entries[node].high != high:
+        if node == first:
             return NONE
-        slot = ledger.entries[slot].before
-    return slot
+        node = ledger.entries[node].before
+    return node
 
 
 @helper
@@ -169,12 +169,12 @@ def is_overdue(ledger: Ledger, time_ms: int) -> bool:
 
 @lean_kernel
 def _copy_out(ledger: Ledger, entries: NDArray[Any]) -> None:
-    slot = ledger.ends[OLDEST]
+    node = ledger.ends[OLDEST]
     for n in range(len(entries)):
-        entry, copy = ledger.entries[slot], entries[n]
+        entry, copy = ledger.entries[node], entries[n]
         copy.high, copy.low, copy.deadline_ms = entry.high, entry.low, entry.deadline_ms
         copy.time_ms, copy.label, copy.tag = entry.time_ms, entry.label, entry.tag
-        slot = entry.newer
+        node = entry.newer
 
 
 @lean_kernel
@@ -188,15 +188,15 @@ def _turn(ledger: Ledger, count: int) -> None:
     """Make the newest entries the oldest."""
     entries, ends = ledger.entries, ledger.ends
     for _ in range(count):
-        slot = ends[_NEWEST]
-        entry = entries[slot]
+        node = ends[_NEWEST]
+        entry = entries[node]
         # In a ring the newest lies just before the oldest.
-        ledger.buckets[entry.low & (len(ledger.buckets) - 1)] = slot
+        ledger.buckets[entry.low & (len(ledger.buckets) - 1)] = node
         if ends[COUNT] > 1:
             ends[_NEWEST], entries[entry.older].newer = entry.older, NONE
             entry.older, entry.newer = NONE, ends[OLDEST]
-            entries[ends[OLDEST]].older = slot
-            ends[OLDEST] = slot
+            entries[ends[OLDEST]].older = node
+            ends[OLDEST] = node
 
 
 @lean_kernel

@@ -92,12 +92,12 @@ def _match(work: Work, high: int, low: int, label: float, time_ms: int, own_ms: 
     shows_life = _shows_life(work, label, time_ms)
     if shows_life:
         note_sign_of_life(work, time_ms)
-    slot = find(waiting, high, low, NONE) if match_all else _row_for(work, high, low, time_ms)
+    node = find(waiting, high, low, NONE) if match_all else _row_for(work, high, low, time_ms)
 
     outcome, joined_deadline_ms = LATE, NO_TIME
-    while slot != NONE:
-        row = waiting.entries[slot]
-        following = find(waiting, high, low, slot) if match_all else NONE
+    while node != NONE:
+        row = waiting.entries[node]
+        following = find(waiting, high, low, node) if match_all else NONE
         if shows_life and math.isnan(row.label) and following == NONE:
             row_ms = min(row.time_ms, row.deadline_ms - work.settings.wait_ms)
             note_delay(work.stream.skew, time_ms - row_ms)
@@ -106,11 +106,11 @@ def _match(work: Work, high: int, low: int, label: float, time_ms: int, own_ms: 
             note_join(work.stream, row.deadline_ms - work.settings.wait_ms, time_ms)
         if is_in_time:
             joined_deadline_ms = row.deadline_ms
-            given = give_label(work, slot, label, own_ms)
+            given = give_label(work, node, label, own_ms)
             outcome = MATCHED if outcome == MATCHED else given
         elif outcome == LATE and following == NONE and not math.isnan(row.label):
             outcome = _ignore_second_label(work, row.label, label)
-        slot = following
+        node = following
     if shows_life and work.repeats.rows:
         _note_if_for_repeat(work, high, low, label, time_ms, joined_deadline_ms)
     return outcome
@@ -119,24 +119,24 @@ def _match(work: Work, high: int, low: int, label: float, time_ms: int, own_ms: 
 @helper
 def _row_for(work: Work, high: int, low: int, time_ms: int) -> int:
     """The oldest row of an id whose wait reaches a label's time, or else the newest."""
-    slot = find_last(work.waiting, high, low, NONE)
-    older = find_last(work.waiting, high, low, slot)
+    node = find_last(work.waiting, high, low, NONE)
+    older = find_last(work.waiting, high, low, node)
     offset = max(offset_ms(work.stream), 0)
     while older != NONE and NO_TIME < time_ms <= work.waiting.entries[older].deadline_ms + offset:
-        slot, older = older, find_last(work.waiting, high, low, older)
-    return slot
+        node, older = older, find_last(work.waiting, high, low, older)
+    return node
 
 
 @helper
-def give_label(work: Work, slot: int, label: float, own_ms: int) -> int:
-    row = work.waiting.entries[slot]
+def give_label(work: Work, node: int, label: float, own_ms: int) -> int:
+    row = work.waiting.entries[node]
     if math.isnan(label):
-        release(work, slot, REPEATED)
+        release(work, node, REPEATED)
         drop(work, row.tag, CANCELLED, 0)
         return MATCHED
     if not _holds_labels(work):
         row.label = label
-        release(work, slot, REPEATED)
+        release(work, node, REPEATED)
         learn(work, row.tag, label, own_ms, JOINED)
         return MATCHED
 
@@ -172,10 +172,10 @@ def _note_if_for_repeat(
     work: Work, high: int, low: int, label: float, time_ms: int, joined_deadline_ms: int
 ) -> None:
     """Count a label if it is for a row whose id came again, and not for an older row that was held."""
-    slot = find(work.settled, high, low, NONE)
-    if slot == NONE or work.settled.entries[slot].tag != STALE:
+    node = find(work.settled, high, low, NONE)
+    if node == NONE or work.settled.entries[node].tag != STALE:
         return
-    repeat = work.settled.entries[slot]
+    repeat = work.settled.entries[node]
     began_ms = repeat.deadline_ms - work.settings.wait_ms
     if time_ms >= began_ms and joined_deadline_ms in (NO_TIME, repeat.deadline_ms):
         note_label_of_repeat(work.repeats, label, repeat.label)
@@ -188,12 +188,12 @@ def _on_label_without_row(work: Work, high: int, low: int, label: float, time_ms
     if parked != NONE:
         count_label(work, _relabel(work, work.parked.entries[parked], label, own_ms), 0)
         return
-    slot = find(work.settled, high, low, NONE)
-    if slot == NONE or not _is_recent_row(work, work.settled.entries[slot], time_ms):
+    node = find(work.settled, high, low, NONE)
+    if node == NONE or not _is_recent_row(work, work.settled.entries[node], time_ms):
         park(work, high, low, label, own_ms)
         return
 
-    settled = work.settled.entries[slot]
+    settled = work.settled.entries[node]
     outcome = UNUSED if settled.tag == STALE else settled.tag
     behind_ms = 0
     if _shows_life(work, label, time_ms) and work.stream.timeline.rows:

@@ -46,8 +46,8 @@ def _orphan_oldest(work: Work) -> None:
     oldest = work.parked.entries[work.parked.ends[OLDEST]]
     remove(work.parked, work.parked.ends[OLDEST])
     count_bad(work, ORPHAN, work.progress.labels, 0)
-    slot = find(work.settled, oldest.high, oldest.low, NONE)
+    node = find(work.settled, oldest.high, oldest.low, NONE)
     # What is known of a row counts for more than a label that found none.
-    if oldest.time_ms != NO_TIME and (slot == NONE or work.settled.entries[slot].tag == ORPHAN):
+    if oldest.time_ms != NO_TIME and (node == NONE or work.settled.entries[node].tag == ORPHAN):
         orphan = remember(work, work.settled, oldest.high, oldest.low, ORPHAN)
         orphan.label, orphan.time_ms, orphan.deadline_ms = oldest.label, oldest.time_ms, oldest.deadline_ms

@@ -23,7 +23,7 @@ BySource = Sequence[Sequence[int]]
 class Lanes:
     def __init__(self, decoder: Decoder, cursor: BySource) -> None:
         self.sides = [
-            [Lane(bool(side), *place) for place in enumerate(positions)]
+            [Lane(bool(side), *slot) for slot in enumerate(positions)]
             for side, positions in enumerate(cursor)
         ]
         self.blocker: Lane | None = None

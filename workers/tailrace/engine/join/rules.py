@@ -55,29 +55,29 @@ class EventArrays(NamedTuple):
     ahead_ms: Ints
     """How far each record's own time is ahead of its event's, or of the clock if that got it rejected."""
     row_ids: Ints
-    places: Ints
+    slots: Ints
     label_ids: Ints
     labels: Floats
     rejected_ids: Ints
 
 
 @lean_kernel
-def apply_events(work: Work, inputs: EventArrays, most_ended: int) -> int:
+def apply_events(work: Work, inputs: EventArrays, max_expirations: int) -> int:
     """Return how many events were finished. A jump in time can end more waits than a run may take."""
     n_rows, n_labels, n_rejected = 0, 0, 0
     for position in range(len(inputs.kinds)):
         kind, time_ms, ahead_ms = inputs.kinds[position], inputs.times_ms[position], inputs.ahead_ms[position]
-        if not _end_waits(work, most_ended):
+        if not _end_waits(work, max_expirations):
             return position
         _advance(work, inputs.read[position], time_ms)
-        if not _end_waits(work, most_ended):
+        if not _end_waits(work, max_expirations):
             work.written.began_next = True
             return position
 
         if kind in (ROW, UNKNOWABLE_ROW):
             high, low = inputs.row_ids[n_rows, 0], inputs.row_ids[n_rows, 1]
             count_row(work, time_ms, ahead_ms)
-            on_row(work, high, low, inputs.places[n_rows], time_ms + ahead_ms, kind == UNKNOWABLE_ROW)
+            on_row(work, high, low, inputs.slots[n_rows], time_ms + ahead_ms, kind == UNKNOWABLE_ROW)
             n_rows += 1
         elif kind == LABEL:
             high, low = inputs.label_ids[n_labels, 0], inputs.label_ids[n_labels, 1]
@@ -95,7 +95,7 @@ def apply_events(work: Work, inputs: EventArrays, most_ended: int) -> int:
                 _on_reject(work, inputs.rejected_ids[n_rejected, 0], inputs.rejected_ids[n_rejected, 1], kind)
                 n_rejected += 1
         _review(work)
-    _end_waits(work, most_ended)
+    _end_waits(work, max_expirations)
     return len(inputs.kinds)
 
 
@@ -119,20 +119,20 @@ def _review(work: Work) -> None:
 
 
 @helper
-def _end_waits(work: Work, most_ended: int) -> bool:
+def _end_waits(work: Work, max_expirations: int) -> bool:
     """Return whether all that may end have ended."""
     while is_overdue(work.waiting, work.progress.end_before_ms):
-        if work.written.ended >= most_ended:
+        if work.written.ended >= max_expirations:
             return False
         _end_wait(work, work.waiting.ends[OLDEST])
     return True
 
 
 @subroutine
-def _end_wait(work: Work, slot: int) -> None:
-    row = work.waiting.entries[slot]
+def _end_wait(work: Work, node: int) -> None:
+    row = work.waiting.entries[node]
     is_labelled = not math.isnan(row.label)
-    release(work, slot, REPEATED if is_labelled else LATE)
+    release(work, node, REPEATED if is_labelled else LATE)
     work.written.ended += 1
     doubt = find(work.doubted, row.high, row.low, NONE)
     if doubt != NONE and find(work.waiting, row.high, row.low, NONE) == NONE:

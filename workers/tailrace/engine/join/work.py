@@ -15,7 +15,7 @@ SETTINGS = [
     # The default is NaN if there is none. `labels_due` is `labels.silence`, and infinite for `off`.
     *[(name, "<f8") for name in ("default", "labels_due")],
     # Waiting rows that are not in the ledger, since no event of this run concerns them.
-    ("shelved", "<i8"),
+    ("spilled", "<i8"),
 ]
 PROGRESS = [
     # The latest time of any event, and how far each topic is known to have been read.
@@ -30,18 +30,18 @@ PROGRESS = [
     ("said_none_match", "<i8"),
 ]
 STEP = [
-    ("place", "<i8"),
+    ("slot", "<i8"),
     ("label", "<f8"),
     ("clock_ms", "<i8"),
     ("label_time_ms", "<i8"),
     ("defaulted", "<i8"),
 ]
-EARLY = [("step", "<i8"), ("place", "<i8"), ("label", "<f8"), ("clock_ms", "<i8"), ("stands_in", "?")]
+EARLY = [("step", "<i8"), ("slot", "<i8"), ("label", "<f8"), ("clock_ms", "<i8"), ("stands_in", "?")]
 """An example for the members alone, just before the step of that number."""
 WRITTEN = [
     (name, "<i8") for name in ("steps", "ended", "dropped", "notices", "early", "deferred", "began_next")
 ]
-DROP = [("place", "<i8"), ("outcome", "<i8")]
+DROP = [("slot", "<i8"), ("outcome", "<i8")]
 
 
 class Work(NamedTuple):
@@ -68,9 +68,9 @@ class Work(NamedTuple):
 
 
 @helper
-def add_step(work: Work, place: int, label: float, label_time_ms: int) -> Any:
+def add_step(work: Work, slot: int, label: float, label_time_ms: int) -> Any:
     step = work.steps[work.written.steps]
-    step.place = place
+    step.slot = slot
     step.label = label
     step.label_time_ms = label_time_ms
     step.clock_ms = work.progress.clock_ms
@@ -80,15 +80,15 @@ def add_step(work: Work, place: int, label: float, label_time_ms: int) -> Any:
 
 
 @helper
-def learn(work: Work, place: int, label: float, label_time_ms: int, outcome: int) -> None:
-    add_step(work, place, label, label_time_ms).defaulted = outcome == DEFAULTED
+def learn(work: Work, slot: int, label: float, label_time_ms: int, outcome: int) -> None:
+    add_step(work, slot, label, label_time_ms).defaulted = outcome == DEFAULTED
     work.tally[outcome].count += 1
 
 
 @subroutine
-def drop(work: Work, place: int, outcome: int, span_ms: int) -> None:
+def drop(work: Work, slot: int, outcome: int, span_ms: int) -> None:
     dropped = work.dropped[work.written.dropped]
-    dropped.place, dropped.outcome = place, outcome
+    dropped.slot, dropped.outcome = slot, outcome
     work.written.dropped += 1
     count_bad(work, outcome, work.progress.rows, span_ms)
 

@@ -29,7 +29,7 @@ class PageLost(Exception):
     """The local copy of a page is gone or damaged. The journal can give it back."""
 
 
-class Shelf(Protocol):
+class PageStore(Protocol):
     """Where pages lie. Reading one that is not there raises `PageLost`."""
 
     def put(self, name: str, page: bytes) -> None: ...
@@ -92,8 +92,8 @@ def write(entries: NDArray[Any], columns: dict[str, Any], shape: RowShape) -> Wr
     return Written(name_of(content), content, layout, head)
 
 
-def read_head(shelf: Shelf, page: Page) -> NDArray[Any]:
-    (head,) = _checked(shelf.read([page.name], [0], [page.head_bytes]))
+def read_head(page_store: PageStore, page: Page) -> NDArray[Any]:
+    (head,) = _checked(page_store.read([page.name], [0], [page.head_bytes]))
     return np.frombuffer(head, HEAD)
 
 

@@ -35,11 +35,11 @@ class Rows:
         # A value that has no code of its own is still owed to the examples topic: {field: text}, or None.
         table.shape("uncoded", object)
 
-    def store(self, places: Ints, block: FeatureBlock) -> list[tuple[int, str]]:
+    def store(self, slots: Ints, block: FeatureBlock) -> list[tuple[int, str]]:
         """Return the record and the field of each first overflow, of a vocabulary or of the windows."""
         table, numbers, newly_full = self._table, block.numbers, list[tuple[int, str]]()
-        table["times_ms"][places] = block.times_ms
-        table["ids"][places], table["keys"][places] = block.ids, block.keys
+        table["times_ms"][slots] = block.times_ms
+        table["ids"][slots], table["keys"][slots] = block.ids, block.keys
         if self.windows and numbers.shape[1] > (status := self.windows.status):
             if np.isnan(numbers[0, status]):
                 numbers = self.windows.filled(numbers, block.times_ms)
@@ -49,8 +49,8 @@ class Rows:
             if not self._windows_were_short and (short := numbers[:, status] == 1).any():
                 self._windows_were_short = True
                 newly_full.append((int(short.argmax()), next(iter(self._settings.windows))))
-        table["numbers"][places] = numbers[:, : len(self._numbers)]
-        return newly_full + self._store_texts(places, block) if self.vocabularies else newly_full
+        table["numbers"][slots] = numbers[:, : len(self._numbers)]
+        return newly_full + self._store_texts(slots, block) if self.vocabularies else newly_full
 
     def capped(self, name: str) -> Notice:
         """For a field that `store` has named."""
@@ -61,39 +61,39 @@ class Rows:
         message = f"A window covers over {settings.max_window_rows:,} rows (max_window_rows)."
         return Notice("windows_capped", f"{message} The oldest are forgotten, so counts come out low.", {})
 
-    def _store_texts(self, places: Ints, block: FeatureBlock) -> list[tuple[int, str]]:
+    def _store_texts(self, slots: Ints, block: FeatureBlock) -> list[tuple[int, str]]:
         table, uncoded, newly_full = self._table, self._table["uncoded"], []
         texts = dict(zip(self.vocabularies, zip(*block.categories, strict=True), strict=True))
-        uncoded[places] = None
+        uncoded[slots] = None
         if hashed := self._hashed:
-            table["hashes"][places] = hashes_of(self.vocabularies, texts.values(), len(places))
+            table["hashes"][slots] = hashes_of(self.vocabularies, texts.values(), len(slots))
             rows = zip(*map(texts.__getitem__, hashed), strict=True)
-            uncoded[places] = [dict(zip(hashed, row)) for row in rows]  # noqa: B905 (a keyword is slow)
+            uncoded[slots] = [dict(zip(hashed, row)) for row in rows]  # noqa: B905 (a keyword is slow)
         for j, (name, vocabulary) in enumerate(self.vocabularies.items()):
-            table["categories"][places, j], overflowed = vocabulary.encode(texts[name])
+            table["categories"][slots, j], overflowed = vocabulary.encode(texts[name])
             for i in overflowed:
-                uncoded[places[i]] = (uncoded[places[i]] or {}) | {name: texts[name][i]}
+                uncoded[slots[i]] = (uncoded[slots[i]] or {}) | {name: texts[name][i]}
             if overflowed and vocabulary.overflowed == len(overflowed):
                 newly_full.append((overflowed[0], name))
         return newly_full
 
-    def texts(self, places: Ints) -> list[list[str | None]]:
+    def texts(self, slots: Ints) -> list[list[str | None]]:
         """[category field][row], as the records had them."""
         table, columns = self._table, {}
         for (name, vocabulary), codes in zip(
-            self.vocabularies.items(), table["categories"][places].T, strict=True
+            self.vocabularies.items(), table["categories"][slots].T, strict=True
         ):
             words = vocabulary.words
             columns[name] = [words[code] if code >= 0 else None for code in codes.tolist()]
-        for i in np.flatnonzero(table["uncoded"][places]).tolist():
-            for name, text in table["uncoded"][places[i]].items():
+        for i in np.flatnonzero(table["uncoded"][slots]).tolist():
+            for name, text in table["uncoded"][slots[i]].items():
                 columns[name][i] = text
         return list(columns.values())
 
-    def features(self, places: Ints) -> dict[str, list[Any]]:
+    def features(self, slots: Ints) -> dict[str, list[Any]]:
         """Each field's values, with NaN or None for what is missing. A vector or tokens are a flat list."""
-        numbers = self._table["numbers"][places]
-        columns: dict[str, list[Any]] = dict(zip(self.vocabularies, self.texts(places), strict=True))
+        numbers = self._table["numbers"][slots]
+        columns: dict[str, list[Any]] = dict(zip(self.vocabularies, self.texts(slots), strict=True))
         columns |= {name: list(map(listed, columns[name])) for name in self._tokens}
         if not self._vectors:
             columns |= zip(self._numbers, numbers.T.tolist(), strict=True)

@@ -76,7 +76,7 @@ def reshape(entries: NDArray[Any], columns: dict[str, Any], was: RowShape, now: 
 def picked(array: NDArray[Any], was: Sequence[object], now: Sequence[object], missing: float) -> NDArray[Any]:
     """Rearrange the second axis from one list of names to another."""
     result = np.full((len(array), len(now), *array.shape[2:]), missing, dtype=array.dtype)
-    places = {name: n for n, name in enumerate(was)}
-    kept = [n for n, name in enumerate(now) if name in places]
-    result[:, kept] = array[:, [places[now[n]] for n in kept]]
+    slots = {name: n for n, name in enumerate(was)}
+    kept = [n for n, name in enumerate(now) if name in slots]
+    result[:, kept] = array[:, [slots[now[n]] for n in kept]]
     return result

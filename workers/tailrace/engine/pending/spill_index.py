@@ -1,6 +1,6 @@
 """All that memory holds of shelved rows: about 17 bytes each, to find them by id.
 
-A page has a slot of `page_rows` positions. A row is known by 32 bits of its id's hash, so a look-up
+A page has a frame of `page_rows` positions. A row is known by 32 bits of its id's hash, so a look-up
 sometimes finds a row of another id. That costs a read and changes nothing.
 """
 
@@ -36,26 +36,26 @@ class Index:
         self._free: list[int] = []
 
     @property
-    def slots(self) -> int:
+    def frames(self) -> int:
         return len(self.waiting) // self.page_rows
 
-    def span(self, slot: int) -> slice:
-        return slice(slot * self.page_rows, (slot + 1) * self.page_rows)
+    def span(self, frame: int) -> slice:
+        return slice(frame * self.page_rows, (frame + 1) * self.page_rows)
 
     def add(self, head: NDArray[Any], waiting: Flags | bool = True) -> int:
-        """Return the page's slot."""
+        """Return the page's frame."""
         if not self._free:
-            self.reserve(self.slots + self.slots // 8 + 1)
-        slot = self._free.pop()
-        start = self.span(slot).start
+            self.reserve(self.frames + self.frames // 8 + 1)
+        frame = self._free.pop()
+        start = self.span(frame).start
         rows = slice(start, start + len(head))
         self.prints[rows], self.ends[rows], self.waiting[rows] = head["print"], head["end"], waiting
         _link(self._buckets, self._next, self.prints, self.waiting, rows.start, rows.stop)
-        return slot
+        return frame
 
-    def reserve(self, slots: int) -> None:
-        self._free += reversed(range(self.slots, slots))
-        size, before = max(slots, self.slots) * self.page_rows, len(self.waiting)
+    def reserve(self, frames: int) -> None:
+        self._free += reversed(range(self.frames, frames))
+        size, before = max(frames, self.frames) * self.page_rows, len(self.waiting)
         for array in (self.prints, self.ends, self.waiting, self._next):
             array.resize(size, refcheck=False)  # In place: a copy would double the memory for a moment.
         self._next[before:] = _UNLINKED
@@ -63,11 +63,11 @@ class Index:
             self._buckets = np.full(1 << (size // _ROWS_PER_BUCKET).bit_length(), _END, np.int32)
             _link(self._buckets, self._next, self.prints, self.waiting, 0, before)
 
-    def free(self, slot: int) -> None:
-        span = self.span(slot)
+    def free(self, frame: int) -> None:
+        span = self.span(frame)
         self.waiting[span] = False
         _unlink(self._buckets, self._next, self.prints, self.waiting, span.start, span.stop)
-        self._free.append(slot)
+        self._free.append(frame)
 
     def find(self, prints: Prints) -> Ints:
         """The positions of the waiting rows that have one of these."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tailrace.compiled import Ints
 from tailrace.engine.join.ledger import CONTENT
 from tailrace.engine.pending import pages
-from tailrace.engine.pending.pages import Page, PageLayout, Shelf
+from tailrace.engine.pending.pages import Page, PageLayout, PageStore
 from tailrace.engine.pending.shape import RowShape, reshape
 from tailrace.engine.pending.spill_index import Flags, Index, distinct
 from tailrace.models.table import Table
@@ -26,17 +26,17 @@ ROWS_TO_READ_AT_ONCE = 64
 _HELD = np.dtype([("label", "<f8"), ("time_ms", "<i8")])
 
 
-class ShelvedRows:
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf, self.count = shelf, 0
+class SpilledRows:
+    def __init__(self, page_store: PageStore) -> None:
+        self.page_store, self.count = page_store, 0
         self._index = Index(PAGE_ROWS)
         self._pages: dict[int, Page] = {}
-        """By slot, oldest first."""
+        """By frame, oldest first."""
         self._layouts: list[PageLayout] = []
         self._held = np.zeros(0, _HELD)
         """By position: a label that came after the page was written, and is kept for the row's deadline."""
         self._front: tuple[str, Ints] = ("", np.zeros(0, np.int64))
-        self._lent = self._lent_places = np.zeros(0, np.int64)
+        self._lent = self._lent_slots = np.zeros(0, np.int64)
         self._rearranged()
 
     def serve(self, table: Table, shape: RowShape) -> None:
@@ -56,21 +56,21 @@ class ShelvedRows:
         return list(self._pages.values())
 
     def _rearranged(self) -> None:
-        self._ranks = np.zeros(self._index.slots, np.int64)
+        self._ranks = np.zeros(self._index.frames, np.int64)
         self._ranks[list(self._pages)] = np.arange(len(self._pages))
 
-    def shelve(self, entries: NDArray[Any]) -> None:
+    def spill(self, entries: NDArray[Any]) -> None:
         """Take over rows that have left the ledger, and are newer than all here."""
-        slot, page = self._write(entries)
-        self._pages[slot] = page
+        frame, page = self._write(entries)
+        self._pages[frame] = page
         self.count += len(entries)
         self._rearranged()
 
     def _write(self, entries: NDArray[Any]) -> tuple[int, Page]:
-        places = entries["tag"].astype(np.int64)
-        name, content, layout, head = pages.write(entries, self._table.state(places), self._shape)
-        self._table.release(places)
-        self.shelf.put(name, content)
+        slots = entries["tag"].astype(np.int64)
+        name, content, layout, head = pages.write(entries, self._table.state(slots), self._shape)
+        self._table.release(slots)
+        self.page_store.put(name, content)
         if layout not in self._layouts:
             self._layouts.append(layout)
         return self._index.add(head), Page(name, len(entries), len(content), self._layouts.index(layout))
@@ -79,25 +79,25 @@ class ShelvedRows:
         """Join one run of thin pages, if settled rows take up over half of the index. Return whether so."""
         if (len(self._pages) - 2) * self.rows_to_a_page <= 2 * self.count:
             return False
-        slots = list(self._pages)
-        counts = [int(np.count_nonzero(self._index.waiting[self._index.span(slot)])) for slot in slots]
+        frames = list(self._pages)
+        counts = [int(np.count_nonzero(self._index.waiting[self._index.span(frame)])) for frame in frames]
         first = int(np.argmin(np.add(counts[:-1], counts[1:])))
         end = first + int(np.searchsorted(np.cumsum(counts[first:]), self.rows_to_a_page, side="right"))
-        joined = self._write(self._read(np.concatenate(list(map(self._waiting_in, slots[first:end])))))
+        joined = self._write(self._read(np.concatenate(list(map(self._waiting_in, frames[first:end])))))
         listed = list(self._pages.items())
-        for slot in slots[first:end]:
-            self._free(slot)
+        for frame in frames[first:end]:
+            self._free(frame)
         self._pages = dict([*listed[:first], joined, *listed[end:]])
         self._rearranged()
         return True
 
-    def _free(self, slot: int) -> None:
-        self._index.free(slot)
-        self._held["label"][self._index.span(slot)] = np.nan
-        del self._pages[slot]
+    def _free(self, frame: int) -> None:
+        self._index.free(frame)
+        self._held["label"][self._index.span(frame)] = np.nan
+        del self._pages[frame]
 
-    def _waiting_in(self, slot: int) -> Ints:
-        span = self._index.span(slot)
+    def _waiting_in(self, frame: int) -> Ints:
+        span = self._index.span(frame)
         positions: Ints = span.start + np.flatnonzero(self._index.waiting[span])
         return positions
 
@@ -110,31 +110,31 @@ class ShelvedRows:
         return int(self._deadlines_ms(self._oldest)[0])
 
     def oldest(self, column: str) -> Any:
-        place = self._shown(self._oldest)[0]
-        return self._table[column][place]
+        slot = self._shown(self._oldest)[0]
+        return self._table[column][slot]
 
     def show(self, ids: Ints) -> Ints:
         """Where the table shows the rows of these ids, and a few others, until it is next used."""
         return self._shown(np.sort(self._index.find(ids[:, 1].astype(np.uint32))))
 
     def _shown(self, positions: Ints) -> Ints:
-        places: Ints = self._read(positions)["tag"].astype(np.int64)
-        self._table.release(places)
-        return places
+        slots: Ints = self._read(positions)["tag"].astype(np.int64)
+        self._table.release(slots)
+        return slots
 
     def _deadlines_ms(self, positions: Ints) -> Ints:
         """Of rows of one page."""
         page = self._pages[int(positions[0]) // self.page_rows]
         if self._front[0] != page.name:
-            self._front = (page.name, pages.read_head(self.shelf, page)["deadline_ms"])
+            self._front = (page.name, pages.read_head(self.page_store, page)["deadline_ms"])
         longer_ms = self._shape.wait_ms - self._layouts[page.layout].shape.wait_ms
         return self._front[1][positions % self.page_rows] + longer_ms
 
-    def lend(self, ids: Ints, overdue_at_ms: int, most_ended: int, with_namesakes: bool) -> NDArray[Any]:
+    def lend(self, ids: Ints, overdue_at_ms: int, max_expirations: int, with_namesakes: bool) -> NDArray[Any]:
         """Put in the table the rows of these ids, and those whose wait may end. Return them oldest first."""
         parts = [self._index.find(ids[:, 1].astype(np.uint32))]
         # Labels may settle some of them first, and the join stops only on seeing one that is too many.
-        room = most_ended + len(parts[0]) + 1
+        room = max_expirations + len(parts[0]) + 1
         for positions in map(self._waiting_in, self._pages):
             overdue = positions[self._deadlines_ms(positions) < overdue_at_ms][: min(room, len(positions))]
             parts.append(self._index.find(self._index.prints[overdue]) if with_namesakes else overdue)
@@ -144,13 +144,13 @@ class ShelvedRows:
         positions = distinct(np.concatenate(parts))
         self._lent = positions[np.argsort(self._ranks[positions // self.page_rows], kind="stable")]
         entries = self._read(self._lent)
-        self._lent_places = entries["tag"].astype(np.int64)
+        self._lent_slots = entries["tag"].astype(np.int64)
         self.count -= len(entries)
         return entries
 
     def settle(self, ended: Ints) -> int:
         """Forget the lent rows that are among these places. Return how many still wait."""
-        gone = np.isin(self._lent_places, ended)
+        gone = np.isin(self._lent_slots, ended)
         self._drop(self._lent[gone])
         self._lent = self._lent[~gone]
         return len(self._lent)
@@ -158,9 +158,9 @@ class ShelvedRows:
     def _drop(self, positions: Ints) -> None:
         index = self._index
         index.waiting[positions] = False
-        slots = distinct(positions // self.page_rows)
-        for slot in slots[~index.waiting.reshape(-1, self.page_rows)[slots].any(axis=1)].tolist():
-            self._free(slot)
+        frames = distinct(positions // self.page_rows)
+        for frame in frames[~index.waiting.reshape(-1, self.page_rows)[frames].any(axis=1)].tolist():
+            self._free(frame)
 
     def take_back(self, entries: NDArray[Any]) -> None:
         self._table.release(entries["tag"])
@@ -187,7 +187,7 @@ class ShelvedRows:
         entries, table = np.empty(len(positions), CONTENT), self._table
         if not len(positions):
             return entries
-        places, own = (
+        slots, own = (
             table.take(len(positions)),
             [self._pages[s] for s in (positions // self.page_rows).tolist()],
         )
@@ -197,18 +197,18 @@ class ShelvedRows:
             stored, columns = pages.read_rows(list(map(pieces.__getitem__, rows.tolist())), layout)
             reshape(stored, columns, layout.shape, self._shape)
             entries[rows] = stored
-            table.put(places[rows], columns)
+            table.put(slots[rows], columns)
             if columns["votes"].shape[2] < table["votes"].shape[2]:
                 # A vote that abstained has no opinion on later classes either.
                 abstained, voices = np.nonzero(np.isnan(columns["votes"][:, :, 0]))
-                table["votes"][places[rows[abstained]], voices] = np.nan
+                table["votes"][slots[rows[abstained]], voices] = np.nan
         # A page of format 3 has a leftover in place of an unlabelled row's own time.
         unlabelled = np.isnan(entries["label"])
-        entries["time_ms"][unlabelled] = table["times_ms"][places[unlabelled]]
+        entries["time_ms"][unlabelled] = table["times_ms"][slots[unlabelled]]
         held = self._held_among(positions)
         for name in ("label", "time_ms"):
             entries[name][held] = self._held[name][positions[held]]
-        entries["tag"] = places
+        entries["tag"] = slots
         return entries
 
     def _pieces(self, positions: Ints, own: list[Page]) -> list[bytes]:
@@ -219,45 +219,45 @@ class ShelvedRows:
         edges = np.flatnonzero(np.diff(positions // self.page_rows, prepend=-1, append=-1))
         for n in np.flatnonzero(np.diff(edges) >= ROWS_TO_READ_AT_ONCE).tolist():
             first, end = edges[n : n + 2].tolist()
-            pieces += self.shelf.read(names[done:first], starts[done:first], ends[done:first])
+            pieces += self.page_store.read(names[done:first], starts[done:first], ends[done:first])
             start = starts[first]
-            (span,) = self.shelf.read([names[first]], [start], [ends[end - 1]])
+            (span,) = self.page_store.read([names[first]], [start], [ends[end - 1]])
             pieces += [
                 span[a - start : b - start] for a, b in zip(starts[first:end], ends[first:end], strict=True)
             ]
             done = end
-        return pieces + self.shelf.read(names[done:], starts[done:], ends[done:])
+        return pieces + self.page_store.read(names[done:], starts[done:], ends[done:])
 
     def keep_only(self, chosen: Callable[[Ints], Flags]) -> None:
         """`chosen` is given the places of a page's rows in the table."""
-        for slot in list(self._pages):
-            positions = self._waiting_in(slot)
+        for frame in list(self._pages):
+            positions = self._waiting_in(frame)
             others = positions[~chosen(self._shown(positions))]
             self._drop(others)
             self.count -= len(others)
 
     def by_page(self) -> Iterator[NDArray[Any]]:
         """Each page's waiting rows, oldest first. The table shows them until it is next used."""
-        for slot in list(self._pages):
-            entries = self._read(self._waiting_in(slot))
+        for frame in list(self._pages):
+            entries = self._read(self._waiting_in(frame))
             self._table.release(entries["tag"])
             yield entries
 
     def rewrite(self, number: int, column: str, values: NDArray[Any]) -> None:
         """Replace the page of this number, counted from the oldest, by one with other values in a column."""
         listed = list(self._pages.items())
-        slot = listed[number][0]
-        entries = self._read(self._waiting_in(slot))
+        frame = listed[number][0]
+        entries = self._read(self._waiting_in(frame))
         self._table[column][entries["tag"]] = values
         listed[number] = self._write(entries)
-        self._free(slot)
+        self._free(frame)
         self._pages = dict(listed)
         self._rearranged()
 
     def state(self) -> dict[str, Any]:
         listed = []
-        for slot, page in self._pages.items():
-            span = self._index.span(slot)
+        for frame, page in self._pages.items():
+            span = self._index.span(frame)
             waiting = self._index.waiting[span][: page.rows]
             held = np.flatnonzero(~np.isnan(self._held["label"][span][: page.rows]))
             held = held[waiting[held]]
@@ -270,9 +270,9 @@ class ShelvedRows:
         self._index.reserve(len(state["pages"]))
         for page, (_, bits, held, labels) in zip(pages_in(state), state["pages"], strict=True):
             waiting = np.unpackbits(bits, count=page.rows).astype(np.bool_)
-            slot = self._index.add(pages.read_head(self.shelf, page), waiting)
-            self._pages[slot] = page
-            self._hold(self._index.span(slot).start + held.astype(np.int64), labels)
+            frame = self._index.add(pages.read_head(self.page_store, page), waiting)
+            self._pages[frame] = page
+            self._hold(self._index.span(frame).start + held.astype(np.int64), labels)
             self.count += int(waiting.sum())
             yield
         self._rearranged()

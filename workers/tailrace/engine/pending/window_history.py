@@ -97,17 +97,17 @@ class History:
 
 
 @helper
-def _back(place: int, distance: int) -> int:
-    return place - distance if distance else -1
+def _back(slot: int, distance: int) -> int:
+    return slot - distance if distance else -1
 
 
 @helper
 def _latest(rows: Any, buckets: Codes, first: int, entity: int) -> tuple[int, int]:
     """The entity's latest row or -1, and the row that points to it in its bucket or -1."""
-    place, before = int(buckets[entity % len(buckets)]), -1
-    while place >= first and rows[place].entity != entity:
-        place, before = _back(place, rows[place].in_bucket), place
-    return (place if place >= first else -1), before
+    slot, before = int(buckets[entity % len(buckets)]), -1
+    while slot >= first and rows[slot].entity != entity:
+        slot, before = _back(slot, rows[slot].in_bucket), slot
+    return (slot if slot >= first else -1), before
 
 
 @helper
@@ -127,36 +127,36 @@ def _put_first(rows: Any, buckets: Codes, new: int, latest: int, before: int) ->
 
 @lean_kernel
 def _index(rows: Any, buckets: Codes, count: int) -> None:
-    for place in range(count):
-        latest, before = _latest(rows, buckets, 0, rows[place].entity)
-        _put_first(rows, buckets, place, latest, before)
+    for slot in range(count):
+        latest, before = _latest(rows, buckets, 0, rows[slot].entity)
+        _put_first(rows, buckets, slot, latest, before)
 
 
 @helper
-def _before_stretch(rows: Any, first: int, place: int) -> int:
-    start = place - rows[place].stretch_back
+def _before_stretch(rows: Any, first: int, slot: int) -> int:
+    start = slot - rows[slot].stretch_back
     return _back(start, rows[start].previous) if start >= first else -1
 
 
 @helper
-def _add_up(rows: Any, first: int, place: int, time_ms: int, span_ms: int, answer: Floats) -> None:
+def _add_up(rows: Any, first: int, slot: int, time_ms: int, span_ms: int, answer: Floats) -> None:
     count, total, last_ms = 0, 0.0, _NEVER
-    while place >= first and rows[place].time_ms > time_ms - span_ms:
-        row = rows[place]
+    while slot >= first and rows[slot].time_ms > time_ms - span_ms:
+        row = rows[slot]
         if row.stretch_ms > time_ms:
-            place = _before_stretch(rows, first, place)
+            slot = _before_stretch(rows, first, slot)
         elif row.time_ms > time_ms:
-            place = _back(place, row.previous)
-        elif row.stretch_ms > time_ms - span_ms and place - row.stretch_back >= first:
+            slot = _back(slot, row.previous)
+        elif row.stretch_ms > time_ms - span_ms and slot - row.stretch_back >= first:
             count, total, last_ms = (
                 count + row.stretch_rows,
                 total + row.stretch_sum,
                 max(last_ms, row.time_ms),
             )
-            place = _before_stretch(rows, first, place)
+            slot = _before_stretch(rows, first, slot)
         else:
             count, total, last_ms = count + 1, total + row.amount, max(last_ms, row.time_ms)
-            place = _back(place, row.previous)
+            slot = _back(slot, row.previous)
     answer[COUNT], answer[SUM] = count, total
     answer[SINCE_LAST] = (time_ms - last_ms) / 1000 if count else math.nan
 

@@ -66,10 +66,10 @@ def _choose(values: Floats, memory: Memory, strategy: int, budget: float, asked:
         if levels[0] < 1:
             asked[row] = False
         elif strategy == UNCERTAINTY:
-            place = (1 - budget) * (filled - 1)
-            below, above = ranked[int(place)], ranked[min(int(place) + 1, filled - 1)]
+            slot = (1 - budget) * (filled - 1)
+            below, above = ranked[int(slot)], ranked[min(int(slot) + 1, filled - 1)]
             easing = (ranked[filled - 1] - ranked[0]) * levels[0] / MOST_CREDIT
-            asked[row] = values[row] >= below + (above - below) * (place - int(place)) - easing
+            asked[row] = values[row] >= below + (above - below) * (slot - int(slot)) - easing
         elif strategy == RANDOM or (strategy == SPLIT and uniform(memory.generator) < RANDOM_PART):
             asked[row] = uniform(memory.generator) <= budget
         else:
@@ -106,12 +106,12 @@ class Asker(ArrayState[Memory]):
         return asked
 
 
-def uncertainties(table: Table, places: Ints, regression: bool) -> Floats:
+def uncertainties(table: Table, slots: Ints, regression: bool) -> Floats:
     """The served chance of being wrong, or for a regression how far apart the members' answers lie."""
     if not regression:
-        doubts: Floats = np.maximum(1 - table["served"][places].max(axis=1), 0)
+        doubts: Floats = np.maximum(1 - table["served"][slots].max(axis=1), 0)
         return doubts
-    votes = table["votes"][places, :-1, 0]
+    votes = table["votes"][slots, :-1, 0]
     spreads: Floats = np.nan_to_num(np.fmax.reduce(votes, axis=1) - np.fmin.reduce(votes, axis=1))
     return spreads
 
@@ -120,7 +120,7 @@ def askable(played: Played) -> Ints:
     """The steps that predict a row which then waits. Another's label would be paid for in vain."""
     steps, plan = played.steps, played.plan
     not_waiting = plan.dropped[np.isin(plan.dropped_as, (DUPLICATE, STALE, UNSAMPLED))]
-    return steps.predicted[~np.isin(steps.places[steps.predicted], not_waiting)]
+    return steps.predicted[~np.isin(steps.slots[steps.predicted], not_waiting)]
 
 
 class Queries(Asker):
@@ -131,17 +131,17 @@ class Queries(Asker):
     def observe(self, played: Played, observed: Observed) -> None:
         topology, table = self._setting.topology, self._setting.table
         steps, waiting = played.steps, askable(played)
-        doubts = uncertainties(table, steps.places[waiting], topology.task == "regression")
+        doubts = uncertainties(table, steps.slots[waiting], topology.task == "regression")
         asked = self.choose(doubts)
-        places = steps.places[waiting[asked]]
-        features = self._setting.rows.features(places)
+        slots = steps.slots[waiting[asked]]
+        features = self._setting.rows.features(slots)
         fields = {
-            "id": table["ids"][places].tolist(),
-            "time": table["times_ms"][places].tolist(),
+            "id": table["ids"][slots].tolist(),
+            "time": table["times_ms"][slots].tolist(),
             "deadline": (steps.clocks_ms[waiting[asked]] + topology.labels.wait_ms).tolist(),
             "uncertainty": doubts[asked].tolist(),
             "features": [
                 dict(zip(features, row, strict=True)) for row in zip(*features.values(), strict=True)
             ],
         }
-        observed.documents["queries"] = Documents(table["keys"][places].tolist(), fields)
+        observed.documents["queries"] = Documents(table["keys"][slots].tolist(), fields)

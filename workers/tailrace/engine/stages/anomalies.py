@@ -39,26 +39,26 @@ class AnomalyAlerts:
 
     def observe(self, played: Played, observed: Observed) -> None:
         steps = played.steps
-        places, clocks_ms = steps.places[steps.predicted], steps.clocks_ms[steps.predicted]
-        flagged, done = np.flatnonzero(self._table["decisions"][places] > 0), 0
+        slots, clocks_ms = steps.slots[steps.predicted], steps.clocks_ms[steps.predicted]
+        flagged, done = np.flatnonzero(self._table["decisions"][slots] > 0), 0
         while self._gathered.count or done < len(flagged):
             row = int(np.searchsorted(clocks_ms, self._quiet_until_ms))
             row = row if self._gathered.count else max(row, int(flagged[done]))
             through = int(np.searchsorted(flagged, row, "right"))
-            self._gather(places[flagged[done:through]])
-            if row == len(places):
+            self._gather(slots[flagged[done:through]])
+            if row == len(slots):
                 return
             clock_ms = int(clocks_ms[row])
             step = steps.first + int(steps.predicted[row]) + 1
             observed.alerts.append(self._gathered.notice().at(step, clock_ms))
             self._gathered, self._quiet_until_ms, done = _Gathered(), clock_ms + self._pause_ms, through
 
-    def _gather(self, places: Any) -> None:
+    def _gather(self, slots: Any) -> None:
         table, gathered = self._table, self._gathered
-        gathered.count += len(places)
+        gathered.count += len(slots)
         if (
-            len(places)
-            and table["served"][top := places[table["served"][places, 0].argmax()], 0] > gathered.score
+            len(slots)
+            and table["served"][top := slots[table["served"][slots, 0].argmax()], 0] > gathered.score
         ):
             gathered.id, gathered.score = table["ids"][top], float(table["served"][top, 0])
             gathered.threshold = float(table["thresholds"][top])

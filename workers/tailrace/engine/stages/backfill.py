@@ -16,7 +16,7 @@ from tailrace.engine.pending.rows import Rows
 from tailrace.evaluation.scoreboard import Scoreboard
 from tailrace.learners.tape import Tape
 from tailrace.models.member import NOT_YET, Member, Standing
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.resampling import Heard
 from tailrace.models.vocabulary import hashes_of
 from tailrace.records.outputs import Notice
@@ -32,7 +32,7 @@ ROWS_TO_A_LABEL = 32
 
 class Newcomers:
     def __init__(
-        self, topology: Topology, members: Members, rows: Rows, scores: Scoreboard, classes: Sequence[Class]
+        self, topology: Topology, members: ModelSet, rows: Rows, scores: Scoreboard, classes: Sequence[Class]
     ) -> None:
         self._members, self._rows, self._scores, self._classes = members, rows, scores, classes
         self._regression = topology.task == "regression"
@@ -78,7 +78,7 @@ class Newcomers:
             member.player.play(heard.tape, notes, votes, member.voices.start)
         members.resampling.correct(tape, votes)
         if self.nobody_votes:
-            deepcopy(members.screen).play(tape, votes)
+            deepcopy(members.guard).play(tape, votes)
             self._show_ensemble(tape, votes)
         return last
 

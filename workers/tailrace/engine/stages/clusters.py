@@ -10,7 +10,7 @@ from tailrace.compiled import Ints
 from tailrace.engine.messages import Command
 from tailrace.engine.pending.rows import Rows
 from tailrace.learners.unsupervised.space import Cluster
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.clusters import published_numbers
 from tailrace.records.outputs import Documents, Notice
@@ -20,7 +20,7 @@ _NONE_YET = {"cluster": math.nan, "size": 0, "share": 0.0, "centre": {}, "spread
 
 
 class Publisher:
-    def __init__(self, topology: Topology, members: Members, rows: Rows) -> None:
+    def __init__(self, topology: Topology, members: ModelSet, rows: Rows) -> None:
         self._members, self._rows, self._numbers = members, rows, topology.features.numbers
         self._is_on = "clusters" in topology.output_topics
         self._every_ms = topology.clusters.every_ms if topology.clusters and self._is_on else 0

@@ -20,7 +20,7 @@ class ModelSets:
         if len(self._seen) > self._most:
             return
         steps = played.steps
-        codes = self._table["categories"][steps.places[steps.predicted]][:, self._columns]
+        codes = self._table["categories"][steps.slots[steps.predicted]][:, self._columns]
         keys: list[Key] = list(map(tuple, codes.tolist()))
         for key in dict.fromkeys(keys):
             if min(key) >= 0:

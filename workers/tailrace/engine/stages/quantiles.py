@@ -82,14 +82,14 @@ class Quantiles:
 
     def observe(self, played: Played, observed: Observed) -> None:
         table, steps = self._table, played.steps
-        if self._from_step < 0 and len(steps.places):
+        if self._from_step < 0 and len(steps.slots):
             self._from_step = steps.first
-        new, made = steps.places[steps.predicted], table["quantiles.made"]
+        new, made = steps.slots[steps.predicted], table["quantiles.made"]
         # A row from before a redeploy has no quantiles, or those of other levels.
         made[new, _FROM] = 1 + self._from_step
-        is_ours = made[steps.places[steps.learned], _FROM] == 1 + self._from_step
-        table["quantiles"][steps.places[steps.learned[~is_ours]]] = np.nan
-        lessons, segments = steps.learned[is_ours], np.full(len(steps.places), -1)
+        is_ours = made[steps.slots[steps.learned], _FROM] == 1 + self._from_step
+        table["quantiles"][steps.slots[steps.learned[~is_ours]]] = np.nan
+        lessons, segments = steps.learned[is_ours], np.full(len(steps.slots), -1)
         order = np.union1d(steps.predicted, lessons)
         made[new, _SCALE], segments[order] = self._expected_sizes(steps, order, lessons)
         for segment in np.unique(segments[order]).tolist():
@@ -98,46 +98,46 @@ class Quantiles:
         observed.fields["quantiles"] = list(map(self._document, *table["quantiles"][new].T.tolist()))
 
     def _errors_of(self, steps: Steps, lessons: Ints) -> Floats:
-        errors: Floats = steps.labels[lessons] - self._table["served"][steps.places[lessons], 0]
+        errors: Floats = steps.labels[lessons] - self._table["served"][steps.slots[lessons], 0]
         return errors
 
     def _expected_sizes(self, steps: Steps, order: Ints, lessons: Ints) -> tuple[Floats, Ints]:
         """Play the forests. Return the error to expect of each new row, and each step's segment."""
-        sizes, labels = np.abs(self._errors_of(steps, lessons)), np.full(len(steps.places), np.nan)
+        sizes, labels = np.abs(self._errors_of(steps, lessons)), np.full(len(steps.slots), np.nan)
         labels[lessons] = sizes
-        places, rows = np.unique(steps.places[order], return_inverse=True)
-        votes = np.empty((len(places), 1, 1))
-        tape = Tape(rows, labels[order], *(self._table[column][places] for column in INPUTS))
-        self._sizes.play(tape, np.empty((len(places), 0), np.float32), votes, 0)
+        slots, rows = np.unique(steps.slots[order], return_inverse=True)
+        votes = np.empty((len(slots), 1, 1))
+        tape = Tape(rows, labels[order], *(self._table[column][slots] for column in INPUTS))
+        self._sizes.play(tape, np.empty((len(slots), 0), np.float32), votes, 0)
         return np.maximum(votes[rows[np.isnan(tape.labels)], 0, 0], 0), self._sizes.numbered(tape)
 
     def _follow(self, errors: Errors, steps: Steps, predicted: Ints, lessons: Ints) -> None:
-        made, new = self._table["quantiles.made"], steps.places[predicted]
+        made, new = self._table["quantiles.made"], steps.slots[predicted]
         sizes = np.abs(self._errors_of(steps, lessons))
         scales = made[new, _SCALE] + LEAST_SCALE * errors.mean_sizes(
             sizes, np.searchsorted(lessons, predicted)
         )
         # NaN until its forest has learned an error. Where all so far were zero, any scale will do.
         made[new, _SCALE] = np.where(scales == 0, 1, scales)
-        lessons = lessons[made[steps.places[lessons], _SCALE] > 0]
+        lessons = lessons[made[steps.slots[lessons], _SCALE] > 0]
         made[new, _SEEN] = errors.scaled.count + np.searchsorted(lessons, predicted)
         while len(lessons):
             part, lessons = np.split(lessons, [errors.scaled.room])
             before, predicted = np.split(predicted, [np.searchsorted(predicted, part[-1])])
-            self._answer(errors, steps.places[before])
+            self._answer(errors, steps.slots[before])
             self._learn(errors, steps, part)
-        self._answer(errors, steps.places[predicted])
+        self._answer(errors, steps.slots[predicted])
 
-    def _answer(self, errors: Errors, places: Ints) -> None:
+    def _answer(self, errors: Errors, slots: Ints) -> None:
         table = self._table
-        offsets = errors.offsets(table["quantiles.made"][places, _SCALE])
-        table["quantiles"][places] = np.clip(table["served"][places] + offsets, *self._bounds)
+        offsets = errors.offsets(table["quantiles.made"][slots, _SCALE])
+        table["quantiles"][slots] = np.clip(table["served"][slots] + offsets, *self._bounds)
 
     def _learn(self, errors: Errors, steps: Steps, lessons: Ints) -> None:
-        places, labels = steps.places[lessons], steps.labels[lessons, np.newaxis]
-        made, quantiles = self._table["quantiles.made"][places], self._table["quantiles"][places]
+        slots, labels = steps.slots[lessons], steps.labels[lessons, np.newaxis]
+        made, quantiles = self._table["quantiles.made"][slots], self._table["quantiles"][slots]
         missed = np.where(errors.scaled.is_upper, labels > quantiles, labels < quantiles)
-        delays = errors.scaled.count + np.arange(len(places)) - made[:, _SEEN]
+        delays = errors.scaled.count + np.arange(len(slots)) - made[:, _SEEN]
         # A row that was given no quantiles says nothing about their levels.
         delays[np.isnan(quantiles[:, 0])] = np.inf
         own = self._errors_of(steps, lessons)

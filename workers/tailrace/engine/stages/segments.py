@@ -17,7 +17,7 @@ class Segments:
 
     def observe(self, played: Played, observed: Observed) -> None:
         table, steps = self._table, played.steps
-        new, learned = steps.places[steps.predicted], steps.places[steps.learned]
+        new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
         for segment, own in self._split(new):
             segment.count(table["decisions"][new[own]])
 
@@ -31,12 +31,12 @@ class Segments:
         for segment, own in self._split(learned):
             segment.score(Settled(*(column[own] for column in rows)))
 
-    def _split(self, places: Ints) -> Iterator[tuple[Segment, Any]]:
+    def _split(self, slots: Ints) -> Iterator[tuple[Segment, Any]]:
         yield self.segments[WHOLE], slice(None)
         topology = self._topology
         for field in topology.metrics.by:
             words, most = self._rows.vocabularies[field].words, topology.metrics.max_segments
-            codes = self._table["categories"][places, topology.features.categories.index(field)]
+            codes = self._table["categories"][slots, topology.features.categories.index(field)]
             codes = np.minimum(codes, most)
             for code in np.unique(codes).tolist():
                 value = MISSING if code < 0 else OTHERS if code == most else words[code]

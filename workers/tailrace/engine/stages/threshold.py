@@ -25,17 +25,17 @@ class Decider:
             self._running = RunningQuantiles([1 - rate], window)
         table.shape("thresholds", np.float64)
 
-    def decide(self, places: Ints, cold: NDArray[np.bool_]) -> None:
+    def decide(self, slots: Ints, cold: NDArray[np.bool_]) -> None:
         """For rows that were just predicted, in order."""
-        scores = self._table["served"][places, -1]
-        thresholds = np.full(len(places), np.nan if self._fixed is None else self._fixed)
+        scores = self._table["served"][slots, -1]
+        thresholds = np.full(len(slots), np.nan if self._fixed is None else self._fixed)
         # A model that has learned nothing ranks nothing, and its guess may be far above the threshold.
         ranked = ~cold & ~np.isnan(scores)
         thresholds[~ranked] = np.nan
         if self._running:
             thresholds[ranked] = _for_a_rate(self._running, scores[ranked], self._fewest)
-        self._table["thresholds"][places] = thresholds
-        self._table["decisions"][places] = np.where(scores > thresholds, 1, -1)
+        self._table["thresholds"][slots] = thresholds
+        self._table["decisions"][slots] = np.where(scores > thresholds, 1, -1)
 
     def state(self) -> dict[str, Any]:
         return self._running.state() if self._running else {}

@@ -60,12 +60,12 @@ class Lesson(NamedTuple):
         block = LabelBlock(rows.offsets, self.known_ms, rows.keys, rows.ids, rows.rejects, self.labels)
         return Events.interleave(np.ones(len(block), np.bool_), FeatureBlock.empty(), block)
 
-    def plan(self, places: Ints, labels: Floats) -> Plan:
+    def plan(self, slots: Ints, labels: Floats) -> Plan:
         """`labels` has the join's number for each of ours."""
         times_ms, known = self.rows.times_ms, np.flatnonzero(np.isfinite(labels))
-        steps = np.zeros(len(places) + len(known), STEP)
-        steps["place"] = np.append(places, places[known])
-        steps["label"] = np.append(np.full(len(places), np.nan), labels[known])
+        steps = np.zeros(len(slots) + len(known), STEP)
+        steps["slot"] = np.append(slots, slots[known])
+        steps["label"] = np.append(np.full(len(slots), np.nan), labels[known])
         steps["clock_ms"] = np.append(times_ms, np.maximum(self.known_ms, times_ms)[known])
         in_order = steps[np.argsort(steps["clock_ms"], kind="stable")]
-        return Plan(in_order, places[:0], places[:0], [], 0)
+        return Plan(in_order, slots[:0], slots[:0], [], 0)

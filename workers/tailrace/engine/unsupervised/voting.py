@@ -63,15 +63,15 @@ class UnsupervisedVoting(Voting):
     def play(
         self, steps: Steps, new_classes: list[int], made: Made, served_before: Answers | None
     ) -> list[Alert]:
-        places, clocks_ms = steps.places[steps.predicted], steps.clocks_ms[steps.predicted]
+        slots, clocks_ms = steps.slots[steps.predicted], steps.clocks_ms[steps.predicted]
         due = self.publisher.due(clocks_ms)
-        decisions = range(-self._learned % ROWS_PER_DECISION, len(places), ROWS_PER_DECISION)
+        decisions = range(-self._learned % ROWS_PER_DECISION, len(slots), ROWS_PER_DECISION)
         alerts = []
-        for start, end in pairwise(sorted({0, *due, *decisions, len(places)})):
+        for start, end in pairwise(sorted({0, *due, *decisions, len(slots)})):
             if start in due:
                 self.publisher.publish(int(clocks_ms[start]))
             after = steps.first + 1 + steps.predicted[start:end]
-            alerts += self._answer(places[start:end], after, clocks_ms[start:end])
+            alerts += self._answer(slots[start:end], after, clocks_ms[start:end])
             if self._learned % ROWS_PER_DECISION == 0:
                 any_reset, resets = self.members.reset_failing(2 * self._learned, int(clocks_ms[end - 1]))
                 alerts += [alert._replace(step=int(after[-1])) for alert in resets]
@@ -79,26 +79,26 @@ class UnsupervisedVoting(Voting):
 
         table = self._table
         if served_before:
-            self.members.overwrite("votes", places, served_before.votes)
-        table["served"][places] = table["votes"][places, 0]
-        made.cold[:] = np.isnan(table["served"][places, 0])
-        table["weights"][places] = 0
-        table["weights"][places, 0] = ~made.cold
-        self._decide_on(places, made.cold)
+            self.members.overwrite("votes", slots, served_before.votes)
+        table["served"][slots] = table["votes"][slots, 0]
+        made.cold[:] = np.isnan(table["served"][slots, 0])
+        table["weights"][slots] = 0
+        table["weights"][slots, 0] = ~made.cold
+        self._decide_on(slots, made.cold)
         if len(steps.learned):
             self._score(steps, steps.learned)
         return alerts
 
-    def _answer(self, places: Ints, after: Ints, clocks_ms: Ints) -> list[Alert]:
+    def _answer(self, slots: Ints, after: Ints, clocks_ms: Ints) -> list[Alert]:
         """The members count two steps to a row. `after` is the partition's own count after each row."""
         first = 2 * self._learned
-        self._table["versions"][places] = self.model_version
-        alerts = self.members.vote(self._tape(places), len(places), first, np.repeat(clocks_ms, 2))
-        self._learned += len(places)
+        self._table["versions"][slots] = self.model_version
+        alerts = self.members.vote(self._tape(slots), len(slots), first, np.repeat(clocks_ms, 2))
+        self._learned += len(slots)
         return [alert._replace(step=int(after[(alert.step - 1 - first) // 2])) for alert in alerts]
 
-    def _tape(self, places: Ints) -> Tape:
-        tape = Tape.unlabelled(places, self._table["numbers"], self._table["categories"])
+    def _tape(self, slots: Ints) -> Tape:
+        tape = Tape.unlabelled(slots, self._table["numbers"], self._table["categories"])
         return tape._replace(hashes=self._table["hashes"])
 
     def state(self, without: Collection[str]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import ArrayState, Parts
 from tailrace.learners.ensembles.chain import Chain
-from tailrace.learners.ensembles.weighted import Weighted, places_of
+from tailrace.learners.ensembles.weighted import Weighted, slots_of
 from tailrace.learners.numerics import softmax
 from tailrace.learners.tape import Layout, Tape
 
@@ -265,7 +265,7 @@ class Stacking(Parts):
     def __init__(self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = ()) -> None:
         self._mean = Weighted(layout, voices, naive)
         self._stacks = _Stacks(voices, naive)
-        self._naive = places_of(naive, voices)
+        self._naive = slots_of(naive, voices)
         self._chain = Chain(layout, self._naive)
         self._choice = Weighted(layout, CANDIDATES, tuple(CANDIDATES[at] for at in CAUTIOUS), memory=2000)
         self.parts = {

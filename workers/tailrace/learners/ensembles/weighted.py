@@ -214,7 +214,7 @@ def _play(
                         served[row, k] += weights[row, voice] * (votes[row, voice, k] - votes[row, leader, k])
 
 
-def places_of(chosen: tuple[str, ...], voices: tuple[str, ...]) -> Ints:
+def slots_of(chosen: tuple[str, ...], voices: tuple[str, ...]) -> Ints:
     return np.array([place for place, voice in enumerate(voices) if voice in chosen], np.int64)
 
 
@@ -242,7 +242,7 @@ class Weighted(ArrayState[Standings]):
             np.zeros(len(voices)), handicaps, np.zeros(5), recent, distances, even_balance()
         )
         memory = whole("memory", memory, 2, 10**9)
-        self._settings = (places_of(naive, voices), classify, positive("rate", rate, 100), memory)
+        self._settings = (slots_of(naive, voices), classify, positive("rate", rate, 100), memory)
 
     def widen(self, width: int) -> None:
         """Nothing is kept by class."""

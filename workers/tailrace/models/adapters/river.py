@@ -41,9 +41,9 @@ class ImportedPlayer:
         self._classes = classes
         self._one_hot = one_hot
         self._numbers = topology.features.numbers
-        places = {name: j for names in (self._numbers, vocabularies) for j, name in enumerate(names)}
+        slots = {name: j for names in (self._numbers, vocabularies) for j, name in enumerate(names)}
         self._fields = [
-            (name, is_number, places[name]) for name, is_number in topology.features.columns.items()
+            (name, is_number, slots[name]) for name, is_number in topology.features.columns.items()
         ]
         self._tokens = TokenNames(topology.features)
 

@@ -32,6 +32,11 @@ def current_snapshot(data: Data, topology: Topology) -> Data:
 
     partition["join"] = join | {name: old[name] for name in LEDGERS}
     partition["label_field_seen"] = None
+    if budget := partition["budget"]:
+        budget["next_alert_period"] = budget.pop("next_alert_slot")
+        budget["accounts"]["period"] = budget["accounts"].pop("slot")
+        budget["accounts"]["risk_periods"] = budget["accounts"].pop("risk_slots")
+    data["spilled"] = data.pop("shelved")
     return data
 
 
@@ -41,6 +46,7 @@ def current_segment(data: Data, topology: Topology) -> Data:
         if "origin" in run:  # A redeploy has no records.
             _mend_nulls(run["origin"], topology)
             continue
+        run["max_expirations"] = run.pop("most_ended")
         run["ahead_ms"] = np.zeros_like(run["times_ms"])
         for side in ("rejected_rows", "rejected_labels"):
             run[side] = [(position, row_id, 0) for position, row_id in run[side]]

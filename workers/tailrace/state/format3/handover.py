@@ -32,15 +32,15 @@ HELD = np.dtype([(name, "<i8") for name in ("came_ms", "time_ms", "start_ms", "i
 
 def hand_over(partition: Partition, silence: Any) -> Iterator[None]:
     """`silence` is the old rules' record."""
-    join, table, shelved = partition.join, partition.table, partition.shelved
-    state, places = join.state()
+    join, table, spilled = partition.join, partition.table, partition.spilled
+    state, slots = join.state()
     in_memory = state["waiting"]
-    in_memory["tag"] = places
+    in_memory["tag"] = slots
     _fill_in(state, partition, silence)
     join.load(state)
 
     def waiting_rows() -> Iterator[NDArray[Any]]:
-        yield from shelved.by_page() if shelved else ()
+        yield from spilled.by_page() if spilled else ()
         yield in_memory
 
     wait_ms = partition.topology.labels.wait_ms
@@ -51,9 +51,9 @@ def hand_over(partition: Partition, silence: Any) -> Iterator[None]:
         # The old rules, too, kept rows from the members while no labels flowed.
         if partition.topology.labels.early and deferred.any():
             if rows is in_memory:
-                table["deferred"][places] = deferred
-            elif shelved:
-                shelved.rewrite(number, "deferred", deferred)
+                table["deferred"][slots] = deferred
+            elif spilled:
+                spilled.rewrite(number, "deferred", deferred)
         yield
     rehearsal.finish()
 

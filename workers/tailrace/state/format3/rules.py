@@ -53,21 +53,21 @@ _TAG_BITS = 2**31 - 1
 
 
 @lean_kernel
-def apply_events(silence: Any, work: Work, inputs: EventArrays, most_ended: int) -> int:
+def apply_events(silence: Any, work: Work, inputs: EventArrays, max_expirations: int) -> int:
     """Return how many events were finished. A jump in time can end more waits than a run may take."""
     progress, n_rows, n_labels, n_rejected = work.progress, 0, 0, 0
     for position in range(len(inputs.kinds)):
         kind, time_ms = inputs.kinds[position], inputs.times_ms[position]
         _advance(work, silence, inputs.read[position], time_ms)
         while is_overdue(work.waiting, progress.labels_read_ms):
-            if work.written.ended >= most_ended:
+            if work.written.ended >= max_expirations:
                 work.written.began_next = True
                 return position
             _end_wait(work, silence, work.waiting.ends[OLDEST])
 
         if kind in (ROW, UNKNOWABLE_ROW):
             high, low = inputs.row_ids[n_rows, 0], inputs.row_ids[n_rows, 1]
-            _on_row(work, silence, high, low, inputs.places[n_rows], kind == UNKNOWABLE_ROW)
+            _on_row(work, silence, high, low, inputs.slots[n_rows], kind == UNKNOWABLE_ROW)
             n_rows += 1
         elif kind == LABEL:
             high, low = inputs.label_ids[n_labels, 0], inputs.label_ids[n_labels, 1]
@@ -103,16 +103,16 @@ def _advance(work: Work, silence: Any, read: int, time_ms: int) -> None:
 
 
 @helper
-def _on_row(work: Work, silence: Any, high: int, low: int, place: int, unknowable: bool) -> None:
+def _on_row(work: Work, silence: Any, high: int, low: int, slot: int, unknowable: bool) -> None:
     progress, settings = work.progress, work.settings
     note_row(silence, progress.clock_ms, progress.rows, settings.wait_ms)
     progress.rows += 1
-    add_step(work, place, math.nan, NO_TIME)
+    add_step(work, slot, math.nan, NO_TIME)
     if settings.wait_ms == 0:  # The topology has no labels.
-        drop(work, place, UNLABELLED, 0)
+        drop(work, slot, UNLABELLED, 0)
         return
     if not settings.match_all and find(work.waiting, high, low, NONE) != NONE:
-        drop(work, place, DUPLICATE, 0)
+        drop(work, slot, DUPLICATE, 0)
         return
 
     parked = find(work.parked, high, low, NONE)
@@ -120,36 +120,36 @@ def _on_row(work: Work, silence: Any, high: int, low: int, place: int, unknowabl
         remove(work.parked, parked)
     if unknowable or not _has_room(work, high):
         # The rows of one id share their outcome.
-        slot = find(work.waiting, high, low, NONE) if unknowable else NONE
-        while slot != NONE:
-            remove(work.waiting, slot)
-            drop(work, work.waiting.entries[slot].tag, CANCELLED, 0)
-            slot = find(work.waiting, high, low, NONE)
-        drop(work, place, CANCELLED if unknowable else UNSAMPLED, 0)
+        node = find(work.waiting, high, low, NONE) if unknowable else NONE
+        while node != NONE:
+            remove(work.waiting, node)
+            drop(work, work.waiting.entries[node].tag, CANCELLED, 0)
+            node = find(work.waiting, high, low, NONE)
+        drop(work, slot, CANCELLED if unknowable else UNSAMPLED, 0)
         _keep_latest(work, work.settled, high, low).tag = UNUSED
         work.tally[UNUSED].count += parked != NONE
         return
     row = add(work.waiting, high, low, progress.clock_ms + settings.wait_ms)
-    row.tag, row.label = place, math.nan
+    row.tag, row.label = slot, math.nan
     for _ in range(negatives_due(silence, progress.rows) if settings.early else 0):
-        _learn_early(work, place, 0.0)
+        _learn_early(work, slot, 0.0)
     if parked != NONE:
         label = work.parked.entries[parked]
         _match(work, silence, high, low, label.label, label.time_ms, progress.clock_ms)
 
 
 @helper
-def _learn_early(work: Work, place: int, label: float) -> None:
+def _learn_early(work: Work, slot: int, label: float) -> None:
     example = work.early[work.written.early]
     example.step, example.clock_ms = work.progress.steps, work.progress.clock_ms
-    example.place, example.label = place, label
+    example.slot, example.label = slot, label
     work.written.early += 1
 
 
 @helper
 def _has_room(work: Work, id_bits: int) -> bool:
     """Near the cap, keep a shrinking share of new rows. The id's hash chooses, so labels cannot bias it."""
-    waiting = work.waiting.ends[COUNT] + work.settings.shelved
+    waiting = work.waiting.ends[COUNT] + work.settings.spilled
     room = (1 - waiting / work.settings.max_waiting) / (1 - FULL_SAMPLE_SHARE)
     has_room: bool = (id_bits & 0xFFFFFFFF) < room * 2.0**32
     return has_room
@@ -195,16 +195,16 @@ def _shows_life(work: Work, label: float) -> bool:
 def _match(work: Work, silence: Any, high: int, low: int, label: float, time_ms: int, met_ms: int) -> None:
     """Give a label to the waiting rows of its id."""
     waiting, settings, outcome = work.waiting, work.settings, REPEATED
-    slot = find(waiting, high, low, NONE)
-    from_ms = waiting.entries[slot].deadline_ms - settings.wait_ms
+    node = find(waiting, high, low, NONE)
+    from_ms = waiting.entries[node].deadline_ms - settings.wait_ms
     backlog, holds = is_backlog(silence, from_ms), settings.revise or not math.isnan(settings.default)
     if _shows_life(work, label) and not backlog:
         note_match(silence, work.progress.rows, max(met_ms - from_ms, 0), settings.labels_due)
-    while slot != NONE:
-        row, following = waiting.entries[slot], find(waiting, high, low, slot)
+    while node != NONE:
+        row, following = waiting.entries[node], find(waiting, high, low, node)
         if math.isnan(label) or (math.isnan(row.label) and not holds):
             outcome = MATCHED
-            _release(work, slot, REPEATED)
+            _release(work, node, REPEATED)
             if math.isnan(label):
                 drop(work, row.tag, CANCELLED, 0)
             else:
@@ -218,14 +218,14 @@ def _match(work: Work, silence: Any, high: int, low: int, label: float, time_ms:
         elif settings.revise and time_ms >= row.time_ms:
             row.label, row.time_ms = label, time_ms
             outcome = MATCHED if outcome == MATCHED else REVISED
-        slot = following
+        node = following
     work.tally[outcome].count += 1
 
 
 @helper
-def _end_wait(work: Work, silence: Any, slot: int) -> None:
-    row, settings = work.waiting.entries[slot], work.settings
-    _release(work, slot, LATE if math.isnan(row.label) else REPEATED)
+def _end_wait(work: Work, silence: Any, node: int) -> None:
+    row, settings = work.waiting.entries[node], work.settings
+    _release(work, node, LATE if math.isnan(row.label) else REPEATED)
     work.written.ended += 1
     doubt = find(work.doubted, row.high, row.low, NONE)
     if doubt != NONE and find(work.waiting, row.high, row.low, NONE) == NONE:
@@ -257,19 +257,19 @@ def _end_parking(work: Work) -> None:
 
 
 @helper
-def _release(work: Work, slot: int, further_label: int) -> None:
-    row = work.waiting.entries[slot]
-    remove(work.waiting, slot)
+def _release(work: Work, node: int, further_label: int) -> None:
+    row = work.waiting.entries[node]
+    remove(work.waiting, node)
     _keep_latest(work, work.settled, row.high, row.low).tag = further_label
 
 
 @helper
 def _keep_latest(work: Work, ids: Ledger, high: int, low: int) -> Any:
     """Put an id last in a ledger of the latest `max_remembered`, and return its entry."""
-    slot = find(ids, high, low, NONE)
-    if slot == NONE and ids.ends[COUNT] >= work.settings.max_remembered:
-        slot = ids.ends[OLDEST]
+    node = find(ids, high, low, NONE)
+    if node == NONE and ids.ends[COUNT] >= work.settings.max_remembered:
+        node = ids.ends[OLDEST]
         work.progress.forgotten += 1
-    if slot != NONE:
-        remove(ids, slot)
+    if node != NONE:
+        remove(ids, node)
     return add(ids, high, low, work.progress.clock_ms + work.settings.wait_ms)

@@ -69,7 +69,7 @@ def _compilation() -> Future[None]:
 def compile_kernels() -> None:
     join = Join(no_labels(), math.nan)
     join.rules = functools.partial(rules.apply_events, np.zeros(1, SILENCE)[0])
-    join.run(Events.signal(TICK), [], np.empty(0, np.int64), np.empty(0), most_ended=0)
+    join.run(Events.signal(TICK), [], np.empty(0, np.int64), np.empty(0), max_expirations=0)
     rehearsal = handover.Rehearsal(join, np.empty(0, handover.HELD))
     rehearsal.add(np.empty(0, np.int64), np.empty(0, np.int64))
     rehearsal.finish()

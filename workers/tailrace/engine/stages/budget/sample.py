@@ -16,9 +16,9 @@ def lots(seed: int, first: int, count: int) -> Floats:
     >>> int((lots(1, 0, 1_000) < 0.25).sum()) in range(247, 254)
     True
     """
-    places = np.arange(first, first + count, dtype=np.uint64)
-    starts = places // _STRETCH + np.uint64(seed << 32)
+    slots = np.arange(first, first + count, dtype=np.uint64)
+    starts = slots // _STRETCH + np.uint64(seed << 32)
     for _ in range(3):
         starts = (starts ^ (starts >> np.uint64(29))) * _STIR + _GOLDEN
-    drawn: Floats = ((starts + places * _GOLDEN) >> np.uint64(11)) / 2.0**53
+    drawn: Floats = ((starts + slots * _GOLDEN) >> np.uint64(11)) / 2.0**53
     return drawn

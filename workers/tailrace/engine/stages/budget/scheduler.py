@@ -1,4 +1,4 @@
-"""Shares one slot's lessons among models, so that as many threads as possible reach their targets."""
+"""Shares one period's lessons among models, so that as many threads as possible reach their targets."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Claim(NamedTuple):
     """What it gets in any case: no more than an equal share."""
 
 
-def schedule(claims: Sequence[Claim], units: float, most: float, slot: int) -> list[float]:
+def schedule(claims: Sequence[Claim], units: float, most: float, period: int) -> list[float]:
     """Return each claim's part of `units`. None can use more than `most`.
 
     A thread gets an equal share until it has a learning curve. The others are funded in the order of their
@@ -28,8 +28,8 @@ def schedule(claims: Sequence[Claim], units: float, most: float, slot: int) -> l
 
     spare, promised = units - sum(amounts), 0.0
     for need, n, thread in sorted(known, key=lambda own: (own[0] / own[2].importance, own[1])):
-        slots_left = thread.deadline - slot
-        if need <= most * slots_left and promised + need <= units * slots_left:
+        periods_left = thread.deadline - period
+        if need <= most * periods_left and promised + need <= units * periods_left:
             promised += need
             more = max(min(need - amounts[n], most - amounts[n], spare), 0)
             amounts[n], spare = amounts[n] + more, spare - more

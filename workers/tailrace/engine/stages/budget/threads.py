@@ -1,7 +1,7 @@
 """The accounts of learning under a budget, in the terms of Zhou's Stream Efficient Learning.
 
-Time passes in slots. A thread is one model's task to reach a target error before a deadline. Data throughput
-is the share of the rows that is learned, and thread throughput the share of the threads that succeed.
+Time passes in periods. A thread is one model's task to reach a target error before a deadline. Data
+throughput is the share of the rows that is learned, and thread throughput the share of threads that succeed.
 """
 
 import math
@@ -20,13 +20,13 @@ class Thread(Struct):
     kind: str
     start: int
     deadline: int
-    """This and the last are slots. It must be complete before this one begins."""
+    """This and the last are periods. It must be complete before this one begins."""
     target: float
     importance: float = 1.0
     rows: float = 0.0
     """That it has learned."""
     curve: list[tuple[float, float]] = field(default_factory=list)
-    """For each slot in which it was scored: the rows learned by the slot's middle, and its error."""
+    """For each period in which it was scored: the rows learned by the period's middle, and its error."""
 
     def note(self, rows: float, error: float) -> None:
         if not math.isnan(error):
@@ -35,8 +35,8 @@ class Thread(Struct):
         if len(self.curve) > POINTS_KEPT:
             del self.curve[1 : POINTS_KEPT // 2 : 2]
 
-    def risk(self, slots: int) -> float:
-        return fmean(error for _, error in self.curve[-slots:]) if len(self.curve) >= slots else math.inf
+    def risk(self, periods: int) -> float:
+        return fmean(error for _, error in self.curve[-periods:]) if len(self.curve) >= periods else math.inf
 
     def need(self) -> float | None:
         """The further rows with which a + b / √rows would reach the target. None with no curve to fit.
@@ -59,24 +59,24 @@ class Thread(Struct):
 class Accounts(Struct):
     """A finished thread leaves only its mark in the totals."""
 
-    risk_slots: int
+    risk_periods: int
     """A thread's risk is its mean error over as many."""
-    slot: int = 0
+    period: int = 0
     threads: dict[str, Thread] = field(default_factory=dict)
     totals: Throughput = field(default_factory=Throughput)
 
-    def close_slot(
+    def close_period(
         self, received: int, learned: float, lessons: Mapping[str, float], errors: Mapping[str, float]
     ) -> list[tuple[str, Thread, bool]]:
         """`lessons` and `errors` are by thread. Return the threads that end, and whether each succeeded."""
         self.totals.received += received
         self.totals.learned += learned
-        self.slot += 1
+        self.period += 1
         ended = []
         for name, thread in list(self.threads.items()):
             thread.note(lessons.get(name, 0), errors.get(name, math.nan))
-            succeeded = self.slot <= thread.deadline and thread.risk(self.risk_slots) <= thread.target
-            if succeeded or self.slot >= thread.deadline:
+            succeeded = self.period <= thread.deadline and thread.risk(self.risk_periods) <= thread.target
+            if succeeded or self.period >= thread.deadline:
                 ended.append((name, self.end(name, succeeded), succeeded))
         return ended
 

@@ -10,7 +10,7 @@ from tailrace.compiled import Floats
 from tailrace.learners.tape import Player, Tape
 from tailrace.models.adapters.river import unloadable
 from tailrace.models.member import NOT_YET, Member
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.resampling import Heard
 from tailrace.topology import Topology
 
@@ -18,15 +18,15 @@ Saved = dict[str, Any]
 """Plain state: the `width`, the `players` by name, and the `ensemble` with the `kind` that can load it."""
 
 
-def _seated(members: Members) -> list[Member]:
+def _seated(members: ModelSet) -> list[Member]:
     return [m for m in members.members if m.standing.votes_from != NOT_YET and m.name not in members.lost]
 
 
-def _kind(topology: Topology, members: Members) -> str:
+def _kind(topology: Topology, members: ModelSet) -> str:
     return topology.model_dump_json(include={"ensemble", "model_per"}) + " ".join(members.voices)
 
 
-def save(topology: Topology, members: Members) -> Saved | None:
+def save(topology: Topology, members: ModelSet) -> Saved | None:
     """None if a member cannot be saved, which a snapshot will report."""
     with unloadable(lambda _: None):
         players = {member.name: member.player.state() for member in _seated(members)}
@@ -38,7 +38,7 @@ def save(topology: Topology, members: Members) -> Saved | None:
 class Cast:
     """Fresh, or from what was saved. A member that is newer than that, or cannot load it, has no part."""
 
-    def __init__(self, topology: Topology, members: Members, saved: Mapping[str, Any] | None) -> None:
+    def __init__(self, topology: Topology, members: ModelSet, saved: Mapping[str, Any] | None) -> None:
         self._members, self._saved = members, deepcopy(saved)
         self._resampling = copy(members.resampling)
         self.players: dict[str, Player] = {}
@@ -79,7 +79,7 @@ class Cast:
                     heard, np.zeros((n_rows, player.note_width), np.float32), votes, member.voices.start
                 )
         self._resampling.correct(tape, votes)
-        deepcopy(members.screen).play(tape, votes)
+        deepcopy(members.guard).play(tape, votes)
         served, weights = np.empty((n_rows, members.width)), np.empty((n_rows, len(members.voices)))
         self._ensemble.play(
             tape, np.zeros((n_rows, self._ensemble.note_width), np.float32), votes, served, weights

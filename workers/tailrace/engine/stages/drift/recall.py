@@ -20,7 +20,7 @@ from tailrace.evaluation.scores import losses
 from tailrace.learners.tape import Tape
 from tailrace.learners.window import Window
 from tailrace.models.building import construct
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.records.outputs import Notice
 from tailrace.topology import Topology
 
@@ -53,7 +53,7 @@ class Recalled(NamedTuple):
 
 
 class Recall:
-    def __init__(self, topology: Topology, members: Members) -> None:
+    def __init__(self, topology: Topology, members: ModelSet) -> None:
         self._topology, self._members, self._regression = topology, members, topology.task == "regression"
         self.pool = Pool(topology.drift.pool)
         self._trial_rows = trial_rows = topology.drift.trial_rows

@@ -11,7 +11,7 @@ from tailrace.engine.stages.drift.detector import Change, DriftWatch
 from tailrace.engine.stages.drift.recall import Recall
 from tailrace.evaluation.scores import losses
 from tailrace.models.adapters.river import unloadable
-from tailrace.models.model_set import Members
+from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
 from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
 
 class DriftActions:
-    def __init__(self, topology: Topology, table: Table, members: Members, stored: bool) -> None:
+    def __init__(self, topology: Topology, table: Table, members: ModelSet, stored: bool) -> None:
         self._settings, self._table, self._members = topology.drift, table, members
         self._regression = topology.task == "regression"
         self._watch: DriftWatch | None = None
@@ -49,14 +49,14 @@ class DriftActions:
         all_lessons = lessons
         if self._from_version > 1:
             # What the models said before a reset is no evidence on the new ones.
-            lessons = lessons[self._table["versions"][steps.places[lessons]] >= self._from_version]
+            lessons = lessons[self._table["versions"][steps.slots[lessons]] >= self._from_version]
 
         def at(position: int, notice: Notice) -> Alert:
             step = int(lessons[position])
             return notice.at(steps.first + step + 1, int(steps.clocks_ms[step]))
 
         found, served = [], self._table["served"]
-        served_losses = losses(steps.labels[lessons], steps.places[lessons], served, self._regression)
+        served_losses = losses(steps.labels[lessons], steps.slots[lessons], served, self._regression)
         for change in self._watch.update(served_losses.tolist()):
             self.reset_due |= self._settings.action == "reset"
             if self.recall:

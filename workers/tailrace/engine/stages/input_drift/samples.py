@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     """This and the next two are by place."""
     categories: Codes
     served: Floats
-    places: Ints
+    slots: Ints
     cold: NDArray[np.bool_]
 
 
@@ -56,14 +56,14 @@ def fill(
         progress[_ROWS] += 1
         progress[_WINDOW_ROWS] += 1
         seen = progress[_WINDOW_ROWS]
-        slot = seen - 1 if seen <= SAMPLE_ROWS else int(_chance(progress[_ROWS]) * seen)
-        chosen[min(slot, SAMPLE_ROWS)] = row
+        cell = seen - 1 if seen <= SAMPLE_ROWS else int(_chance(progress[_ROWS]) * seen)
+        chosen[min(cell, SAMPLE_ROWS)] = row
         if seen >= FEWEST_ROWS and clock_ms >= progress[_WINDOW_END_MS]:
             progress[_WINDOW_ROWS], last = 0, row
             break
-    for slot in range(SAMPLE_ROWS):
-        if chosen[slot] >= 0:
-            _copy(Inputs(*inputs), chosen[slot], watched, multiclass, sample[slot])
+    for cell in range(SAMPLE_ROWS):
+        if chosen[cell] >= 0:
+            _copy(Inputs(*inputs), chosen[cell], watched, multiclass, sample[cell])
     return last
 
 
@@ -79,16 +79,16 @@ def _chance(number: int) -> float:
 @helper
 def _copy(inputs: Inputs, row: int, watched: Ints, multiclass: bool, values: Floats) -> None:
     """Numbers, then categories, then the prediction. Codes count up, so new values lie above all the old."""
-    numbers, categories, served, place = inputs.numbers, inputs.categories, inputs.served, inputs.places[row]
+    numbers, categories, served, slot = inputs.numbers, inputs.categories, inputs.served, inputs.slots[row]
     for j in range(len(watched)):
-        values[j] = numbers[place, watched[j]]
+        values[j] = numbers[slot, watched[j]]
     for j in range(categories.shape[1]):
-        values[len(watched) + j] = categories[place, j] if categories[place, j] >= 0 else np.nan
-    prediction = served[place, served.shape[1] - 1] if served.shape[1] else np.nan
+        values[len(watched) + j] = categories[slot, j] if categories[slot, j] >= 0 else np.nan
+    prediction = served[slot, served.shape[1] - 1] if served.shape[1] else np.nan
     if multiclass:
         called = 0
         for k in range(1, served.shape[1]):
-            if served[place, k] > served[place, called]:
+            if served[slot, k] > served[slot, called]:
                 called = k
         prediction = float(called)
     values[len(values) - 1] = np.nan if inputs.cold[row] else prediction

@@ -49,19 +49,19 @@ class Novelty:
         steps, start = played.steps, 0
         while True:
             span = slice(start, start + STEPS_AT_ONCE)
-            taken, notices = self._follow(steps.places[span], steps.labels[span], steps.first + start)
+            taken, notices = self._follow(steps.slots[span], steps.labels[span], steps.first + start)
             start += taken
             observed.alerts += [
                 notice.at(steps.first + start, int(steps.clocks_ms[start - 1])) for notice in notices
             ]
-            if start == len(steps.places):
+            if start == len(steps.slots):
                 return
 
-    def _follow(self, places: Ints, labels: Floats, first: int) -> tuple[int, list[Notice]]:
+    def _follow(self, slots: Ints, labels: Floats, first: int) -> tuple[int, list[Notice]]:
         """Take steps up to the first that changes the clusters. Return how many."""
         table, clusters = self._setting.table, self._clusters
         rows = Tape(
-            np.arange(len(places)), labels, table["numbers"][places], np.empty((len(places), 0), np.int32)
+            np.arange(len(slots)), labels, table["numbers"][slots], np.empty((len(slots), 0), np.int32)
         )
         homes, learns = clusters.homes(clusters.points(rows.numbers)), ~np.isnan(labels)
         unknown = ~learns & (homes < 0) & bool(len(clusters.spheres))
@@ -70,13 +70,13 @@ class Novelty:
         summarises = learns & (np.isin(counts, FIRST_SUMMARIES) | (counts % SUMMARY_EVERY == 0))
         names = learns & (np.append(clusters.spheres["label"], 0)[homes] == UNNAMED)
         changes = np.flatnonzero(fills | summarises | names)
-        end = int(changes[0]) + 1 if len(changes) else len(places)
+        end = int(changes[0]) + 1 if len(changes) else len(slots)
 
         housed, strangers = np.flatnonzero(homes[:end] >= 0), np.flatnonzero(unknown[:end])
         np.maximum.at(clusters.spheres["used_at"], homes[housed], first + housed)
         self._labelled.add(rows, np.flatnonzero(learns[:end]))
         self._unknown.add(rows._replace(labels=self._rows + (~learns).cumsum()), strangers)
-        self._unknown_ids += table["ids"][places[strangers]].tolist()
+        self._unknown_ids += table["ids"][slots[strangers]].tolist()
         self._rows += int(np.count_nonzero(~learns[:end]))
 
         notices: list[Notice] = []

@@ -93,23 +93,23 @@ class Seat:
         if number not in self._retired:
             self._retired = [*self._retired, number][-RETIRED_REMEMBERED:]
 
-    def vote(self, places: Ints, answers: Floats) -> None:
+    def vote(self, slots: Ints, answers: Floats) -> None:
         """Mix in the serving version. `answers` is [row, serving or shadow, class]: not finite to abstain."""
-        table, before = self._table, self._table["served"][places]
-        if self.shadow and len(places) and self.shadow.trial["span"][FIRST_STEP] < 0:
-            self.shadow.trial["span"][FIRST_STEP] = table["predicted_at"][places[0]]
+        table, before = self._table, self._table["served"][slots]
+        if self.shadow and len(slots) and self.shadow.trial["span"][FIRST_STEP] < 0:
+            self.shadow.trial["span"][FIRST_STEP] = table["predicted_at"][slots[0]]
         answered = np.isfinite(answers.sum(axis=2))
         answers = np.where(answered[..., np.newaxis], answers, np.nan)
         weights = answered[:, 0] * (self.serving.weight if self.serving else 0.0)
-        self.answers[places, BEFORE] = before
-        self.answers[places, SERVING : SHADOW + 1] = answers
-        self.weights[places] = weights
-        table[f"{self.name}.versions"][places] = answered * self._current
+        self.answers[slots, BEFORE] = before
+        self.answers[slots, SERVING : SHADOW + 1] = answers
+        self.weights[slots] = weights
+        table[f"{self.name}.versions"][slots] = answered * self._current
         if (mixed := answered[:, 0]).any():
             weight = weights[mixed, np.newaxis]
-            table["served"][places[mixed]] = (1 - weight) * before[mixed] + weight * answers[mixed, 0]
+            table["served"][slots[mixed]] = (1 - weight) * before[mixed] + weight * answers[mixed, 0]
 
-    def learn(self, places: Ints, labels: Floats) -> None:
+    def learn(self, slots: Ints, labels: Floats) -> None:
         trial = self.shadow.trial if self.shadow else _UNUSED.trial
         service = self.serving.service if self.serving else _UNUSED.service
         table, wealth = self._table, trial["log_wealth"]
@@ -122,7 +122,7 @@ class Seat:
         )
         on_trial = (wealth, wealth.reshape(COHORTS, -1), trial["sums"], trial["span"])
         in_service = (service["log_wealth"], service["sums"])
-        gather(places, labels, *rows, self._current, self._regression, self._habits, *on_trial, *in_service)
+        gather(slots, labels, *rows, self._current, self._regression, self._habits, *on_trial, *in_service)
 
     @property
     def _current(self) -> Ints:

@@ -87,7 +87,7 @@ def _halve(cohorts: Floats) -> None:
 
 @lean_kernel
 def gather(
-    places: Ints,
+    slots: Ints,
     labels: Floats,
     predicted_at: Ints,
     answers: Floats,
@@ -105,8 +105,8 @@ def gather(
     service_sums: Floats,
 ) -> None:
     """Bet on each labelled row that the `current` versions, serving and shadow, answered."""
-    for n in range(len(places)):
-        row, label = places[n], labels[n]
+    for n in range(len(slots)):
+        row, label = slots[n], labels[n]
         if not versions[row, 0] and not versions[row, 1]:
             continue
         before, weight = answers[row, BEFORE], weights[row]
@@ -141,7 +141,7 @@ def gather(
 
 @lean_kernel
 def add_up(
-    places: Ints,
+    slots: Ints,
     labels: Floats,
     waits: Ints,
     answers: Floats,
@@ -150,9 +150,9 @@ def add_up(
     habits: Floats,
 ) -> None:
     """Add the labels to `totals[0]` and the answers to `totals[1]`, one by one, as any batch would."""
-    for n in range(len(places)):
+    for n in range(len(slots)):
         habits[LONGEST_WAIT] = max(waits[n], habits[LONGEST_WAIT] * (1 - 1 / DELAY_MEMORY))
-        answer = answers[places[n], BEFORE]
+        answer = answers[slots[n], BEFORE]
         for k in range(len(answer)):
             totals[1, k] += answer[k]
         if regression:

@@ -148,27 +148,27 @@ class Retrained:
         held = {version.number for version in (*self._models.promoted, self._models.shadow) if version}
         self._loaded = {number: loaded for number, loaded in self._loaded.items() if number in held}
 
-    def answer(self, places: Ints, known_classes: int) -> Floats:
+    def answer(self, slots: Ints, known_classes: int) -> Floats:
         """The models' answers: [row, serving or shadow, class]. None has seen a row that it answers."""
         table = self._table
-        answers = np.full((len(places), 2, table["served"].shape[1]), np.nan)
+        answers = np.full((len(slots), 2, table["served"].shape[1]), np.nan)
         for n, version in enumerate((self._models.serving, self._models.shadow)):
             if version:
                 model = self._loaded[version.number].model
-                if (unseen := table["times_ms"][places] > model.cutoff_ms).any():
-                    rows = places[unseen]
+                if (unseen := table["times_ms"][slots] > model.cutoff_ms).any():
+                    rows = slots[unseen]
                     answers[unseen, n] = model.predict_for(
                         self._classes[:known_classes], table["numbers"][rows], self._rows.texts(rows)
                     )
         return answers
 
-    def vote(self, places: Ints, steps: Ints, answers: Floats) -> None:
-        self._table["predicted_at"][places] = steps
-        self._models.vote(places, answers)
+    def vote(self, slots: Ints, steps: Ints, answers: Floats) -> None:
+        self._table["predicted_at"][slots] = steps
+        self._models.vote(slots, answers)
         corrected = np.full(answers.shape, np.nan)
         if self._shift and (self._shared.serving or self._shared.shadow):
-            corrected[:, 0 if self._shared.serving else 1] = self._corrected(self._table["served"][places])
-        self._shared.vote(places, corrected)
+            corrected[:, 0 if self._shared.serving else 1] = self._corrected(self._table["served"][slots])
+        self._shared.vote(slots, corrected)
         for n, version in enumerate((self._models.serving, self._models.shadow)):
             if version:
                 version.failures += int(np.isinf(answers[:, n, 0]).sum())
@@ -185,14 +185,14 @@ class Retrained:
     def _names(self) -> list[str]:
         return [""] if self._regression else list(map(class_name, self._classes))
 
-    def learn(self, places: Ints, steps: Ints, labels: Floats) -> None:
+    def learn(self, slots: Ints, steps: Ints, labels: Floats) -> None:
         for seat in self._seats.values():
-            seat.learn(places, labels)
+            seat.learn(slots, labels)
         # Rows that were predicted before retraining was turned on have nothing noted.
-        noted = self._table["predicted_at"][places] > 0
-        places, labels = places[noted], labels[noted]
-        waits = steps[noted] - self._table["predicted_at"][places]
-        add_up(places, labels, waits, self._shared.answers, self._regression, self._totals, self._habits)
+        noted = self._table["predicted_at"][slots] > 0
+        slots, labels = slots[noted], labels[noted]
+        waits = steps[noted] - self._table["predicted_at"][slots]
+        add_up(slots, labels, waits, self._shared.answers, self._regression, self._totals, self._habits)
 
     def decide(self) -> list[Notice]:
         """At a decision point, withdraw what fails or does harm."""
@@ -209,16 +209,16 @@ class Retrained:
         ]
         return [notice for notice in notices if notice]
 
-    def seats(self, places: Ints) -> Seats:
+    def seats(self, slots: Ints) -> Seats:
         """What the votes topic shows of these rows."""
-        shared, models = self._shared.weights[places], self._models.weights[places]
-        answers = self._models.answers[places]
+        shared, models = self._shared.weights[slots], self._models.weights[slots]
+        answers = self._models.answers[slots]
         votes = {
-            "(shared errors)": self._shared.answers[places, SERVING],
+            "(shared errors)": self._shared.answers[slots, SERVING],
             "(retrained)": answers[:, SERVING],
             "(shadow)": answers[:, SHADOW],
         }
-        weights = dict(zip(votes, (shared, models * (1 - shared), np.zeros(len(places))), strict=True))
+        weights = dict(zip(votes, (shared, models * (1 - shared), np.zeros(len(slots))), strict=True))
         return Seats(votes, weights)
 
     def report(self, clock_ms: int, learned: int, step: int, oldest_waiting: int | None) -> Report:
