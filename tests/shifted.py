@@ -5,7 +5,7 @@ import numpy as np
 from tailrace.engine.run import Steps
 from tailrace.engine.stages.label_shifts.stage import LabelShifts
 from tailrace.engine.stages.stage import Observed, Played, Setting
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tests.streams import topology
 
 DAY_MS = 86_400_000

@@ -8,7 +8,7 @@ from river import forest, linear_model, preprocessing
 
 from tailrace.engine.partition import Partition
 from tailrace.errors import ConfigError
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tests.streams import LOGISTIC, SCALER, Driver, examples, label, row, stream, topology
 
 MIXED = {"fields": {"city": "category", "size": "number"}}

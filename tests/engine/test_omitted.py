@@ -7,8 +7,8 @@ import pytest
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
+from tailrace.packing import unpack
 from tailrace.records.decode import Decoder
-from tailrace.state.packing import unpack
 from tailrace.state.segments import Offsets, Run, Segment
 from tests.streams import NOW_MS, Driver, label, raw, row, topology
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from tailrace.engine.partition import Partition
 from tailrace.errors import ConfigError
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tests.streams import Driver, label, row, topology
 from tests.watched import DAY_MS, STEADY, columns_of, watched
 

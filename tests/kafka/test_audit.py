@@ -8,8 +8,8 @@ import orjson
 import pytest
 
 from tailrace.auditing.audit import auditor
+from tailrace.packing import pack, unpack
 from tailrace.state.framing import SEGMENT, Framing
-from tailrace.state.packing import pack, unpack
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import Job, eventually
 from tests.kafka.oracle import wait_until_done

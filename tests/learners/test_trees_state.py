@@ -10,7 +10,7 @@ import pytest
 import tailrace
 from tailrace.learners.tape import Tape
 from tailrace.learners.trees import forest
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tests.learners.tree_tapes import KINDS, NO_NOTES, TASKS, Stream, in_band, uniform_numbers
 
 each_kind = pytest.mark.parametrize("kind", KINDS)

@@ -17,7 +17,7 @@ from tailrace.engine.partition import Partition
 from tailrace.errors import ConfigError
 from tailrace.learners.scikit import PartialFitClassifier, RefitClassifier, RefitDetector, RefitRegressor
 from tailrace.learners.scikit.calls import in_blocks
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tailrace.topology import parse_topology
 from tests.learners.playing import make_stream, play, steps_of
 from tests.libraries.disturbing import published_whatever_happens

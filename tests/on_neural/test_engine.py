@@ -14,7 +14,7 @@ import torch
 from tailrace.learners import NeuralClassifier
 from tailrace.learners.neural.strategies import GDumb
 from tailrace.models.columns import layout_of
-from tailrace.state.packing import pack
+from tailrace.packing import pack
 from tests.command import command_runner
 from tests.kafka.cluster import eventually
 from tests.learners.playing import Stream

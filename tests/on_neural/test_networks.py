@@ -12,7 +12,7 @@ import torch
 from tailrace.engine.partition import Partition
 from tailrace.errors import ConfigError
 from tailrace.learners import ContinualClassifier, NeuralClassifier
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tests.learners.playing import errors, make_stream, play
 from tests.on_neural import nets
 from tests.on_neural.members import (

@@ -14,7 +14,7 @@ from tailrace.learners.neural.strategies import STRATEGIES, Finetune
 from tailrace.learners.neural.strategies.aser import shapley_values
 from tailrace.learners.neural.strategies.remind import ProductQuantiser
 from tailrace.learners.neural.strategies.scr import contrastive_loss
-from tailrace.state.packing import pack, unpack
+from tailrace.packing import pack, unpack
 from tests.learners.playing import leaves_of, make_stream
 from tests.on_neural.members import (
     CHEAP,

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from tailrace.engine.partition import Partition
+from tailrace.packing import pack, unpack
 from tailrace.state.framing import SNAPSHOT
 from tailrace.state.origin import Origin
-from tailrace.state.packing import pack, unpack
 from tailrace.state.replay import Replayer
 from tailrace.topology import parse_topology
 from tests.state.recording import FRAMING, differences, go_on, names, opened, stored

@@ -13,8 +13,8 @@ import orjson
 
 from tailrace.monitoring import catalog
 from tailrace.monitoring.totals import totals_of
+from tailrace.packing import unpack
 from tailrace.state.framing import Framing
-from tailrace.state.packing import unpack
 from tailrace.state.status import PartitionStatus
 from tailrace.topology import parse_topology
 from tests.state.simulation import Simulation

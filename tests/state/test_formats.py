@@ -12,11 +12,11 @@ from tailrace.engine.events import BOTH_READ, TICK, Events
 from tailrace.engine.join.ledger import COUNT
 from tailrace.engine.join.outcomes import ROW_OUTCOMES
 from tailrace.errors import StateError
+from tailrace.packing import pack, unpack
 from tailrace.records.blocks import NO_TIME
 from tailrace.state import framing
 from tailrace.state.format3 import rules, upgrade
 from tailrace.state.framing import PAGE, SEGMENT, is_of_page
-from tailrace.state.packing import pack, unpack
 from tailrace.state.snapshots import Mark
 from tests.labels.traffic import DAY, START, WAIT
 from tests.state.simulation import Simulation

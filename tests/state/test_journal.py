@@ -8,12 +8,12 @@ import pytest
 
 from tailrace.engine.events import BOTH_READ, TICK, Events
 from tailrace.errors import ConfigError, StateError
+from tailrace.packing import pack, unpack
 from tailrace.state import framing
 from tailrace.state.framing import SEGMENT, Framing
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
-from tailrace.state.packing import pack, unpack
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished
 from tailrace.state.segments import Offsets

@@ -10,8 +10,8 @@ import pytest
 from tailrace.engine.catalogue import catalogue
 from tailrace.engine.messages import Command
 from tailrace.engine.stages.table import KINDS
+from tailrace.packing import unpack
 from tailrace.state.framing import SEGMENT, SNAPSHOT
-from tailrace.state.packing import unpack
 from tailrace.topology import parse_topology
 from tests.state.blank_parts import parts_of, snapshot_of, verdict
 from tests.state.recording import FRAMING, differences, go_on, names, opened, stored

@@ -16,9 +16,9 @@ from tailrace.engine.messages import Command
 from tailrace.engine.pending import spilled
 from tailrace.engine.redeploy import edits
 from tailrace.errors import StateError
+from tailrace.packing import pack, unpack
 from tailrace.records.encode import Encoder
 from tailrace.state import origin
-from tailrace.state.packing import pack, unpack
 from tests import models
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, examples, label, row, stream, topology

@@ -15,10 +15,10 @@ import orjson
 from tailrace.engine.events import Events
 from tailrace.engine.join.ledger import CONTENT
 from tailrace.engine.pending import spilled
+from tailrace.packing import pack, unpack
 from tailrace.records.blocks import LabelBlock
 from tailrace.records.decode import Decoder
 from tailrace.state.framing import FORMAT
-from tailrace.state.packing import pack, unpack
 from tests.labels.traffic import WAIT, Traffic
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, NOW_MS, raw, row, topology

@@ -23,9 +23,9 @@ from tailrace.engine.pending import spilled
 from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.learners import LinearClassifier, LinearRegressor
 from tailrace.learners.pickles import pickled
+from tailrace.packing import pack
 from tailrace.records.decode import Decoder
 from tailrace.state.framing import FORMAT
-from tailrace.state.packing import pack
 from tailrace.topology import parse_topology
 from tailrace.training.candidates import Choice, fitted
 from tailrace.training.examples import ExampleSet

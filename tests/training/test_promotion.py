@@ -9,9 +9,9 @@ import pytest
 
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command, Trial
+from tailrace.packing import pack, unpack
 from tailrace.state.commands import seal, unseal
 from tailrace.state.framing import Framing
-from tailrace.state.packing import pack, unpack
 from tailrace.training.coordinator import Coordinator
 from tailrace.training.jobs import Trained
 from tailrace.training.verdicts import trial_figures

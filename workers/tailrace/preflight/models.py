@@ -13,11 +13,11 @@ from tailrace.errors import TailraceError
 from tailrace.learners.per_segment import first_part
 from tailrace.models.adapters.frozen import FrozenPlayer
 from tailrace.models.building import DEFAULT_MODELS
+from tailrace.packing import pack, unpack
 from tailrace.preflight.findings import Finding
 from tailrace.preflight.records import Labelled
 from tailrace.records.blocks import FeatureBlock, LabelBlock
 from tailrace.records.outputs import Outputs
-from tailrace.state.packing import pack, unpack
 from tailrace.topology import Topology
 from tailrace.topology.drift import Drift
 from tailrace.topology.labels import Labels

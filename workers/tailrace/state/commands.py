@@ -4,8 +4,8 @@ from msgspec import structs
 
 from tailrace.engine.messages import Command
 from tailrace.errors import StateError
+from tailrace.packing import pack, unpack
 from tailrace.state.framing import COMMAND, Framing
-from tailrace.state.packing import pack, unpack
 
 
 def seal(framing: Framing, command: Command) -> bytes:

@@ -11,12 +11,12 @@ from tailrace.engine.pending.pages import Page, name_of
 from tailrace.engine.pending.spilled import pages_in
 from tailrace.engine.redeploy import carry_over
 from tailrace.errors import StateError
+from tailrace.packing import unpack
 from tailrace.state.format3.entries import OLD_SILENCE, current_segment, current_snapshot
 from tailrace.state.format3.upgrade import upgrade
 from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, START_AGAIN, Entry, Framing
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
-from tailrace.state.packing import unpack
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.segments import Redeploy, Run, Segment
 from tailrace.state.snapshots import Snapshot

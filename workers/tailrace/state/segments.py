@@ -7,10 +7,10 @@ import numpy as np
 
 from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.messages import Command
+from tailrace.packing import pack
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
 from tailrace.records.outputs import Answers
 from tailrace.state.origin import Origin
-from tailrace.state.packing import pack
 
 Cursor = list[list[int]]
 """With rekeying: for each input, the next offset of each of its own partitions."""

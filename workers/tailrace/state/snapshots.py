@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tailrace.packing import pack
 from tailrace.state.origin import Origin
-from tailrace.state.packing import pack
 from tailrace.state.segments import Cursor, Offsets, Published
 
 

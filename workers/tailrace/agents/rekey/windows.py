@@ -16,10 +16,10 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.packing import pack, unpack
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.encode import Encoded
 from tailrace.state.framing import SNAPSHOT, Framing
-from tailrace.state.packing import pack, unpack
 from tailrace.state.replay import finished
 from tailrace.topology import Topology
 

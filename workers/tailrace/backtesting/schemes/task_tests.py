@@ -19,8 +19,8 @@ from tailrace.engine.stages.stage import Played
 from tailrace.errors import ConfigError
 from tailrace.evaluation.continual import continual_metrics
 from tailrace.evaluation.scored import calls_of
+from tailrace.packing import pack, unpack
 from tailrace.records.blocks import LabelBlock
-from tailrace.state.packing import pack, unpack
 from tailrace.topology.values import class_name
 
 
