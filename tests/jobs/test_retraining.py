@@ -5,9 +5,9 @@ import pickle
 import numpy as np
 import pytest
 
+from tailrace.models.examples import ExampleSet
 from tailrace.topology.sections import Step
 from tailrace.training.candidates import Choice, build
-from tailrace.training.examples import ExampleSet
 from tests.streams import topology
 
 FIELDS = {"fields": {"a": "number", "site": "category"}}

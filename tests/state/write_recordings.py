@@ -23,12 +23,12 @@ from tailrace.engine.pending import spilled
 from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.learners import LinearClassifier, LinearRegressor
 from tailrace.learners.pickles import pickled
+from tailrace.models.examples import ExampleSet
 from tailrace.packing import pack
 from tailrace.records.decode import Decoder
 from tailrace.state.framing import FORMAT
 from tailrace.topology import parse_topology
 from tailrace.training.candidates import Choice, fitted
-from tailrace.training.examples import ExampleSet
 from tests.state.recording import FOLDER, LABEL_AFTER_MS, ROW_EVERY_MS, go_on, traffic
 from tests.state.simulation import Simulation
 from tests.streams import LOGISTIC, NOW_MS, SCALER, raw, topology_document

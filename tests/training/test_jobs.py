@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tailrace.errors import ConfigError
+from tailrace.models.examples import ExampleSet
 from tailrace.training import run_job as job_module
 from tailrace.training.candidates import check_candidates
-from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import Job, JobFailed
 from tailrace.training.run_job import run_job
 from tailrace.training.runners import Inline

@@ -6,13 +6,13 @@ import numpy as np
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
+from tailrace.models.examples import ExampleSet
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import Alert, Outputs
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
 from tailrace.training.candidates import check_candidates
 from tailrace.training.coordinator import Coordinator
-from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import Job, JobFailed, Trained
 from tailrace.training.run_job import run_job
 from tailrace.training.runners import Inline

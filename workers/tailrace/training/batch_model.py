@@ -12,9 +12,9 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.voting import STEPS_PER_DECISION
 from tailrace.learners.scikit.calls import thread_pools
 from tailrace.models.columns import TokenBags
+from tailrace.models.examples import ExampleSet
 from tailrace.models.retrained.base import Frozen, Texts
 from tailrace.topology import Topology
-from tailrace.training.examples import ExampleSet
 
 MOST_ONE_HOT = 64
 

@@ -9,11 +9,11 @@ import numpy as np
 from tailrace.compiled import Floats
 from tailrace.errors import ConfigError
 from tailrace.models.building import build_model, build_part, construct
+from tailrace.models.examples import ExampleSet
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.topology.sections import Step
 from tailrace.training.batch_model import BatchModel
-from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import Params
 from tailrace.training.spaces import Axis, Space, value_of
 from tailrace.training.stream_model import StreamModel

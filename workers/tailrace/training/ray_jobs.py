@@ -11,10 +11,10 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.logs import Logs
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.learners.neural.device import on_gpu
+from tailrace.models.examples import ExampleSet
 from tailrace.records.published import Published
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
-from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import Job, Trained
 from tailrace.training.run_job import run_job
 from tailrace.training.runners import Calls, RayRunner, results_of

@@ -12,6 +12,7 @@ import numpy as np
 
 from tailrace.learners.failures import described
 from tailrace.learners.pickles import pickled
+from tailrace.models.examples import ExampleSet
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.training.candidates import (
@@ -23,7 +24,6 @@ from tailrace.training.candidates import (
     losses,
     space_of,
 )
-from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import Job, JobFailed, Params, Trained
 from tailrace.training.runners import Runner, results_of
 from tailrace.training.search import Search

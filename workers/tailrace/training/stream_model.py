@@ -7,12 +7,12 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.models.columns import shape_inputs, tape_of
+from tailrace.models.examples import ExampleSet
 from tailrace.models.model_set import ModelSet
 from tailrace.models.retrained.base import Frozen, Texts
 from tailrace.models.table import Table
 from tailrace.models.vocabulary import hashes_of, vocabulary_for
 from tailrace.topology import Topology
-from tailrace.training.examples import ExampleSet
 from tailrace.training.jobs import JobFailed
 
 STEPS_PER_TAPE = 4_096
