@@ -3,20 +3,16 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import numpy as np
-
 from tailrace.engine.join import LEDGERS
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.shape import (
     RowShape,
     kept_categories,
     marked,
-    picked,
     reshape,
     shape_of,
     without_fields,
 )
-from tailrace.engine.stages.backfill import latest_rows
 from tailrace.engine.stages.drift.stage import DRIFT
 from tailrace.engine.stages.table import outlives
 from tailrace.engine.voting import RETRAINED
@@ -124,7 +120,11 @@ def carry_over(
     same_ensemble = bool(kept) and old.members.voices == new.members.voices and "ensemble" not in sections
     if not same_ensemble:
         state["members"]["ensemble"] = None
-    _reshape(state, old.shape, _next_shape(old, new, kept, retyped), topology.metrics.window)
+    shape = _next_shape(old, new, kept, retyped)
+    _reshape(state, old.shape, shape)
+    was, now = (("served", *voices, "baseline") for voices in (old.shape.voices, shape.voices))
+    new.scores.carry_over(old.scores, was, now)
+    state["scores"] = new.scores.state()
     if new_inputs or sections & {"watch", "order of fields"}:
         state["watch"] = None
     new_scale = topology.is_unsupervised and new.members.members[0].name not in {before[0]} & {*kept}
@@ -196,24 +196,13 @@ def _next_shape(old: Partition, new: Partition, kept: Collection[str], retyped: 
     return shape_of(features, marks, new.topology.labels.wait_ms, was, redeploy)
 
 
-def _reshape(state: dict[str, Any], was: RowShape, now: RowShape, window: int) -> None:
+def _reshape(state: dict[str, Any], was: RowShape, now: RowShape) -> None:
     state["shape"] = now
     reshape(state["join"]["waiting"], state["table"], was, now)
     for name in set(LEDGERS) - {"waiting"}:
         state["join"][name]["deadline_ms"] += now.wait_ms - was.wait_ms
     kept = kept_categories(was, now)
     state["vocabularies"] = {name: known for name, known in state["vocabularies"].items() if name in kept}
-
-    scores, names = state["scores"], [("served", *shape.voices, "baseline") for shape in (was, now)]
-    scores["total"] = {
-        key: picked(sums[np.newaxis], names[0], names[1], 0)[0] for key, sums in scores["total"].items()
-    }
-    labels, answers = (rows[-window:] for rows in latest_rows(scores))
-    room = window - len(labels)
-    decisions = np.roll(scores["decisions"], -scores["count"])[len(scores["decisions"]) - len(labels) :]
-    scores["count"], scores["decisions"] = len(labels), np.pad(decisions, (0, room))
-    answers = picked(answers, names[0], names[1], np.nan)
-    scores["ring"] = (np.pad(labels, (0, room)), np.pad(answers, [(0, room), (0, 0), (0, 0)]))
 
 
 def _why_withdraw(topology: Topology, new_inputs: bool, lost: Collection[str]) -> str | None:

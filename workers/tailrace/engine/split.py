@@ -31,6 +31,8 @@ def part_of(whole: Partition, column: str, is_own: IsOwn, *, is_new: bool) -> Pa
     if is_new:
         _forget_the_past(state, part)
     part.load(state)
+    if is_new:
+        part.scores.forget_totals()
     return part
 
 
@@ -45,7 +47,7 @@ def _forget_the_past(state: dict[str, Any], fresh: Partition) -> None:
     state["observers"].pop("segments", None)
     state["observers"].pop("active", None)
     state["budget"] = None
-    state["scores"]["total"], state["newcomers"] = fresh.scores.total.state(), fresh.newcomers.state()
+    state["newcomers"] = fresh.newcomers.state()
     if retrained := state["retrained"]:
         chunks, shift, totals, _, _, changes = retrained["scalars"]
         retrained["scalars"] = (chunks, shift, np.zeros_like(totals), None, 0, changes)

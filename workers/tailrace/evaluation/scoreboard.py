@@ -1,18 +1,27 @@
 """One partition's scores, over all its labelled rows and over the latest ones."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.evaluation.scores import Decisions, Scores
 from tailrace.evaluation.unsupervised import scores_for
+from tailrace.parts import Data, Part, Stored
 
 SERVED, BASELINE = "(served)", "(baseline)"
 
 
-class Scoreboard:
+class Scoreboard(Part, kind="scoreboard", version=2):
+    """The latest rows lie in a ring, in which the next one goes to `_count % window`."""
+
+    total: Stored[Scores]
+    _count: Stored[int]
+    _labels: Stored[Floats]
+    _answers: Stored[Floats]
+    _decisions: Stored[Decisions]
+
     def __init__(self, task: str, voices: Sequence[str], window: int) -> None:
         self.total = scores_for(task, [SERVED, *voices, BASELINE])
         self._count = 0
@@ -28,7 +37,8 @@ class Scoreboard:
             self._answers = np.pad(self._answers, [(0, 0), (0, 0), (0, new_classes)])
         window = len(self._labels)
         ring = np.arange(self._count, self._count + len(labels))[-window:] % window
-        self._labels[ring], self._answers[ring] = labels[-window:], answers[-window:]
+        self._labels[ring] = labels[-window:]
+        self._answers[ring] = answers[-window:]
         self._decisions[ring] = decisions[-window:]
         self._count += len(labels)
 
@@ -40,18 +50,38 @@ class Scoreboard:
         )
         return scores
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "total": self.total.state(),
-            "count": self._count,
-            "ring": (self._labels, self._answers),
-            "decisions": self._decisions,
-        }
+    def latest(self) -> tuple[Floats, Floats, Decisions]:
+        """The labels, answers and decisions in the ring, oldest first."""
+        window = len(self._labels)
+        order = np.arange(max(self._count - window, 0), self._count) % window
+        return self._labels[order], self._answers[order], self._decisions[order]
 
-    def load(self, state: dict[str, Any]) -> None:
-        self.total.load(state["total"])
-        self._count, (self._labels, self._answers) = state["count"], state["ring"]
-        self._decisions = state["decisions"]
+    def carry_over(self, old: Self, was: Sequence[Hashable], now: Sequence[Hashable]) -> None:
+        """Go on from the scoreboard of an earlier topology, whose window may differ.
+
+        `was` has a mark for each of its names, and `now` for each of ours. A new mark starts with no scores.
+        """
+        into = [position for position, mark in enumerate(now) if mark in was]
+        kept = [was.index(now[position]) for position in into]
+        self.total.carry_over(old.total, kept, into)
+
+        window = len(self._labels)
+        labels, answers, decisions = (column[-window:] for column in old.latest())
+        self._count = len(labels)
+        self._labels = np.pad(labels, (0, window - self._count))
+        self._decisions = np.pad(decisions, (0, window - self._count))
+        self._answers = np.zeros((window, len(now), answers.shape[2]))
+        self._answers[: self._count] = np.nan
+        self._answers[: self._count, into] = answers[:, kept]
+
+    def forget_totals(self) -> None:
+        """The latest rows stay."""
+        self.total = scores_for(self.total.task, self.total.names)
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        data["labels"], data["answers"] = data.pop("ring")
+        return data
 
 
 def pooled(parts: Iterable[Scores]) -> Scores:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, kernel
 from tailrace.evaluation.formulas import Metrics, error_sizes, ratio, retrieval, roc_auc
+from tailrace.parts import Part, Stored
 
 Decisions = NDArray[np.int8]
 """Of the first predictor: 1 or -1 where a threshold called a row true or false, 0 for the likeliest class."""
@@ -29,9 +30,15 @@ _RANK_SPAN = math.asinh(-math.log(SMALLEST_PROBABILITY))
 _ROWS, _CORRECT, _LOG_LOSS, _TRUE_POSITIVES, _CALLED_POSITIVE, _ABSOLUTE, _SQUARED = range(7)
 
 
-class Scores:
+class Scores(Part, kind="scores"):
+    _sums: Stored[Floats]
+    """[predictor, sum]."""
+    _ranks: Stored[Ints]
+    """[predictor, label, bin of the score]: counts of rows."""
+
     def __init__(self, task: str, names: Sequence[str]) -> None:
-        self.task, self.names = task, list(names)
+        self.task = task
+        self.names = list(names)
         self._sums = np.zeros((len(names), 7))
         self._ranks = np.zeros((len(names), 2, RANK_BINS if task == "binary" else 0), dtype=np.int64)
 
@@ -65,11 +72,12 @@ class Scores:
             metrics |= retrieval(sums[_TRUE_POSITIVES], sums[_CALLED_POSITIVE], float(positives.sum()))
         return metrics
 
-    def state(self) -> dict[str, Any]:
-        return {"sums": self._sums, "ranks": self._ranks}
-
-    def load(self, state: dict[str, Any]) -> None:
-        self._sums, self._ranks = state["sums"], state["ranks"]
+    def carry_over(self, old: Self, kept: Sequence[int], into: Sequence[int]) -> None:
+        """Start afresh, but for the predictors at `into`, which go on from the old ones at `kept`."""
+        self._sums = np.zeros_like(self._sums)
+        self._ranks = np.zeros((len(self.names), *old._ranks.shape[1:]), dtype=np.int64)
+        self._sums[into] = old._sums[kept]
+        self._ranks[into] = old._ranks[kept]
 
 
 @kernel

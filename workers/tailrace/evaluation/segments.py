@@ -1,6 +1,5 @@
 """The served answer's figures on one segment of the rows, with those of thresholds, quantiles and skill."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +8,9 @@ from numpy.typing import NDArray
 from tailrace.compiled import Floats
 from tailrace.evaluation.formulas import Metrics, ratio
 from tailrace.evaluation.scoreboard import SERVED
+from tailrace.evaluation.scores import Scores
 from tailrace.evaluation.unsupervised import scores_for
+from tailrace.parts import Part, Stored
 from tailrace.topology import Topology
 
 SUMS = (
@@ -34,10 +35,15 @@ class Settled(NamedTuple):
     quantiles: Floats
 
 
-class Segment:
+class Segment(Part, kind="segment"):
+    scores: Stored[Scores]
+    sums: Stored[Floats]
+    """In the order of `SUMS`."""
+
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self.scores, self.sums = scores_for(topology.task, [SERVED]), np.zeros(len(SUMS))
+        self.scores = scores_for(topology.task, [SERVED])
+        self.sums = np.zeros(len(SUMS))
 
     def count(self, decisions: NDArray[np.int8]) -> None:
         """Of rows that were predicted, whether or not a label will come."""
@@ -77,13 +83,6 @@ class Segment:
                 metrics["interval_width"] = ratio(sums["width"], sums["with_quantiles"])
             metrics["pinball"] = ratio(sums["pinball"], sums["with_quantiles"])
         return metrics
-
-    def state(self) -> dict[str, Any]:
-        return {"scores": self.scores.state(), "sums": self.sums}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.scores.load(state["scores"])
-        self.sums = state["sums"]
 
 
 def _terms(topology: Topology, rows: Settled) -> dict[str, NDArray[Any]]:

@@ -145,7 +145,7 @@ class Newcomers:
         self._members.renew_ensemble(model_version)
         if self.nobody_votes:
             return
-        labels, answers = latest_rows(self._scores.state())
+        labels, answers, _ = self._scores.latest()
         votes = np.ascontiguousarray(answers[:, 1:])
         for member in self._members.members:
             if member.standing.votes_from == NOT_YET:
@@ -160,13 +160,6 @@ class Newcomers:
 
     def load(self, state: Sequence[Any]) -> None:
         self.next_offset, self.taught = state
-
-
-def latest_rows(scores: dict[str, Any]) -> tuple[Floats, Floats]:
-    """The labels and answers in a scoreboard's state, oldest first."""
-    labels, answers = scores["ring"]
-    order = np.arange(max(scores["count"] - len(labels), 0), scores["count"]) % len(labels)
-    return labels[order], answers[order]
 
 
 def _in_order(times: Ints, known: Ints, labels: Floats, numbers: Floats, categories: Any) -> Tape:
