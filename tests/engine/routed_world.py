@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.agents.rekey.rekeyer import Position, Router
 from tailrace.agents.worker import routed_intake
 from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
-from tailrace.kafka.cuts import Cut
+from tailrace.kafka.end_offsets import EndOffsets
 from tailrace.kafka.group import Batch, Source
 from tailrace.kafka.restore import Restored
 from tailrace.records.decode import RawRecords
@@ -69,7 +69,7 @@ class World:
         sides = [[s for s in sorted(self.sources) if s.topic == t] for t in self.topology.input_topics]
         ends = [[len(self.sources[source]) for source in side] for side in sides]
         still = [[self.written_s.get(source, 0) for source in side] for side in sides]
-        return Cut(ends, ends, still, self.now_s, NOW_MS)
+        return EndOffsets(ends, ends, still, self.now_s, NOW_MS)
 
     def after(self, time_s):
         return self.now() if self.reachable else None

@@ -6,10 +6,10 @@ import pytest
 
 from tailrace.agents.rekey.rekeyer import Position
 from tailrace.agents.worker import routed_input
-from tailrace.engine.join import source_buffer as lane
+from tailrace.engine.join import source_buffer
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.group import Source
-from tailrace.records import parcels
+from tailrace.records import routed_batches
 from tailrace.records.partitioner import partitions_of
 from tests.engine.routed_world import Learner, World, raw_messages
 from tests.streams import Driver, label, row, topology
@@ -54,8 +54,8 @@ def test_a_backlog_is_applied_once_in_time_order_in_bounded_memory(make_world, m
     rng, room = random.Random(seed), 1_500
     monkeypatch.setattr(routed_input, "HELD_BYTES", 2 * room)
     monkeypatch.setattr(routed_input, "LONGEST_REREAD_S", rng.choice([0, 1]))
-    monkeypatch.setattr(parcels, "PIECE_BYTES", rng.choice([90, 10_000]))
-    monkeypatch.setattr(lane, "OPEN_RECORDS", rng.choice([1, 5, 100]))
+    monkeypatch.setattr(routed_batches, "PIECE_BYTES", rng.choice([90, 10_000]))
+    monkeypatch.setattr(source_buffer, "OPEN_RECORDS", rng.choice([1, 5, 100]))
     counts, jitter_ms = (rng.randint(1, 4), rng.randint(1, 4)), rng.choice([0, 0, 200])
     world = make_world(counts, partitions=rng.randint(1, 3))
     fill(world, rng, 300, counts, jitter_ms)
@@ -70,9 +70,9 @@ def test_a_backlog_is_applied_once_in_time_order_in_bounded_memory(make_world, m
         if turn < 200 and rng.random() < 0.02:
             world.router.positions[rng.choice(sources)] = Position(0)  # Its group offset has expired.
         learner.poll(rng.randint(1, 30))
-        largest_parcel = 12 * 80
-        for lanes in learner.intake._lanes.sides:
-            assert sum(own.held_bytes for own in lanes) <= 2 * room + (len(lanes) + 1) * largest_parcel
+        largest_batch = 12 * 80
+        for buffers in learner.intake._buffers.sides:
+            assert sum(own.held_bytes for own in buffers) <= 2 * room + (len(buffers) + 1) * largest_batch
         learner.apply(rng.randint(1, 40), runs=rng.randint(1, 3))
         if turn < 400 and rng.random() < 0.03:
             learner.restore()
@@ -95,7 +95,7 @@ def test_a_source_that_runs_far_ahead_is_read_again_and_not_held(make_world, mon
         world.commit(world.route([Source(FEATURES, 0)], 10))
         learner.run_for(0)
     assert learner.applied == []
-    assert learner.intake._lanes.sides[0][0].held_bytes < 3_000
+    assert learner.intake._buffers.sides[0][0].held_bytes < 3_000
     world.commit(world.route())
     learner.run_for(5)
     assert [int(key) for _, key in learner.applied] == list(range(2_000))
@@ -205,7 +205,7 @@ def test_an_accepted_gap_gives_no_default_though_other_label_partitions_go_on(wa
     assert [notice.kind for notice in waiting.intake.notices] == ["records_lost"]
 
 
-def test_parcels_made_for_another_partition_count_are_ignored(make_world):
+def test_batches_made_for_another_partition_count_are_ignored(make_world):
     before, after = make_world(partitions=1), make_world(partitions=2)
     for world in (before, after):
         world.produce(0, *(row(i, i) for i in range(20)))

@@ -7,7 +7,7 @@ from tailrace.agents.worker.service import start_worker
 from tailrace.errors import ClusterError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Unreachable
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology
@@ -49,14 +49,14 @@ def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypat
         worker.leave()
 
     serve(1)
-    stale, bounds = {job.topic("journal"), job.topic("features")}, Logs.bounds
+    stale, bounds = {job.topic("journal"), job.topic("features")}, PartitionReader.bounds
 
-    def old_once(logs, source):
+    def old_once(reader, source):
         if source.topic in stale:
             stale.remove(source.topic)
             return 0, 0
-        return bounds(logs, source)
+        return bounds(reader, source)
 
-    monkeypatch.setattr(Logs, "bounds", old_once)
+    monkeypatch.setattr(PartitionReader, "bounds", old_once)
     serve(2)
     assert not stale

@@ -19,7 +19,7 @@ from tailrace.agents.rekey.rekeyer import Position, Rekeyer, rewind
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Unreachable
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.routed_lag import routed_lags
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
@@ -72,11 +72,11 @@ def now_ms():
 def lags(job):
     defined = parse_topology(job.document)
     settings = KafkaSettings(defined)
-    logs = Logs(settings)
+    reader = PartitionReader(settings)
     try:
-        return routed_lags(defined, settings, Topics(defined, settings), logs)
+        return routed_lags(defined, settings, Topics(defined, settings), reader)
     finally:
-        logs.close()
+        reader.close()
 
 
 def test_java_against_librdkafka_stops_before_anything_is_published_and_rekey_joins_every_pair(job):

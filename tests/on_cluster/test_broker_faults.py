@@ -9,8 +9,8 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 
 from benchmarks import chaos
 from tailrace.agents.admin.operator import operator
-from tailrace.kafka import logs
 from tailrace.kafka.group import Source
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology
@@ -78,7 +78,7 @@ def test_labels_that_cannot_be_read_never_become_defaults(job, brokers, monkeypa
     job.send([row("before", 0)])
     assert job.read("examples", 1)[0]["outcome"] == "defaulted"
     job.send([label("stray", 0)])
-    reader = logs.Logs(KafkaSettings(parse_topology(job.document)))
+    reader = PartitionReader(KafkaSettings(parse_topology(job.document)))
 
     holder.stop()
     rows = 0
@@ -91,7 +91,7 @@ def test_labels_that_cannot_be_read_never_become_defaults(job, brokers, monkeypa
     assert len(job.messages("examples")) == 1
     assert "labels partition 0 cannot be read" in worker.log
 
-    monkeypatch.setattr(logs, "GIVE_UP_AFTER_S", 1)
+    monkeypatch.setattr("tailrace.kafka.reader.GIVE_UP_AFTER_S", 1)
     with pytest.raises(KafkaException, match="labels partition 0 cannot be read"):
         list(reader.read(Source(job.topic("labels"), 0), 0, 1))
     reader.close()

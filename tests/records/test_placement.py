@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from tailrace.agents.worker.placement import PlacementWatch
+from tailrace.agents.worker.placement import PlacementCheck
 from tailrace.records.decode import Decoder
 from tailrace.records.partitioner import partitions_of
 from tailrace.records.placement import _fnv1a, mismatch
@@ -134,7 +134,7 @@ def test_a_few_records_or_a_few_strays_show_nothing():
 
 @pytest.mark.parametrize(("unfound", "looks"), [(0, range(1)), (5, range(1)), (50, range(8, 16))])
 def test_the_topics_are_sampled_rarely_where_orphans_are_normal(monkeypatch, unfound, looks):
-    watch, looked = PlacementWatch(topology(), None, 6), []
+    watch, looked = PlacementCheck(topology(), None, 6), []
     monkeypatch.setattr(watch._sampler, "latest", lambda topic: looked.append(topic) or {})
     for _ in range(5_000):
         watch.applied(100, unfound)

@@ -19,7 +19,7 @@ from tailrace.engine.partition import Applied
 from tailrace.errors import ClusterError, ConfigError, StateError
 from tailrace.kafka.group import Source
 from tailrace.kafka.journal import AUDITED, Journal
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
@@ -44,7 +44,9 @@ class Unusable(Exception):
 
 
 class Auditor:
-    def __init__(self, topology: Topology, settings: KafkaSettings, logs: Callable[[str], Logs]) -> None:
+    def __init__(
+        self, topology: Topology, settings: KafkaSettings, logs: Callable[[str], PartitionReader]
+    ) -> None:
         """`logs` gives a reader for each purpose, since several are read side by side."""
         self.topology, self.logs = topology, logs
         self.keys = state_keys(loopback=settings.is_loopback)
@@ -246,7 +248,9 @@ def auditor(topology: Topology, brokers: str | None) -> Iterator[Auditor]:
     settings = KafkaSettings(topology, brokers)
     with ExitStack() as stack:
         try:
-            yield Auditor(topology, settings, cache(lambda _: stack.enter_context(closing(Logs(settings)))))
+            yield Auditor(
+                topology, settings, cache(lambda _: stack.enter_context(closing(PartitionReader(settings))))
+            )
         except KafkaException as failure:
             if failure.args[0].code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
                 raise ClusterError(

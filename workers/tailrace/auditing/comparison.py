@@ -9,7 +9,7 @@ from confluent_kafka import Message
 
 from tailrace.auditing.findings import Difference
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.records.encode import Encoded
 from tailrace.records.published import Published
 from tailrace.records.registry.framed import schema_id_of
@@ -20,7 +20,7 @@ LOOK_AHEAD = 200
 
 class Comparison:
     def __init__(
-        self, output: str, source: Source, start: int, end: int, logs: Logs, published: Published
+        self, output: str, source: Source, start: int, end: int, logs: PartitionReader, published: Published
     ) -> None:
         self._output, self._topic, self._published = output, source.topic, published
         self._records = chain.from_iterable(logs.read(source, start, end))

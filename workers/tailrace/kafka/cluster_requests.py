@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.records.published import Published
 from tailrace.topology import Topology
 
@@ -15,10 +15,10 @@ LOOK_EVERY_S = 0.2
 class Answers:
     """Make it before the request is sent: it reads from where the topic then ends."""
 
-    def __init__(self, topology: Topology, logs: Logs, partitions: int) -> None:
-        self._logs, self._published = logs, Published(topology)
+    def __init__(self, topology: Topology, reader: PartitionReader, partitions: int) -> None:
+        self._reader, self._published = reader, Published(topology)
         sources = [Source(topology.output_topics["clusters"], n) for n in range(partitions)]
-        self._read_to = {source: logs.bounds(source)[1] for source in sources}
+        self._read_to = {source: reader.bounds(source)[1] for source in sources}
 
     def to(self, request: str, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """By partition, for those that answer whole and in time."""
@@ -32,9 +32,9 @@ class Answers:
         return {source.partition: own for source, own in found.items() if _is_whole(own)}
 
     def _next(self, source: Source) -> Iterator[dict[str, Any] | None]:
-        start, end = self._read_to[source], self._logs.bounds(source)[1]
+        start, end = self._read_to[source], self._reader.bounds(source)[1]
         self._read_to[source] = max(start, end)
-        for records in self._logs.read(source, start, end) if end > start else ():
+        for records in self._reader.read(source, start, end) if end > start else ():
             yield from self._published.read("clusters", [record.value() for record in records])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tailrace.engine.messages import Command
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes
 from tailrace.records.encode import Encoded
 from tailrace.state.commands import seal
@@ -13,10 +13,12 @@ from tailrace.state.status import PartitionStatus
 from tailrace.topology import Topology
 
 
-def latest_statuses(topology: Topology, logs: Logs, partitions: int) -> dict[int, PartitionStatus]:
+def latest_statuses(
+    topology: Topology, reader: PartitionReader, partitions: int
+) -> dict[int, PartitionStatus]:
     """Of each partition that has published one."""
     topic = topology.own_topics["status"]
-    found = {n: PartitionStatus.from_bytes(logs.last_value(Source(topic, n))) for n in range(partitions)}
+    found = {n: PartitionStatus.from_bytes(reader.last_value(Source(topic, n))) for n in range(partitions)}
     return {n: status for n, status in found.items() if status}
 
 

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
 from tailrace.records.files.datafile import DataFile
@@ -59,8 +59,8 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
 
 def records_held(topology: Topology, settings: KafkaSettings, partitions: int) -> int:
     """By the feature topic's offsets. A topic that was made a moment ago may not answer yet, and is empty."""
-    with closing(Logs(settings)) as logs, suppress(KafkaException):
-        bounds = [logs.bounds(Source(topology.features.topic, n)) for n in range(partitions)]
+    with closing(PartitionReader(settings)) as reader, suppress(KafkaException):
+        bounds = [reader.bounds(Source(topology.features.topic, n)) for n in range(partitions)]
         return sum(end - first for first, end in bounds)
     return 0
 

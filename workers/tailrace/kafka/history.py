@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import is_permanent
 from tailrace.kafka.group import Source, raw_records
-from tailrace.kafka.logs import TIMEOUT_S, Logs
+from tailrace.kafka.reader import TIMEOUT_S, PartitionReader
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.records.decode import RawRecords
 
@@ -31,7 +31,7 @@ class Extent(NamedTuple):
 
 class History:
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, self._logs = settings, Logs(settings)
+        self._settings, self._reader = settings, PartitionReader(settings)
 
     def extents(self, topic: str, partitions: int, since_ms: int) -> list[Extent]:
         """From each partition's first Kafka timestamp of `since_ms` or later, to its present end."""
@@ -43,7 +43,7 @@ class History:
         with _explained(source):
             while True:
                 try:
-                    written = self._logs.bounds(source)[1]
+                    written = self._reader.bounds(source)[1]
                     first, end = committed.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
                     start = first
                     if since_ms > 0:
@@ -60,12 +60,12 @@ class History:
     def read(self, source: Source, start: int, end: int) -> Iterator[RawRecords]:
         """A poll at a time. Beginning another read ends this one."""
         with _explained(source):
-            for records in self._logs.read(source, start, end):
+            for records in self._reader.read(source, start, end):
                 if records:
                     yield raw_records(records)
 
     def close(self) -> None:
-        self._logs.close()
+        self._reader.close()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Doubts
 from tailrace.kafka.group import Group, Source
 from tailrace.kafka.journal import Journal, output_ends
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
@@ -36,7 +36,7 @@ class Restorer:
     topology: Topology
     keys: list[bytes]
     group: Group
-    logs: Logs
+    reader: PartitionReader
     accept_gap: bool
     served: set[int] = field(default_factory=set)
     """A gap that opens after this worker has served a partition is not one that the user accepted."""
@@ -52,7 +52,7 @@ class Restorer:
     ) -> Generator[None, None, Restored]:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
         inputs = [Source(topic, number) for topic in self.topology.joined_topics]
-        journal = Journal(self.topology, number, self.keys, self.logs)
+        journal = Journal(self.topology, number, self.keys, self.reader)
         page_store = DiskPageStore(
             folder_of(self.topology.name, origin.input_ids) / str(number), self._trusts_disk
         )
@@ -72,7 +72,7 @@ class Restorer:
                     self._doubt(number)
                 raise self._disagreement(number, committed, state)
 
-        firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.logs.bounds, inputs), strict=True))
+        firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.reader.bounds, inputs), strict=True))
         if state is None:
             state = Journalled(self.topology, journal.framing, origin, firsts, page_store)
             state.memory_bytes = memory_bytes
@@ -81,7 +81,7 @@ class Restorer:
             self._require_in_topic(source, offset, first, end)
         self._doubts.clear(number)
         if state.needs_redeploy(self.topology, origin):
-            state.redeploy(self.topology, origin, output_ends(self.topology, number, self.logs))
+            state.redeploy(self.topology, origin, output_ends(self.topology, number, self.reader))
         state.memory_bytes = memory_bytes
         start = Offsets(*map(max, state.offsets, firsts))
         return Restored(state, start, ends, labels_lost=start.labels > state.offsets.labels)

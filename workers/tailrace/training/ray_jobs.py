@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.learners.neural.device import on_gpu
 from tailrace.models.examples import ExampleSet
@@ -37,7 +37,7 @@ class _Example(msgspec.Struct):
 
 def read_examples(topology: Topology, kafka: KafkaSettings, partition: int, most: int) -> ExampleSet:
     """The latest examples of one partition."""
-    logs, source = Logs(kafka), Source(topology.output_topics["examples"], partition)
+    logs, source = PartitionReader(kafka), Source(topology.output_topics["examples"], partition)
     published, parts, count = Published(topology), deque([_as_set(topology, [])]), 0
     try:
         first, end = logs.bounds(source)

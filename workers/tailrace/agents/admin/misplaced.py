@@ -12,7 +12,7 @@ from tailrace.engine.join.merge import Merge
 from tailrace.engine.partition import Applied
 from tailrace.errors import ConfigError
 from tailrace.kafka.group import Source, raw_records
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.placement import HASHES
 from tailrace.state.journal import Journalled
@@ -25,15 +25,15 @@ Place = Callable[[list[Any]], Ints]
 """From keys to their partitions."""
 
 
-def placement_of(topology: Topology, logs: Logs, old: int, new: int, named: str | None) -> Place:
+def placement_of(topology: Topology, reader: PartitionReader, old: int, new: int, named: str | None) -> Place:
     """By the partitioner that explains the latest features, under the old count or the new."""
     if not topology.has_labels:
         return lambda keys: np.zeros(len(keys), np.int64)  # No row waits, so none has to move.
     keys, found, keyless = list[bytes](), list[int](), 0
     for number in range(new):
         source = Source(topology.features.topic, number)
-        first, end = logs.bounds(source)
-        for raw in _runs(logs, source, max(first, end - SAMPLED_OFFSETS), end):
+        first, end = reader.bounds(source)
+        for raw in _runs(reader, source, max(first, end - SAMPLED_OFFSETS), end):
             keys += filter(None, raw.keys)
             keyless += not all(raw.keys)
             found += [number] * (len(keys) - len(found))
@@ -55,7 +55,7 @@ def placement_of(topology: Topology, logs: Logs, old: int, new: int, named: str 
 
 
 def apply_misplaced(
-    state: Journalled, number: int, logs: Logs, place: Place
+    state: Journalled, number: int, reader: PartitionReader, place: Place
 ) -> Iterator[tuple[Applied, Offsets]]:
     """Apply a partition's unread records, up to the last whose key now goes elsewhere.
 
@@ -65,10 +65,10 @@ def apply_misplaced(
     if not topology.has_labels:
         return
     sources = [Source(topic, number) for topic in topology.joined_topics]
-    offsets, ends = list(state.offsets), [logs.bounds(source)[1] for source in sources]
+    offsets, ends = list(state.offsets), [reader.bounds(source)[1] for source in sources]
     needed, read = list(offsets), list(offsets)
     for side, source in enumerate(sources):
-        for raw in _runs(logs, source, offsets[side], ends[side]):
+        for raw in _runs(reader, source, offsets[side], ends[side]):
             astray = raw.offsets[(place(raw.keys) != number) & np.array(list(map(bool, raw.keys)))]
             needed[side] = int(astray.max(initial=needed[side] - 1)) + 1
 
@@ -78,7 +78,7 @@ def apply_misplaced(
         for side, (queue, decode) in enumerate(sides):
             if len(queue) < RUN and read[side] < ends[side]:
                 start, read[side] = read[side], min(read[side] + 10 * RUN, ends[side])
-                for raw in _runs(logs, sources[side], start, read[side]):
+                for raw in _runs(reader, sources[side], start, read[side]):
                     queue.push(decode(raw, time.time_ns() // 1_000_000))
             queue.drained = read[side] >= ends[side]
         if events := merge.peek(RUN, drained_is_complete=False):
@@ -92,5 +92,5 @@ def apply_misplaced(
             yield applied, Offsets(*offsets)
 
 
-def _runs(logs: Logs, source: Source, start: int, end: int) -> Iterator[RawRecords]:
-    return map(raw_records, filter(None, logs.read(source, start, end)))
+def _runs(reader: PartitionReader, source: Source, start: int, end: int) -> Iterator[RawRecords]:
+    return map(raw_records, filter(None, reader.read(source, start, end)))

@@ -15,7 +15,7 @@ from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.cluster_requests import Answers
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.routed_lag import routed_lags
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
@@ -34,11 +34,11 @@ class Operator:
     topology: Topology
     settings: KafkaSettings
     topics: Topics
-    logs: Logs
+    reader: PartitionReader
     partitions: int
 
     def status(self) -> dict[str, Any]:
-        topology, statuses = self.topology, latest_statuses(self.topology, self.logs, self.partitions)
+        topology, statuses = self.topology, latest_statuses(self.topology, self.reader, self.partitions)
         owners = self.topics.owners(topology.name)
         partitions = []
         for n, lag in enumerate(self._lags()):
@@ -46,7 +46,7 @@ class Operator:
             partitions.append(place | (_figures(statuses[n]) if n in statuses else {}))
         retraining = None
         if topic := topology.own_topics.get("trainer"):
-            ledger = Ledger.from_bytes(self.logs.last_value(Source(topic, 0)), topic)
+            ledger = Ledger.from_bytes(self.reader.last_value(Source(topic, 0)), topic)
             retraining = {
                 "trainer": self.topics.owners(topic).get(0),
                 "jobs": ledger.jobs,
@@ -62,13 +62,13 @@ class Operator:
 
     def _lags(self) -> list[int]:
         if self.topology.rekey:
-            return routed_lags(self.topology, self.settings, self.topics, self.logs)
+            return routed_lags(self.topology, self.settings, self.topics, self.reader)
         inputs = self.topology.input_topics
-        return [self.logs.lag([Source(topic, n) for topic in inputs]) for n in range(self.partitions)]
+        return [self.reader.lag([Source(topic, n) for topic in inputs]) for n in range(self.partitions)]
 
     def clusters(self, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """Ask every partition for its macro-clusters. Return the records of those that answer in time."""
-        answers, request = Answers(self.topology, self.logs, self.partitions), uuid.uuid4().hex
+        answers, request = Answers(self.topology, self.reader, self.partitions), uuid.uuid4().hex
         self._send(Command("clusters", figures={"request": request}))
         return answers.to(request, timeout_s)
 
@@ -105,13 +105,13 @@ class Operator:
 
     def _seats(self) -> list[SeatReport]:
         self._require_retraining()
-        statuses = latest_statuses(self.topology, self.logs, self.partitions).values()
+        statuses = latest_statuses(self.topology, self.reader, self.partitions).values()
         return [status.retraining.seats["retrained"] for status in statuses if status.retraining]
 
     def _send(self, command: Command) -> Command:
         """Straight to the partitions, so that it works while the trainer is down."""
         keys = state_keys(loopback=self.settings.is_loopback)
-        for status in latest_statuses(self.topology, self.logs, self.partitions).values():
+        for status in latest_statuses(self.topology, self.reader, self.partitions).values():
             status.require_key(keys[0], self.topology.name)
         self._commit(to_every_partition(self.topology, keys, self.partitions, [command]))
         return command
@@ -149,8 +149,8 @@ def operator(topology: Topology, brokers: str | None) -> Iterator[Operator]:
     partitions, needed = topics.input_partitions(), topology.own_topics.values()
     for missing in set(needed) - topics.partition_counts(*needed).keys():
         raise ClusterError(f"{missing} does not exist, so no worker has run this topology yet.")
-    with closing(Logs(settings)) as logs:
+    with closing(PartitionReader(settings)) as reader:
         try:
-            yield Operator(topology, settings, topics, logs, partitions)
+            yield Operator(topology, settings, topics, reader, partitions)
         except KafkaException as failure:
             raise ClusterError(f"Kafka: {failure.args[0].str()}.") from None

@@ -45,7 +45,7 @@ class Repartition(StoppedJob):
                 f"{old * (max(new, journalled) // old + 1)}, and not into {new}."
             )
         self._require_stopped()
-        place = _by_id(new) if topology.rekey else placement_of(topology, self._logs, old, new, partitioner)
+        place = _by_id(new) if topology.rekey else placement_of(topology, self._reader, old, new, partitioner)
         self._writer.register()
         self._origin = Origin.of(topology, self._topics.input_ids(), old)
 

@@ -10,13 +10,13 @@ from typing import Self
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from tailrace.agents.admin.misplaced import Place, apply_misplaced
-from tailrace.agents.worker.backfill import REBUILD_S, Rebuilder
+from tailrace.agents.worker.backfill import BACKFILL_S, BackfillReader
 from tailrace.agents.worker.snapshotting import PAGE_BYTES_PER_TRANSACTION, RECORDS_PER_TRANSACTION
 from tailrace.engine.events import LABELS_LOST, Events
 from tailrace.errors import ClusterError
 from tailrace.kafka.group import Source
 from tailrace.kafka.journal import Journal, output_ends
-from tailrace.kafka.logs import TIMEOUT_S, Logs
+from tailrace.kafka.reader import TIMEOUT_S, PartitionReader
 from tailrace.kafka.restore import gap_in
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
@@ -59,7 +59,7 @@ class StoppedJob:
                 ) from None
 
     def _connect(self) -> None:
-        self._logs = self._stack.enter_context(closing(Logs(self._settings)))
+        self._reader = self._stack.enter_context(closing(PartitionReader(self._settings)))
         self._transactions = Transactions(self._settings.transactional_producer(), ())
 
     def _require_stopped(self) -> None:
@@ -67,7 +67,7 @@ class StoppedJob:
             raise ClusterError(f"Workers of {self._topology.name} are running. Stop them first.")
 
     def _journal(self, number: int) -> Journal:
-        return Journal(self._topology, number, self._keys, self._logs)
+        return Journal(self._topology, number, self._keys, self._reader)
 
     def _sources(self, number: int) -> list[Source]:
         return [Source(topic, number) for topic in self._topology.joined_topics]
@@ -89,7 +89,7 @@ class StoppedJob:
         journal, entries = self._journal(number), self._tail(number)
         if entries is not None:
             return finished(journal.replayer(self._origin, self._page_store).restore(entries))
-        firsts = Offsets(*(self._logs.bounds(source)[0] for source in self._sources(number)))
+        firsts = Offsets(*(self._reader.bounds(source)[0] for source in self._sources(number)))
         state = Journalled(self._topology, journal.framing, self._origin, firsts, self._page_store)
         state.commit, state.is_outdated = 1, True
         return state
@@ -100,21 +100,21 @@ class StoppedJob:
         if state.is_outdated and not state.partition.lost:
             self._snapshot(number, state)
         if state.needs_redeploy(self._topology, self._origin):
-            state.redeploy(self._topology, self._origin, output_ends(self._topology, number, self._logs))
+            state.redeploy(self._topology, self._origin, output_ends(self._topology, number, self._reader))
             self._commit_alerts(number, state, state.alerts, state.offsets)
         # New partitions have no examples of their own to learn from.
-        rebuilder = Rebuilder(self._topology, number, state.partition.newcomers, self._logs, REBUILD_S)
+        backfill = BackfillReader(self._topology, number, state.partition.newcomers, self._reader, BACKFILL_S)
         while state.partition.newcomers.rebuilding:
-            self._commit_alerts(number, state, rebuilder.teach(state), state.offsets)
+            self._commit_alerts(number, state, backfill.apply_next(state), state.offsets)
         if place is None:
             return
         self._pass_gaps(number, state, accept_gap)
         encoder = Encoder(self._topology, number)
-        for applied, offsets in apply_misplaced(state, number, self._logs, place):
+        for applied, offsets in apply_misplaced(state, number, self._reader, place):
             self._commit(number, state, list(encoder.all(applied.outputs).items()), state.segment(offsets))
 
     def _pass_gaps(self, number: int, state: Journalled, accepted: bool) -> None:
-        firsts = [self._logs.bounds(source)[0] for source in self._sources(number)]
+        firsts = [self._reader.bounds(source)[0] for source in self._sources(number)]
         start = Offsets(*map(max, state.offsets, firsts))
         for source, offset, first in zip(self._sources(number), state.offsets, firsts, strict=False):
             if offset < first and not accepted:
@@ -130,11 +130,11 @@ class StoppedJob:
 
     def _snapshot(self, number: int, state: Journalled) -> None:
         journal = self._journal(number).source
-        start = self._logs.bounds(journal)[1]
+        start = self._reader.bounds(journal)[1]
         while records := state.pages(start, PAGE_BYTES_PER_TRANSACTION):
             self._commit(number, None, [], records)
-        mark = Mark(self._logs.bounds(journal)[1], time.time_ns() // 1_000_000)
-        records = state.snapshot(mark, output_ends(self._topology, number, self._logs))
+        mark = Mark(self._reader.bounds(journal)[1], time.time_ns() // 1_000_000)
+        records = state.snapshot(mark, output_ends(self._topology, number, self._reader))
         while records:
             chunks, records = records[:RECORDS_PER_TRANSACTION], records[RECORDS_PER_TRANSACTION:]
             self._commit(number, None if records else state, [], chunks)

@@ -13,7 +13,7 @@ from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.agents.rekey.windows import Followed, WindowSnapshots
 from tailrace.engine.partition import Partition
 from tailrace.errors import ClusterError, ConfigError, StateError
-from tailrace.kafka.logs import TIMEOUT_S
+from tailrace.kafka.reader import TIMEOUT_S
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.origin import Origin
 from tailrace.state.segments import Cursor, Offsets
@@ -64,7 +64,7 @@ class Switch(StoppedJob):
     def _hand_over_windows(self, number: int, partition: Partition, offset: int) -> None:
         """The rekeyer goes on with them. The input may no longer hold the rows that they cover."""
         if windows := partition.rows.windows:
-            snapshots = WindowSnapshots(self._topology, self._topics, self._logs, self._transactions)
+            snapshots = WindowSnapshots(self._topology, self._topics, self._reader, self._transactions)
             snapshots.save(number, Followed(windows, offset, offset), self._group.consumer_group_metadata())
 
     def _places(self, count: int) -> Cursor:

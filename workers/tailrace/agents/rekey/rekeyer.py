@@ -16,20 +16,20 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from tailrace.agents.pause import Pause
 from tailrace.agents.rekey.windows import Followed, WindowSnapshots
-from tailrace.agents.worker.spread import SpreadWatch
+from tailrace.agents.worker.spread import SpreadCheck
 from tailrace.engine.join.routed_merge import BySource
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import Doubts, OneLineAWhile, Unreachable, passing_reason, patiently
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.inputs import Carried
-from tailrace.records.parcels import Parcel, parcels_of, shipment
 from tailrace.records.ranks import trusted_jump_ms
+from tailrace.records.routed_batches import RoutedBatch, batches_of, shipment
 from tailrace.records.routing import Routes, destinations_of, ranks_of
 from tailrace.state.framing import START_AGAIN
 from tailrace.topology import Topology
@@ -81,8 +81,8 @@ class Router:
     def writes(self, batch: Batch, now_ms: int) -> list[Writes]:
         by_topic, writes = defaultdict(list), []
         for source in sorted(batch.records.keys() | batch.ends.keys()):
-            if parcels := self._route(source, batch, now_ms):
-                by_topic[self._routed_topics[source.topic]].append(parcels)
+            if batches := self._route(source, batch, now_ms):
+                by_topic[self._routed_topics[source.topic]].append(batches)
                 position = self.positions[source]
                 writes.append(Writes(0, position.note(self._partitions), {source: position.offset}, []))
         for topic, by_source in by_topic.items():
@@ -90,7 +90,7 @@ class Router:
                 writes.append(Writes(n, "", {}, [(topic, shipment(own, self._partitions))]))
         return writes
 
-    def _route(self, source: Source, batch: Batch, now_ms: int) -> list[Parcel]:
+    def _route(self, source: Source, batch: Batch, now_ms: int) -> list[RoutedBatch]:
         position, runs = self.positions[source], []
         end, rank_ms = max(position.offset, batch.ends.get(source, 0)), position.rank_ms
         for given in batch.records.get(source, ()):
@@ -114,7 +114,9 @@ class Router:
         if end == position.offset and position.is_announced:
             return []
         self.positions[source] = Position(end, rank_ms, is_announced=True)
-        return parcels_of(runs, Parcel(source.partition, position.offset, end, rank_ms), self._partitions)
+        return batches_of(
+            runs, RoutedBatch(source.partition, position.offset, end, rank_ms), self._partitions
+        )
 
 
 class Rekeyer:
@@ -124,13 +126,13 @@ class Rekeyer:
         self._transactions = Transactions(settings.transactional_producer(), topology.joined_topics)
         patiently(self._transactions.ready)
         own = settings.in_group(topology.rekey_group)
-        self.group, self._logs, self._pause = Group(own.group_member()), Logs(own), Pause()
+        self.group, self._reader, self._pause = Group(own.group_member()), PartitionReader(own), Pause()
         self._rebalances, self._is_reading = 0, False
-        self._doubts, self._spread = Doubts(), SpreadWatch(topology, settings)
+        self._doubts, self._spread = Doubts(), SpreadCheck(topology, settings)
         self._snapshots = None
         if topology.features.windows:
             self._snapshots = WindowSnapshots(
-                topology, Topics(topology, settings), self._logs, self._transactions
+                topology, Topics(topology, settings), self._reader, self._transactions
             )
 
     def handle(self, batch: Batch) -> None:
@@ -186,7 +188,7 @@ class Rekeyer:
         log.info("Routing %s", ", ".join(f"{topic}[{n}]" for topic, n in sources))
 
     def _position(self, source: Source, committed: TopicPartition) -> Position:
-        first, end = self._logs.bounds(source)
+        first, end = self._reader.bounds(source)
         position = Position.trusted(committed, self._partitions) or Position(first)
         if position.offset > end:
             self._doubts.raise_at_first(
@@ -205,7 +207,7 @@ class Rekeyer:
 
     def leave(self) -> None:
         self.group.leave()
-        self._logs.close()
+        self._reader.close()
 
 
 def rewind(topology: Topology, settings: KafkaSettings, cursors: Sequence[BySource], partitions: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from tailrace.engine.pending.windows import Windows
 from tailrace.errors import ClusterError
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.packing import pack, unpack
@@ -57,13 +57,15 @@ class Followed:
 class WindowSnapshots:
     """Partition n of `NAME.windows` holds the latest for partition n of the features."""
 
-    def __init__(self, topology: Topology, topics: Topics, logs: Logs, transactions: Transactions) -> None:
+    def __init__(
+        self, topology: Topology, topics: Topics, reader: PartitionReader, transactions: Transactions
+    ) -> None:
         self._features, self._topic = topology.features, topology.own_topics["windows"]
-        self._topics, self._logs, self._transactions = topics, logs, transactions
+        self._topics, self._reader, self._transactions = topics, reader, transactions
 
     def before(self, source: Source, offset: int, held: Followed | None) -> Followed:
         """The windows at this offset or an earlier one, from which the source can be read."""
-        first = self._logs.bounds(source)[0]
+        first = self._reader.bounds(source)[0]
         followed = held if held and held.offset <= offset else self._loaded(source.partition, offset)
         if followed is None or followed.offset > offset:
             start = max(first, offset - self._features.max_window_rows)
@@ -80,7 +82,7 @@ class WindowSnapshots:
                 f"{self._topic} has fewer partitions than {self._features.topic}. Add some to it."
             )
         own, framing = Source(self._topic, number), Framing(_CHECKSUM_KEYS, self._topic, number)
-        entries = framing.entries(finished(self._logs.values(own, *self._logs.bounds(own))))
+        entries = framing.entries(finished(self._reader.values(own, *self._reader.bounds(own))))
         if not entries:
             return None
         windows = Windows(self._features)
@@ -101,7 +103,7 @@ class WindowSnapshots:
         self.save(number, followed, group_metadata)
 
     def save(self, number: int, followed: Followed, group_metadata: object) -> None:
-        start, payload = self._logs.bounds(Source(self._topic, number))[1], pack(followed.windows.state())
+        start, payload = self._reader.bounds(Source(self._topic, number))[1], pack(followed.windows.state())
         chunks = Framing(_CHECKSUM_KEYS, self._topic, number).records(SNAPSHOT, followed.offset, payload)
         for at in range(0, len(chunks), CHUNKS_PER_TRANSACTION):
             some = chunks[at : at + CHUNKS_PER_TRANSACTION]

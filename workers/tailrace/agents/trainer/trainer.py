@@ -20,7 +20,7 @@ from tailrace.errors import TryLater
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.failures import passing_reason
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.registry.outputs import OutputWriter
@@ -46,7 +46,7 @@ class Trainer:
         self.topics: Sequence[str] = [self._topics["requests"]]
         self._writer, self._pause = OutputWriter(setting.topology), Pause()
         self.group = Group(setting.kafka.group_member() | {"group.id": self.name})
-        self._logs, self._host = Logs(setting.kafka), RayHost(setting)
+        self._reader, self._host = PartitionReader(setting.kafka), RayHost(setting)
         self._coordinator: Coordinator | None = None
         self._reports: dict[int, Report] = {}
         self._rebalances = 0
@@ -82,14 +82,14 @@ class Trainer:
         self._transactions = Transactions(setting.kafka.producer() | identity, self._topics.values())
         self._transactions.ready()
 
-        ledger = Ledger.from_bytes(self._logs.last_value(Source(self.name, 0)), self.name)
+        ledger = Ledger.from_bytes(self._reader.last_value(Source(self.name, 0)), self.name)
         requests = Source(self._topics["requests"], 0)
-        ledger.next_request = self._logs.resume_at(requests, ledger.next_request)
+        ledger.next_request = self._reader.resume_at(requests, ledger.next_request)
         statuses = [Source(self._topics["status"], n) for n in range(setting.partitions)]
         self.group.read_from(
-            {requests: ledger.next_request} | {source: self._logs.bounds(source)[1] for source in statuses}
+            {requests: ledger.next_request} | {source: self._reader.bounds(source)[1] for source in statuses}
         )
-        latest = latest_statuses(self._topology, self._logs, setting.partitions)
+        latest = latest_statuses(self._topology, self._reader, setting.partitions)
         self._reports = {}
         for n, status in latest.items():
             self._hear(n, status)
@@ -151,5 +151,5 @@ class Trainer:
     def leave(self) -> None:
         self._host.close()
         self.group.leave()
-        self._logs.close()
+        self._reader.close()
         log.info("Left the group")

@@ -1,6 +1,6 @@
 """Reads a partition's latest examples, for the members that are being rebuilt.
 
-They go through the journal as commands, so a restore goes on with the lessons, and an audit repeats them.
+They go through the journal as commands, so a restore goes on with the backfill, and an audit repeats it.
 """
 
 import time
@@ -15,7 +15,7 @@ from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
 from tailrace.engine.stages.backfill import Newcomers
 from tailrace.kafka.group import Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.records.inputs import from_examples
 from tailrace.records.outputs import Alert
 from tailrace.records.published import Published
@@ -24,49 +24,49 @@ from tailrace.topology import Topology
 from tailrace.topology.values import as_label
 
 OFFSETS_AT_ONCE = 10_000
-REBUILD_S, SHORTEST_REBUILD_S = 60, 2
-"""The time that teaching new members may take: for all of a worker's partitions, and at least for each."""
+BACKFILL_S, SHORTEST_BACKFILL_S = 60, 2
+"""The time that backfilling new members may take: for all of a worker's partitions, and at least for each."""
 
 
-class Rebuilder:
-    """With more examples than it can teach in `budget_s`, it skips to the latest."""
+class BackfillReader:
+    """With more examples than the members can learn in `budget_s`, it skips to the latest."""
 
     def __init__(
-        self, topology: Topology, number: int, newcomers: Newcomers, logs: Logs, budget_s: float
+        self, topology: Topology, number: int, newcomers: Newcomers, reader: PartitionReader, budget_s: float
     ) -> None:
-        self._topology, self._logs, self._budget_s = topology, logs, budget_s
+        self._topology, self._reader, self._budget_s = topology, reader, budget_s
         topic = topology.output_topics.get("examples")
         self._source = Source(topic, number) if topic and topology.state.rebuild_rows else None
         self._published = Published(topology)
         self._examples: deque[tuple[int, dict[str, Any]]] = deque()
         self._next = newcomers.next_offset or 0
-        self._pace, self._taught, self._spent_s = Pace(), 0, 0.0
+        self._pace, self._learned, self._spent_s = Pace(), 0, 0.0
         self._fetched, self._reading_s = 0, 0.0
 
-    def teach(self, state: Journalled) -> list[Alert]:
-        """One lesson. All that the partition has learned must be committed, so that the last misses none."""
+    def apply_next(self, state: Journalled) -> list[Alert]:
+        """One run of examples. Commit first: the last run must find every example in the topic."""
         began = time.perf_counter()
-        lesson, read = self._next_lesson(), time.perf_counter()
-        alerts = state.apply(lesson, max_expirations=0).outputs.alerts
-        self._took(reading_s=read - began, teaching_s=time.perf_counter() - read)
+        examples, read = self._next_examples(), time.perf_counter()
+        alerts = state.apply(examples, max_expirations=0).outputs.alerts
+        self._took(reading_s=read - began, learning_s=time.perf_counter() - read)
         return alerts
 
-    def _next_lesson(self) -> Events:
+    def _next_examples(self) -> Events:
         at_end = not self._examples and self._read()
-        lesson = [self._examples.popleft()[1] for _ in range(min(self._pace.size, len(self._examples)))]
-        self._taught += len(lesson)
+        examples = [self._examples.popleft()[1] for _ in range(min(self._pace.size, len(self._examples)))]
+        self._learned += len(examples)
         offset = self._examples[0][0] if self._examples else self._next
         figures = {
-            "examples": columns_of(self._topology, lesson),
+            "examples": columns_of(self._topology, examples),
             "next_offset": offset,
             "last": at_end and not self._examples,
         }
         return Events.of_commands([Command("teach", figures=figures)])
 
-    def _took(self, reading_s: float, teaching_s: float) -> None:
-        self._spent_s += reading_s + teaching_s
+    def _took(self, reading_s: float, learning_s: float) -> None:
+        self._spent_s += reading_s + learning_s
         self._reading_s += reading_s
-        self._pace.took(teaching_s, self._pace.size)
+        self._pace.took(learning_s, self._pace.size)
         if len(self._examples) > self._affordable:
             self._next = self._examples[0][0]
             self._examples.clear()
@@ -74,20 +74,20 @@ class Rebuilder:
     @property
     def _affordable(self) -> int:
         most = self._topology.state.rebuild_rows
-        teaching_s = self._spent_s - self._reading_s
-        if teaching_s < self._budget_s / 10 and self._spent_s < self._budget_s / 2:
+        learning_s = self._spent_s - self._reading_s
+        if learning_s < self._budget_s / 10 and self._spent_s < self._budget_s / 2:
             return most
-        each_s = teaching_s / max(self._taught, 1) + self._reading_s / max(self._fetched, 1)
+        each_s = learning_s / max(self._learned, 1) + self._reading_s / max(self._fetched, 1)
         return min(most, int(max(self._budget_s - self._spent_s, 0) / each_s))
 
     def _read(self) -> bool:
         """Return whether that reached the topic's end."""
         if self._source is None:
             return True
-        first, end = self._logs.bounds(self._source)
+        first, end = self._reader.bounds(self._source)
         start = min(max(self._next, first, end - self._affordable), end)
         self._next = min(end, start + OFFSETS_AT_ONCE)
-        for records in self._logs.read(self._source, start, self._next):
+        for records in self._reader.read(self._source, start, self._next):
             documents = self._published.read("examples", [record.value() for record in records])
             for record, document in zip(records, documents, strict=True):
                 if document and self._is_example(document):
@@ -107,20 +107,20 @@ class Rebuilder:
         )
 
 
-def columns_of(topology: Topology, lesson: list[dict[str, Any]]) -> dict[str, Any]:
+def columns_of(topology: Topology, examples: list[dict[str, Any]]) -> dict[str, Any]:
     """A field that the examples lack, or have as another type, is missing."""
     features, labels = topology.features, topology.labels
 
-    times_ms, known_ms = (np.array([e[key] for e in lesson], np.int64) for key in ("time", "label_time"))
+    times_ms, known_ms = (np.array([e[key] for e in examples], np.int64) for key in ("time", "label_time"))
     numbers, texts = from_examples(
-        features, lambda name: [e["features"].get(name) for e in lesson], len(lesson)
+        features, lambda name: [e["features"].get(name) for e in examples], len(examples)
     )
     return {
         "times_ms": times_ms,
         "known_ms": times_ms + labels.held_ms if labels.held_ms else known_ms,
         "numbers": numbers,
         "texts": texts,
-        "labels": [example["label"] for example in lesson],
+        "labels": [example["label"] for example in examples],
     }
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
 from tailrace.kafka.group import Batch, Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.state.commands import unseal
 from tailrace.state.framing import Framing
 
@@ -14,9 +14,9 @@ BYTES_PER_COMMIT = 4 * 2**20
 
 
 class Control:
-    def __init__(self, source: Source, keys: list[bytes], logs: Logs, next_offset: int) -> None:
+    def __init__(self, source: Source, keys: list[bytes], reader: PartitionReader, next_offset: int) -> None:
         self.source = source
-        self.offset = logs.resume_at(source, next_offset)
+        self.offset = reader.resume_at(source, next_offset)
         self._framing = Framing(keys, *source)
         self._commands: deque[Command] = deque()
 

@@ -5,7 +5,7 @@ from typing import Generic
 
 from tailrace.engine.join.merge import Queue, Records
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.records.decode import RawRecords
 
 PAUSE_FROM = 60_000
@@ -49,7 +49,7 @@ class Input(Generic[Records]):
     def behind_open_transaction(self) -> bool:
         return self.queue.drained and self._next < self._end
 
-    def take(self, batch: Batch, group: Group, logs: Logs, now_s: float, now_ms: int) -> None:
+    def take(self, batch: Batch, group: Group, reader: PartitionReader, now_s: float, now_ms: int) -> None:
         for raw in batch.records.get(self.source, ()):
             self.newest_timestamp_ms = max(self.newest_timestamp_ms, int(raw.timestamps_ms.max()))
             self.queue.push(self._decode(raw, now_ms))
@@ -63,7 +63,7 @@ class Input(Generic[Records]):
             group.set_paused(self.source, True)
             self._paused, self._at_end = True, False
         elif self._paused and len(self.queue) < RESUME_BELOW:
-            self._end = logs.bounds(self.source)[1]
+            self._end = reader.bounds(self.source)[1]
             group.set_paused(self.source, False)
             self._paused = False
 
@@ -71,12 +71,12 @@ class Input(Generic[Records]):
         reached_end = self._next >= self._end or (self._at_end and batch.emptied)
         self.queue.drained = reached_end and not self._paused
 
-    def is_read_to_its_end(self, logs: Logs) -> bool:
+    def is_read_to_its_end(self, reader: PartitionReader) -> bool:
         """Ask the broker: a topic that cannot be reached looks just like a quiet one from here."""
-        return not len(self.queue) and logs.ends_by(self.source, self._next)
+        return not len(self.queue) and reader.ends_by(self.source, self._next)
 
-    def is_surely_drained(self, logs: Logs, now_s: float) -> bool:
+    def is_surely_drained(self, reader: PartitionReader, now_s: float) -> bool:
         """An answer serves for a second: less than the age of any record in a backlog that is complete."""
-        if now_s >= self._drained_until_s and logs.ends_by(self.source, self._next):
+        if now_s >= self._drained_until_s and reader.ends_by(self.source, self._next):
             self._drained_until_s = now_s + 1
         return now_s < self._drained_until_s

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tailrace.agents.worker.joined_intake import JoinedIntake
-from tailrace.agents.worker.placement import PlacementWatch
+from tailrace.agents.worker.placement import PlacementCheck
 from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
 from tailrace.compiled import Ints
 from tailrace.engine.events import Events
-from tailrace.kafka.cuts import Cuts
+from tailrace.kafka.end_offsets import EndOffsetTracker
 from tailrace.kafka.failures import patiently
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
@@ -65,21 +65,26 @@ class Intakes:
     """Opens the intake of each partition, and holds what a worker's intakes share."""
 
     def __init__(
-        self, topology: Topology, settings: KafkaSettings, topics: Topics, logs: Logs, accept_gap: bool
+        self,
+        topology: Topology,
+        settings: KafkaSettings,
+        topics: Topics,
+        reader: PartitionReader,
+        accept_gap: bool,
     ) -> None:
         def firsts() -> list[list[int]]:
             counts = zip(topology.input_topics, topics.input_counts(), strict=True)
-            return [[logs.bounds(Source(topic, n))[0] for n in range(count)] for topic, count in counts]
+            return [[reader.bounds(Source(topic, n))[0] for n in range(count)] for topic, count in counts]
 
-        self._topology, self._logs, partitions = topology, logs, patiently(topics.input_partitions)
-        self._shared: Routing | PlacementWatch
+        self._topology, self._reader, partitions = topology, reader, patiently(topics.input_partitions)
+        self._shared: Routing | PlacementCheck
         if topology.rekey:
             accepted = patiently(firsts) if accept_gap else [[], []]
-            self._shared = Routing(topics, logs, Cuts(topology, settings), partitions, accepted)
+            self._shared = Routing(topics, reader, EndOffsetTracker(topology, settings), partitions, accepted)
         else:
-            self._shared = PlacementWatch(topology, settings, partitions)
+            self._shared = PlacementCheck(topology, settings, partitions)
 
     def open(self, number: int, restored: Restored) -> Intake:
         if isinstance(self._shared, Routing):
             return RoutedIntake(self._topology, number, restored, self._shared)
-        return JoinedIntake(self._topology, number, restored, self._logs, self._shared)
+        return JoinedIntake(self._topology, number, restored, self._reader, self._shared)

@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 from tailrace.agents.worker.inputs import Input
-from tailrace.agents.worker.placement import PlacementWatch, labels_unfound
+from tailrace.agents.worker.placement import PlacementCheck, labels_unfound
 from tailrace.agents.worker.ticks import Ticker
 from tailrace.engine.events import FEATURES_READ, LABELS_LOST, LABELS_READ, Events
 from tailrace.engine.join.merge import Merge
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.records.blocks import FOREVER, NO_TIME
 from tailrace.records.decode import Decoder
@@ -22,11 +22,16 @@ class JoinedIntake:
     """For inputs whose producers put a row and its label in the same partition number."""
 
     def __init__(
-        self, topology: Topology, number: int, restored: Restored, logs: Logs, watch: PlacementWatch
+        self,
+        topology: Topology,
+        number: int,
+        restored: Restored,
+        reader: PartitionReader,
+        placement: PlacementCheck,
     ) -> None:
-        watch.opened(restored.state.partition.join)
-        self._watch, self._unfound = watch, labels_unfound(restored.state.partition.join)
-        self._state, self._logs, self._merge = restored.state, logs, Merge.after(restored.state.partition)
+        placement.opened(restored.state.partition.join)
+        self._placement, self._unfound = placement, labels_unfound(restored.state.partition.join)
+        self._state, self._reader, self._merge = restored.state, reader, Merge.after(restored.state.partition)
         decoder, now_s, start, ends = Decoder(topology), time.monotonic(), restored.start, restored.ends
         features, labels = Source(topology.features.topic, number), Source(topology.labels.topic, number)
         self.inputs: tuple[Input[Any], ...] = (
@@ -57,7 +62,7 @@ class JoinedIntake:
     def take(self, batch: Batch, group: Group) -> None:
         now_s, now_ms = time.monotonic(), time.time_ns() // 1_000_000
         for side in self.inputs:
-            side.take(batch, group, self._logs, now_s, now_ms)
+            side.take(batch, group, self._reader, now_s, now_ms)
 
     def next_events(self, count: int) -> Events | None:
         if self._labels_lost:
@@ -67,9 +72,9 @@ class JoinedIntake:
 
     def drop(self, applied: Events) -> None:
         self._merge.drop(applied)
-        self._watch.spread.saw(len(applied.features))
+        self._placement.spread.saw(len(applied.features))
         before, self._unfound = self._unfound, labels_unfound(self._state.partition.join)
-        self._watch.applied(len(applied.labels), self._unfound - before)
+        self._placement.applied(len(applied.labels), self._unfound - before)
 
     def _records(self, count: int) -> Events | None:
         """A drained topic counts as complete only in a backlog that its producers have left for a while."""
@@ -80,7 +85,7 @@ class JoinedIntake:
         )
         if backlog and complete:
             drained = (side for side in self.inputs if side.queue.drained)
-            complete = all(side.is_surely_drained(self._logs, time.monotonic()) for side in drained)
+            complete = all(side.is_surely_drained(self._reader, time.monotonic()) for side in drained)
         if backlog and not complete and time.monotonic() < self._first_start_until_s:
             # A file that was just fed must give what its backtest gives, up to the last default label.
             return self._merge.peek(count, drained_is_complete=False, to_the_end=False)
@@ -99,6 +104,6 @@ class JoinedIntake:
             return None
         moves_clock = tick.times_ms[0] > state.partition.join.clock_ms
         for side, flag in zip(self.inputs, (FEATURES_READ, LABELS_READ), strict=False):
-            if (moves_clock or tick.read[0] & flag) and not side.is_read_to_its_end(self._logs):
+            if (moves_clock or tick.read[0] & flag) and not side.is_read_to_its_end(self._reader):
                 return None
         return tick

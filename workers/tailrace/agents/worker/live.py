@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from confluent_kafka import KafkaException
 
-from tailrace.agents.worker.backfill import Rebuilder
+from tailrace.agents.worker.backfill import BackfillReader
 from tailrace.agents.worker.control import Control
 from tailrace.agents.worker.intake import Intake
 from tailrace.agents.worker.lag_control import LagControl
@@ -18,7 +18,7 @@ from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import TailraceError
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.journal import output_ends
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
 from tailrace.learners.failures import described
@@ -33,7 +33,7 @@ from tailrace.training.warm_start import Warmer
 
 log = logging.getLogger(__name__)
 
-MOST_EXPIRED = 20_000
+MAX_EXPIRATIONS = 20_000
 """In one run, where a wait that ends costs no model any time."""
 
 STATUS_EVERY_S = 5.0
@@ -48,29 +48,29 @@ class LivePartition:
         number: int,
         restored: Restored,
         intake: Intake,
-        logs: Logs,
+        reader: PartitionReader,
         keys: list[bytes],
-        rebuild_s: float,
+        backfill_s: float,
     ) -> None:
         self.number, self.state = number, restored.state
         self.snapshots = Snapshotter(self.state, topology.state.snapshot_every)
-        self._topology, self._logs = topology, logs
+        self._topology, self._reader = topology, reader
         self._intake, self._encoder = intake, Encoder(topology, number)
         self._pace = Pace()
         self._outputs: list[tuple[str, Encoded]] = []
         self.inputs = intake.inputs
         self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
         self.starts = {side.source: side.offset for side in self.inputs}
-        self._control, self._obeyed = None, False
+        self._control, self._commands_handled = None, False
         voting, newcomers = self.state.partition.voting, self.state.partition.newcomers
         if topic := topology.own_topics.get("control"):
-            self._control = Control(Source(topic, number), keys, logs, voting.control_offset)
+            self._control = Control(Source(topic, number), keys, reader, voting.control_offset)
             self.starts[self._control.source] = self._control.offset
-        self._rebuilder = (
-            Rebuilder(topology, number, newcomers, logs, rebuild_s) if newcomers.rebuilding else None
+        self._backfill = (
+            BackfillReader(topology, number, newcomers, reader, backfill_s) if newcomers.rebuilding else None
         )
         self._warmer = Warmer.if_due(topology, self.state.partition)
-        self._lesson_is_due = False
+        self._backfill_is_due = False
         self._lag = None
         if (budget := topology.budget) and budget.max_lag_ms:
             self._lag = LagControl(budget.max_lag_ms / 1000, budget.min_share)
@@ -79,7 +79,7 @@ class LivePartition:
 
     @property
     def has_more_to_write(self) -> bool:
-        commands = self._rebuilder or (self._control and self._control.has_commands)
+        commands = self._backfill or (self._control and self._control.has_commands)
         return self.is_snapshotting or bool(commands)
 
     @property
@@ -92,7 +92,7 @@ class LivePartition:
             self.uncommitted.take(batch)
         if self._control:
             self._control.take(batch)
-        self._obeyed, self._lesson_is_due = False, True
+        self._commands_handled, self._backfill_is_due = False, True
         self._note_lag()
 
     def _note_lag(self) -> None:
@@ -113,8 +113,8 @@ class LivePartition:
     def advance(self) -> bool:
         """Apply one run of events, if any can be applied."""
         newcomers = self.state.partition.newcomers
-        if self._rebuilder and (self._lesson_is_due or newcomers.nobody_votes):
-            self._teach(self._rebuilder)
+        if self._backfill and (self._backfill_is_due or newcomers.nobody_votes):
+            self._advance_backfill(self._backfill)
             # With no member to vote, a little lag is better than the baseline's answers.
             if newcomers.nobody_votes:
                 return True
@@ -123,12 +123,14 @@ class LivePartition:
             return False
         if not self.state.marks:
             self._take_snapshot()  # Every restore starts from a snapshot.
-        if self._warmer and (lesson := self._warmer.lesson_before(events)):
-            self._publish(self.state.apply(lesson, max_expirations=0).outputs.alerts)
+        if self._warmer and (history := self._warmer.lesson_before(events)):
+            self._publish(self.state.apply(history, max_expirations=0).outputs.alerts)
             self._warmer = None if self.state.partition.history.is_done else self._warmer
             return True
         began, events = time.perf_counter(), self._within_budget(events)
-        applied = self.state.apply(events, self._pace.size if self._topology.labels.held_ms else MOST_EXPIRED)
+        applied = self.state.apply(
+            events, self._pace.size if self._topology.labels.held_ms else MAX_EXPIRATIONS
+        )
         self._intake.drop(applied.events)
         self._note_lag()
         self.uncommitted.note(applied, self._intake.routed_stamps_ms)
@@ -139,17 +141,17 @@ class LivePartition:
         self._pace.took(time.perf_counter() - began, applied.steps)
         return True
 
-    def _teach(self, rebuilder: Rebuilder) -> None:
-        self._lesson_is_due = False
-        self._publish(rebuilder.teach(self.state))
+    def _advance_backfill(self, backfill: BackfillReader) -> None:
+        self._backfill_is_due = False
+        self._publish(backfill.apply_next(self.state))
         if not self.state.partition.newcomers.rebuilding:
-            self._rebuilder, self._status_is_stale = None, True
+            self._backfill, self._status_is_stale = None, True
 
     def _next_events(self) -> Events | None:
         if self.state.partition.join.has_waits_to_end:
             return Events.signal(TICK)
-        if self._control and self._control.has_commands and not self._obeyed:
-            self._obeyed = True
+        if self._control and self._control.has_commands and not self._commands_handled:
+            self._commands_handled = True
             return self._control.next_events()
         events = self._intake.next_events(self._pace.size)
         # The newest record has none after it to show that its time is wrong, but our own clock can.
@@ -157,11 +159,11 @@ class LivePartition:
 
     @property
     def _journal_end(self) -> int:
-        return self._logs.bounds(Source(self._topology.journal_topic, self.number))[1]
+        return self._reader.bounds(Source(self._topology.journal_topic, self.number))[1]
 
     def _take_snapshot(self) -> None:
         mark = Mark(self._journal_end, time.time_ns() // 1_000_000)
-        self.snapshots.take(mark, output_ends(self._topology, self.number, self._logs))
+        self.snapshots.take(mark, output_ends(self._topology, self.number, self._reader))
 
     def snapshot(self) -> None:
         """Start a snapshot of the committed state. The next transactions write it."""

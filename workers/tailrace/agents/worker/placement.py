@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable
 
-from tailrace.agents.worker.spread import SpreadWatch
+from tailrace.agents.worker.spread import SpreadCheck
 from tailrace.engine.join import Join
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.sampling import Sampler
@@ -36,11 +36,11 @@ def labels_unfound(join: Join) -> int:
     return counts["parked"] + counts["orphan"]
 
 
-class PlacementWatch:
+class PlacementCheck:
     def __init__(self, topology: Topology, settings: KafkaSettings, partitions: int) -> None:
         self._topology, self._partitions = topology, partitions
         self._sampler = Sampler(settings, dict.fromkeys(topology.input_topics, partitions))
-        self.spread = SpreadWatch(topology, settings)
+        self.spread = SpreadCheck(topology, settings)
         self._labels = self._unfound = self._unfound_since_look = 0
         self._look_after, self._looked_s, self._cued_s = 0, -math.inf, -math.inf
 

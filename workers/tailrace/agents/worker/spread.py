@@ -17,7 +17,7 @@ FEWEST_ROWS_BETWEEN_LOOKS = 20
 LOOK_AGAIN_S = 600
 
 
-class SpreadWatch:
+class SpreadCheck:
     """It looks before its first row is committed. A look holds up predictions, so later ones grow rare."""
 
     def __init__(self, topology: Topology, settings: KafkaSettings) -> None:

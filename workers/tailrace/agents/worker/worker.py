@@ -12,14 +12,14 @@ from collections.abc import Generator, Sequence
 from confluent_kafka import KafkaException
 
 from tailrace.agents.pause import Pause
-from tailrace.agents.worker.backfill import REBUILD_S, SHORTEST_REBUILD_S
+from tailrace.agents.worker.backfill import BACKFILL_S, SHORTEST_BACKFILL_S
 from tailrace.agents.worker.intake import Intakes
 from tailrace.agents.worker.live import LivePartition
 from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import OneLineAWhile, Unreachable, passing_reason, patiently
 from tailrace.kafka.group import Batch, Group
-from tailrace.kafka.logs import Logs
+from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restorer
 from tailrace.kafka.rights import worker_rights
 from tailrace.kafka.settings import KafkaSettings
@@ -57,9 +57,9 @@ class Worker:
         self.topics: Sequence[str] = topology.joined_topics
         self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
         patiently(self._transactions.ready)
-        self.group, self._logs = Group(settings.group_member()), Logs(settings)
-        self._restorer = Restorer(topology, keys, self.group, self._logs, accept_gap)
-        self._intakes = Intakes(topology, settings, topics, self._logs, accept_gap)
+        self.group, self._reader = Group(settings.group_member()), PartitionReader(settings)
+        self._restorer = Restorer(topology, keys, self.group, self._reader, accept_gap)
+        self._intakes = Intakes(topology, settings, topics, self._reader, accept_gap)
 
         self.partitions: deque[LivePartition] = deque()
         self._kept: dict[int, Journalled] = {}
@@ -179,7 +179,7 @@ class Worker:
         origin = Origin.of(self.topology, self._topics.input_ids(), self.partition_count)
         clear_unused(folder_of(self.topology.name, origin.input_ids), numbers)
         memory_bytes = self.topology.state.memory // max(len(numbers), 1)
-        rebuild_s = max(REBUILD_S / max(len(numbers), 1), SHORTEST_REBUILD_S)
+        backfill_s = max(BACKFILL_S / max(len(numbers), 1), SHORTEST_BACKFILL_S)
         self._kept = {number: state for number, state in self._kept.items() if number in numbers}
         restored = {}
         for number in numbers:
@@ -195,9 +195,9 @@ class Worker:
                 n,
                 restored[n],
                 self._intakes.open(n, restored[n]),
-                self._logs,
+                self._reader,
                 self._keys,
-                rebuild_s,
+                backfill_s,
             )
             for n in numbers
         )
@@ -232,7 +232,7 @@ class Worker:
             log.warning("No last snapshot: %s", failure)
         finally:
             self.group.leave()
-            self._logs.close()
+            self._reader.close()
         log.info("Left the group")
 
     def _write_last_snapshots(self) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.records.blocks import FOREVER, NO_TIME
-from tailrace.records.parcels import Parcel, Ranked, unpacked
+from tailrace.records.routed_batches import Ranked, RoutedBatch, unpacked
 
 UNSEEN = -1
 """The position, on a first start, of a source that may begin at any offset."""
@@ -34,13 +34,13 @@ class _Held:
     gap: Gap | None = None
 
 
-class Lane:
+class SourceBuffer:
     def __init__(self, is_label: bool, source: int, position: int) -> None:
         self.is_label, self.source = is_label, source
         self.applied = self.received = position
         """Offsets in the source partition."""
         self.missed_at: int | None = None
-        """The routed offset of the first parcel that it had no room for."""
+        """The routed offset of the first batch that it had no room for."""
         self.held_bytes = self.newest_timestamp_ms = 0
         self.open = _NONE
         """The next records, unpacked."""
@@ -54,39 +54,39 @@ class Lane:
 
     @property
     def needed_from(self) -> int | None:
-        """The routed offset from which a restore must read for this lane's sake."""
+        """The routed offset from which a restore must read for this buffer's sake."""
         return self._held[0].at if self._held else self.missed_at
 
-    def needs_room_for(self, parcel: Parcel) -> bool:
-        return parcel.last_offset >= max(self.received, 0)
+    def needs_room_for(self, routed: RoutedBatch) -> bool:
+        return routed.last_offset >= max(self.received, 0)
 
-    def gap_before(self, parcel: Parcel) -> Gap | None:
-        if parcel.start <= max(self.received, 0):
+    def gap_before(self, routed: RoutedBatch) -> Gap | None:
+        if routed.start <= max(self.received, 0):
             return None
         if self.received != UNSEEN:
-            return Gap(self.received, parcel.start, parcel.first_rank_ms)
+            return Gap(self.received, routed.start, routed.first_rank_ms)
         # A partition that retention has emptied says nothing about when its labels were lost.
-        until_ms = NO_TIME if parcel.first_rank_ms == FOREVER else parcel.first_rank_ms
-        return Gap(UNSEEN, parcel.start, until_ms) if self.is_label else None
+        until_ms = NO_TIME if routed.first_rank_ms == FOREVER else routed.first_rank_ms
+        return Gap(UNSEEN, routed.start, until_ms) if self.is_label else None
 
-    def accept(self, parcel: Parcel, at: int) -> None:
+    def accept(self, routed: RoutedBatch, at: int) -> None:
         """What it has had before is dropped, so a source may be routed again from any earlier offset."""
-        if parcel.end <= self.received:
+        if routed.end <= self.received:
             return
-        if gap := self.gap_before(parcel):
+        if gap := self.gap_before(routed):
             self._held.append(_Held(at, self.received, gap.end, self._received_ms, gap=gap))
             self.received = gap.end
-        self._received_ms = max(self._received_ms, parcel.last_rank_ms)
-        self.newest_timestamp_ms = max(self.newest_timestamp_ms, parcel.newest_timestamp_ms)
-        if self.needs_room_for(parcel):
-            span = self.received, parcel.end, self._received_ms
-            self._held.append(_Held(at, *span, parcel.last_offset, parcel.packed))
-            self.held_bytes += len(parcel.packed)
+        self._received_ms = max(self._received_ms, routed.last_rank_ms)
+        self.newest_timestamp_ms = max(self.newest_timestamp_ms, routed.newest_timestamp_ms)
+        if self.needs_room_for(routed):
+            span = self.received, routed.end, self._received_ms
+            self._held.append(_Held(at, *span, routed.last_offset, routed.packed))
+            self.held_bytes += len(routed.packed)
         elif self._held:
-            self._held[-1].end, self._held[-1].last_rank_ms = parcel.end, self._received_ms
+            self._held[-1].end, self._held[-1].last_rank_ms = routed.end, self._received_ms
         else:
-            self.applied = parcel.end
-        self.received = parcel.end
+            self.applied = routed.end
+        self.received = routed.end
 
     def unpack(self) -> None:
         """Open enough records to make a merge worth its while. It stops at a gap."""

@@ -21,10 +21,10 @@ PRODUCERS_RETURN_S = 15
 """After an outage, producers hold records back until they next try: librdkafka's for up to 10 seconds."""
 
 
-class Logs:
+class PartitionReader:
     def __init__(self, settings: KafkaSettings) -> None:
         self._group = settings.reader()["group.id"]
-        self._reader = connect(Consumer, settings.reader())
+        self._records = connect(Consumer, settings.reader())
         self._ends = connect(Consumer, settings.reader(uncommitted=True) | {"error_cb": self._note_error})
         # None stands for the whole cluster.
         self._away: set[Source | None] = set()
@@ -79,12 +79,12 @@ class Logs:
 
         It waits for as long as a transaction is open, and raises if the partition stays out of reach.
         """
-        self._reader.assign([TopicPartition(*source, start)])
+        self._records.assign([TopicPartition(*source, start)])
         # A log can end in markers and aborted records, which are never delivered; its end is announced.
         position, idle_s = start, 0.0
         while position < end:
-            first = self._reader.poll(POLL_S)
-            records = [] if first is None else [first, *self._reader.consume(RECORDS_AT_ONCE, 0)]
+            first = self._records.poll(POLL_S)
+            records = [] if first is None else [first, *self._records.consume(RECORDS_AT_ONCE, 0)]
             if any(map(Message.error, records)):
                 position = max(position, *(self._announced_end(source, record) for record in records))
                 records = [record for record in records if record.error() is None]
@@ -95,7 +95,7 @@ class Logs:
                 if self.bounds(source)[1] < end:
                     raise KafkaException(KafkaError(KafkaError.OFFSET_OUT_OF_RANGE))
             yield records if position <= end else [r for r in records if (r.offset() or 0) < end]
-        self._reader.unassign()
+        self._records.unassign()
 
     def _announced_end(self, source: Source, message: Message) -> int:
         error = message.error()
@@ -117,7 +117,7 @@ class Logs:
 
     def last_value(self, source: Source) -> bytes | None:
         """Of the last committed record. It does not wait for open transactions."""
-        first, end = self._reader.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
+        first, end = self._records.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
         window, deadline = 4, time.monotonic() + 6 * TIMEOUT_S
         while end > first:
             start, last = max(first, end - window), None
@@ -143,5 +143,5 @@ class Logs:
         )
 
     def close(self) -> None:
-        self._reader.close()
+        self._records.close()
         self._ends.close()

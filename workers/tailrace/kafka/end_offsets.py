@@ -10,7 +10,7 @@ from confluent_kafka.admin import OffsetSpec
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import Admin
 from tailrace.kafka.failures import OneLineAWhile, Unreachable
-from tailrace.kafka.logs import PRODUCERS_RETURN_S, TIMEOUT_S
+from tailrace.kafka.reader import PRODUCERS_RETURN_S, TIMEOUT_S
 from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.state.framing import START_AGAIN
@@ -24,7 +24,7 @@ _LEVELS = IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
+class EndOffsets:
     """The lists are [features, labels][partition]."""
 
     ends: list[list[int]]
@@ -37,7 +37,7 @@ class Cut:
     after_outage: bool = False
 
 
-class Cuts(Admin):
+class EndOffsetTracker(Admin):
     def __init__(self, topology: Topology, settings: KafkaSettings) -> None:
         super().__init__(settings)
         self._topics = list(topology.input_topics)
@@ -45,10 +45,10 @@ class Cuts(Admin):
         self._seen: dict[tuple[int, int], tuple[int, float]] = {}
         self._failed = False
         self._steady_from_s = self._retry_from_s = 0.0
-        self._latest: Cut | None = None
+        self._latest: EndOffsets | None = None
 
-    def after(self, time_s: float) -> Cut | None:
-        """One that was asked for later than that, or None while an input cannot be reached."""
+    def after(self, time_s: float) -> EndOffsets | None:
+        """Those asked for later than that, or None while an input cannot be reached."""
         if self._latest and self._latest.asked_s > time_s:
             return self._latest
         if time.monotonic() < self._retry_from_s:
@@ -60,7 +60,7 @@ class Cuts(Admin):
             self._retry_from_s = time.monotonic() + RETRY_AFTER_S
             return None
 
-    def now(self) -> Cut:
+    def now(self) -> EndOffsets:
         asked_s, asked_ms = time.monotonic(), time.time_ns() // 1_000_000
         failed_before, self._failed = self._failed, True
         with self._explained("find where the inputs end", *on_topics("Describe", self._topics)):
@@ -76,7 +76,9 @@ class Cuts(Admin):
                 if self._seen.get((side, n), (None,))[0] != end:
                     self._seen[side, n] = end, answered_s
                 still_since_s[side].append(max(self._seen[side, n][1], self._steady_from_s))
-        self._latest = Cut(ends, open_ends, still_since_s, asked_s, asked_ms, asked_s < self._steady_from_s)
+        self._latest = EndOffsets(
+            ends, open_ends, still_since_s, asked_s, asked_ms, asked_s < self._steady_from_s
+        )
         return self._latest
 
     def _ask(self) -> list[list[list[int]]] | None:

@@ -1,6 +1,6 @@
 """What the routed topics hold: spans of a source partition, each with the records for one destination.
 
-A destination gets a parcel for every span, if only an empty one. So it knows how far each source has
+A destination gets a batch for every span, if only an empty one. So it knows how far each source has
 been routed, and can tell a repeat or a gap by the original offsets alone.
 """
 
@@ -73,7 +73,7 @@ class Ranked(NamedTuple):
         return Ranked(self.numbers[:, order], keys, values)
 
 
-class Parcel(msgspec.Struct, array_like=True):
+class RoutedBatch(msgspec.Struct, array_like=True):
     source: int
     start: int
     end: int
@@ -96,24 +96,26 @@ def _ranked(raw: RawRecords, to: Routes) -> Ranked:
     return Ranked(np.vstack([raw.offsets, raw.timestamps_ms, to.ranks_ms, *carried]), raw.keys, raw.values)
 
 
-def parcels_of(runs: Sequence[tuple[RawRecords, Routes]], span: Parcel, partitions: int) -> list[Parcel]:
-    """Share out the records of a span: one parcel for each destination."""
+def batches_of(
+    runs: Sequence[tuple[RawRecords, Routes]], span: RoutedBatch, partitions: int
+) -> list[RoutedBatch]:
+    """Share out the records of a span: one batch for each destination."""
     if not runs:
         return [span] * partitions
     records = Ranked.joined([_ranked(raw, to) for raw, to in runs])
     first_rank_ms, newest_ms = int(records.ranks_ms[0]), int(records.raw.timestamps_ms.max())
     empty = msgspec.structs.replace(span, first_rank_ms=first_rank_ms, newest_timestamp_ms=newest_ms)
-    destinations, parcels = np.concatenate([to.destinations for _, to in runs]), [empty] * partitions
+    destinations, batches = np.concatenate([to.destinations for _, to in runs]), [empty] * partitions
     for n in np.unique(destinations).tolist():
         own = records.picked(np.flatnonzero(destinations == n))
         packed = msgspec.msgpack.encode((own.numbers.astype("<i8").tobytes(), own.keys, own.values))
-        parcels[n] = msgspec.structs.replace(empty, last_offset=int(own.offsets[-1]), packed=packed)
-    return parcels
+        batches[n] = msgspec.structs.replace(empty, last_offset=int(own.offsets[-1]), packed=packed)
+    return batches
 
 
-def shipment(parcels: Sequence[Parcel], partitions: int) -> Encoded:
+def shipment(batches: Sequence[RoutedBatch], partitions: int) -> Encoded:
     """In pieces, so that whatever fitted the input topic fits the routed one."""
-    whole, name = msgspec.msgpack.encode(parcels), os.urandom(8)
+    whole, name = msgspec.msgpack.encode(batches), os.urandom(8)
     pieces = [whole[at : at + PIECE_BYTES] for at in range(0, len(whole), PIECE_BYTES)]
     return Encoded([_KEY.pack(_FORMAT, partitions, name, len(pieces), n) for n in range(len(pieces))], pieces)
 
@@ -129,7 +131,7 @@ class Unpacker:
         """Having been given all before this offset: from where a new reader would miss nothing."""
         return min((at for at, _ in self._begun.values()), default=offset)
 
-    def shipments(self, raw: RawRecords) -> list[tuple[int, list[Parcel]]]:
+    def shipments(self, raw: RawRecords) -> list[tuple[int, list[RoutedBatch]]]:
         """Those that these records complete, each with the offset at which it began."""
         whole = []
         for offset, key, piece in zip(raw.offsets.tolist(), raw.keys, raw.values, strict=True):
@@ -147,5 +149,5 @@ class Unpacker:
                 self._begun[name][1].append(piece)
                 if index == pieces - 1:
                     at, parts = self._begun.pop(name)
-                    whole.append((at, msgspec.msgpack.decode(b"".join(parts), type=list[Parcel])))
+                    whole.append((at, msgspec.msgpack.decode(b"".join(parts), type=list[RoutedBatch])))
         return whole
