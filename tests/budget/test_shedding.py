@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from river import linear_model, preprocessing
 
-from tailrace.agents.worker.lag_control import LagControl
+from tailrace.agents.worker.pace import LagControl
 from tailrace.engine.events import Events
 from tailrace.engine.messages import Command
 from tailrace.engine.pending import spilled

@@ -102,7 +102,7 @@ def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
 
 def test_a_rekeyer_that_hangs_is_unhealthy_and_the_log_says_where(job):
     job.define(rekey=True, state={"transaction_timeout": "1s"}).create()
-    patch = "from tailrace.agents import rekeyer\nfrom tests.monitoring import telltale\n"
+    patch = "from tailrace.agents.rekey import rekeyer\nfrom tests.monitoring import telltale\n"
     worker = start_with(
         job, IMPATIENT + patch + "rekeyer.destinations_of = telltale.hang", *ANY_PORT, forked=True
     )

@@ -14,13 +14,13 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import NewPartitions
 from river import linear_model, preprocessing
 
+from tailrace.agents.admin.operator import routed_lags
 from tailrace.agents.admin.switch import Switch
 from tailrace.agents.rekey.rekeyer import Position, Rekeyer, rewind
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Unreachable
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
-from tailrace.kafka.routed_lag import routed_lags
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology

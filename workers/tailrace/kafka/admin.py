@@ -5,13 +5,13 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import DENIALS, Denied, Unreachable, is_permanent, raise_if_denied
-from tailrace.kafka.replication import Replication
 from tailrace.kafka.rights import Right
 from tailrace.kafka.secrets import without_secrets
 from tailrace.kafka.settings import KafkaSettings, connect
@@ -42,6 +42,38 @@ _REFUSALS = {
     ),
 }
 _HUNG_UP = "it does not answer, or hangs up. If it is running, check security.protocol under kafka"
+
+SAFE_COPIES = 3
+
+
+class Replication(NamedTuple):
+    """How many copies a topic needs. Kafka's own default is one, however many brokers there are."""
+
+    copies: int
+
+    @classmethod
+    def beside(cls, copies_of_other_topics: Iterable[int], brokers: int) -> Self:
+        """The others count too, since a broker that is down just now is not listed."""
+        return cls(max(1, min(SAFE_COPIES, brokers), *copies_of_other_topics))
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """A commit is on most of the copies, and only a copy that has every commit can lead."""
+        majority = {"min.insync.replicas": str(self.copies // 2 + 1)} if self.copies >= SAFE_COPIES else {}
+        return {"unclean.leader.election.enable": "false"} | majority
+
+    def weaknesses(self, copies: int, settings: Mapping[str, str]) -> list[str]:
+        """How an existing topic could lose commits with a broker.
+
+        >>> Replication(3).weaknesses(3, {"min.insync.replicas": "1"})
+        ['min.insync.replicas=1']
+        """
+        found = [f"a replication factor of {copies}"] if copies < min(self.copies, SAFE_COPIES) else []
+        if copies >= SAFE_COPIES and settings.get("min.insync.replicas") == "1":
+            found.append("min.insync.replicas=1")
+        if copies > 1 and settings.get("unclean.leader.election.enable") == "true":
+            found.append("unclean.leader.election.enable=true")
+        return found
 
 
 class Admin:

@@ -1,5 +1,6 @@
 """What an operator asks of a running topology: its status or clusters, to retrain, promote or roll back."""
 
+import math
 import uuid
 from collections import Counter
 from collections.abc import Iterator
@@ -12,21 +13,22 @@ from confluent_kafka import KafkaException
 
 from tailrace.engine.messages import Command, SeatReport
 from tailrace.errors import ClusterError, ConfigError
-from tailrace.kafka.cluster_requests import Answers
-from tailrace.kafka.control import latest_statuses, to_every_partition
-from tailrace.kafka.group import Source
+from tailrace.kafka.control import Answers, latest_statuses, to_every_partition
+from tailrace.kafka.group import Source, raw_records
 from tailrace.kafka.reader import PartitionReader
-from tailrace.kafka.routed_lag import routed_lags
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.encode import Encoded
+from tailrace.records.routed_batches import Unpacker
 from tailrace.state.keys import state_keys
 from tailrace.state.status import PartitionStatus
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Mode
 from tailrace.training.ledger import Ledger
 from tailrace.training.verdicts import trial_figures
+
+POLLS = 10
 
 
 @dataclass(frozen=True)
@@ -154,3 +156,33 @@ def operator(topology: Topology, brokers: str | None) -> Iterator[Operator]:
             yield Operator(topology, settings, topics, reader, partitions)
         except KafkaException as failure:
             raise ClusterError(f"Kafka: {failure.args[0].str()}.") from None
+
+
+def routed_lags(
+    topology: Topology, settings: KafkaSettings, topics: Topics, reader: PartitionReader
+) -> list[int]:
+    """Each partition's share of the input records that it has yet to pass, routed or not."""
+    partitions, counts = (
+        topics.input_partitions(),
+        zip(topology.input_topics, topics.input_counts(), strict=True),
+    )
+    with closing(PartitionReader(settings.in_group(topology.rekey_group))) as routers:
+        unrouted = routers.lag([Source(topic, n) for topic, count in counts for n in range(count)])
+    existing = topics.partition_counts(*topology.joined_topics)
+    routed = [
+        sum(_spanned(Source(topic, n), partitions, reader) for topic in existing) for n in range(partitions)
+    ]
+    return [math.ceil((unrouted + spanned) / partitions) for spanned in routed]
+
+
+def _spanned(source: Source, partitions: int, reader: PartitionReader) -> float:
+    """How many input records the unapplied batches span. A long backlog is estimated from its start."""
+    lag, end = reader.lag([source]), reader.bounds(source)[1]
+    unpacker, spanned, reached = Unpacker(source.topic, partitions), 0, end - lag
+    for poll, messages in enumerate(reader.read(source, reached, end) if lag else ()):
+        for _, batches in unpacker.shipments(raw_records(messages)):
+            spanned += sum(routed.end - routed.start for routed in batches)
+        reached = (messages[-1].offset() or 0) + 1 if messages else reached
+        if poll >= POLLS and (spanned or poll >= 10 * POLLS):
+            return spanned * lag / max(reached - (end - lag), 1)
+    return spanned

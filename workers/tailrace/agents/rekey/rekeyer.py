@@ -16,7 +16,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from tailrace.agents.pause import Pause
 from tailrace.agents.rekey.windows import Followed, WindowSnapshots
-from tailrace.agents.worker.spread import SpreadCheck
+from tailrace.agents.worker.placement import SpreadCheck
 from tailrace.engine.join.routed_merge import BySource
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import Doubts, OneLineAWhile, Unreachable, passing_reason, patiently

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.agents.batch_app import App, batch_app
-from tailrace.agents.rekey.app import add_rekeying
+from tailrace.agents.rekey.rekeyer import Rekeyer
 from tailrace.agents.worker.meter import WorkerMeter
 from tailrace.agents.worker.status import Status, status_of
 from tailrace.agents.worker.worker import Worker
@@ -49,3 +49,11 @@ def build_app(
     if worker.topology.retrain:
         app.timer(LOOK_FOR_TRAINER_EVERY_S)(look_for_trainer)
     return app
+
+
+def add_rekeying(app: App, worker: Worker, monitor: Monitor | None) -> None:
+    """The rekeyer has its own group, and so its own app. That starts, stops and fails with the worker's."""
+    rekeyer = Rekeyer(worker.topology, worker.settings, worker.partition_count)
+    routing = batch_app(worker.topology.rekey_group, "rekey", rekeyer, monitor, None)
+    routing.finalize()
+    app.add_dependency(routing)

@@ -9,8 +9,7 @@ from confluent_kafka import KafkaException
 from tailrace.agents.worker.backfill import BackfillReader
 from tailrace.agents.worker.control import Control
 from tailrace.agents.worker.intake import Intake
-from tailrace.agents.worker.lag_control import LagControl
-from tailrace.agents.worker.pace import Pace
+from tailrace.agents.worker.pace import LagControl, Pace
 from tailrace.agents.worker.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.messages import Command

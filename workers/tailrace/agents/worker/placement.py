@@ -1,22 +1,19 @@
-"""Stops a worker whose labels lie in other partitions than their rows, before it defaults those rows.
-
-Labels that find no row are only the cue. The verdict comes from the latest records of all partitions,
-so a backlog from before a repair, or from before partitions were added, stops nothing.
-"""
+"""Stops a worker whose inputs are partitioned in a way that would make its answers wrong."""
 
 import logging
 import math
 import time
 from collections.abc import Callable
 
-from tailrace.agents.worker.spread import SpreadCheck
 from tailrace.engine.join import Join
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.sampling import Sampler
 from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import Block
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.placement import mismatch
+from tailrace.records.spread import spread
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
@@ -31,12 +28,21 @@ LOOK_AGAIN_S = 600
 WINDOW_LABELS = 100
 
 
+FEWEST_ROWS_BETWEEN_LOOKS = 20
+
+
 def labels_unfound(join: Join) -> int:
     counts = join.counts
     return counts["parked"] + counts["orphan"]
 
 
 class PlacementCheck:
+    """Finds labels that lie in other partitions than their rows, before those rows get the default label.
+
+    Labels that find no row are only the cue. The verdict comes from the latest records of all partitions,
+    so a backlog from before a repair, or from before partitions were added, stops nothing.
+    """
+
     def __init__(self, topology: Topology, settings: KafkaSettings, partitions: int) -> None:
         self._topology, self._partitions = topology, partitions
         self._sampler = Sampler(settings, dict.fromkeys(topology.input_topics, partitions))
@@ -87,3 +93,39 @@ class PlacementCheck:
             n: decode(RawRecords._make(column[-count:] for column in raw), time.time_ns() // 1_000_000)
             for n, raw in self._sampler.latest(topic).items()
         }
+
+
+class SpreadCheck:
+    """Finds entities whose rows are spread over partitions, so that their windows would be wrong.
+
+    It looks before its first row is committed. A look holds up predictions, so later ones grow rare.
+    """
+
+    def __init__(self, topology: Topology, settings: KafkaSettings) -> None:
+        self._topology, self._settings = topology, settings
+        self._is_needed = bool(topology.features.windows) and topology.check_placement
+        self._rows, self._look_at_row, self._look_at_s = 0, 0, 0.0
+
+    def saw(self, rows: int) -> None:
+        if not (self._is_needed and rows):
+            return
+        self._rows += rows
+        if self._rows >= self._look_at_row or time.monotonic() >= self._look_at_s:
+            verdict = self._look()
+            self._look_at_row = 4 * self._rows + FEWEST_ROWS_BETWEEN_LOOKS
+            self._look_at_s = time.monotonic() + LOOK_AGAIN_S
+            if verdict:
+                raise ClusterError(verdict)
+
+    def _look(self) -> str | None:
+        topology, topic = self._topology, self._topology.features.topic
+        try:
+            counts = Topics(topology, self._settings).partition_counts(topic)
+            if counts.get(topic, 1) == 1:
+                return None
+            decode, latest = Decoder(topology).features, Sampler(self._settings, counts).latest(topic)
+            sample = {n: decode(raw, time.time_ns() // 1_000_000) for n, raw in latest.items()}
+        except (ClusterError, TryLater) as failure:
+            log.warning("Whether each entity's rows share a partition cannot be told just now. %s", failure)
+            return None
+        return spread(topology, sample, counts[topic])

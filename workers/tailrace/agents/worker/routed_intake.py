@@ -180,8 +180,8 @@ class RoutedIntake:
         accepted = buffer.source < len(firsts) and gap.end <= firsts[buffer.source]
         if not (gap.start == UNSEEN or accepted or self._routed_records_lost):
             raise ClusterError(
-                f"{self._sources[buffer.is_label]} partition {buffer.source} has a gap: offsets {gap.start} to "
-                f"{gap.end - 1} were deleted before they were read. Lengthen its retention. To go on "
+                f"{self._sources[buffer.is_label]} partition {buffer.source} has a gap: offsets {gap.start} "
+                f"to {gap.end - 1} were deleted before they were read. Lengthen its retention. To go on "
                 "without them, start once with --accept-gap: rows whose labels may be among them are "
                 "censored, and never get the default label."
             )
