@@ -104,7 +104,7 @@ def play(make, stream: Stream, *, delay=1, size=256, steps=None, restore_every=N
             player.widen(width)
             votes, notes = widened(votes, width), widened(notes, player.note_width)
         player.play(tape, notes, votes, 1)
-        assert not getattr(player, "errors", None)
+        assert not player.errors
         if restore_every and index % restore_every == 0:
             player = restored(player, make, votes.shape[2], stream.layout)
     assert not votes[:, [0, -1]].any(), "wrote to another member's votes"

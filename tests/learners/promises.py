@@ -25,6 +25,7 @@ from tailrace.learners.tape import Tape
 from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
 from tailrace.models.vocabulary import Vocabulary
+from tailrace.packing import pack
 from tailrace.topology import parse_topology
 from tests.learners import playing
 from tests.learners.playing import UNSUPERVISED, errors, leaves_of, make_stream, size_of, steps_of
@@ -142,7 +143,7 @@ class Promises:
         shares = errors(stream, votes)[late].mean(axis=0) / blind_error(stream)
         # Each voice on its own, or one good voice would hide the dead ones of a portfolio.
         for voice, share in zip(player.voices, shares, strict=True):
-            if voice not in getattr(player, "naive_voices", ()):
+            if voice not in player.naive_voices:
                 assert share < learner.most_error, voice
 
     @ours_and_supervised
@@ -186,6 +187,24 @@ class Promises:
         with_them = learner.play(stream, steps=(rows[predicted], labels[predicted]))
         without = learner.play(stream, steps=(rows[labelled], labels[labelled]))
         np.testing.assert_array_equal(with_them[rows[labelled]], without[rows[labelled]])
+
+    def test_it_declares_whether_a_tape_without_labels_changes_its_state(self, learner):
+        stream = learner.stream.head(200)
+        player = learner.player(stream)
+        playing.play(lambda: player, stream.head(100))
+        width = (
+            int(stream.labels[:100].max()) + 1 if stream.task == "multiclass" else stream.layout.first_width
+        )
+        before = pack(player.state())
+        player.play(
+            Tape(np.arange(100, 200), np.full(100, np.nan), stream.numbers, stream.categories),
+            np.zeros((200, player.note_width), np.float32),
+            np.zeros((200, len(player.voices), width)),
+            0,
+        )
+        has_changed = pack(player.state()) != before
+        # Another library's model may declare a change that this stream does not show.
+        assert has_changed == player.changes_when_predicting or not (has_changed or learner.is_ours)
 
     @supervised
     def test_no_label_is_seen_early(self, learner):

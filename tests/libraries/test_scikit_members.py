@@ -176,7 +176,10 @@ def test_batches_and_crashes_change_no_output(task):
 def test_a_state_from_another_version_of_scikit_learn_is_not_unpickled():
     driver = Driver(models={"m": SGD}).send(*stream(examples(40)))
     state, restored = unpack(pack(driver.partition.state())), Partition(driver.topology)
-    state["members"]["members"]["m"]["player"]["model"] |= {"version": "0.1", "pickle": b"broken"}
+    state["members"]["members"]["m"]["player"]["model"] |= {
+        "libraries": {"scikit-learn": "0.1"},
+        "pickle": b"broken",
+    }
     restored.load(state)
     assert "saved under scikit-learn 0.1" in restored.lost["m"]
 

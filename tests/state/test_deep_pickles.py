@@ -7,7 +7,7 @@ import pytest
 from river.tree import HoeffdingTreeRegressor
 from river.tree.splitter.ebst_splitter import EBSTNode
 
-from tailrace.learners.pickles import pickled
+from tailrace.learners import pickles
 
 DEPTH = 6_000
 """Beyond what the C pickler of Python 3.12 or 3.13 follows."""
@@ -28,15 +28,17 @@ def deep_tree():
     return tree
 
 
-def with_a_fixed_limit(model, protocol):
+def with_a_fixed_limit(model):
     raise RecursionError("maximum recursion depth exceeded while pickling an object")
 
 
-@pytest.mark.parametrize("dumps", [pickle.dumps, with_a_fixed_limit], ids=["this Python", "as in 3.12"])
+@pytest.mark.parametrize(
+    "dumps", [pickles._dumps_in_c, with_a_fixed_limit], ids=["this Python", "as in 3.12"]
+)
 def test_a_deep_tree_comes_back_whole(dumps, monkeypatch):
-    monkeypatch.setattr(pickle, "dumps", dumps)
+    monkeypatch.setattr(pickles, "_dumps_in_c", dumps)
     limit = sys.getrecursionlimit()
-    node = first_node(pickle.loads(pickled(deep_tree())))
+    node = first_node(pickle.loads(pickles.pickled(deep_tree())))
 
     values = []
     while node:

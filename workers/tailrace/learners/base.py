@@ -44,7 +44,7 @@ class _Deck:
         notes = np.zeros((len(tape.numbers), self.player.note_width), np.float32)
         votes = np.full((len(tape.numbers), 1, self.width), math.nan)
         self.player.play(tape, notes, votes, 0)
-        for error in getattr(self.player, "errors", {}).values():
+        for error in self.player.errors.values():
             raise ValueError(f"The model failed. {error}")
         return votes[:, 0]
 

@@ -12,12 +12,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.bags import bag_of
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.failures import described
-from tailrace.learners.pickles import loaded, saved
+from tailrace.learners.pickles import from_first_release, loaded, saved
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import gather_codes, with_capped_codes
@@ -31,22 +32,17 @@ RANDOM_TREE_TIE = 0.2
 """A leaf that drew useless fields must split on a tie to draw again. River's 0.05 takes thousands of rows."""
 
 
-class RiverPlayer:
+class RiverPlayer(Player):
     """Fields are numbered, so that nothing depends on how Python hashes their names."""
 
-    voices = ("",)
-    note_width = 0
+    may_raise = True
 
     def __init__(self, layout: Layout, model: Any, one_hot: bool) -> None:
         self.errors: dict[int, str] = {}
-        """What the model raised in the last tape, by step."""
         self._layout, self._model, self._one_hot = with_capped_codes(layout), model, one_hot
         self._scaler = Scaler(layout.n_numbers)
         self._origin = math.nan
         """The first label. A regressor learns distances from it, so it need not first find their level."""
-
-    def widen(self, width: int) -> None:
-        """A River model finds its classes by itself."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         self.errors = {}
@@ -101,10 +97,10 @@ class RiverPlayer:
         return np.array(chances) / sum(chances) if any(chances) else np.eye(width)[int(self._origin)]
 
     def state(self) -> dict[str, Any]:
-        return {"model": saved(self._model, "river"), "scaler": self._scaler.state(), "origin": self._origin}
+        return {"model": asdict(saved(self._model)), "scaler": self._scaler.state(), "origin": self._origin}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self._model, self._origin = loaded(state["model"], "river"), state["origin"]
+        self._model, self._origin = loaded(from_first_release(state["model"], "river")), state["origin"]
         self._scaler.load(state["scaler"])
 
 

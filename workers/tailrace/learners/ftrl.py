@@ -142,10 +142,7 @@ def _play(
                 _step(sums, _slot(plan, places[i], k), answer[k] * values[i], rates)
 
 
-class FTRL:
-    voices: tuple[str, ...] = ("",)
-    note_width = 0
-
+class FTRL(Player):
     def __init__(self, layout: Layout, rates: Rates, bits: int) -> None:
         self._layout, self._rates = with_capped_codes(layout), rates
         block = 1 + layout.n_numbers + layout.n_categories * self._layout.max_codes
@@ -184,20 +181,19 @@ class FTRL:
         self._scaler.load(state["scaler"])
 
 
-class WithFTRL(Parts):
+class WithFTRL(Parts, Player):
     """A player of several voices that read no hashes, with one more that does."""
 
     def __init__(self, player: Player, layout: Layout) -> None:
         self._player, self._ftrl = player, FTRLClassifier().player(layout)
         self.parts = {"player": player, "ftrl": self._ftrl}
-        self.voices, self.naive_voices = (*player.voices, "ftrl"), getattr(player, "naive_voices", ())
-
-    @property
-    def note_width(self) -> int:
-        return self._player.note_width
+        self.voices = (*player.voices, "ftrl")
+        self.naive_voices = player.naive_voices
+        self.note_width = player.note_width
 
     def widen(self, width: int) -> None:
         self._player.widen(width)
+        self.note_width = self._player.note_width
         self._ftrl.widen(width)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:

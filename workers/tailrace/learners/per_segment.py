@@ -6,49 +6,51 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.learners.tape import Tape
+from tailrace.learners.tape import Ensemble, Player, Tape
 
 Key = tuple[int, ...]
 
 
-class PerSegment:
+class PerSegment(Player, Ensemble):
     """It plays as its parts do. Segments get their own in order of first appearance, up to `most`.
 
     Later ones, and rows that lack a value, go to a shared part. No part is ever dropped, so a row is
     learned by the part that predicted it.
     """
 
+    takes_any_fields = False  # Its parts are found by the codes of the categories.
+    changes_when_predicting = True  # A segment gets its part at its first prediction.
+
     def __init__(self, make: Callable[[], Any], columns: Sequence[int], most: int) -> None:
-        self._make, self._columns, self._most, self._width = make, list(columns), most, 0
+        self._make = make
+        self._columns = list(columns)
+        self._most = most
+        self._width = 0
         self._numbers: dict[Key, int] = {}
-        self.parts = [make()]
-        self.errors: dict[int, str] = {}
-        """What imported models raised in the last tape, by step."""
-
-    @property
-    def voices(self) -> tuple[str, ...]:
-        voices: tuple[str, ...] = self.parts[0].voices
-        return voices
-
-    @property
-    def naive_voices(self) -> tuple[str, ...]:
-        return tuple(getattr(self.parts[0], "naive_voices", ()))
-
-    @property
-    def note_width(self) -> int:
-        return int(self.parts[0].note_width)
+        shared = make()
+        self.parts = [shared]
+        self.note_width = shared.note_width
+        if isinstance(shared, Player):
+            self.voices = shared.voices
+            self.naive_voices = shared.naive_voices
+            self.may_raise = shared.may_raise
+            self.learns = shared.learns
 
     def widen(self, width: int) -> None:
         self._width = width
         for part in self.parts:
             part.widen(width)
+        self.note_width = self.parts[0].note_width
 
-    def play(self, tape: Tape, *columns: Any) -> None:
-        numbers, self.errors = self.numbered(tape), {}
+    def play(self, tape: Tape, *columns: Any, **named: Any) -> None:
+        numbers = self.numbered(tape)
+        self.errors: dict[int, str] = {}
         for number in np.unique(numbers).tolist() or [0]:
-            own, part = np.flatnonzero(numbers == number), self.parts[number]
-            part.play(tape._replace(rows=tape.rows[own], labels=tape.labels[own]), *columns)
-            self.errors |= {int(own[step]): error for step, error in getattr(part, "errors", {}).items()}
+            steps = np.flatnonzero(numbers == number)
+            part = self.parts[number]
+            part.play(tape._replace(rows=tape.rows[steps], labels=tape.labels[steps]), *columns, **named)
+            if self.may_raise:
+                self.errors |= {int(steps[step]): error for step, error in part.errors.items()}
 
     def numbered(self, tape: Tape) -> Ints:
         """Each step's part. A fresh ensemble is shown earlier votes without their rows."""

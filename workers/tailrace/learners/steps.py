@@ -10,7 +10,7 @@ import numpy as np
 from tailrace.compiled import Codes, Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import Parts
 from tailrace.learners.scaling import Scaler
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 
 MOST_CODES = 32_768
 """Shared out among the category fields, since a model keeps weights for each code and class."""
@@ -69,14 +69,11 @@ def cast_votes(rows: Ints, labels: Floats, answers: Floats, votes: Floats, voice
                 votes[rows[step], voice, k] = answers[step, k]
 
 
-class ModelPlayer(Parts):
+class ModelPlayer(Parts, Player):
     """Plays one model on the fields as they come, without label history.
 
     A model that is not `scaled` gets no standard scores, and no scaler is kept for it.
     """
-
-    voices: tuple[str, ...] = ("",)
-    note_width = 0
 
     def __init__(
         self, layout: Layout, build: Callable[[Layout], Model], naive: bool = False, scaled: bool = True

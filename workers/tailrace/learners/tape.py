@@ -6,12 +6,15 @@ wherever in the columns the rows happen to lie.
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Codes, Floats, Ints, Singles
+from tailrace.parts import Part
 
 
 class Span(NamedTuple):
@@ -78,34 +81,53 @@ class Tape(NamedTuple):
         return cls(np.repeat(rows, 2), np.tile([np.nan, 0.0], len(rows)), numbers, categories)
 
 
-class Stateful(Protocol):
-    """What members and ensembles share."""
+class Cluster(NamedTuple):
+    number: int
+    size: float
+    """How many of the recent rows it holds."""
+    means: list[float]
+    """This and the next are by number field, with NaN for one that the cluster's rows lack."""
+    deviations: list[float]
+    codes: list[int]
+    """Of each category field's commonest value, or -1."""
 
-    @property
-    def note_width(self) -> int:
-        """How many values it keeps with each waiting row: written at the prediction, read at the label.
 
-        It may grow in `widen`; the notes of rows that already wait are then padded with zeros.
-        A row's notes hold leftovers until they are written. They may outlive a reset, and be read
-        by a fresh instance of the same settings.
-        """
+class Stateful(Part):
+    """What members and ensembles share.
+
+    Its state is everything learned, random generator included. It is loaded on a fresh instance of the
+    same settings that was widened as far.
+    """
+
+    note_width: int = 0
+    """How many values it keeps with each waiting row: written at the prediction, read at the label.
+
+    It may grow in `widen`; the notes of rows that already wait are then padded with zeros.
+    A row's notes hold leftovers until they are written. They may outlive a reset, and be read
+    by a fresh instance of the same settings.
+    """
 
     def widen(self, width: int) -> None:
         """Make room for `width` classes. Called between tapes, just before a new class is first learned."""
 
-    def state(self) -> dict[str, Any]:
-        """Everything learned, random generator included: arrays, numbers, and dicts or lists of them."""
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        """Take up a state, on a fresh instance of the same settings that was widened as far."""
-
-
-class Player(Stateful, Protocol):
+class Player(Stateful):
     """A member of the vote."""
 
-    @property
-    def voices(self) -> tuple[str, ...]:
-        """A name for each answer that it gives to a row: `("",)` for a single model."""
+    voices: tuple[str, ...] = ("",)
+    """A name for each answer that it gives to a row: `("",)` for a single model."""
+    naive_voices: tuple[str, ...] = ()
+    """Those that only repeat or average earlier labels."""
+    errors: Mapping[int, str] = MappingProxyType({})
+    """What it raised in the last tape, by step."""
+    may_raise: bool = False
+    """Whether it runs another library's code, and so fills `errors`. It is then checked more often."""
+    learns: bool = True
+    """False for a frozen model, which ignores every label."""
+    takes_any_fields: bool = False
+    """Whether it reads fields by name, so that its state outlives a change of the fields."""
+    changes_when_predicting: bool = False
+    """Whether a tape with no labels may change its state."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         """Take each step. For a prediction, fill `votes[row, first : first + len(voices)]`.
@@ -113,9 +135,18 @@ class Player(Stateful, Protocol):
         `votes` is [row, voice, width]: a probability for each class, or one number. NaN means no
         opinion, as before the first label. Infinity means failure, and raises an alert.
         """
+        raise NotImplementedError
+
+    def offline(self) -> AbstractContextManager[None]:
+        """Around the tapes of a retraining job. Meanwhile it need not answer, and may put off its work."""
+        return nullcontext()
+
+    def clusters(self) -> list[Cluster]:
+        """What a clusterer has found."""
+        return []
 
 
-class Ensemble(Stateful, Protocol):
+class Ensemble(Stateful):
     """Turns votes into the prediction, and learns whom to trust."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
@@ -126,3 +157,4 @@ class Ensemble(Stateful, Protocol):
         When a row is learned, its votes are still those that were given at its prediction, with
         zeros for classes that appeared since.
         """
+        raise NotImplementedError

@@ -36,16 +36,11 @@ class Standing:
     """When its time in shadow ends, even if few labels have come."""
 
 
-class Absent:
+class Absent(Player):
     """Keeps the place of a member that cannot be built or loaded, through a replay."""
-
-    note_width = 0
 
     def __init__(self, voices: tuple[str, ...] = ("",)) -> None:
         self.voices = voices
-
-    def widen(self, width: int) -> None:
-        """It keeps nothing by class."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         votes[tape.rows[np.isnan(tape.labels)], first : first + len(self.voices)] = np.nan

@@ -58,7 +58,7 @@ class ModelSet:
         for name, steps in (topology.models or DEFAULT_MODELS).items():
             self._add(name, partial(self._factory.player, name, steps), stored)
         players = [first_part(member.player) for member in self.members]
-        self.any_imported = any(isinstance(p, Absent) or hasattr(p, "errors") for p in players)
+        self.any_imported = any(isinstance(p, Absent) or p.may_raise for p in players)
         self.ensemble = self.make_ensemble()
         rule = first_part(self.ensemble)
         self._reserve = Reserve(topology, self.layout, rule.window) if isinstance(rule, Holdout) else None

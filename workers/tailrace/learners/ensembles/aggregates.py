@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.settings import whole
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Ensemble, Layout, Tape
 
 TIE_BREAK = 1e-9
 
@@ -27,9 +27,7 @@ def _mean_of(votes: Floats, chosen: Awake) -> tuple[Floats, Floats]:
     return total(np.where(chosen[:, :, np.newaxis], votes, 0), 1)[:, 0] / count, chosen / count
 
 
-class Aggregate(abc.ABC):
-    note_width = 0
-
+class Aggregate(Ensemble, abc.ABC):
     def __init__(
         self,
         layout: Layout,
@@ -60,13 +58,10 @@ class Aggregate(abc.ABC):
         labels = self._classes[:width] or range(width)
         return np.argsort(sorted(range(width), key=lambda k: (isinstance(labels[k], str), labels[k])))
 
-    def widen(self, width: int) -> None:  # noqa: B027
-        """Nothing is kept by class."""
-
     def state(self) -> dict[str, Any]:
         return {}
 
-    def load(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+    def load(self, state: Mapping[str, Any]) -> None:
         """There is nothing to take up."""
 
 

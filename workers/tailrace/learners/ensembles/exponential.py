@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.settings import positive
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Ensemble, Layout, Tape
 
 
 class Record(NamedTuple):
@@ -65,19 +65,14 @@ def _play(
             logs[voice] -= highest
 
 
-class Exponential(ArrayState[Record]):
+class Exponential(ArrayState[Record], Ensemble):
     """A voice's weight is exp(-`rate` times the sum of its squared errors)."""
-
-    note_width = 0
 
     def __init__(
         self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = (), rate: float = 0.5
     ) -> None:
         self.memory = Record(np.zeros(len(voices)))
         self._settings = (np.empty(len(voices)), layout.task != "regression", positive("rate", rate, 1e18))
-
-    def widen(self, width: int) -> None:
-        """Nothing is kept by class."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         _play(tape.rows, tape.labels, votes, served, weights, self.memory.log_weights, *self._settings)

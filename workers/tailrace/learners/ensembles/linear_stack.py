@@ -11,7 +11,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Ensemble, Layout, Tape
 
 FIRST_VARIANCE = 0.1
 DRIFT = 1e-5
@@ -84,16 +84,11 @@ def _play(
                     covariance[j, j] += DRIFT * (j < last and covariance[j, j] < 1)
 
 
-class LinearStack(ArrayState[Filter]):
-    note_width = 0
-
+class LinearStack(ArrayState[Filter], Ensemble):
     def __init__(self, layout: Layout, voices: tuple[str, ...]) -> None:
         size = len(voices) + 2
         self.memory = Filter(np.zeros(size), np.diag([FIRST_VARIANCE] * (size - 1) + [0.0]), np.zeros(2))
         self._work = np.empty((2, size))
-
-    def widen(self, width: int) -> None:
-        """A number has no classes."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         _play(tape.rows, tape.labels, votes, served, weights, self.memory, self._work)

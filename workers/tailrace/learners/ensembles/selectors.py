@@ -11,7 +11,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.ensembles.merits import Merit
 from tailrace.learners.schedule import stretches
 from tailrace.learners.settings import whole
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Ensemble, Layout, Tape
 
 
 class Ranking(NamedTuple):
@@ -25,10 +25,8 @@ class Ranking(NamedTuple):
     """[row, voice, width]"""
 
 
-class Selector(ArrayState[Ranking]):
+class Selector(ArrayState[Ranking], Ensemble):
     """Where the best voice abstains, the next is served. Of voices that score alike, the better so far."""
-
-    note_width = 0
 
     def __init__(
         self, layout: Layout, n_voices: int, merit: Merit, kept: int, every: int, classes: Sequence[Any]

@@ -23,7 +23,7 @@ from tailrace.learners.arrays import ArrayState, Parts
 from tailrace.learners.ensembles.chain import Chain
 from tailrace.learners.ensembles.weighted import Weighted, slots_of
 from tailrace.learners.numerics import softmax
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Ensemble, Layout, Tape
 
 CANDIDATES = ("weighted", "naive", "steady", "quick", "chain")
 CHAIN = CANDIDATES.index("chain")
@@ -259,7 +259,7 @@ class _Stacks(ArrayState[Coefficients]):
         )
 
 
-class Stacking(Parts):
+class Stacking(Parts, Ensemble):
     """The weights that it reports are the sizes of the voices' coefficients, as shares of 1."""
 
     def __init__(self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = ()) -> None:

@@ -10,18 +10,15 @@ from tailrace.learners.arrays import Parts
 from tailrace.learners.tape import Ensemble, Layout, Player, Tape
 
 
-class Voted(Parts):
+class Voted(Parts, Player):
     """Serves a standalone estimator, which learns a row on the very tape that predicts it.
 
     So the voices' votes and notes need not outlive a tape. The engine, whose rows wait, keeps its own.
     """
 
-    voices = ("",)
-    note_width = 0
-
     def __init__(self, layout: Layout, player: Player, ensemble: Callable[..., Ensemble]) -> None:
         self._player = player
-        self._ensemble = ensemble(layout, player.voices, naive=getattr(player, "naive_voices", ()))
+        self._ensemble = ensemble(layout, player.voices, naive=player.naive_voices)
         self.parts = {"player": self._player, "ensemble": self._ensemble}
 
     def widen(self, width: int) -> None:

@@ -28,7 +28,7 @@ from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.ensembles.rarity import count_label, even_balance, rarity_of
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Ensemble, Layout, Tape
 
 HANDICAP_ROWS = 8.0
 EARLY_RATE = 25.0
@@ -218,13 +218,11 @@ def slots_of(chosen: tuple[str, ...], voices: tuple[str, ...]) -> Ints:
     return np.array([place for place, voice in enumerate(voices) if voice in chosen], np.int64)
 
 
-class Weighted(ArrayState[Standings]):
+class Weighted(ArrayState[Standings], Ensemble):
     """Serves a weighted mean of the votes. The weights sum to 1, or are all 0 when the baseline is served.
 
     `rate` is how sharply weight follows regret, and `memory` how many labels a loss counts for.
     """
-
-    note_width = 0
 
     def __init__(
         self,
@@ -243,9 +241,6 @@ class Weighted(ArrayState[Standings]):
         )
         memory = whole("memory", memory, 2, 10**9)
         self._settings = (slots_of(naive, voices), classify, positive("rate", rate, 100), memory)
-
-    def widen(self, width: int) -> None:
-        """Nothing is kept by class."""
 
     def load(self, state: Mapping[str, Any]) -> None:
         # Retrained models are stored without a format, so no migration can give them this key.

@@ -9,7 +9,7 @@ from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.arrays import Parts, Saved
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import cast_votes
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.window import Window
 
 BATCH = 32
@@ -40,15 +40,13 @@ def is_refit_due(seen: int, every: int | None) -> bool:
     return seen.bit_count() == 1 if seen < every else seen % every < BATCH
 
 
-class SeeingPlayer(Parts):
+class SeeingPlayer(Parts, Player):
     """It keeps no notes with waiting rows, so the engine never rehearses a prediction with it."""
-
-    voices: tuple[str, ...] = ("",)
-    note_width = 0
 
     def __init__(self, layout: Layout, build: Callable[[Layout, Space], Learner], alone: bool) -> None:
         """It sees a row when it predicts it. One that is used `alone` does when it learns it."""
         self._space, self._batch, self._alone = Space(layout), Window(layout, BATCH), alone
+        self.changes_when_predicting = not alone
         self.learner = build(layout, self._space)
         self.parts = {"space": self._space, "batch": self._batch, "learner": self.learner}
 

@@ -16,7 +16,7 @@ from tailrace.learners.neural.device import device
 from tailrace.learners.neural.isolation import isolated, reseed
 from tailrace.learners.neural.loop import Loop, Plan
 from tailrace.learners.neural.strategies.base import Strategy
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 
 BLOCK_STEP, LARGEST_BLOCK = 16, 64
 UNTRIED = 0
@@ -25,21 +25,16 @@ RETRIALS = {8**n for n in range(16)}
 Rows = tuple[Floats, Codes]
 
 
-class NetworkPlayer:
-    voices: tuple[str, ...] = ("",)
-    note_width = 0
+class NetworkPlayer(Player):
+    may_raise = True
 
     def __init__(self, layout: Layout, plan: Plan, strategy: Strategy) -> None:
         self.loop = Loop(layout, plan, strategy)
         self.errors: dict[int, str] = {}
-        """What was raised in the last tape, by step."""
         self._classify, self._batch_size = layout.task != "regression", self.loop.kit.batch_size
         self._waiting = (np.empty((0, layout.n_numbers)), np.empty((0, layout.n_categories), np.int32))
         self._waiting_labels = np.empty(0)
         self._batches, self._block = 0, UNTRIED
-
-    def widen(self, width: int) -> None:
-        """The network grows when a batch holds the new class."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         self.errors = {}
@@ -134,7 +129,6 @@ class NetworkPlayer:
 
     @contextmanager
     def offline(self) -> Iterator[None]:
-        """Around the tapes of a retraining job. It answers nothing meanwhile, and may put off its work."""
         self.loop.kit.offline = True
         try:
             yield

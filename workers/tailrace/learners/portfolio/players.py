@@ -19,19 +19,17 @@ from tailrace.learners.portfolio.history import History, recall_classes
 from tailrace.learners.portfolio.levels import MOST_LEVELS, Levels
 from tailrace.learners.scaling import Scaler, SpikeFilter
 from tailrace.learners.steps import Model, Steps, cast_votes, gather_codes, with_capped_codes
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 
 MEAN_MEMORY = 10_000
 
 
-class _Portfolio(Parts, abc.ABC):
+class _Portfolio(Parts, Player, abc.ABC):
     """Prepares the inputs, and gives the naive voices.
 
     Numbers are the stream's fields and then its label history. Categories are the stream's fields, then its
     few-valued numbers, and then the history of a multiclass stream.
     """
-
-    voices: tuple[str, ...]
 
     def __init__(self, layout: Layout, history: bool) -> None:
         self._levels = Levels(layout.n_numbers)

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.arrays import padded
 from tailrace.learners.bags import bag_of
 from tailrace.learners.failures import described
-from tailrace.learners.pickles import loaded, saved
+from tailrace.learners.pickles import from_first_release, loaded, saved
 from tailrace.learners.schedule import stretches
 from tailrace.learners.scikit.calls import answers_of, in_blocks, on_one_thread
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.window import Window
 
 
@@ -40,15 +41,13 @@ class Encoding(NamedTuple):
     hash_columns: int
 
 
-class ScikitPlayer(abc.ABC):
+class ScikitPlayer(Player, abc.ABC):
     """Until it has a model, it answers with the mean label or the classes' shares. A detector abstains."""
 
-    voices = ("",)
-    note_width = 0
+    may_raise = True
 
     def __init__(self, layout: Layout, template: Any, window: int, every: int, encoding: Encoding) -> None:
         self.errors: dict[int, str] = {}
-        """What the model raised in the last tape, by step."""
         self._template, self._every, self._task = template, every, layout.task
         self._has_classes = layout.task in ("binary", "multiclass")
         self._max_values, self._hash_columns = (
@@ -63,7 +62,7 @@ class ScikitPlayer(abc.ABC):
     def _learn(self) -> None:
         """Called at 1, 2, 4… labels, and from `every` on at each multiple of it."""
 
-    def _notice(self, tape: Tape, predictions: Ints) -> None:  # noqa: B027
+    def _notice(self, tape: Tape, predictions: Ints) -> None:
         """Called with the steps that have just been predicted."""
 
     def widen(self, width: int) -> None:
@@ -108,9 +107,9 @@ class ScikitPlayer(abc.ABC):
 
     def state(self) -> dict[str, Any]:
         fitted = self._fitted and tuple(self._fitted)
-        return {"window": self._window.state(), "prior": self._prior, "model": saved(fitted, "scikit-learn")}
+        return {"window": self._window.state(), "prior": self._prior, "model": asdict(saved(fitted))}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        fitted = loaded(state["model"], "scikit-learn")
+        fitted = loaded(from_first_release(state["model"], "scikit-learn"))
         self._fitted, self._prior = fitted and Fitted(*fitted), np.array(state["prior"])
         self._window.load(state["window"])

@@ -36,6 +36,7 @@ class RefitPlayer(ScikitPlayer):
         super().__init__(layout, template, window, every, encoding)
         self._takes_missing = takes_missing(template)
         self._predicted = Window(layout, unlabelled)
+        self.changes_when_predicting = unlabelled > 0
         self._early = min(EARLY_ROWS, window)
         # A detector that knows few rows finds all others odd.
         self._fewest = self._early if layout.task == "anomaly" else min(FEWEST_ROWS, window)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Singles
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.trees import arrays, forest
 from tailrace.learners.trees.arrays import Forest, Settings, Trees
 from tailrace.learners.trees.chance import new_generator
@@ -18,11 +18,8 @@ FEWEST_LEAVES = 2
 """What a tree gets even if the cap allows less."""
 
 
-class TreePlayer:
+class TreePlayer(Player):
     """Plays tapes for a forest, or for one tree."""
-
-    voices = ("",)
-    note_width = 0
 
     def __init__(
         self,

@@ -6,18 +6,15 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.arrays import Parts
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Cluster, Layout, Player, Tape
 from tailrace.learners.unsupervised.kmeans import compile_all
 from tailrace.learners.unsupervised.macro import Macro
-from tailrace.learners.unsupervised.space import Cluster, Space
+from tailrace.learners.unsupervised.space import Space
 
 MOST_CELLS = 2**26
 
 
-class ClusterPlayer(Parts, abc.ABC):
-    voices = ("",)
-    note_width = 0
-
+class ClusterPlayer(Parts, Player, abc.ABC):
     def __init__(self, layout: Layout, rows_held: int, setting: str) -> None:
         self.space = Space(layout)
         if rows_held * self.space.width > MOST_CELLS:
@@ -35,9 +32,6 @@ class ClusterPlayer(Parts, abc.ABC):
 
     @abc.abstractmethod
     def review(self) -> None: ...
-
-    def widen(self, width: int) -> None:
-        """It knows no classes."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         if not len(tape.rows):

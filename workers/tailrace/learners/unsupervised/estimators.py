@@ -7,6 +7,7 @@ from river import base
 
 from tailrace.compiled import Floats, Ints
 from tailrace.learners.base import CompiledUnsupervised
+from tailrace.learners.tape import Cluster
 
 
 def switch(name: str, value: object) -> bool:
@@ -58,6 +59,5 @@ class CompiledClusterer(CompiledUnsupervised, base.Clusterer):
         """By cluster: how many of the recent rows it holds."""
         return {found.number: found.size for found in self._clusters()}
 
-    def _clusters(self) -> Any:
-        player: Any = self._deck and self._deck.player
-        return player.clusters() if player else []
+    def _clusters(self) -> list[Cluster]:
+        return self._deck.player.clusters() if self._deck else []

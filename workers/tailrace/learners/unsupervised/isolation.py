@@ -17,7 +17,7 @@ from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, Parts
 from tailrace.learners.numerics import new_generator
 from tailrace.learners.settings import whole
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.unsupervised.estimators import CompiledDetector, switch
 from tailrace.learners.unsupervised.isolation_trees import (
     LEAF,
@@ -106,10 +106,7 @@ class _Arrays(ArrayState[Any]):
         self.memory = memory
 
 
-class IsolationPlayer(Parts):
-    voices = ("",)
-    note_width = 0
-
+class IsolationPlayer(Parts, Player):
     def __init__(self, layout: Layout, settings: "OnlineIsolationForest") -> None:
         window, leaf_rows = settings.window, settings.leaf_rows
         self._further = np.log2(np.maximum(np.arange(window + 1) / leaf_rows, 1)) / 2
@@ -136,9 +133,6 @@ class IsolationPlayer(Parts):
         extremes = settings.isolate_extremes and settings.renew_every > 0
         self._settings = (leaf_rows, settings.renew_every, extremes, np.zeros((2, width)))
         self.parts: Mapping[str, _Arrays] = {"trees": _Arrays(self.trees), "window": _Arrays(self.window)}
-
-    def widen(self, width: int) -> None:
-        """It knows no classes."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         scores, asked = np.empty(len(tape.rows)), np.isnan(tape.labels)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.learners.unsupervised.space import Cluster, Space
+from tailrace.learners.tape import Cluster
+from tailrace.learners.unsupervised.space import Space
 from tailrace.topology.unsupervised import NUMBERS_A_PARTITION
 
 MOST_CLUSTERS = 100

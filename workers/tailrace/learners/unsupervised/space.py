@@ -1,27 +1,14 @@
 """Rows as points to cluster. A point keeps its fields' own units; only distances are scaled."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.tape import Cluster, Layout, Tape
 
 MOST_VALUES = 32
 """Of a category field. Those that appear later share one more column."""
 CATEGORY_COLUMNS = 1_024
 """With very many category fields, each gets fewer values, so that all fit in about this many columns."""
-
-
-class Cluster(NamedTuple):
-    number: int
-    size: float
-    """How many of the recent rows it holds."""
-    means: list[float]
-    """This and the next are by number field, with NaN for one that the cluster's rows lack."""
-    deviations: list[float]
-    codes: list[int]
-    """Of each category field's commonest value, or -1."""
 
 
 class Space:

@@ -27,6 +27,9 @@ def _refuse_hashed(frozen: Frozen, topology: Topology) -> None:
 class FrozenPlayer(ImportedPlayer):
     """River's models get dicts, as ever. scikit-learn's get the fields as columns, categories as text."""
 
+    learns = False
+    changes_when_predicting = False
+
     def __init__(
         self,
         frozen: Frozen,

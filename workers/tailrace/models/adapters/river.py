@@ -1,29 +1,30 @@
 """Plays a tape on any model that speaks River's interface, one row at a time."""
 
 import math
-import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.dicts import chances_of
 from tailrace.learners.failures import described
-from tailrace.learners.pickles import pickled
-from tailrace.learners.tape import Tape
+from tailrace.learners.pickles import from_first_release, loaded, saved
+from tailrace.learners.tape import Player, Tape
 from tailrace.models.columns import TokenNames
 from tailrace.models.vocabulary import Vocabulary
 from tailrace.topology import Topology
 from tailrace.topology.values import Class
 
 
-class ImportedPlayer:
+class ImportedPlayer(Player):
     """Gives the model what a plain River loop would: a fresh dict of the fields that are present."""
 
-    voices = ("",)
-    note_width = 0
+    may_raise = True
+    takes_any_fields = True
+    changes_when_predicting = True  # Nothing stops another library's model from doing so.
 
     def __init__(
         self,
@@ -35,7 +36,6 @@ class ImportedPlayer:
     ) -> None:
         self.model = model
         self.errors: dict[int, str] = {}
-        """What the model raised in the last tape, by step."""
         self._task = topology.task
         self._vocabularies = vocabularies
         self._classes = classes
@@ -46,9 +46,6 @@ class ImportedPlayer:
             (name, is_number, slots[name]) for name, is_number in topology.features.columns.items()
         ]
         self._tokens = TokenNames(topology.features)
-
-    def widen(self, width: int) -> None:
-        """A River model finds its classes by itself."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         self.errors = {}
@@ -107,10 +104,10 @@ class ImportedPlayer:
         return _as_distribution([float(chances.get(known, 0)) for known in self._classes[:width]])
 
     def state(self) -> dict[str, Any]:
-        return {"pickle": pickled(self.model)}
+        return asdict(saved(self.model))
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self.model = pickle.loads(state["pickle"])
+        self.model = loaded(from_first_release(state, "river"))
 
 
 def _finite(answer: Any) -> float:

@@ -9,8 +9,8 @@ from river import base
 
 from tailrace.compiled import Floats, Singles
 from tailrace.errors import ConfigError
-from tailrace.learners.tape import Layout, Tape
-from tailrace.learners.unsupervised.space import Cluster, Space
+from tailrace.learners.tape import Cluster, Layout, Tape
+from tailrace.learners.unsupervised.space import Space
 from tailrace.models.adapters.river import ImportedPlayer
 from tailrace.topology.unsupervised import NUMBERS_A_PARTITION
 
