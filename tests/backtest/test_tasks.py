@@ -9,7 +9,7 @@ from river import base, naive_bayes
 
 from tailrace.backtesting.schemes.task_plan import held_out
 from tailrace.errors import ConfigError, DataError
-from tailrace.evaluation.continual import continual_metrics
+from tailrace.evaluation.formulas import continual_metrics
 from tests.backtest.running import on_rows
 from tests.command import command_runner
 from tests.datafiles import write_csv

@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
-from tailrace.drafting.draft import Choices, Draft, Entry
+from tailrace.drafting.draft import Choices, Draft, Entry, topology_text
 from tailrace.drafting.from_file import draft_from_file
-from tailrace.drafting.text import topology_text
 from tailrace.errors import DataError
 from tailrace.topology import load_topology
 from tailrace.topology.load import read_topology

@@ -8,7 +8,7 @@ from tailrace.experiments import tables
 from tailrace.experiments.arranging import ID, arranged
 from tailrace.experiments.definition import DataSet
 from tailrace.experiments.observations import headline
-from tailrace.experiments.report import report_html
+from tailrace.experiments.report.page import report_html
 from tailrace.topology import load_topology
 from tests.backtest.running import run
 from tests.backtest.test_tasks import in_tasks

@@ -11,10 +11,10 @@ from scipy import stats
 
 from tailrace.backtesting import run as backtest_run
 from tailrace.errors import TailraceError
-from tailrace.evaluation.repeats import holm
+from tailrace.evaluation.intervals import holm
 from tailrace.experiments import versions
 from tailrace.experiments.observations import floor_and_ceiling, headline, judged
-from tailrace.experiments.report import report_html
+from tailrace.experiments.report.page import report_html
 from tailrace.experiments.run import Changes, run_experiment
 from tailrace.learners.linear import Linear
 from tests.backtest.running import on_rows

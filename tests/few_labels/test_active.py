@@ -15,8 +15,7 @@ from tailrace.engine.stages.active import Asker
 from tailrace.errors import ConfigError
 from tailrace.learners.numerics import uniform
 from tailrace.records.encode import Encoded
-from tailrace.records.published import Published
-from tailrace.records.registry.outputs import OutputWriter
+from tailrace.records.registry.outputs import OutputWriter, Published
 from tailrace.records.schemas import Query
 from tests.backtest.running import on_rows
 from tests.records.conftest import registry  # noqa: F401

@@ -12,8 +12,7 @@ from tailrace.engine.pending import spilled
 from tailrace.models.examples import ExampleSet
 from tailrace.models.vocabulary import Tokens
 from tailrace.records.encode import Encoded
-from tailrace.records.published import Published
-from tailrace.records.registry.outputs import OutputWriter
+from tailrace.records.registry.outputs import OutputWriter, Published
 from tailrace.records.schemas import Example
 from tailrace.training.batch_model import BatchModel
 from tailrace.training.stream_model import StreamModel

@@ -15,9 +15,9 @@ from tailrace.cli import app
 from tailrace.errors import ConfigError
 from tailrace.models.vocabulary import Hashed
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.calendar import calendar_values
 from tailrace.records.decode import Decoder
-from tailrace.records.tokens import listed
+from tailrace.records.inputs import calendar_values
+from tailrace.records.lists import listed
 from tailrace.topology import load_topology
 from tests.datafiles import backtest, events_of, second, write_csv, write_jsonl
 from tests.fields.payments import FEATURES, LABELS, as_cells, payments, records

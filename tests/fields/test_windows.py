@@ -12,7 +12,7 @@ from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.decode import Decoder
 from tailrace.records.partitioner import partitions_of
-from tailrace.records.spread import spread
+from tailrace.records.placement import spread
 from tests.backtest.running import run
 from tests.datafiles import backtest, write_jsonl
 from tests.fields.payments import FEATURES, LABELS, WINDOWS, by_pandas, payments, records, windows_in

@@ -5,8 +5,7 @@ import pytest
 
 from tailrace.errors import ConfigError
 from tailrace.records.encode import Encoded
-from tailrace.records.published import Published
-from tailrace.records.registry.outputs import OutputWriter
+from tailrace.records.registry.outputs import OutputWriter, Published
 from tests.records.registries import avro_reader
 from tests.streams import Driver, examples, label, row, stream, topology, topology_document
 

@@ -201,7 +201,7 @@ def test_json_loads_none_of_the_extra_and_a_missing_extra_is_named():
 import sys
 sys.modules.update(dict.fromkeys(["confluent_kafka.schema_registry", "fastavro", "google.protobuf"]))
 from tailrace.records.decode import Decoder
-from tailrace.records.published import Published
+from tailrace.records.registry.outputs import Published
 from tailrace.topology import parse_topology
 features, labels = {"topic": "f", "fields": {"a": "number"}}, {"topic": "l", "wait": "1s"}
 for name in ("json", "avro"):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from tailrace.evaluation.repeats import loess
+from tailrace.evaluation.intervals import loess
 from tailrace.topology.retraining import Range
 from tailrace.training.search import Search
 from tailrace.training.spaces import Space

@@ -9,8 +9,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from tailrace.records.encode import Encoded
-from tailrace.records.published import Published
-from tailrace.records.registry.outputs import OutputWriter
+from tailrace.records.registry.outputs import OutputWriter, Published
 from tailrace.topology.load import load_topology
 from tests.command import command_runner
 from tests.records.conftest import registry  # noqa: F401

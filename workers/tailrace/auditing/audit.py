@@ -25,7 +25,7 @@ from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.encode import Encoder
-from tailrace.records.published import Published
+from tailrace.records.registry.outputs import Published
 from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, Entry
 from tailrace.state.journal import Journalled
 from tailrace.state.keys import state_keys

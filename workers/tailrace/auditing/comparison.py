@@ -11,8 +11,8 @@ from tailrace.auditing.findings import Difference
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.encode import Encoded
-from tailrace.records.published import Published
 from tailrace.records.registry.framed import schema_id_of
+from tailrace.records.registry.outputs import Published
 
 LOOK_AHEAD = 200
 """So that one record too many or too few counts once, and does not put all the later ones out of step."""

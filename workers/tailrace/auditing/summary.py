@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.auditing.findings import Difference, Findings
 from tailrace.text import printable
-from tailrace.topology.spans import spelled
+from tailrace.topology.durations import spelled
 
 LONGEST_VALUE = 300
 

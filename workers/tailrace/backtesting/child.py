@@ -23,8 +23,7 @@ Found = tuple[list[Result], list[dict[str, Any]]]
 
 
 def run_here(topologies: Sequence[Topology], data: Data, options: Options, folder: Path) -> Found:
-    from tailrace.backtesting.predictions import predictions_file
-    from tailrace.backtesting.run import Backtest
+    from tailrace.backtesting.run import Backtest, predictions_file
 
     run = Backtest(topologies, data, options, note=lambda message: print(message, file=sys.stderr))
     with predictions_file(folder / "predictions") as keep:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.backtesting.census import Census, Counted
 from tailrace.backtesting.options import Options
 from tailrace.backtesting.result import Cost
-from tailrace.backtesting.scarcity.queried import OnlyQueried
 from tailrace.backtesting.schemes.copies import CrossValidation, Holdout, Scheme, WithoutRetraining
+from tailrace.backtesting.schemes.queried import OnlyQueried
 from tailrace.backtesting.schemes.reevaluation import Reevaluation
 from tailrace.backtesting.schemes.task_plan import TaskPlan
 from tailrace.backtesting.schemes.task_tests import TaskTests
 from tailrace.backtesting.segments import Stretches, segments_of
 from tailrace.backtesting.sources.selection import selected
-from tailrace.backtesting.unsupervised.census import Census, Counted
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
 from tailrace.engine.messages import Throughput

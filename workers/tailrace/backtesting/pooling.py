@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.backtesting import result
+from tailrace.backtesting import census, result
 from tailrace.backtesting.partition_run import Brief, Tally
 from tailrace.backtesting.report.verdict import NOTABLE_SHARE
-from tailrace.backtesting.result import Cost, Figures, Stretch
-from tailrace.backtesting.scarcity.figures import Queried
+from tailrace.backtesting.result import Cost, Figures, Queried, Stretch
 from tailrace.backtesting.schemes.task_tests import pooled_tests
 from tailrace.backtesting.segments import PooledSegments
-from tailrace.backtesting.unsupervised import census
 from tailrace.engine.messages import Throughput
 from tailrace.evaluation.bins import Bins
 from tailrace.evaluation.formulas import Metrics

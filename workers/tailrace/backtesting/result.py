@@ -3,12 +3,68 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.backtesting.scarcity.figures import BudgetPoint, Queried
 from tailrace.backtesting.segments import SegmentFigures
-from tailrace.backtesting.unsupervised.findings import Findings
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.intervals import Difference
 from tailrace.topology.values import Class
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of rows that came one after another."""
+
+    time: int
+    rows: int
+    shares: dict[str, float]
+    """By prediction: `true` and `false`, or the clusters' numbers."""
+
+
+@dataclass(frozen=True)
+class Anomaly:
+    id: str
+    time: int
+    score: float
+    features: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an anomaly or a clustering task finds with no labels."""
+
+    answered: int
+    """Rows that came once the first member had an opinion."""
+    predictions: dict[str, int]
+    """How many of them got each."""
+    timeline: list[Shares]
+    score_percentiles: list[float]
+    """From 0 to 100. This and the next are of an anomaly task."""
+    highest: list[Anomaly]
+    clusters: list[dict[str, Any]]
+    """At the end, as the clusters topic describes them."""
+
+
+@dataclass(frozen=True)
+class Queried:
+    """Two copies of the members that learned few labels. Both are scored on every labelled row."""
+
+    labels: int
+    metrics: Metrics
+    """Of the copy that learned only the labels that it asked for."""
+    random_labels: int
+    random_metrics: Metrics
+    """Of the copy that learned a sample of the budget's size."""
+
+
+@dataclass(frozen=True)
+class BudgetPoint:
+    """One replay under a fixed `budget.share`."""
+
+    share: float
+    eta: float | None
+    kappa: float | None
+    rows_per_second: float | None
+    """Learned by a partition, as a mean over the event time. None for rows with no time."""
+    metrics: Metrics
 
 
 @dataclass(frozen=True)

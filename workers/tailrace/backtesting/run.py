@@ -5,24 +5,32 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
 
 from tailrace.backtesting.comparison import ScoreFile, answer_one_question, compare
 from tailrace.backtesting.options import Data, Options
 from tailrace.backtesting.replay import OnPredictions, Replay
-from tailrace.backtesting.report.verdict import not_compared
-from tailrace.backtesting.result import Result
-from tailrace.backtesting.scarcity.curve import with_curve
+from tailrace.backtesting.report.verdict import is_a_date, not_compared
+from tailrace.backtesting.result import BudgetPoint, Result
 from tailrace.backtesting.schemes.task_plan import TaskPlan, plan_tasks, surveying
 from tailrace.backtesting.sources.source import FileSource, Source
 from tailrace.backtesting.sources.time_range import Narrowed, TimeRange
+from tailrace.backtesting.targets import writing
+from tailrace.compiled import Ints
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ConfigError
 from tailrace.records.files.datafile import open_data_file
+from tailrace.records.files.spool import SortedTables
 from tailrace.topology import Topology
+from tailrace.topology.budget import Budget
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 """Takes an activity and its number of rows, and gives a function that takes the rows done."""
 Opener = Callable[[Topology], AbstractContextManager[Source]]
+
+SHARES = (1.0, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01)
 
 
 @dataclass
@@ -146,3 +154,37 @@ class Backtest:
                 yield TopicSource(topology, settings, history, moment)
 
         return open_source
+
+
+@contextmanager
+def predictions_file(path: Path) -> Iterator[OnPredictions]:
+    """The file is written only once the backtest has ended well, so a failure leaves an older one whole."""
+    with closing(SortedTables()) as ordered:
+
+        def add(offsets: Ints, records: list[bytes]) -> None:
+            ordered.add(
+                pa.table({"rank": offsets, "line": offsets, "record": pa.array(records, pa.binary())})
+            )
+
+        yield add
+        with writing("--predictions", path) as file:
+            for table in ordered:
+                file.write(b"\n".join(table["record"].to_pylist()) + b"\n")
+
+
+def with_curve(
+    result: Result, topology: Topology, options: Options, replay: Callable[[Topology, Options], Result]
+) -> Result:
+    """Each share takes the place of the topology's own limits. Its sample and its threads stay."""
+    plain = replace(options, active=False, cross_validate=None, holdout=None, reevaluate=None)
+    own, points, cpu_s = topology.budget or Budget(share=1), [], []
+    for share in SHARES:
+        budget = Budget(share=share, sample=own.sample, threads=own.threads)
+        found = replay(topology.model_copy(update={"budget": budget}), plain)
+        assert found.budget
+        first_ms, last_ms = found.period or (0, 0)
+        seconds = found.partitions * (last_ms - first_ms) / 1000 if is_a_date(first_ms) else 0
+        rate = found.budget["learned"] / seconds if seconds else None
+        points.append(BudgetPoint(share, found.budget["eta"], found.budget["kappa"], rate, found.metrics))
+        cpu_s.append(sum(cost.cpu_s for cost in found.cost.values()))
+    return replace(result, budget_curve=points, budget_cost=cpu_s)

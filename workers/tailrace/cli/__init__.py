@@ -1,4 +1,4 @@
-"""The `tailrace` command. Each subcommand has a module, and imports what is heavy only when it runs."""
+"""The `tailrace` command. A subcommand imports what is heavy only when it runs."""
 
 import gc
 import sys
@@ -8,18 +8,15 @@ import typer
 from tailrace.cli.audit import audit
 from tailrace.cli.backtest import backtest
 from tailrace.cli.check import check
-from tailrace.cli.clusters import clusters
 from tailrace.cli.demo import demo
 from tailrace.cli.experiment import experiment
 from tailrace.cli.feed import feed
 from tailrace.cli.init import init
 from tailrace.cli.models import models
 from tailrace.cli.operate import promote, retrain, rollback
-from tailrace.cli.rekey import rekey
-from tailrace.cli.repartition import repartition
-from tailrace.cli.run import run
-from tailrace.cli.status import status
-from tailrace.cli.trainer import trainer
+from tailrace.cli.repartition import rekey, repartition
+from tailrace.cli.run import run, trainer
+from tailrace.cli.status import clusters, status
 from tailrace.errors import TailraceError
 
 app = typer.Typer(

@@ -109,8 +109,7 @@ def backtest(
         if target:
             check_target(option, target, [*paths, *filter(None, [data])])
 
-    from tailrace.backtesting.predictions import predictions_file
-    from tailrace.backtesting.run import Backtest
+    from tailrace.backtesting.run import Backtest, predictions_file
 
     run = Backtest(
         topologies,

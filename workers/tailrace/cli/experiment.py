@@ -67,7 +67,7 @@ def experiment(
     else:
         Console().print(summary.summary(conducted))
     if report:
-        from tailrace.experiments.report import write_report
+        from tailrace.experiments.report.page import write_report
 
         write_report(conducted, report)
         note(f"The report is in {report}.")

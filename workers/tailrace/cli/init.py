@@ -42,8 +42,7 @@ def init(
     date_order: DateOrder = None,
 ) -> None:
     """Write a commented topology from a sample of a file, or of topics."""
-    from tailrace.drafting.draft import Choices
-    from tailrace.drafting.text import topology_text
+    from tailrace.drafting.draft import Choices, topology_text
     from tailrace.topology.load import read_topology
     from tailrace.topology.model import Task
 

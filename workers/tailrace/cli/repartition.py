@@ -1,4 +1,4 @@
-"""`tailrace repartition`: more partitions, with the waiting rows and the models."""
+"""`tailrace repartition` and `rekey`: they carry a stopped topology's state over to another layout."""
 
 from typing import Annotated
 
@@ -30,3 +30,13 @@ def repartition(
 
     with Repartition.opened(topology, brokers) as job:
         job.run(partitions, partitioner, typer.echo, accept_gap)
+
+
+def rekey(path: TopologyPath, brokers: Brokers = None) -> None:
+    """Carry the state of a stopped topology over to `rekey: true`."""
+    topology = open_topology(path)
+
+    from tailrace.agents.admin.switch import Switch
+
+    with Switch.opened(topology, brokers) as job:
+        job.to_rekey(typer.echo)

@@ -1,17 +1,58 @@
-"""`tailrace run`: one worker."""
+"""`tailrace run` and `trainer`: the processes that go on until they are stopped."""
 
-from typing import Annotated
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.monitored import monitored
-from tailrace.cli.options import Brokers, Logs, Metrics, TopologyPath
-from tailrace.monitoring.logs import LogFormat
+from tailrace.cli.options import Brokers, Logs, Metrics, TopologyPath, open_topology
+from tailrace.errors import ConfigError, TailraceError
+from tailrace.monitoring.logs import LogFormat, start_logging
+
+if TYPE_CHECKING:
+    from tailrace.monitoring.monitor import Monitor
+    from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
 
 AcceptGap = Annotated[
     bool,
     typer.Option("--accept-gap", help="Go on although input records were deleted before they were read."),
 ]
+
+RayAddress = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="A Ray cluster to join. Default: start Ray here, on loopback."),
+]
+
+
+@contextmanager
+def monitored(
+    path: Path, role: str, address: str | None, log_format: LogFormat
+) -> Iterator[tuple["Topology", "Monitor"]]:
+    """Keep a log from the first line to the last, and serve the endpoint from the start."""
+    from tailrace.monitoring.endpoint import open_endpoint
+    from tailrace.monitoring.monitor import Monitor
+
+    start_logging(log_format)
+    try:
+        topology = open_topology(path)
+        start_logging(log_format, topology.name)
+        monitor = Monitor(topology.name, role)
+        open_endpoint(address, monitor)
+        yield topology, monitor
+    except TailraceError as error:
+        if log_format == LogFormat.text:
+            raise
+        log.error("%s", error)
+        raise typer.Exit(1) from None
+    except Exception:
+        log.exception("Stopped by an unexpected error")
+        raise typer.Exit(1) from None
 
 
 def run(
@@ -28,3 +69,26 @@ def run(
 
         worker = start_worker(topology, brokers, accept_gap=accept_gap)
         serve(lambda: build_app(worker, monitor=monitor))
+
+
+def trainer(
+    path: TopologyPath,
+    brokers: Brokers = None,
+    ray_address: RayAddress = None,
+    metrics: Metrics = None,
+    log_format: Logs = LogFormat.text,
+) -> None:
+    """Retrain on the examples of all partitions, and promote what proves better."""
+    with monitored(path, "trainer", metrics, log_format) as (topology, monitor):
+        if topology.retrain is None:
+            raise ConfigError(f"{path}: has no retrain block. `retrain: {{}}` gives the defaults.")
+        if topology.retrain.gpu and not ray_address:
+            raise ConfigError(f"{path}: retrain.gpu needs --ray-address: a Ray started here has no GPUs.")
+        if not (find_spec("ray") and find_spec("psutil")):
+            raise ConfigError("The trainer needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
+
+        from tailrace.agents.trainer.app import build_app, start_trainer
+        from tailrace.agents.worker.service import serve
+
+        started = start_trainer(topology, topology.retrain, brokers, ray_address)
+        serve(lambda: build_app(started, monitor))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,15 +10,18 @@ from tailrace.compiled import Floats
 from tailrace.drafting.columns import NEARLY_ALL, Column
 from tailrace.drafting.draft import Entry
 from tailrace.drafting.leaks import CERTAIN, FEWEST_LABELLED, SUSPECT, parts_of_a_sum, power
-from tailrace.drafting.lists import list_entry
 from tailrace.errors import DataError
-from tailrace.topology.features import MOST_FIELDS, Features
+from tailrace.records.lists import as_json_list, as_vector
+from tailrace.topology.features import MOST_COLUMNS, MOST_FIELDS, Features
 from tailrace.topology.unsupervised import DEFAULT_MEMBERS
 
 FEWEST_TO_BE_UNIQUE = 20
 MOST_CATEGORIES = Features.model_fields["max_categories"].default
 _ID_WORDS = {"id", "uuid", "guid", "key"}
 _CODE_WORDS = {"code", "zip", "zipcode", "postcode", "sku"}
+
+VALUES_TRIED = 200
+DEEPEST = 4
 
 
 def is_named_as_id(column: Column) -> bool:
@@ -143,3 +147,30 @@ def _unfit(column: Column, kind: str) -> str | None:
     if is_named_as_id(column) and (distinct > MOST_CATEGORIES or distinct == present):
         return f"it looks like an id, with {distinct:,} values"
     return None
+
+
+def list_entry(column: Column) -> Entry | None:
+    """For a column of vectors, or of lists of tokens."""
+    tried = [as_json_list(value) for value in column.values if value is not None][:VALUES_TRIED]
+    lists = [value for value in tried if isinstance(value, list)]
+    if not any(lists) or len(lists) < NEARLY_ALL * len(tried):
+        return None
+    if all(isinstance(item, str) for value in lists for item in value):
+        return Entry(column.name, "tokens", "lists of text")
+    ((axes, _),) = Counter(map(_axes, filter(None, lists))).most_common(1)
+    fitting, size = 0, 0
+    for value in lists:
+        with suppress(ValueError):
+            size, fitting = len(as_vector(value, axes)), fitting + 1
+    if fitting < NEARLY_ALL * len(lists) or size >= MOST_COLUMNS:
+        return None
+    shape = axes[0] if len(axes) == 1 else list(axes)
+    return Entry(column.name, {"type": "vector", "shape": shape}, "lists of numbers, of one length")
+
+
+def _axes(value: object) -> tuple[int, ...]:
+    axes: list[int] = []
+    while isinstance(value, list) and value and len(axes) < DEEPEST:
+        axes.append(len(value))
+        value = value[0]
+    return tuple(axes)

@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.drafting.clients import client_blocks
 from tailrace.drafting.columns import Column, holds_times
-from tailrace.drafting.draft import Choices, Draft, Entry, name_from
+from tailrace.drafting.draft import Choices, Draft, Entry, client_blocks, name_from
 from tailrace.drafting.fields import guess_fields, is_named_as_id
-from tailrace.drafting.label import choose_label, guess_target
+from tailrace.drafting.label import choose_label, guess_target, unlabelled_draft
 from tailrace.drafting.timing import event_time, guess_wait, label_time
-from tailrace.drafting.unsupervised import unlabelled_draft
 from tailrace.errors import DataError
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns

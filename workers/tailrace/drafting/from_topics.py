@@ -6,20 +6,17 @@ from functools import partial
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.drafting.clients import client_blocks
 from tailrace.drafting.columns import NEARLY_ALL, Column
-from tailrace.drafting.draft import Choices, Draft, Entry, name_from
+from tailrace.drafting.draft import Choices, Draft, Entry, client_blocks, name_from
 from tailrace.drafting.fields import guess_fields, is_named_as_id
-from tailrace.drafting.label import choose_label, guess_target
+from tailrace.drafting.label import choose_label, guess_target, unlabelled_draft
 from tailrace.drafting.sampled import Sampled, TopicReader
 from tailrace.drafting.timing import event_time, guess_wait, latest_time
-from tailrace.drafting.unsupervised import unlabelled_draft
 from tailrace.kafka.sampling import Sample, Sampler
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.decode import Decoder
-from tailrace.records.other_ids import own_id_doubt
-from tailrace.records.pairs import paired
+from tailrace.records.pairs import own_id_doubt, paired
 from tailrace.records.placement import mismatch
 from tailrace.topology import Topology, parse_topology
 

@@ -1,4 +1,4 @@
-"""Guesses which column is the label, and the task."""
+"""Guesses which column is the label, and the task. A task that needs no label is drafted here too."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import Column
-from tailrace.drafting.draft import Entry
-from tailrace.drafting.fields import is_named_as_id
+from tailrace.drafting.draft import Choices, Draft, Entry, client_blocks
+from tailrace.drafting.fields import is_named_as_id, typed_fields
 from tailrace.errors import DataError
 from tailrace.records.files.cells import loosely
 from tailrace.topology.labels import Labels
@@ -132,3 +132,23 @@ def _room_for(classes: int) -> list[Entry]:
     if classes <= Labels.model_fields["max_classes"].default:
         return []
     return [Entry("max_classes", min(2 * classes, MOST_CLASSES), f"the sample has {classes}")]
+
+
+def unlabelled_draft(
+    name: str, where: str, origin: str, of_rows: list[Entry], columns: Sequence[Column], choices: Choices
+) -> Draft:
+    """`of_rows` are the keys of `features` but its fields."""
+    typed = typed_fields(columns, choices.task, where, "has no field to learn from")
+    note = "it is named as a label. To score the model with it, run again with --label"
+    fields = [
+        entry._replace(note=note, left_out=True) if is_named_as_label(column) and len(typed) > 1 else entry
+        for column, entry in typed.items()
+    ]
+    doubts = [f"{entry.key!r} is left out: {entry.note}." for entry in fields if entry.left_out]
+    clients, client_doubts = client_blocks(choices)
+    entries = [
+        Entry("name", name),
+        Entry("task", choices.task),
+        Entry("features", [*of_rows, Entry("fields", fields)]),
+    ]
+    return Draft(name, origin, entries + clients, doubts + client_doubts)

@@ -21,7 +21,7 @@ from tailrace.records.columns import Columns
 from tailrace.records.decode import RawRecords, documents_of
 from tailrace.records.documents import is_framed
 from tailrace.records.files.json_lines import field_names
-from tailrace.records.keys import Keys
+from tailrace.records.ids import Keys
 from tailrace.topology.features import Features
 from tailrace.topology.formats import can_be_named
 from tailrace.topology.labels import Labels

@@ -9,9 +9,8 @@ import numpy as np
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import NEARLY_ALL, Column
 from tailrace.drafting.draft import Entry
-from tailrace.records.future import FURTHEST_AHEAD_MS
-from tailrace.topology.durations import LONGEST_MS, UNIT_MS, parse_duration_ms
-from tailrace.topology.spans import spelled
+from tailrace.records.times import FURTHEST_AHEAD_MS
+from tailrace.topology.durations import LONGEST_MS, UNIT_MS, parse_duration_ms, spelled
 
 MARGIN = 2
 """A sample lacks the labels that are still on their way, and those are the slowest."""

@@ -8,6 +8,9 @@ from tailrace.compiled import Floats
 
 Metrics = dict[str, float | None]
 
+CONTINUAL = ("average_accuracy", "forgetting", "backward_transfer", "forward_transfer")
+"""The metrics of retention to show where there is room for a few."""
+
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
@@ -48,3 +51,24 @@ def pr_auc(negatives: Floats, positives: Floats) -> float | None:
     found = positives[::-1]
     precisions = np.cumsum(found) / np.cumsum(found + negatives[::-1])
     return ratio(float((found * precisions).sum()), float(found.sum()))
+
+
+def continual_metrics(matrix: Floats) -> Metrics:
+    """What a model retains over a sequence of tasks, after Mai and others, 2022.
+
+    `matrix[i, j]` is the held-out accuracy on task j after task i. Mixed tasks have only the last row.
+
+    >>> found = continual_metrics(np.array([[0.9, 0.2, 0.1], [0.7, 0.8, 0.3], [0.6, 0.85, 0.9]]))
+    >>> [round(found[name], 4) for name in CONTINUAL]
+    [0.7833, 0.125, -0.15, 0.2]
+    """
+    final: Metrics = {"average_accuracy": float(matrix[-1].mean())}
+    if len(matrix) == 1:
+        return dict.fromkeys((*CONTINUAL, "positive_backward_transfer")) | final
+    backward = float((matrix - np.diag(matrix))[np.tril_indices(len(matrix), -1)].mean())
+    return final | {
+        "forgetting": float((matrix[:-1, :-1].max(axis=0) - matrix[-1, :-1]).mean()),
+        "backward_transfer": backward,
+        "forward_transfer": float(matrix[np.triu_indices(len(matrix), 1)].mean()),
+        "positive_backward_transfer": max(backward, 0.0),
+    }

@@ -7,8 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from tailrace.evaluation.formulas import Metrics
-from tailrace.evaluation.intervals import BATCHES, CONFIDENCE, Difference, batch_means, gap
-from tailrace.evaluation.repeats import Estimate, estimate, holm, paired_t
+from tailrace.evaluation.intervals import (
+    BATCHES,
+    CONFIDENCE,
+    Difference,
+    Estimate,
+    batch_means,
+    estimate,
+    gap,
+    holm,
+    paired_t,
+)
 from tailrace.experiments.arms import Arm
 from tailrace.experiments.definition import DataSet
 from tailrace.experiments.running import Run

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tailrace.backtesting.report.verdict import HEADINGS, Verdict, figure, interval
-from tailrace.evaluation.intervals import CONFIDENCE
-from tailrace.evaluation.repeats import Estimate
+from tailrace.evaluation.intervals import CONFIDENCE, Estimate
 from tailrace.experiments.findings import LOWER_IS_BETTER, Findings, Standing, as_loss
 
 CEILING_SHARE = 0.02

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tailrace.backtesting.report.terminal import STYLES, plain, table_of
-from tailrace.evaluation.continual import CONTINUAL
+from tailrace.evaluation.formulas import CONTINUAL
 from tailrace.experiments import observations
 from tailrace.experiments.findings import Findings, Standing
 from tailrace.experiments.observations import heading, judged, with_error

@@ -9,7 +9,7 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes
 from tailrace.records.encode import Encoded
-from tailrace.records.published import Published
+from tailrace.records.registry.outputs import Published
 from tailrace.state.commands import seal
 from tailrace.state.framing import Framing
 from tailrace.state.status import PartitionStatus

@@ -15,7 +15,7 @@ from tailrace.errors import ConfigError
 from tailrace.kafka.failures import OneLineAWhile
 from tailrace.kafka.secrets import NoSecrets, remember_secrets, without_secrets
 from tailrace.topology import Topology
-from tailrace.topology.environment import from_environment
+from tailrace.topology.load import from_environment
 
 Client = TypeVar("Client")
 

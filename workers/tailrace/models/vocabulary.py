@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tailrace.compiled import Codes
-from tailrace.records.tokens import BETWEEN
+from tailrace.records.lists import BETWEEN
 from tailrace.topology.features import Features
 
 MISSING = -1

@@ -10,7 +10,7 @@ from tailrace.kafka.rights import trainer_rights, worker_rights
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.findings import Finding, counted
 from tailrace.topology import Topology
-from tailrace.topology.spans import spelled
+from tailrace.topology.durations import spelled
 
 
 class Cluster:

@@ -6,8 +6,8 @@ from tailrace.compiled import Ints
 from tailrace.preflight.findings import FEWEST_TO_JUDGE, Finding
 from tailrace.records.pairs import AT_ONCE_MS
 from tailrace.records.unmatched import IdAndTime, show_samples, unit_cause, zone_offset_ms
+from tailrace.topology.durations import spelled
 from tailrace.topology.labels import Labels
-from tailrace.topology.spans import spelled
 
 MOST_LATE = 0.01
 CLOCK_SKEW_MS = 1_000

@@ -1,15 +1,23 @@
 """Whether the sampled labels find their rows, and if they do not, why."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, compress
 
 import numpy as np
+import orjson
 
-from tailrace.preflight.fields import Fields
+from tailrace.kafka.sampling import ByPartition
 from tailrace.preflight.findings import FEWEST_TO_JUDGE, Finding, Status, counted
+from tailrace.records import registry
 from tailrace.records.blocks import Block
-from tailrace.records.other_ids import field_with_ids, own_id_doubt
+from tailrace.records.columns import Columns
+from tailrace.records.decode import documents_of
+from tailrace.records.files.json_lines import field_names
+from tailrace.records.limits import LONGEST_ID
+from tailrace.records.pairs import field_with_ids, own_id_doubt
 from tailrace.records.unmatched import (
     WHAT_TO_COMPARE,
     IdAndTime,
@@ -21,10 +29,32 @@ from tailrace.records.unmatched import (
     unquoted,
 )
 from tailrace.topology import Topology
+from tailrace.topology.formats import can_be_named
+
+RECORDS_SEARCHED_FOR_NAMES = 200
+MOST_FIELDS = 200
+
+Fields = dict[str, list[str | None]]
 
 FOUND_BY_CHANCE = 0.01
 """If no more than this share of the labels find a row, they count as finding none."""
 PAIRS_COMPARED = 50
+
+
+def all_fields(topology: Topology, section: str, raw: ByPartition, blocks: Mapping[int, Block]) -> Fields:
+    """Every field, named by the topology or not, spelt as an id. Each accepted record has an entry."""
+    side = topology.labels if section == "labels" else topology.features
+    values = list(chain.from_iterable(compress(raw[n].values, block.ids) for n, block in blocks.items()))
+    texts: Sequence[bytes | None] = values[-RECORDS_SEARCHED_FOR_NAMES:]
+    if side.format != "json":
+        _, documents = registry.sample(topology.registry, side.topic, texts)
+        texts = [orjson.dumps(document, default=str) for document in documents]
+    names = list(filter(can_be_named, field_names(texts)))
+    if not names:
+        return {}
+    reader = documents_of(side, section, topology.registry, [*names[:MOST_FIELDS]])
+    columns, _ = reader.read(values, Columns())
+    return {name: Columns().texts(name, column, LONGEST_ID) for name, column in columns.items()}
 
 
 @dataclass

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 from tailrace.kafka.sampling import Sample, Sampler
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.delays import check_delays
-from tailrace.preflight.fields import Fields, all_fields
 from tailrace.preflight.findings import FEWEST_TO_JUDGE, Finding, counted
-from tailrace.preflight.join import JoinCheck, samples_of
+from tailrace.preflight.join import Fields, JoinCheck, all_fields, samples_of
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Omitted
 from tailrace.records.decode import Decoder
 from tailrace.records.inputs import without_values
 from tailrace.records.pairs import paired
-from tailrace.records.placement import mismatch
-from tailrace.records.spread import spread
+from tailrace.records.placement import mismatch, spread
 from tailrace.text import shortened
 from tailrace.topology import Topology
 

@@ -10,8 +10,7 @@ import orjson
 
 from tailrace.compiled import Floats, Ints
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.future import future_reason
-from tailrace.records.times import as_time_ms
+from tailrace.records.times import as_time_ms, future_reason
 from tailrace.topology.formats import TimeUnit
 from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT, as_label, as_number, as_text
 

@@ -9,14 +9,13 @@ from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Omitted, Reject
 from tailrace.records.columns import Columns
 from tailrace.records.documents import Documents
-from tailrace.records.future import FURTHEST_AHEAD_MS
-from tailrace.records.ids import id_readers
+from tailrace.records.ids import LONG_KEY, Keys, id_readers
 from tailrace.records.inputs import Carried, assembled, checked, checking_order
-from tailrace.records.keys import LONG_KEY, Keys
 from tailrace.records.limits import LONGEST_ID, longest, room_for_categories
 from tailrace.records.registry.client import registry_of
 from tailrace.records.registry.framed import Framed, without_header
 from tailrace.records.skipping import skipped_by, with_marks
+from tailrace.records.times import FURTHEST_AHEAD_MS
 from tailrace.topology import Topology
 from tailrace.topology.features import Features
 from tailrace.topology.ids import paths_of

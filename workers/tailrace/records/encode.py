@@ -8,11 +8,11 @@ import numpy as np
 from orjson import dumps, loads
 
 from tailrace.compiled import Floats
-from tailrace.records.clusters import of_partition, published_numbers
 from tailrace.records.documents import struct_of
 from tailrace.records.limits import largest_output_bytes, longest
 from tailrace.records.outputs import Alert, Examples, Outputs
 from tailrace.topology import Topology
+from tailrace.topology.unsupervised import NUMBERS_A_PARTITION
 from tailrace.topology.values import Class, class_name
 
 LONGEST_REJECTED_KEY = 1_024
@@ -169,3 +169,18 @@ def _objects(columns: Mapping[str, Iterable[Any]]) -> Iterator[Any]:
 
 def _json(columns: Mapping[str, Iterable[Any]]) -> list[bytes]:
     return list(map(_encode, _objects(columns)))
+
+
+def published_numbers(numbers: Iterable[float], partition: int) -> list[int | None]:
+    """Each partition clusters by itself, so a published number says whose cluster it is. NaN is none.
+
+    >>> published_numbers([0.0, 3.0, float("nan")], partition=2)
+    [2000, 2003, None]
+    """
+    return [partition * NUMBERS_A_PARTITION + int(n) if n == n else None for n in numbers]
+
+
+def of_partition(fields: dict[str, list[Any]], partition: int) -> dict[str, list[Any]]:
+    """Finish the records of the clusters topic."""
+    numbers = published_numbers(fields["cluster"], partition)
+    return {"partition": [partition] * len(numbers)} | fields | {"cluster": numbers}

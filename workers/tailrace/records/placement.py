@@ -1,4 +1,4 @@
-"""Tells from samples of both inputs whether labels lie in other partitions than their rows.
+"""Tells from samples whether labels lie in other partitions than their rows, or an entity's rows in several.
 
 A verdict stops a worker, so each rule asks for evidence that a correct set-up does not give: not with
 a partitioner of its own, keys other than the id, or partitions that were added.
@@ -6,7 +6,7 @@ a partitioner of its own, keys other than the id, or partitions that were added.
 
 import math
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import NamedTuple
@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Ints
-from tailrace.records.blocks import Block
+from tailrace.records.blocks import Block, FeatureBlock
+from tailrace.records.inputs import history_inputs
 from tailrace.records.partitioner import partitions_of
 from tailrace.topology import Topology
 
@@ -23,6 +24,10 @@ CHANCE = 1e-9
 """How rarely a side may seem to follow a partitioner that it does not follow."""
 FEWEST_ASTRAY = 10
 LATEST_PAIRS = 50
+
+FEWEST_ENTITY_ROWS_ASTRAY = 3
+SHARE_ASTRAY = 0.01
+"""Of the rows whose entity was seen before. A stray record should not stop a job."""
 
 
 def _fnv1a(key: bytes) -> int:
@@ -156,3 +161,41 @@ def _only_one_by_id(one: _Side, other: _Side, partitions: int) -> str | None:
     if never >= FEWEST_ASTRAY and share_now < (1 + 1 / partitions) / 2:
         return f"{one.topic} is partitioned by {partitioner} of the id, and {other.topic} is not"
     return None
+
+
+def spread(topology: Topology, sample: Mapping[int, FeatureBlock], partitions: int) -> str | None:
+    """Given some rows of each partition, say what is wrong and the way out, if it is certain."""
+    features = topology.features
+    if not topology.check_placement or len(sample) < 2:
+        return None
+    blocks = {n: block.accepted() for n, block in sample.items() if len(block)}
+    for per, j in {per: j for j, (per, _) in enumerate(features.histories)}.items():
+        seen: dict[float, list[tuple[bytes | None, int]]] = defaultdict(list)
+        for n, block in blocks.items():
+            for entity, key in zip(
+                history_inputs(features, block.numbers)[j, 0].tolist(), block.keys, strict=True
+            ):
+                if entity == entity:
+                    seen[entity].append((key, n))
+        repeats = sum(len(rows) - 1 for rows in seen.values())
+        astray = sum(_astray(rows, partitions) for rows in seen.values() if len(rows) > 1)
+        if astray >= max(FEWEST_ENTITY_ROWS_ASTRAY, SHARE_ASTRAY * repeats):
+            return (
+                f"The rows of one {per} are spread over the partitions of {features.topic}: of {repeats:,} "
+                f"sampled rows whose {per} has others, {astray:,} lie apart from most of them. Its windows "
+                f"would miss those rows. Key the rows by {per} and set features.id_field; add `rekey: true` "
+                "unless the labels have that key too. To go on as it is, set `check_placement: false`."
+            )
+    return None
+
+
+def _astray(rows: list[tuple[bytes | None, int]], partitions: int) -> int:
+    homes = Counter(n for _, n in rows)
+    if len(homes) == 1:
+        return 0
+    placed = [(key, n) for key, n in set(rows) if key]
+    # Adding partitions moves a key once, and from then on its rows are together again.
+    one_key = len({key for key, _ in rows}) == 1 and placed
+    if one_key and any(follows(placed, name, range(1, partitions + 1)).all() for name in HASHES):
+        return 0
+    return len(rows) - max(homes.values())

@@ -8,8 +8,7 @@ import numpy as np
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.registry.framed import schema_id_of
 from tailrace.text import shortened
-from tailrace.topology.durations import UNIT_MS
-from tailrace.topology.spans import spelled
+from tailrace.topology.durations import UNIT_MS, spelled
 
 LONGEST_SHOWN_ID = 60
 HOUR_MS = UNIT_MS["h"]

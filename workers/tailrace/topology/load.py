@@ -1,6 +1,7 @@
 """Reads a topology file. Every mistake is reported with the file, the key and the way to fix it."""
 
 import difflib
+import os
 import re
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ from tailrace.topology.sections import Use
 LARGEST_FILE_BYTES = 1_000_000
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def load_topology(path: Path) -> Topology:
@@ -137,3 +140,14 @@ def _section_in(annotation: object) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def from_environment(key: str, value: object) -> object:
+    """Secrets stay out of a topology, as ${NAME}, until a client is made. `key` is for the message."""
+
+    def look_up(name: re.Match[str]) -> str:
+        if name[1] not in os.environ:
+            raise ConfigError(f"{key}: the environment variable {name[1]} is not set.")
+        return os.environ[name[1]]
+
+    return VARIABLE.sub(look_up, value) if isinstance(value, str) else value

@@ -19,9 +19,9 @@ from tailrace.engine.events import Events
 from tailrace.engine.join import Join
 from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.errors import ConfigError, DataError
-from tailrace.records.files.blocks import feature_block, label_block
 from tailrace.records.files.datafile import open_data_file
 from tailrace.records.files.order import Cursor
+from tailrace.records.files.tables import feature_block, label_block
 from tailrace.topology import Topology
 
 LESSON_ROWS = 1_024

@@ -12,7 +12,7 @@ from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.learners.neural.device import on_gpu
 from tailrace.models.examples import ExampleSet
-from tailrace.records.published import Published
+from tailrace.records.registry.outputs import Published
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
 from tailrace.training.jobs import Job, Trained

@@ -18,7 +18,7 @@ from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.inputs import from_examples
 from tailrace.records.outputs import Alert
-from tailrace.records.published import Published
+from tailrace.records.registry.outputs import Published
 from tailrace.state.journal import Journalled
 from tailrace.topology import Topology
 from tailrace.topology.values import as_label

@@ -12,8 +12,7 @@ from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import Block
 from tailrace.records.decode import Decoder, RawRecords
-from tailrace.records.placement import mismatch
-from tailrace.records.spread import spread
+from tailrace.records.placement import mismatch, spread
 from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tailrace.backtesting.report.time_axis import on_time_axis
-from tailrace.backtesting.report.verdict import HEADINGS, baseline_name, figure
-from tailrace.backtesting.result import Confusion, Result, Stretch
+from tailrace.backtesting.report.verdict import HEADINGS, baseline_name, figure, is_a_date
+from tailrace.backtesting.result import Confusion, Findings, Result, Stretch
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.reports.charts import (
     BLUE,
@@ -20,6 +19,7 @@ from tailrace.reports.charts import (
     SAND,
     SERIES,
     bars,
+    date_axis,
     heat_map,
     legend,
 )
@@ -39,6 +39,14 @@ MOST_MEMBERS, MOST_CLASSES = 20, 10
 OFF_THE_SCALE = 3
 """Times the served loss. A longer bar would flatten those that matter."""
 _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds", "ms": "milliseconds"}
+
+
+def on_time_axis(axes: Axes, times_ms: Sequence[int], first_ms: int) -> Any:
+    if is_a_date(first_ms):
+        date_axis(axes)
+        return np.array(times_ms, dtype="datetime64[ms]")
+    axes.set_xlabel("time in ms; rows with no time are 1 ms apart")
+    return np.array(times_ms)
 
 
 def _line(axes: Axes, timeline: Sequence[Stretch], whose: str, metric: str, **style: Any) -> Any:
@@ -189,3 +197,49 @@ def reevaluation(axes: Axes, result: Result) -> None:
     axes.plot([scores[loss] or 0.0 for scores in bins], "o-", color=BLUE, markersize=4)
     axes.set_xticks([0, len(bins) / 2 - 0.5, len(bins) - 1], ["on arrival", "half the wait", "at the label"])
     axes.set_ylabel(HEADINGS[loss])
+
+
+def _times(axes: Axes, found: Findings) -> Any:
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return on_time_axis(axes, [stretch.time for stretch in found.timeline], found.timeline[0].time)
+
+
+def _shares(found: Findings, prediction: str) -> list[float]:
+    return [stretch.shares.get(prediction, 0) for stretch in found.timeline]
+
+
+def flagged(axes: Axes, found: Findings) -> None:
+    axes.plot(_times(axes, found), _shares(found, "true"), color=RED, marker=".")
+    axes.set(ylabel="flagged", ylim=(0, None))
+
+
+def anomaly_scores(axes: Axes, found: Findings) -> None:
+    axes.plot(found.score_percentiles, color=BLUE)
+    axes.set(xlabel="percentile", ylabel="score")
+
+
+def cluster_shares(axes: Axes, found: Findings) -> None:
+    largest = sorted(found.predictions, key=lambda number: -found.predictions[number])[: len(SERIES)]
+    names = sorted(largest, key=int)
+    shares = [np.array(_shares(found, name)) for name in names]
+    if len(names) < len(found.predictions):
+        names, shares = [*names, "others"], [*shares, 1 - np.sum(shares, axis=0)]
+    areas = axes.stackplot(_times(axes, found), *shares, colors=[*SERIES, GREY])
+    axes.margins(0)
+    legend(axes, list(zip(areas, names, strict=True)), columns=len(names))
+
+
+def budget_curve(axes: Axes, result: Result, metric: str) -> None:
+    curve = result.budget_curve or []
+    points = [(own.eta, value) for own in curve if own.eta and (value := own.metrics[metric]) is not None]
+    if not points:
+        return
+    entries = [(axes.plot(*zip(*points, strict=True), "o-", color=BLUE, markersize=4)[0], "served")]
+    if (naive := result.baseline[metric]) is not None:
+        entries.append((axes.axhline(naive, color=GREY, linestyle="--"), baseline_name(result.task)))
+    if result.budget and result.budget["eta"] and (own := result.metrics[metric]) is not None:
+        entries.append((axes.plot(result.budget["eta"], own, "D", color=RED)[0], "its own budget"))
+    axes.set(xscale="log", xlabel="data throughput η", ylabel=HEADINGS.get(metric, metric))
+    axes.set_xticks([point.share for point in curve], [f"{point.share:.0%}" for point in curve])
+    axes.minorticks_off()
+    legend(axes, entries, columns=len(entries))

@@ -8,6 +8,7 @@ from operator import attrgetter
 from rich.filesize import decimal
 
 from tailrace.backtesting.report import plots
+from tailrace.backtesting.report.grids import of_throughput, scarcity_grids, unsupervised_grids
 from tailrace.backtesting.report.verdict import (
     COLUMNS,
     HEADINGS,
@@ -18,10 +19,9 @@ from tailrace.backtesting.report.verdict import (
     of_tasks,
 )
 from tailrace.backtesting.result import Figures, Result
-from tailrace.backtesting.scarcity.report import blocks as _scarcity
-from tailrace.backtesting.unsupervised.report import blocks as _findings
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.scored import MAIN_LOSS
+from tailrace.evaluation.scores import HEADLINE
 from tailrace.reports.charts import chart
 from tailrace.reports.page import Block, Note, Section, Table, Tiles
 
@@ -168,6 +168,34 @@ def _schemes(result: Result) -> Iterator[Block]:
     if result.reevaluation:
         caption = "Re-evaluation: the loss if rows were predicted again while they wait. Lower is better."
         yield chart(caption, partial(plots.reevaluation, result=result))
+
+
+def _findings(result: Result) -> Iterator[Block]:
+    found = result.unsupervised
+    if not found or not found.answered:
+        return
+    each = f"Each point is about {found.answered // len(found.timeline):,} rows."
+    if result.task == "anomaly":
+        yield chart(f"The share of rows above the threshold. {each}", partial(plots.flagged, found=found))
+        yield chart("The scores of all rows, from the lowest up.", partial(plots.anomaly_scores, found=found))
+    else:
+        yield chart(
+            f"Each cluster's share of the rows. {each}", partial(plots.cluster_shares, found=found), wide=True
+        )
+    yield from (Table(*grid) for grid in unsupervised_grids(result))
+
+
+def _scarcity(result: Result) -> Iterator[Block]:
+    if result.budget:
+        yield Note(f"Under the topology's budget, {of_throughput(result.budget)}")
+    if result.budget_curve:
+        loss = MAIN_LOSS[result.task]
+        for metric in dict.fromkeys([loss, HEADLINE[result.task]]):
+            caption = (
+                f"Quality against the share learned. {'Lower' if metric == loss else 'Higher'} is better."
+            )
+            yield chart(caption, partial(plots.budget_curve, result=result, metric=metric))
+    yield from (Table(*grid) for grid in scarcity_grids(result))
 
 
 def _outcomes(result: Result) -> Iterator[Block]:

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from tailrace.backtesting.report.grids import of_throughput, scarcity_grids, unsupervised_grids
 from tailrace.backtesting.report.terminal import STYLES, captioned, compact_table, plain
 from tailrace.backtesting.report.verdict import (
     COLUMNS,
@@ -22,10 +23,7 @@ from tailrace.backtesting.report.verdict import (
     of_tasks,
 )
 from tailrace.backtesting.result import Result
-from tailrace.backtesting.scarcity.words import of_throughput, scarcity_grids
-from tailrace.backtesting.unsupervised.words import grids
-from tailrace.evaluation.continual import CONTINUAL
-from tailrace.evaluation.formulas import Metrics
+from tailrace.evaluation.formulas import CONTINUAL, Metrics
 
 MOST_SHOWN = 5
 LONGEST_VALUE = 200
@@ -63,7 +61,13 @@ def summary(result: Result) -> RenderableType:
         else []
     )
     if result.unsupervised:
-        scores = [Text(), *map(captioned, grids(result)), *_segments(result), *_costs(result), Text()]
+        scores = [
+            Text(),
+            *map(captioned, unsupervised_grids(result)),
+            *_segments(result),
+            *_costs(result),
+            Text(),
+        ]
     return Group(
         title, *_verdicts(result), *scores, _outcomes(result), *_rejects(result), *_alerts(result), Text()
     )

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.backtesting.result import Continual, Result
-from tailrace.backtesting.unsupervised.findings import Findings
+from tailrace.backtesting.result import Continual, Findings, Result
 from tailrace.evaluation.intervals import Difference
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.records.pairs import AT_ONCE_MS

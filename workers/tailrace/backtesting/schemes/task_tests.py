@@ -17,7 +17,7 @@ from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.partition import Partition
 from tailrace.engine.stages.stage import Played
 from tailrace.errors import ConfigError
-from tailrace.evaluation.continual import continual_metrics
+from tailrace.evaluation.formulas import continual_metrics
 from tailrace.evaluation.scored import calls_of
 from tailrace.packing import pack, unpack
 from tailrace.records.blocks import LabelBlock

@@ -8,10 +8,10 @@ import numpy as np
 from tailrace.backtesting.sources.windowed import windowed_spans
 from tailrace.engine.events import Events
 from tailrace.records.blocks import FOREVER
-from tailrace.records.files.blocks import feature_block, keys_of, label_block
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.formats import place_word
 from tailrace.records.files.order import Span
+from tailrace.records.files.tables import feature_block, keys_of, label_block
 from tailrace.records.partitioner import partitions_of
 
 Spans = Iterator[list[tuple[int, Events]]]

@@ -20,7 +20,7 @@ from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder, RawRecords
-from tailrace.records.future import FURTHEST_AHEAD_MS
+from tailrace.records.times import FURTHEST_AHEAD_MS
 from tailrace.topology import Topology
 
 RECORDS_HELD = 100_000

@@ -10,10 +10,10 @@ import pyarrow as pa
 from tailrace.engine.pending.windows import Windows
 from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
-from tailrace.records.files.blocks import FILLED, feature_block, keys_of
 from tailrace.records.files.order import Span
+from tailrace.records.files.tables import FILLED, feature_block, keys_of
 from tailrace.records.partitioner import partitions_of
-from tailrace.records.spread import spread
+from tailrace.records.placement import spread
 from tailrace.topology import Topology
 
 SPANS_CHECKED = 4

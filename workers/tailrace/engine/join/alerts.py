@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tailrace.engine.join import outcomes
 from tailrace.records.outputs import Alert
 from tailrace.records.unmatched import IdAndTime, describe_unmatched
-from tailrace.topology.spans import spelled
+from tailrace.topology.durations import spelled
 
 
 class Samples(NamedTuple):

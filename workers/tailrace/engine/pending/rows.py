@@ -10,8 +10,8 @@ from tailrace.models.columns import shape_inputs
 from tailrace.models.table import Table
 from tailrace.models.vocabulary import Hashed, hashes_of, vocabulary_for
 from tailrace.records.blocks import FeatureBlock
+from tailrace.records.lists import listed
 from tailrace.records.outputs import Notice
-from tailrace.records.tokens import listed
 from tailrace.topology.features import Features
 
 _TEXT_BYTES, _HASH_BYTES = 100, 10

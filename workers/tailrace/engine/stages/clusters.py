@@ -12,7 +12,7 @@ from tailrace.engine.pending.rows import Rows
 from tailrace.learners.tape import Cluster
 from tailrace.models.model_set import ModelSet
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.clusters import published_numbers
+from tailrace.records.encode import published_numbers
 from tailrace.records.outputs import Documents, Notice
 from tailrace.topology import Topology
 

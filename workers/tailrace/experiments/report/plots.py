@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from tailrace.evaluation.repeats import loess
+from tailrace.evaluation.intervals import loess
 from tailrace.experiments.arms import spelled
 from tailrace.experiments.findings import Findings, Standing, as_loss
 from tailrace.experiments.observations import heading

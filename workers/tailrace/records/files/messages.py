@@ -12,13 +12,21 @@ from tailrace.compiled import Ints
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.columns import Columns
-from tailrace.records.files.blocks import keys_of, label_values, refused_records, source_values
 from tailrace.records.files.cells import as_list
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.formats import place_word
 from tailrace.records.files.layout import Layout
-from tailrace.records.files.tables import input_column, iso_or_none, iso_times, part_column
-from tailrace.records.tokens import listed
+from tailrace.records.files.tables import (
+    input_column,
+    iso_or_none,
+    iso_times,
+    keys_of,
+    label_values,
+    part_column,
+    refused_records,
+    source_values,
+)
+from tailrace.records.lists import listed
 from tailrace.topology import Topology
 from tailrace.topology.features import Source
 

@@ -1,15 +1,25 @@
-"""The names and the checks of the columns that a file's tables are made of."""
+"""A file's tables: their columns, and the engine's blocks made of them. A record's offset is its line."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.compiled import Ints
-from tailrace.records.blocks import NO_TIME
+from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
 from tailrace.records.columns import Columns
+from tailrace.records.decode import start_of
 from tailrace.records.files.cells import Column, as_list, is_text
+from tailrace.records.inputs import assembled
+from tailrace.records.skipping import with_marks
+from tailrace.topology import Topology
 from tailrace.topology.features import Source
-from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT
+from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, as_class
+
+FILLED = "filled"
+"""A column of whole rows of numbers, which a backtest with `rekey` adds once it has filled in the windows."""
 
 
 def input_column(source: Source) -> str:
@@ -48,3 +58,65 @@ def checked_texts(name: str, column: Column, checks: Columns, longest: int = LON
     if is_text(column) and (pc.max(pc.binary_length(column)).as_py() or 0) <= longest:
         return column
     return pa.array(checks.texts(name, as_list(column), longest), pa.string())
+
+
+def keys_of(table: pa.Table, by_id: bool = False) -> list[bytes | None]:
+    column = "key" if "key" in table.column_names and not by_id else "id"
+    keys: list[bytes | None] = table[column].cast(pa.binary()).to_numpy().tolist()
+    return keys
+
+
+def source_values(table: pa.Table, source: Source) -> Any:
+    """As `records.inputs.checked` gives them."""
+    column = table[input_column(source)]
+    if source.reading == "vector":
+        return _matrix(column)
+    return as_list(column) if source.reading in ("text", "tokens") else column.to_numpy()
+
+
+def _matrix(column: pa.ChunkedArray) -> Any:
+    return column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size)
+
+
+def refused_records(table: pa.Table) -> dict[int, tuple[str | None, bytes]]:
+    """By position, the reason and the value of each record that takes no part in the join."""
+    if table["refused"].null_count == len(table):
+        return {}
+    places = pc.indices_nonzero(table["refused"].is_valid())
+    reasons, values = (table[name].take(places).to_pylist() for name in ("reason", "refused"))
+    return dict(zip(places.to_pylist(), zip(reasons, values, strict=True), strict=True))
+
+
+def label_values(table: pa.Table, task: str) -> list[Any]:
+    labels = as_list(table["label"])
+    if task != "multiclass":
+        return labels
+    return list(map({name: as_class(name) for name in set(labels)}.__getitem__, labels))
+
+
+def feature_block(table: pa.Table, topology: Topology) -> FeatureBlock:
+    features = topology.features
+    sources = {source: source_values(table, source) for source in features.sources}
+    numbers, texts = assembled(features, sources, table["rank"].to_numpy())
+    if topology.labels.skip_if:
+        numbers = with_marks(numbers, pc.indices_nonzero(table["skipped_by"].is_valid()).to_pylist())
+    if FILLED in table.column_names:
+        numbers = _matrix(table[FILLED])
+    categories: list[Sequence[str | None]] = list(zip(*texts, strict=True)) if texts else [()] * len(table)
+    return FeatureBlock(*_records(table), numbers, categories)
+
+
+def label_block(table: pa.Table, topology: Topology) -> LabelBlock:
+    return LabelBlock(*_records(table), label_values(table, topology.label_task))
+
+
+def _records(table: pa.Table) -> tuple[Ints, Ints, list[bytes | None], list[str | None], list[Reject | None]]:
+    times_ms, ids = table["rank"].to_numpy().copy(), as_list(table["id"])
+    rejects: list[Reject | None] = [None] * len(table)
+    for i, (reason, value) in refused_records(table).items():
+        row_id = ids[i]
+        ids[i], times_ms[i] = None, NO_TIME
+        if reason:
+            ahead_ms = table["ahead_ms"][i].as_py() or 0
+            rejects[i] = Reject(reason, start_of(value), row_id, ahead_ms=ahead_ms)
+    return table["line"].to_numpy(), times_ms, keys_of(table), ids, rejects

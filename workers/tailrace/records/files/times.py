@@ -25,8 +25,7 @@ from tailrace.records.files.dates import (
     split_column,
 )
 from tailrace.records.files.formats import place_word
-from tailrace.records.future import FURTHEST_AHEAD_MS
-from tailrace.records.times import unit_by_size
+from tailrace.records.times import FURTHEST_AHEAD_MS, unit_by_size
 from tailrace.topology.formats import TimeUnit
 
 _COUNT = re.compile(r"\d{1,20}([.,]\d+)?")

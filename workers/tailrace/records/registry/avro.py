@@ -17,8 +17,7 @@ from fastavro.read import LOGICAL_READERS
 
 from tailrace.records.limits import DEEPEST_AVRO, MOST_AVRO_RECORDS, MOST_EMPTY_ITEMS, PastLimit
 from tailrace.records.registry.client import Stored
-from tailrace.records.registry.framed import HEADER_BYTES, Paths, Read
-from tailrace.records.registry.logical import decimal_text
+from tailrace.records.registry.framed import HEADER_BYTES, Paths, Read, decimal_text
 from tailrace.topology.values import Day, Moment
 
 _PER_MS = {"millis": 1, "micros": 10**3, "nanos": 10**6}

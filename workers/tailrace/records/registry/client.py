@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.errors import ConfigError, TryLater
-from tailrace.topology.environment import from_environment
+from tailrace.topology.load import from_environment
 
 Answer = TypeVar("Answer")
 

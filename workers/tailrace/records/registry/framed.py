@@ -1,7 +1,9 @@
 """Reads Confluent's wire format: a zero byte, a schema's id in four bytes, and the payload."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Context, Decimal
 from operator import itemgetter
 
 from tailrace.errors import ConfigError, TailraceError
@@ -17,6 +19,9 @@ Paths = frozenset[str] | None
 """The fields that will be looked at, or None for all."""
 
 without_header = itemgetter(slice(HEADER_BYTES, None))
+
+LONGEST_DECIMAL_BYTES, LARGEST_SCALE = 64, 200
+_EXACT = Context(prec=200)
 
 
 def schema_id_of(value: bytes | None) -> int | None:
@@ -112,3 +117,14 @@ class Framed:
 
 def _brief(error: Exception) -> str:
     return (str(error) or type(error).__name__)[:200].encode(errors="backslashreplace").decode()
+
+
+def decimal_text(unscaled: bytes, scale: int) -> str | float:
+    """Text keeps the digits of an id. One past the limits is refused only where a field names it.
+
+    >>> decimal_text((-1250).to_bytes(2, signed=True), 2), decimal_text(b"\\x64", 0)
+    ('-12.5', '100')
+    """
+    if len(unscaled) > LONGEST_DECIMAL_BYTES or abs(scale) > LARGEST_SCALE:
+        return math.inf
+    return f"{Decimal(int.from_bytes(unscaled, signed=True)).scaleb(-scale, _EXACT).normalize(_EXACT):f}"

@@ -6,7 +6,7 @@ registry.
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -14,7 +14,7 @@ import orjson
 
 from tailrace.records.encode import Encoded
 from tailrace.records.registry.client import extra, registry_of
-from tailrace.records.registry.framed import HEADER_BYTES
+from tailrace.records.registry.framed import HEADER_BYTES, schema_id_of
 from tailrace.records.schemas import RECORDS
 from tailrace.topology import Topology
 
@@ -156,3 +156,21 @@ def _parsed(output: str, task: str, optional: str | None) -> Any:
 @functools.cache
 def _reader() -> Any:
     return extra("fastavro").schemaless_reader
+
+
+class Published:
+    """Reads our own outputs back. Each value may be JSON or Avro, since `outputs.format` may have changed."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._task = topology.task
+
+    def read(self, output: str, values: Sequence[bytes | None]) -> list[dict[str, Any] | None]:
+        """`output` is a role, such as `votes`. None stands for a value that is no such document."""
+        return [self._document(output, value or b"") for value in values]
+
+    def _document(self, output: str, value: bytes) -> dict[str, Any] | None:
+        try:
+            document = orjson.loads(value)
+        except orjson.JSONDecodeError:
+            return read_avro_output(output, self._task, value) if schema_id_of(value) else None
+        return document if isinstance(document, dict) else None

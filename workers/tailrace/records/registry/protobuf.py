@@ -16,8 +16,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
 from tailrace.records.registry.client import Stored
-from tailrace.records.registry.framed import HEADER_BYTES, Paths, Read
-from tailrace.records.registry.logical import decimal_text
+from tailrace.records.registry.framed import HEADER_BYTES, Paths, Read, decimal_text
 from tailrace.records.registry.proto_files import file_of
 from tailrace.topology.values import Day, Moment
 

@@ -1,18 +1,27 @@
-"""A vector's value: a list of numbers, flat or nested as its shape says, or the same written as text."""
+"""The fields that hold lists: a vector of numbers, and tokens.
 
+A vector is flat or nested as its shape says, or the same written as text. Tokens travel as one text, so
+whatever carries a category carries them too.
+"""
+
+import functools
 import math
+import re
 import struct
+import unicodedata
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import orjson
 
 from tailrace.compiled import Floats
-from tailrace.topology.values import LARGEST_NUMBER, MISSING_TEXT, as_number
+from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT, as_number, as_text
 
 _BETWEEN_NUMBERS = str.maketrans("[]{}(),;", " " * 8)
+
+BETWEEN = "\x1f"
 
 
 def as_json_list(value: object) -> object:
@@ -59,3 +68,34 @@ def _flat(value: object, axes: tuple[int, ...]) -> list[Any]:
             raise ValueError(f"is not nested as its shape, {list(axes)}, says")
         level = list(chain.from_iterable(level))
     return level
+
+
+@functools.cache
+def _word(is_ascii: bool) -> re.Pattern[str]:
+    """Python's \\w lacks combining marks, such as the vowels of Hindi."""
+    characters = map(chr, range(0 if is_ascii else 0x20000))
+    marks = "".join(c for c in characters if unicodedata.category(c).startswith("M"))
+    return re.compile(rf"[\w{marks}]{{1,{LONGEST_TEXT}}}")
+
+
+def as_tokens(value: object, most: int) -> str | None:
+    """The first `most` different tokens. Raises `ValueError` with words that can follow a field's name.
+
+    >>> listed(as_tokens("Red shoes, red HATS", 8)), listed(as_tokens(["New York", 7, None], 8))
+    (['red', 'shoes', 'hats'], ['New York', '7'])
+    """
+    value = as_json_list(value)
+    if isinstance(value, str):
+        tokens = _word(value.isascii()).findall(unicodedata.normalize("NFKC", value).casefold())
+    elif isinstance(value, list):
+        try:
+            tokens = BETWEEN.join(filter(None, map(as_text, value))).split(BETWEEN)
+        except ValueError as fault:
+            raise ValueError(f"has a token that {fault}") from None
+    else:
+        return as_text(value)
+    return BETWEEN.join(islice(filter(None, dict.fromkeys(tokens)), most)) or None
+
+
+def listed(tokens: str | None) -> list[str] | None:
+    return tokens.split(BETWEEN) if tokens else None

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tailrace.backtesting.result import Figures
-from tailrace.backtesting.unsupervised.findings import Anomaly, Findings, Shares
+from tailrace.backtesting.result import Anomaly, Figures, Findings, Shares
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
 from tailrace.engine.run import Steps
@@ -19,7 +18,7 @@ from tailrace.engine.unsupervised.voting import UnsupervisedVoting
 from tailrace.evaluation.bins import Distribution
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, Scoreboard, pooled
 from tailrace.evaluation.scores import Scores
-from tailrace.records.clusters import published_numbers
+from tailrace.records.encode import published_numbers
 from tailrace.topology.values import class_name
 
 MOST_STRETCHES, MOST_SHOWN_STRETCHES, FEWEST_ROWS_A_STRETCH = 256, 60, 100

@@ -1,1 +1,0 @@
-"""Backtests with few labels (`--active`), and with little time to learn (`--budget`)."""

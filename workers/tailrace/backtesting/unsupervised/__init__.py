@@ -1,1 +1,0 @@
-"""What a backtest finds and shows for the tasks anomaly and clustering."""

@@ -1,0 +1,147 @@
+"""`--report`, in the sections of Bartz-Beielstein's scheme for reporting experiments."""
+
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+from tailrace.backtesting.report.page import claim_of
+from tailrace.backtesting.targets import writing
+from tailrace.experiments import observations
+from tailrace.experiments.arms import spelled
+from tailrace.experiments.definition import DataSet
+from tailrace.experiments.findings import Findings
+from tailrace.experiments.report.results import results_of
+from tailrace.experiments.run import Conducted
+from tailrace.experiments.versions import libraries
+from tailrace.reports.page import Block, Note, Section, Table, render
+from tailrace.training.spaces import Axis
+
+MOST_FAILURES = 50
+_SHOWN_KEYS = ("models", "ensemble", "drift", "retrain")
+
+
+def write_report(conducted: Conducted, path: Path) -> None:
+    page = report_html(conducted).encode()
+    with writing("--report", path) as file:
+        file.write(page)
+
+
+def report_html(conducted: Conducted) -> str:
+    experiment, everything = conducted.experiment, conducted.findings
+    several = len(everything) > 1
+    results = [
+        Section(f"Results and visualisations{f': {own.name}' * several}", list(results_of(own)))
+        for own in everything
+    ]
+    checks = [claim_of(observations.floor_and_ceiling(own), f"{own.name}: ") for own in everything]
+    discussion = (
+        experiment.discussion or "This is left to you. Text under `discussion` in the file appears here."
+    )
+    sections = [
+        Section("Scientific question", _paragraphs(experiment.question)),
+        Section("Implementation details", list(_implementation(conducted))),
+        Section("Research question", list(_research_question(conducted))),
+        Section("Problem", [_problem(everything)]),
+        Section("Pre-experimental planning", checks),
+        Section("Task and setup", list(_setup(conducted))),
+        *results,
+        Section("Observations", list(_observations(conducted))),
+        Section("Discussion", _paragraphs(discussion)),
+    ]
+    runs = sum(len(own.runs) for own in everything)
+    subtitle = f"{runs:,} runs · {len(conducted.failures):,} failed · seeds {spelled(experiment.seeds)}"
+    return render(f"Experiment {conducted.name}", subtitle, sections)
+
+
+def _paragraphs(text: str) -> list[Block]:
+    return [Note(" ".join(part.split())) for part in text.split("\n\n") if part.strip()]
+
+
+def _implementation(conducted: Conducted) -> Iterator[Block]:
+    versions = ", ".join(f"{name} {version}" for name, version in libraries().items())
+    yield Note(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}; {versions}.")
+    earlier = f", but for {conducted.reused:,} that an earlier start had finished" if conducted.reused else ""
+    yield Note(
+        f"Each run replays the data through the live engine on one thread, and scores a row on what was "
+        f"predicted before its label came. The runs were done on {conducted.place}{earlier}."
+    )
+
+
+def _research_question(conducted: Conducted) -> Iterator[Block]:
+    experiment = conducted.experiment
+    yield from _paragraphs(experiment.hypothesis or "")
+    metrics = " or ".join(dict.fromkeys(observations.heading(own.metric) for own in conducted.findings))
+    who = "the winner of the search beat" if experiment.search else "any arm differ from"
+    rows = ", on rows that the search never saw" if experiment.search else ""
+    yield Note(f"Does {who} the baseline, {experiment.baseline_name}, in {metrics}{rows}?")
+
+
+def _problem(everything: list[Findings]) -> Table:
+    rows = []
+    for own in everything:
+        count = max((run.outcome.rows for run in own.runs), default=0)
+        rows.append(
+            [
+                own.name,
+                own.topology.task,
+                f"{count:,}",
+                f"{len(own.topology.features.fields):,}",
+                _origin(own.data),
+            ]
+        )
+    caption = "The rows that a run predicted, and the baseline's fields."
+    return Table(["data", "task", "rows", "fields", "origin"], rows, caption, prose=True)
+
+
+def _origin(data: DataSet) -> str:
+    given = data.model_dump(by_alias=True, exclude_defaults=True)
+    given |= {"file": Path(data.file).name} if data.file else {}
+    return "; ".join(f"{key}: {spelled(value)}" for key, value in given.items())
+
+
+def _setup(conducted: Conducted) -> Iterator[Block]:
+    arms, search, rows = conducted.arms, conducted.experiment.search, []
+    for name, document in arms.documents.items():
+        # Never the whole document: it may hold passwords.
+        parts = [f"{key}: {spelled(document[key])}" for key in _SHOWN_KEYS if key in document]
+        parts = parts or ["The default models"]
+        for own in conducted.findings:
+            features = document.get("features") or {}
+            if own.data.tasks and own.data.tasks.field in (features.get("fields") or ()):
+                parts.append("It can read a row's task, in the tests too")
+        parts += [f"{path} takes {_values(axis)}" for path, axis in arms.axes[name].items()]
+        rows.append([name, ". ".join(dict.fromkeys(parts)) + "."])
+    yield Table(["topology", ""], rows, "An arm is a topology with one value of each setting.", prose=True)
+    if search:
+        limits = search.limits.model_dump(exclude_none=True)
+        yield Note(
+            f"The search is {search.use}. It sees the first {1 - search.confirm_share:.0%} of the rows, and "
+            "judges a trial by its mean over the seeds. The winner and the baseline then learn all the rows, "
+            f"and are scored on the rest.{f' Limits: {spelled(limits)}.' * bool(limits)}"
+        )
+    for own in conducted.findings:
+        if own.same_rows:
+            yield Note(observations.of_same_rows(own), caution=True)
+
+
+def _values(axis: Axis) -> str:
+    if isinstance(axis, list):
+        return spelled(axis)
+    return f"{axis.low} to {axis.high}{' on a log scale' * axis.log}"
+
+
+def _observations(conducted: Conducted) -> Iterator[Block]:
+    for own in conducted.findings:
+        yield claim_of(observations.headline(own), f"{own.name}: ")
+        yield from map(Note, observations.further(own))
+    if failures := conducted.failures:
+        rows = [
+            [run.arm.name, data, str(run.seed), run.outcome.error or ""]
+            for data, run in failures[:MOST_FAILURES]
+        ]
+        yield Table(
+            ["arm", "data", "seed", "error"],
+            rows,
+            f"{len(rows)} of {len(failures):,} failed runs.",
+            prose=True,
+        )
