@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
 
-from tailrace.drafting.draft import Choices, Draft, Entry, topology_text
+from tailrace.drafting.draft import Choices, Draft, DraftKey, topology_text
 from tailrace.drafting.from_file import draft_from_file
 from tailrace.errors import DataError
 from tailrace.topology import load_topology
@@ -219,8 +219,8 @@ def test_any_text_comes_back_from_the_yaml_as_it_was():
     letters = " \t\n\r\"'\\#:-?,[]{}&*!|>%@`~=<._01eEnNoO\x00\x7f\x85\xa0\u2028\ufeff\U0001f600\U000e0001"
     for _ in range(300):
         text = "".join(rng.choices(letters, k=rng.randint(1, 4)))
-        block = Entry("block", [Entry(text, text, text), Entry(text, text, text, left_out=True)])
-        written = topology_text(Draft("t", text, [Entry("task", "binary"), block], []))
+        block = DraftKey("block", [DraftKey(text, text, text), DraftKey(text, text, text, left_out=True)])
+        written = topology_text(Draft("t", text, [DraftKey("task", "binary"), block], []))
         assert YAML(typ="safe", pure=True).load(written) == {"task": "binary", "block": {text: text}}, repr(
             text
         )

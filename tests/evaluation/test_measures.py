@@ -9,7 +9,7 @@ from sklearn.calibration import calibration_curve
 
 from tailrace.evaluation.bins import Bins, Distribution
 from tailrace.evaluation.measures import Measures
-from tailrace.evaluation.prequential import Prequential
+from tailrace.evaluation.prequential import PrequentialFigures
 from tailrace.evaluation.scored import Scored
 
 NAMES = ["m", "baseline", "previous"]
@@ -128,7 +128,7 @@ def prequential(labels, p, cuts):
         np.empty((len(rows), 0)),
         np.zeros(len(rows), np.int8),
     )
-    figures = Prequential("binary", NAMES, voices=0, window=1_000)
+    figures = PrequentialFigures("binary", NAMES, voices=0, window=1_000)
     for part in np.split(rows, cuts):
         figures.update(scored[part])
     figures.close()

@@ -79,7 +79,7 @@ def test_joint_training_retains_what_a_sequence_of_tasks_forgets(tmp_path):
     }
     near = {"models": {"m": {"use": "knn", "with": {"window": 100}}}}
     split, permuted = conduct(tmp_path, seeds=1, data=data, topologies={"near": near}).findings
-    in_turn, joint = split.standings
+    in_turn, joint = split.results
     assert in_turn.values("average_accuracy")[0] < 0.25 < 0.7 < joint.values("average_accuracy")[0]
     assert in_turn.values("forgetting")[0] > 0.9
     assert joint.values("forgetting") == []

@@ -49,7 +49,7 @@ def test_the_statistics_are_scipys_and_corrected_over_all_the_data(tmp_path):
     topologies = {"line": LINEAR | {"vary": {RATE: [0.5, 2]}}}
     conducted = conduct(tmp_path, seeds=4, topologies=topologies, data={"d": SEA, "e": SEA | {"rows": 200}})
     tested = []
-    for baseline, *others in (findings.standings for findings in conducted.findings):
+    for baseline, *others in (findings.results for findings in conducted.findings):
         assert baseline.estimate("brier").standard_error == pytest.approx(stats.sem(baseline.values("brier")))
         for own in others:
             oracle = stats.ttest_rel(own.values("brier"), baseline.values("brier"))
@@ -82,7 +82,7 @@ def test_an_arm_that_leaves_out_the_hard_rows_is_not_called_better(tmp_path):
     base = topology_document(features={"time_field": "at"}, labels={"time_field": "known", "wait": "1m"})
     topologies = {"t": {"models": {"m": "forest"}, "vary": {"labels.wait": ["5s", "1h"]}}}
     (findings,) = conduct(tmp_path, base=base, topologies=topologies, data=FILE).findings
-    baseline, short, long = findings.standings
+    baseline, short, long = findings.results
     assert findings.ranked()[0] is short
     assert (judged(findings, short), short.difference, long.difference.mean) == ("other rows", None, 0)
     assert headline(findings).claim.startswith(f"{baseline.arm.name} has the best")
@@ -98,7 +98,7 @@ def test_no_run_pays_for_what_its_process_does_once(tmp_path, monkeypatch):
     monkeypatch.setattr(Linear, "play", load_and_play)
     (findings,) = conduct(tmp_path).findings
     assert not loading_s
-    assert max(findings.standings[0].values("cpu_s")) < 0.1
+    assert max(findings.results[0].values("cpu_s")) < 0.1
 
 
 def test_a_misspelt_metric_stops_the_experiment_at_its_first_run(tmp_path):

@@ -6,10 +6,10 @@ from sklearn.metrics import roc_auc_score
 from tailrace.errors import DataError
 from tailrace.experiments import measuring
 from tailrace.experiments.arms import Arm
-from tailrace.experiments.findings import Standing, difference_on_rows
+from tailrace.experiments.findings import ArmResult, difference_on_rows
 from tailrace.experiments.measuring import Outcome
 from tailrace.experiments.observations import of_winner
-from tailrace.experiments.running import Run
+from tailrace.experiments.running import ArmRun
 from tailrace.topology import load_topology
 from tests.backtest.running import on_rows
 from tests.datafiles import TIMED, second, table, write_csv
@@ -68,7 +68,7 @@ def test_a_cost_is_confirmed_on_the_later_rows_alone(tmp_path):
     topologies = {"t": member("Says", chance=0.1) | {"vary": {CHANCE: [0.9]}, "threshold": threshold}}
     keys = {"base": topology_document(), "data": {"d": {"file": "rows.csv"}}, "search": "grid", "seeds": 1}
     (findings,) = conduct(tmp_path, topologies=topologies, metric="cost", **keys).findings
-    assert [own.values("cost")[0] for own in findings.standings] == pytest.approx([0.9, 0.1])
+    assert [own.values("cost")[0] for own in findings.results] == pytest.approx([0.9, 0.1])
     assert (findings.confirmation.metric, findings.confirmation.confirmed) == ("cost", True)
     assert findings.confirmation.difference.mean == pytest.approx(-0.8)
 
@@ -132,18 +132,18 @@ def test_spot_measures_its_best_point_again_with_fresh_seeds(tmp_path):
     (findings,) = conduct(
         tmp_path, seeds=1, topologies={"t": forest}, search={"use": "spot", "trials": 4}
     ).findings
-    repeat = next(trial for trial in findings.trials if trial.standing.runs[0].repeat)
-    first = next(trial for trial in findings.trials if trial.standing.arm == repeat.standing.arm)
+    repeat = next(trial for trial in findings.trials if trial.result.runs[0].repeat)
+    first = next(trial for trial in findings.trials if trial.result.arm == repeat.result.arm)
     assert first.loss != repeat.loss
 
 
 def test_a_win_that_rests_on_lucky_seeds_is_not_confirmed():
-    def standing(*losses):
+    def result(*losses):
         outcomes = [
             Outcome(metrics={"brier": x}, curve_rows=[50] * 12, curve=[{"brier": x}] * 12) for x in losses
         ]
-        return Standing(Arm("t"), [Run(Arm("t"), seed, outcome=own) for seed, own in enumerate(outcomes)])
+        return ArmResult(Arm("t"), [ArmRun(Arm("t"), seed, outcome=own) for seed, own in enumerate(outcomes)])
 
-    baseline = standing(0.2, 0.2, 0.2)
-    assert difference_on_rows(standing(0.1, 0.11, 0.1), baseline, "brier").sign == -1
-    assert difference_on_rows(standing(0.0, 0.21, 0.1), baseline, "brier").sign == 0
+    baseline = result(0.2, 0.2, 0.2)
+    assert difference_on_rows(result(0.1, 0.11, 0.1), baseline, "brier").sign == -1
+    assert difference_on_rows(result(0.0, 0.21, 0.1), baseline, "brier").sign == 0

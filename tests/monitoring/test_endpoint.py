@@ -8,7 +8,7 @@ import pytest
 
 from tailrace.errors import ConfigError
 from tailrace.monitoring import catalog, endpoint
-from tailrace.monitoring.counts import Sample
+from tailrace.monitoring.counts import MetricSample
 from tailrace.monitoring.endpoint import open_endpoint
 from tailrace.monitoring.monitor import Monitor
 from tests.scraping import Scraped
@@ -29,7 +29,11 @@ class Loop:
 
     def samples(self):
         self.readings += 1
-        return [Sample(catalog.PREDICTIONS, (), 7), Sample(catalog.MODEL_VERSION, ("3",), 1), *self.extra]
+        return [
+            MetricSample(catalog.PREDICTIONS, (), 7),
+            MetricSample(catalog.MODEL_VERSION, ("3",), 1),
+            *self.extra,
+        ]
 
 
 @pytest.fixture
@@ -79,7 +83,7 @@ def test_scrapes_never_reach_the_loop_and_it_is_read_once_a_second(served):
 
 def test_a_field_name_stays_a_label_value(served):
     name = 'größe} 1\n# "x" \\ {{y}}'
-    served.loop.extra = [Sample(catalog.MISSING, (name,), 0.5)]
+    served.loop.extra = [MetricSample(catalog.MISSING, (name,), 0.5)]
     served.loop.turn("serving")
     page = served.at()
     assert page.values("missing_ratio", field=name) == [0.5]

@@ -12,7 +12,7 @@ from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.kafka.group import Batch, Source
 from tailrace.monitoring import catalog
-from tailrace.monitoring.work import Arrivals, Uncommitted, Work
+from tailrace.monitoring.work import Arrivals, CommittedWork, Uncommitted
 from tailrace.records.decode import Decoder
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.segments import Offsets
@@ -37,7 +37,7 @@ def apply(partition, chosen, first, delays_ms):
 def test_neither_a_replay_nor_a_failed_commit_counts():
     model = {"use": "tests.models.Constant", "with": {"value": 1.0}}
     chosen = topology(task="regression", labels={"wait": "1h"}, models={"one": model})
-    work, state = Work(chosen), SimpleNamespace(partition=Partition(chosen), offsets=Offsets(0, 0))
+    work, state = CommittedWork(chosen), SimpleNamespace(partition=Partition(chosen), offsets=Offsets(0, 0))
     apply(state.partition, chosen, 0, [10] * 5)
 
     lost = Uncommitted(state, SOURCES)

@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from tailrace.evaluation.intervals import loess
 from tailrace.topology.retraining import Range
-from tailrace.training.search import Search
-from tailrace.training.spaces import Space
+from tailrace.training.search import Tuner
+from tailrace.training.spaces import SearchSpace
 
-BRANIN = Space({"f": {"x": Range(low=-5.0, high=10.0), "y": Range(low=0.0, high=15.0)}})
+BRANIN = SearchSpace({"f": {"x": Range(low=-5.0, high=10.0), "y": Range(low=0.0, high=15.0)}})
 LOWEST = 0.397887
 
 
@@ -23,7 +23,7 @@ def branin(point):
 
 
 def searched(method, space, loss, trials, seed=0, **settings):
-    search, asked = Search(method, space, trials, seed, **settings), []
+    search, asked = Tuner(method, space, trials, seed, **settings), []
     with threadpool_limits(1):
         while wave := search.ask():
             asked += wave
@@ -45,7 +45,7 @@ def test_spot_reaches_the_minimum_of_branin_and_beats_random_search():
 
 
 def test_spot_copes_with_noise_failures_and_categories():
-    space = Space(
+    space = SearchSpace(
         {"a": {"x": Range(low=1e-4, high=1.0, log=True), "kind": ["p", "q", "r"]}, "b": {"n": [1, 2]}}
     )
     random = np.random.default_rng(0)
@@ -63,7 +63,7 @@ def test_spot_copes_with_noise_failures_and_categories():
 
 @pytest.mark.parametrize("method", ["grid", "random", "tpe", "spot"])
 def test_a_search_is_repeatable_and_never_tries_a_point_twice(method):
-    space = Space({"a": {"n": Range(low=1, high=3), "v": [None, {"k": 1}]}, "b": {}})
+    space = SearchSpace({"a": {"n": Range(low=1, high=3), "v": [None, {"k": 1}]}, "b": {}})
     first, second = (searched(method, space, lambda point: point.get("n", 0), 40, 5) for _ in range(2))
     assert first == second
     assert first[0] == (0, {"candidate": "b"})
@@ -71,9 +71,9 @@ def test_a_search_is_repeatable_and_never_tries_a_point_twice(method):
 
 
 def test_a_grid_is_evenly_spaced_and_sampled_if_it_is_too_large():
-    rates = Space({"a": {"x": Range(low=0.001, high=1.0, log=True, steps=4)}})
+    rates = SearchSpace({"a": {"x": Range(low=0.001, high=1.0, log=True, steps=4)}})
     assert [point["x"] for point in rates.grid()] == [0.001, 0.01, 0.1, 1.0]
-    huge = Space({"a": {name: list(range(100)) for name in "abcdefghijkl"}})
+    huge = SearchSpace({"a": {name: list(range(100)) for name in "abcdefghijkl"}})
     _, asked = searched("grid", huge, lambda point: 0, 20)
     assert len({trial.point["a"] for trial in asked}) > 10
 

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.auditing.comparison import Comparison
-from tailrace.auditing.findings import Difference, Findings
+from tailrace.auditing.comparison import OutputComparison
+from tailrace.auditing.findings import AuditFindings, Discrepancy
 from tailrace.auditing.story import Story
 from tailrace.engine.partition import Applied
 from tailrace.errors import ClusterError, ConfigError, StateError
@@ -64,23 +64,25 @@ class Auditor:
         since_ms: int = NO_TIME,
         row_id: str | None = None,
         on_rows: Callable[[int], None] = lambda rows: None,
-    ) -> Findings:
+    ) -> AuditFindings:
         if number >= self.partitions:
             raise ConfigError(f"--partition: there are only {self.partitions}, from 0.")
         notes: dict[str, None] = {}
         with TemporaryDirectory(prefix="tailrace-audit-") as folder:
             journal = Journal(self.topology, number, self.keys, self.logs("pages"))
             replayer = journal.replayer(Origin.of(self.topology, []), DiskPageStore(Path(folder)))
-            stretch = _Stretch(self, replayer, Findings(number), row_id, on_rows)
+            stretch = _Stretch(self, replayer, AuditFindings(number), row_id, on_rows)
             try:
                 for mark in self._marks(journal, replayer, since_ms):
-                    stretch = _Stretch(self, replayer, Findings(number, notes=list(notes)), row_id, on_rows)
+                    stretch = _Stretch(
+                        self, replayer, AuditFindings(number, notes=list(notes)), row_id, on_rows
+                    )
                     try:
                         return stretch.audit(mark)
                     except Unusable as cause:
                         notes[f"Earlier commits were not audited: {cause}."] = None
             except StateError as damage:
-                stretch.findings.add(Difference(journal.source.topic, None, None, str(damage)))
+                stretch.findings.add(Discrepancy(journal.source.topic, None, None, str(damage)))
                 return stretch.findings
         if notes:
             raise ClusterError(f"Partition {number} cannot be audited. {list(notes)[-1]}")
@@ -97,12 +99,16 @@ class Auditor:
         marks = [*(mark for mark in older if mark.needs_from >= first), last]
         return marks[max(sum(mark.taken_ms <= since_ms for mark in marks) - 1, 0) :]
 
-    def _unwritten(self, number: int) -> Findings:
-        findings, logs = Findings(number, notes=["It has applied no record yet."]), self.logs("predictions")
+    def _unwritten(self, number: int) -> AuditFindings:
+        findings, logs = (
+            AuditFindings(number, notes=["It has applied no record yet."]),
+            self.logs("predictions"),
+        )
         source = Source(self.topology.output_topics["predictions"], number)
         start, end = logs.bounds(source)
         stray = next(
-            Comparison("predictions", source, start, end, logs, Published(self.topology)).rest(end), None
+            OutputComparison("predictions", source, start, end, logs, Published(self.topology)).rest(end),
+            None,
         )
         if stray and finished(Journal(self.topology, number, self.keys, logs).tail()) is None:
             findings.add(stray)
@@ -116,7 +122,7 @@ class _Stretch:
         self,
         auditor: Auditor,
         replayer: Replayer,
-        findings: Findings,
+        findings: AuditFindings,
         row_id: str | None,
         on_rows: Callable[[int], None],
     ) -> None:
@@ -125,9 +131,9 @@ class _Stretch:
         self._topology, self._id = auditor.topology, row_id
         self._story: Story | None = None
         self._exists = auditor.exists
-        self._comparisons: dict[str, Comparison] = {}
+        self._comparisons: dict[str, OutputComparison] = {}
 
-    def audit(self, mark: Mark) -> Findings:
+    def audit(self, mark: Mark) -> AuditFindings:
         findings, topics = self.findings, self._topology.output_topics
         # In this order, what is published before the first ends is in the journal before the second.
         ends = {
@@ -202,7 +208,7 @@ class _Stretch:
                 source, logs = Source(topic, number), self._logs(topic)
                 first, end = logs.bounds(source) if self._exists(topic) else (0, -1)
                 if first <= published[topic] <= end:
-                    self._comparisons[topic] = Comparison(
+                    self._comparisons[topic] = OutputComparison(
                         output, source, published[topic], end, logs, Published(topology)
                     )
                     self.findings.compared.setdefault(topic, 0)
@@ -232,13 +238,13 @@ class _Stretch:
             stored, now = run.served_before.votes, made.answers.votes
             same = ((stored == now) | (np.isnan(stored) & np.isnan(now))).all(axis=(1, 2))
             topic, what = self._journal.source.topic, "its votes differ from the journalled ones"
-            self._add(Difference(topic, None, made.ids[i], what) for i in np.flatnonzero(~same).tolist())
+            self._add(Discrepancy(topic, None, made.ids[i], what) for i in np.flatnonzero(~same).tolist())
         if self._story:
             self._story.note_records(applied.events)
         self.findings.rows += len(made.ids)
         self._on_rows(self.findings.rows)
 
-    def _add(self, differences: Iterator[Difference]) -> None:
+    def _add(self, differences: Iterator[Discrepancy]) -> None:
         while not self.findings.are_too_many and (difference := next(differences, None)):
             self.findings.add(difference, self._id)
 

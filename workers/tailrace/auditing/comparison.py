@@ -7,7 +7,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from tailrace.auditing.findings import Difference
+from tailrace.auditing.findings import Discrepancy
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.encode import Encoded
@@ -18,7 +18,7 @@ LOOK_AHEAD = 200
 """So that one record too many or too few counts once, and does not put all the later ones out of step."""
 
 
-class Comparison:
+class OutputComparison:
     def __init__(
         self, output: str, source: Source, start: int, end: int, logs: PartitionReader, published: Published
     ) -> None:
@@ -26,14 +26,14 @@ class Comparison:
         self._records = chain.from_iterable(logs.read(source, start, end))
         self._ahead: deque[Message] = deque()
 
-    def of(self, expected: Encoded) -> Iterator[Difference]:
+    def of(self, expected: Encoded) -> Iterator[Discrepancy]:
         for key, value in zip(*expected, strict=True):
             record = self._ahead.popleft() if self._ahead else next(self._records, None)
             if record is None or record.value() != value or record.key() != key:
                 self._ahead.extendleft([] if record is None else [record])
                 yield from self._look_for(key, value)
 
-    def _look_for(self, key: bytes | None, written: bytes) -> Iterator[Difference]:
+    def _look_for(self, key: bytes | None, written: bytes) -> Iterator[Discrepancy]:
         """The bytes differ, as they also do when the topic is in Avro."""
         expected: Any = self._document(written)
         self._ahead += islice(self._records, LOOK_AHEAD - len(self._ahead))
@@ -47,31 +47,31 @@ class Comparison:
                 ]
                 value = record.value() or b""
                 if record.key() != key:
-                    yield Difference(self._topic, record.offset(), expected["id"], "its key differs")
+                    yield Discrepancy(self._topic, record.offset(), expected["id"], "its key differs")
                 elif keys:
                     sides = ({name: side.get(name) for name in keys} for side in (document, expected))
-                    yield Difference(self._topic, record.offset(), expected["id"], "it differs", *sides)
+                    yield Discrepancy(self._topic, record.offset(), expected["id"], "it differs", *sides)
                 elif value != written and not schema_id_of(value):
                     # Readers disagree on JSON with a key twice, or with 0 for false.
                     text = value.decode("utf-8", "backslashreplace")
-                    yield Difference(
+                    yield Discrepancy(
                         self._topic, record.offset(), expected["id"], "it is written otherwise", text
                     )
                 return
-        yield Difference(self._topic, None, expected["id"], "it was not published", None, expected)
+        yield Discrepancy(self._topic, None, expected["id"], "it was not published", None, expected)
 
-    def rest(self, end: int) -> Iterator[Difference]:
+    def rest(self, end: int) -> Iterator[Discrepancy]:
         """Records before this offset that the journal does not explain."""
         for record in chain(self._ahead, self._records):
             if (record.offset() or 0) >= end:
                 return
             yield self._unexplained(record)
 
-    def _unexplained(self, record: Message) -> Difference:
+    def _unexplained(self, record: Message) -> Discrepancy:
         document = self._document(record.value())
         row_id = document and document.get("id")
         what = "the journal does not account for it"
-        return Difference(
+        return Discrepancy(
             self._topic, record.offset(), row_id if isinstance(row_id, str) else None, what, document
         )
 

@@ -9,7 +9,7 @@ MOST_DIFFERENCES = 1_000
 
 
 @dataclass(frozen=True)
-class Difference:
+class Discrepancy:
     topic: str
     offset: int | None
     id: str | None
@@ -19,7 +19,7 @@ class Difference:
 
 
 @dataclass
-class Findings:
+class AuditFindings:
     """Of one partition."""
 
     partition: int
@@ -29,11 +29,11 @@ class Findings:
     compared: dict[str, int] = field(default_factory=dict)
     """Records, by topic."""
     differences: int = 0
-    first_differences: list[Difference] = field(default_factory=list)
+    first_differences: list[Discrepancy] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     story: list[dict[str, Any]] = field(default_factory=list)
 
-    def add(self, difference: Difference, followed_id: str | None = None) -> None:
+    def add(self, difference: Discrepancy, followed_id: str | None = None) -> None:
         self.differences += 1
         if len(self.first_differences) < MOST_EXAMPLES or difference.id == followed_id is not None:
             self.first_differences.append(difference)

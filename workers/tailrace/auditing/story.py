@@ -30,11 +30,11 @@ class Story:
             if np.isnan(label):
                 self.events.append(self._predicted(slot))
                 continue
-            lesson, classes = plan.steps[step], self._partition.classes
-            ended = self._ended(slot, "defaulted" if lesson["defaulted"] else "joined")
-            delay_ms = None if lesson["defaulted"] else int(lesson["label_time_ms"]) - ended["row_time"]
+            planned, classes = plan.steps[step], self._partition.classes
+            ended = self._ended(slot, "defaulted" if planned["defaulted"] else "joined")
+            delay_ms = None if planned["defaulted"] else int(planned["label_time_ms"]) - ended["row_time"]
             learned = {"label": classes[int(label)] if classes else float(label), "delay_ms": delay_ms}
-            self.events.append(ended | learned | {"time": int(lesson["clock_ms"])})
+            self.events.append(ended | learned | {"time": int(planned["clock_ms"])})
         for n in np.flatnonzero(ids[plan.dropped] == self._id).tolist():
             self.events.append(self._ended(int(plan.dropped[n]), OUTCOMES[plan.dropped_as[n]]))
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.auditing.findings import Difference, Findings
+from tailrace.auditing.findings import AuditFindings, Discrepancy
 from tailrace.text import printable
 from tailrace.topology.durations import spelled
 
 LONGEST_VALUE = 300
 
 
-def lines(name: str, partitions: Sequence[Findings], row_id: str | None) -> Iterator[str]:
+def lines(name: str, partitions: Sequence[AuditFindings], row_id: str | None) -> Iterator[str]:
     if row_id is not None:
         yield from _story(row_id, partitions)
     compared: Counter[str] = Counter()
@@ -36,7 +36,7 @@ def lines(name: str, partitions: Sequence[Findings], row_id: str | None) -> Iter
     yield f"{name}: {count:,} difference{'' if count == 1 else 's'}"
 
 
-def _difference(partition: int, difference: Difference) -> Iterator[str]:
+def _difference(partition: int, difference: Discrepancy) -> Iterator[str]:
     place = f"{difference.topic} partition {partition}"
     place += f" offset {difference.offset}" if difference.offset is not None else ""
     place += f", id {_quoted(difference.id)}" if difference.id is not None else ""
@@ -46,7 +46,7 @@ def _difference(partition: int, difference: Difference) -> Iterator[str]:
             yield f"  {side:<10} {_quoted(value)[:LONGEST_VALUE]}"
 
 
-def _story(row_id: str, partitions: Sequence[Findings]) -> Iterator[str]:
+def _story(row_id: str, partitions: Sequence[AuditFindings]) -> Iterator[str]:
     for findings in partitions:
         if findings.story:
             yield f"Row {_quoted(row_id)}, in partition {findings.partition}"

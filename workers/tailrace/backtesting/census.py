@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tailrace.backtesting.result import Anomaly, Figures, Findings, Shares
+from tailrace.backtesting.result import Anomaly, Figures, Shares, UnsupervisedFindings
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
 from tailrace.engine.run import Steps
@@ -26,7 +26,7 @@ MOST_ANOMALIES = 10
 
 
 @dataclass
-class _Stretch:
+class _Counts:
     start_ms: int
     counts: Counter[Any] = field(default_factory=Counter)
 
@@ -36,7 +36,7 @@ class Counted:
     """One partition's part of the findings."""
 
     scores: Scoreboard
-    stretches: list[_Stretch] = field(default_factory=list)
+    stretches: list[_Counts] = field(default_factory=list)
     spread: Distribution = field(default_factory=Distribution)
     highest: list[Anomaly] = field(default_factory=list)
     clusters: list[dict[str, Any]] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Census:
                 stretches[:] = map(_joined, zip(stretches[::2], stretches[1::2], strict=True))
                 self._rows_a_stretch *= 2
             if self._rows % self._rows_a_stretch == 0:
-                stretches.append(_Stretch(int(table["times_ms"][slots[done]])))
+                stretches.append(_Counts(int(table["times_ms"][slots[done]])))
             taken = predictions[done : done + self._rows_a_stretch - self._rows % self._rows_a_stretch]
             stretches[-1].counts.update(taken)
             done, self._rows = done + len(taken), self._rows + len(taken)
@@ -103,8 +103,8 @@ def _highest(anomalies: list[Anomaly]) -> list[Anomaly]:
     return sorted(anomalies, key=lambda anomaly: -anomaly.score)[:MOST_ANOMALIES]
 
 
-def _joined(stretches: Sequence[_Stretch]) -> _Stretch:
-    return _Stretch(stretches[0].start_ms, sum((stretch.counts for stretch in stretches), Counter()))
+def _joined(stretches: Sequence[_Counts]) -> _Counts:
+    return _Counts(stretches[0].start_ms, sum((stretch.counts for stretch in stretches), Counter()))
 
 
 def figures(parts: Sequence[Counted], further: dict[str, Any]) -> dict[str, Any]:
@@ -124,18 +124,22 @@ def _figures(scores: Scores) -> Figures:
     return Figures(scores.rows(SERVED), scores.metrics(SERVED), scores.metrics(BASELINE), {}, members)
 
 
-def _findings(parts: Sequence[Counted]) -> Findings:
-    stretches = sorted((own for part in parts for own in part.stretches), key=lambda own: own.start_ms)
+def _findings(parts: Sequence[Counted]) -> UnsupervisedFindings:
+    stretches = sorted(
+        (stretch for part in parts for stretch in part.stretches), key=lambda stretch: stretch.start_ms
+    )
     counts, spread = _joined(stretches).counts if stretches else Counter(), Distribution()
     for part in parts:
         spread += part.spread
     count = min(counts.total() // FEWEST_ROWS_A_STRETCH + 1, MOST_SHOWN_STRETCHES, len(stretches))
     timeline = []
     for n in range(count):
-        own = _joined(stretches[n * len(stretches) // count : (n + 1) * len(stretches) // count])
-        shares = {class_name(key): rows / own.counts.total() for key, rows in sorted(own.counts.items())}
-        timeline.append(Shares(own.start_ms, own.counts.total(), shares))
-    return Findings(
+        stretch = _joined(stretches[n * len(stretches) // count : (n + 1) * len(stretches) // count])
+        shares = {
+            class_name(key): rows / stretch.counts.total() for key, rows in sorted(stretch.counts.items())
+        }
+        timeline.append(Shares(stretch.start_ms, stretch.counts.total(), shares))
+    return UnsupervisedFindings(
         counts.total(),
         {class_name(key): rows for key, rows in sorted(counts.items())},
         timeline,

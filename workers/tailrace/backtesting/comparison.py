@@ -50,13 +50,13 @@ def compare(ours: Result, our_scores: ScoreFile, first: Result, first_scores: Sc
     apart = [result.pending for result in (ours, first) if result.pending and not result.pending.in_metrics]
     until_ms = min((pending.after for pending in apart), default=FOREVER)
     bins, names = None, list[str]()
-    for own, theirs in _paired(our_scores, first_scores):
-        names, times_ms = own.column_names[len(_KEYS) :], own["time"].to_numpy()
+    for table, theirs in _paired(our_scores, first_scores):
+        names, times_ms = table.column_names[len(_KEYS) :], table["time"].to_numpy()
         counted = times_ms <= until_ms
-        if (own["label"].to_numpy() != theirs["label"].to_numpy())[counted].any():
+        if (table["label"].to_numpy() != theirs["label"].to_numpy())[counted].any():
             return None
         bins = bins or Bins(MOST_TIME_BINS, len(names))
-        gaps = [gap(own[name].to_numpy(), theirs[name].to_numpy())[counted] for name in names]
+        gaps = [gap(table[name].to_numpy(), theirs[name].to_numpy())[counted] for name in names]
         bins.add(times_ms[counted], *gaps)
     if bins is None or not len(bins.sums):
         return None
@@ -71,10 +71,10 @@ def _paired(ours: ScoreFile, theirs: ScoreFile) -> Iterator[tuple[pa.Table, pa.T
     sides = iter(ours.tables), iter(theirs.tables)
     heads = [next(side, None) for side in sides]
     while heads[0] is not None and heads[1] is not None:
-        own, other = heads[0]["rank"].to_numpy(), heads[1]["rank"].to_numpy()
-        _, own_rows, other_rows = np.intersect1d(own, other, assume_unique=True, return_indices=True)
+        ranks, other = heads[0]["rank"].to_numpy(), heads[1]["rank"].to_numpy()
+        _, own_rows, other_rows = np.intersect1d(ranks, other, assume_unique=True, return_indices=True)
         yield heads[0].take(own_rows), heads[1].take(other_rows)
-        behind = int(other[-1] < own[-1])
+        behind = int(other[-1] < ranks[-1])
         heads[behind] = next(sides[behind], None)
 
 
@@ -82,8 +82,8 @@ def _over_copies(ours: Result, first: Result, shared_rows: int) -> float | None:
     """Copies are pairs only where they were tested on the same rows."""
     if not (ours.cross_validation and first.cross_validation and ours.scored == first.scored == shared_rows):
         return None
-    own, theirs = (
+    losses, theirs = (
         [copy[MAIN_LOSS[ours.task]] or 0.0 for copy in validated.copies]
         for validated in (ours.cross_validation, first.cross_validation)
     )
-    return wilcoxon_p(own, theirs)
+    return wilcoxon_p(losses, theirs)

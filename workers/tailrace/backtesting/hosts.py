@@ -1,7 +1,7 @@
-"""Where lanes run: in this process, in others on this machine, or in Ray actors.
+"""Where partitions are replayed: in this process, in others on this machine, or in Ray actors.
 
-A host keeps its lanes from one call to the next, and takes calls in order. The source is read here in any
-case, so a host needs neither the file nor Kafka's credentials.
+A host keeps its partitions from one call to the next, and takes calls in order. The source is read here in
+any case, so a host needs neither the file nor Kafka's credentials.
 """
 
 import multiprocessing
@@ -19,35 +19,35 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tailrace.backtesting.partition_run import Brief, Lane, Produced, Tally
+from tailrace.backtesting.partition_run import Brief, PartitionRun, PartitionTally, Produced
 from tailrace.engine.events import Events
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ClusterError, ConfigError, TailraceError
 
 Host = Callable[..., "Future[Any]"]
-"""Takes the name of a method of `Lanes`, and its arguments."""
+"""Takes the name of a method of `PartitionRuns`, and its arguments."""
 
 
-class Lanes:
+class PartitionRuns:
     def __init__(self) -> None:
-        self.by_number: dict[int, Lane] = {}
+        self.by_number: dict[int, PartitionRun] = {}
 
     def start(self, brief: Brief, numbers: range) -> None:
         # Loading compiled code is no part of a member's cost.
         warm_up(brief.topology, on_compile=lambda message: None)
-        self.by_number = {number: Lane(brief, number) for number in numbers}
+        self.by_number = {number: PartitionRun(brief, number) for number in numbers}
 
     def apply(self, runs: list[tuple[int, Events]]) -> list[Produced]:
         return [produced for n, events in runs for produced in self.by_number[n].apply(events)]
 
-    def finish(self) -> dict[int, Tally]:
-        return {number: lane.finish() for number, lane in self.by_number.items()}
+    def finish(self) -> dict[int, PartitionTally]:
+        return {number: partition_run.finish() for number, partition_run in self.by_number.items()}
 
 
-def here(lanes: Lanes) -> Host:
+def here(partition_runs: PartitionRuns) -> Host:
     def call(method: str, *arguments: Any) -> "Future[Any]":
         done = Future[Any]()
-        done.set_result(getattr(lanes, method)(*arguments))
+        done.set_result(getattr(partition_runs, method)(*arguments))
         return done
 
     return call
@@ -68,7 +68,7 @@ def processes(count: int) -> Iterator[list[Host]]:
             ) from None
 
 
-_of_this_process = Lanes()
+_of_this_process = PartitionRuns()
 
 
 def _submit(pool: ProcessPoolExecutor, *call: Any) -> "Future[Any]":
@@ -102,7 +102,7 @@ def actors(address: str, count: int) -> Iterator[list[Host]]:
         remote: Any = ray.remote(
             num_cpus=1, scheduling_strategy="SPREAD", runtime_env={"env_vars": {"PYTHONHASHSEED": "0"}}
         )
-        yield [partial(_call_actor, remote(Lanes).remote()) for _ in range(count)]
+        yield [partial(_call_actor, remote(PartitionRuns).remote()) for _ in range(count)]
     except ray.exceptions.RayError as error:
         cause = str(getattr(error, "cause", None) or error).strip().splitlines()[-1]
         raise ClusterError(

@@ -25,7 +25,7 @@ from tailrace.engine.messages import Throughput
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.stages.stage import Played
-from tailrace.evaluation.prequential import Cohorts, Prequential
+from tailrace.evaluation.prequential import Cohorts, PrequentialFigures
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.evaluation.scored import PREVIOUS, Scored, row_metrics
 from tailrace.evaluation.segments import Key, Segment
@@ -38,12 +38,12 @@ from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
 MOST_WAITS_ENDED = 50_000
-"""In one run. A jump in time would otherwise bring every shelved row back at once."""
+"""In one run. A jump in time would otherwise bring every spilled row back at once."""
 
 
 @dataclass(frozen=True)
 class Brief:
-    """What all lanes of one backtest are told."""
+    """What all partitions of one backtest are told."""
 
     topology: Topology
     options: Options
@@ -75,8 +75,8 @@ class Produced:
 
 
 @dataclass
-class Tally:
-    """A lane at its end."""
+class PartitionTally:
+    """A partition at its end."""
 
     classes: Sequence[Class]
     counts: dict[str, int]
@@ -94,7 +94,7 @@ class Tally:
     queried_labels: Ints | None
 
 
-class Lane:
+class PartitionRun:
     def __init__(self, brief: Brief, number: int) -> None:
         topology, self._brief = brief.topology, brief
         self._folder = tempfile.TemporaryDirectory(prefix="tailrace")
@@ -129,7 +129,9 @@ class Lane:
 
     def _new_cohorts(self, names: Sequence[str], voices: int) -> Cohorts:
         topology = self._brief.topology
-        empty = Prequential(topology.task, [*names, BASELINE, PREVIOUS], voices, topology.metrics.window)
+        empty = PrequentialFigures(
+            topology.task, [*names, BASELINE, PREVIOUS], voices, topology.metrics.window
+        )
         return Cohorts(empty, self._brief.open_after_ms)
 
     def apply(self, events: Events) -> list[Produced]:
@@ -215,7 +217,7 @@ class Lane:
     def _scored(self, played: Played) -> Scored:
         table, steps = self.partition.table, played.steps
         new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
-        labels, lessons = steps.labels[steps.learned], played.plan.steps[steps.learned]
+        labels, planned = steps.labels[steps.learned], played.plan.steps[steps.learned]
         table["backtest.offsets"][new] = played.rows.offsets
         known = np.append(self._previous, labels)
         table["backtest.previous"][new] = known[np.searchsorted(steps.learned, steps.predicted)]
@@ -228,14 +230,14 @@ class Lane:
         return Scored(
             table["backtest.offsets"][learned],
             times_ms,
-            np.where(lessons["defaulted"], np.nan, np.maximum(lessons["label_time_ms"] - times_ms, 0)),
+            np.where(planned["defaulted"], np.nan, np.maximum(planned["label_time_ms"] - times_ms, 0)),
             labels,
             np.concatenate([served[:, np.newaxis], table["votes"][learned], previous[:, np.newaxis]], axis=1),
             table["weights"][learned],
             table["decisions"][learned],
         )
 
-    def finish(self) -> Tally:
+    def finish(self) -> PartitionTally:
         task_hits = self._tests.finish() if self._tests else None
         self._folder.cleanup()
         for cohorts in self._cohorts.values():
@@ -244,7 +246,7 @@ class Lane:
         withheld = {"withheld": self._withheld} if self._brief.options.label_share < 1 else {}
         withheld |= {"held_out": self._tests.held_out} if self._tests else {}
         costs = {member.name: Cost(member.seconds, _size(member)) for member in partition.members.members}
-        return Tally(
+        return PartitionTally(
             list(partition.classes),
             partition.counts | withheld,
             self._open_rows,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.backtesting import census, result
-from tailrace.backtesting.partition_run import Brief, Tally
+from tailrace.backtesting.partition_run import Brief, PartitionTally
 from tailrace.backtesting.report.verdict import NOTABLE_SHARE
-from tailrace.backtesting.result import Cost, Figures, Queried, Stretch
+from tailrace.backtesting.result import Cost, Figures, Queried, TimelinePoint
 from tailrace.backtesting.schemes.task_tests import pooled_tests
 from tailrace.backtesting.segments import PooledSegments
 from tailrace.engine.messages import Throughput
@@ -18,7 +18,7 @@ from tailrace.evaluation.bins import Bins
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.intervals import BATCHES, Difference, batch_means, gap
 from tailrace.evaluation.measures import Measures
-from tailrace.evaluation.prequential import Prequential
+from tailrace.evaluation.prequential import PrequentialFigures
 from tailrace.evaluation.scoreboard import SERVED
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.topology.values import class_name
@@ -26,8 +26,8 @@ from tailrace.topology.values import class_name
 MOST_STRETCHES, FEWEST_ROWS_A_STRETCH = 60, 50
 
 
-class Pool:
-    def __init__(self, brief: Brief, tallies: Sequence[Tally], more_may_come: bool) -> None:
+class PooledTallies:
+    def __init__(self, brief: Brief, tallies: Sequence[PartitionTally], more_may_come: bool) -> None:
         self._brief, self._tallies, self._task = brief, tallies, brief.topology.task
         named = {class_name(known): known for tally in tallies for known in tally.classes}
         # Numbers by their size, and then words.
@@ -72,7 +72,7 @@ class Pool:
         counted = [tally.counted for tally in self._tallies if tally.counted]
         return figures | census.figures(counted, segments.further_metrics) if counted else figures
 
-    def _pooled(self, key: str, cohort: str) -> Prequential:
+    def _pooled(self, key: str, cohort: str) -> PrequentialFigures:
         whole = self._tallies[0].cohorts[key].all.emptied()
         for tally in self._tallies:
             codes = [self._codes[class_name(known)] for known in tally.classes]
@@ -87,7 +87,7 @@ class Pool:
             self._brief.open_after_ms, self._waiting, self._headline == "all", settled, quick
         )
 
-    def _against_baselines(self, whole: Prequential, timeline: Bins) -> dict[str, Difference]:
+    def _against_baselines(self, whole: PrequentialFigures, timeline: Bins) -> dict[str, Difference]:
         batches = timeline.groups(BATCHES)
         if not len(batches):
             return {}
@@ -97,11 +97,11 @@ class Pool:
             for n, name in ((1, "baseline"), (2, "previous_label"))
         }
 
-    def _loss_column(self, whole: Prequential) -> int:
+    def _loss_column(self, whole: PrequentialFigures) -> int:
         """In the timeline. Those of the two baselines follow it."""
         return 2 + 3 * whole.row_metrics.index(MAIN_LOSS[self._task])
 
-    def _once_warm(self, whole: Prequential) -> result.OnceWarm | None:
+    def _once_warm(self, whole: PrequentialFigures) -> result.OnceWarm | None:
         """With rare positives and a long wait, the guesses of a cold start would outweigh all the rest."""
         ends_ms = [tally.cold_until_ms for tally in self._tallies if tally.cold_until_ms is not None]
         sums, warm = whole.timeline.sums, copy(whole.timeline)
@@ -122,11 +122,11 @@ class Pool:
         rows[: len(total.confusion), : len(total.confusion)] = total.confusion
         return result.Confusion(self._classes, rows.tolist())
 
-    def _timeline(self, whole: Prequential) -> list[Stretch]:
+    def _timeline(self, whole: PrequentialFigures) -> list[TimelinePoint]:
         scored = int(whole.timeline.sums[:, 0].sum())
         return self._stretches(whole, min(scored // FEWEST_ROWS_A_STRETCH + 1, MOST_STRETCHES))
 
-    def _stretches(self, whole: Prequential, count: int) -> list[Stretch]:
+    def _stretches(self, whole: PrequentialFigures, count: int) -> list[TimelinePoint]:
         stretches, names, voices = [], whole.row_metrics, whole.total.names[1:-2]
         for sums in whole.timeline.groups(count):
             time_ms, *means = (sums[1:] / sums[0]).tolist()
@@ -134,7 +134,7 @@ class Pool:
             served, baseline, previous = (dict(zip(names, values[n::3], strict=True)) for n in range(3))
             previous.pop("log_loss", None)
             shares = dict(zip(voices, weights, strict=True))
-            stretches.append(Stretch(round(time_ms), int(sums[0]), served, baseline, previous, shares))
+            stretches.append(TimelinePoint(round(time_ms), int(sums[0]), served, baseline, previous, shares))
         return stretches
 
     def each(self, key: str) -> list[Metrics]:

@@ -8,13 +8,13 @@ from typing import Any
 
 import orjson
 
-from tailrace.backtesting.hosts import Host, Lanes, actors, here, processes, usable_cores
+from tailrace.backtesting.hosts import Host, PartitionRuns, actors, here, processes, usable_cores
 from tailrace.backtesting.options import Options
 from tailrace.backtesting.partition_run import Brief, Produced, RowScores
-from tailrace.backtesting.pooling import Pool
+from tailrace.backtesting.pooling import PooledTallies
 from tailrace.backtesting.result import Result, Retraining
 from tailrace.backtesting.schemes.task_plan import TaskPlan
-from tailrace.backtesting.sources.source import Source
+from tailrace.backtesting.sources.source import EventSource
 from tailrace.compiled import Ints
 from tailrace.engine.events import Events
 from tailrace.records.blocks import NO_TIME
@@ -50,7 +50,7 @@ class Replay:
 
     def run(
         self,
-        source: Source,
+        source: EventSource,
         on_predictions: OnPredictions | None = None,
         on_progress: Callable[[int], None] = lambda rows: None,
         on_row_scores: Callable[[RowScores], None] | None = None,
@@ -92,7 +92,7 @@ class Replay:
             retraining=retraining,
         )
 
-    def _run_apart(self, brief: Brief, source: Source) -> tuple[Pool, Retraining | None]:
+    def _run_apart(self, brief: Brief, source: EventSource) -> tuple[PooledTallies, Retraining | None]:
         with self._hosts(source) as hosts:
             count = len(hosts)
             starts = [host("start", brief, range(n, self._partitions, count)) for n, host in enumerate(hosts)]
@@ -109,35 +109,37 @@ class Replay:
                 self._keep(*call.result())
             ends = [host("finish") for host in hosts]
             tallies = {number: tally for end in ends for number, tally in end.result().items()}
-        return Pool(brief, [tallies[n] for n in range(self._partitions)], source.more_may_come), None
+        return PooledTallies(brief, [tallies[n] for n in range(self._partitions)], source.more_may_come), None
 
-    def _hosts(self, source: Source) -> AbstractContextManager[list[Host]]:
+    def _hosts(self, source: EventSource) -> AbstractContextManager[list[Host]]:
         jobs = self._options.jobs
         if address := self._options.ray_address:
             return actors(address, min(jobs or self._partitions, self._partitions))
         count = min(jobs or min(usable_cores(), source.rows // FEWEST_ROWS_A_PROCESS), self._partitions)
-        return processes(count) if count > 1 else nullcontext([here(Lanes())])
+        return processes(count) if count > 1 else nullcontext([here(PartitionRuns())])
 
-    def _run_together(self, brief: Brief, source: Source) -> tuple[Pool, Retraining | None]:
+    def _run_together(self, brief: Brief, source: EventSource) -> tuple[PooledTallies, Retraining | None]:
         """Retraining ties the partitions to each other at every report, so they share this process."""
         from tailrace.backtesting.retraining import SimulatedTrainer
 
         assert brief.topology.retrain
-        started = Lanes()
+        started = PartitionRuns()
         started.start(brief, range(self._partitions))
-        lanes = list(started.by_number.values())
-        partitions = [lane.partition for lane in lanes]
+        partition_runs = list(started.by_number.values())
+        partitions = [partition_run.partition for partition_run in partition_runs]
         trainer = SimulatedTrainer(
             brief.topology, brief.topology.retrain, partitions, brief.options.latency_ms
         )
-        for lane in lanes:
-            lane.on_outputs = trainer.keep
+        for partition_run in partition_runs:
+            partition_run.on_outputs = trainer.keep
         for runs in with_history(brief.topology, source.spans()):
             for number, events in trainer.interleave(runs):
-                self._keep(*lanes[number].apply(events))
+                self._keep(*partition_runs[number].apply(events))
                 self._count(events)
-        self._keep(Produced(lanes[0].encoder.alerts(trainer.alerts).values))
-        pool = Pool(brief, [lane.finish() for lane in lanes], source.more_may_come)
+        self._keep(Produced(partition_runs[0].encoder.alerts(trainer.alerts).values))
+        pool = PooledTallies(
+            brief, [partition_run.finish() for partition_run in partition_runs], source.more_may_come
+        )
         return pool, Retraining(trainer.latency_ms, trainer.jobs, *pool.each("without_retraining"))
 
     def _count(self, *runs: Events) -> None:

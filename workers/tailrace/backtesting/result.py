@@ -28,7 +28,7 @@ class Anomaly:
 
 
 @dataclass(frozen=True)
-class Findings:
+class UnsupervisedFindings:
     """What an anomaly or a clustering task finds with no labels."""
 
     answered: int
@@ -120,7 +120,7 @@ class CalibrationGroup:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimelinePoint:
     """Rows that came one after another."""
 
     time: int
@@ -142,7 +142,7 @@ class CrossValidated:
 
 @dataclass(frozen=True)
 class HeldOut(Figures):
-    timeline: list[Stretch]
+    timeline: list[TimelinePoint]
 
 
 @dataclass(frozen=True)
@@ -223,7 +223,7 @@ class Result(Figures):
     """Percentiles 0 to 100."""
     weights: dict[str, float]
     """Each member's mean share of the vote."""
-    timeline: list[Stretch]
+    timeline: list[TimelinePoint]
     segments: list[SegmentFigures]
     """For each value of the fields in `metrics.by`."""
     counts: dict[str, int]
@@ -241,7 +241,7 @@ class Result(Figures):
     cost: dict[str, Cost] = field(compare=False)
     """The only part that differs from one run to the next."""
     comparison: Comparison | None = None
-    unsupervised: Findings | None = None
+    unsupervised: UnsupervisedFindings | None = None
     """What an anomaly or a clustering task found."""
     active: Queried | None = None
     budget: dict[str, Any] | None = None

@@ -15,7 +15,7 @@ from tailrace.backtesting.replay import OnPredictions, Replay
 from tailrace.backtesting.report.verdict import is_a_date, not_compared
 from tailrace.backtesting.result import BudgetPoint, Result
 from tailrace.backtesting.schemes.task_plan import TaskPlan, plan_tasks, surveying
-from tailrace.backtesting.sources.source import FileSource, Source
+from tailrace.backtesting.sources.source import EventSource, FileSource
 from tailrace.backtesting.sources.time_range import Narrowed, TimeRange
 from tailrace.backtesting.targets import writing
 from tailrace.compiled import Ints
@@ -28,7 +28,7 @@ from tailrace.topology.budget import Budget
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 """Takes an activity and its number of rows, and gives a function that takes the rows done."""
-Opener = Callable[[Topology], AbstractContextManager[Source]]
+Opener = Callable[[Topology], AbstractContextManager[EventSource]]
 
 SHARES = (1.0, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01)
 
@@ -96,13 +96,13 @@ class Backtest:
         open_whole = self._file if self.data.path else self._topics(now_ms, chosen)
 
         @contextmanager
-        def open_source(topology: Topology) -> Iterator[Source]:
+        def open_source(topology: Topology) -> Iterator[EventSource]:
             with open_whole(topology) as whole:
                 yield whole if chosen == TimeRange() else Narrowed(whole, chosen, topology.labels.wait_ms)
 
         return open_source
 
-    def task_plan(self, topology: Topology, source: Source, open_source: Opener) -> TaskPlan | None:
+    def task_plan(self, topology: Topology, source: EventSource, open_source: Opener) -> TaskPlan | None:
         if not (name := self.options.tasks):
             return None
         with open_source(survey := surveying(topology, name)) as surveyed:
@@ -111,7 +111,7 @@ class Backtest:
     def _replay(
         self,
         topology: Topology,
-        source: Source,
+        source: EventSource,
         tasks: TaskPlan | None,
         on_predictions: OnPredictions | None,
         scores: ScoreFile | None,
@@ -122,7 +122,7 @@ class Backtest:
             return replay.run(source, on_predictions, on_progress, scores.add if scores else None)
 
     @contextmanager
-    def _file(self, topology: Topology) -> Iterator[Source]:
+    def _file(self, topology: Topology) -> Iterator[EventSource]:
         path = self.data.path
         assert path
         if (self.data.start or self.data.end) and not topology.features.time_field:
@@ -139,14 +139,14 @@ class Backtest:
             yield FileSource(data, self.data.partitions or 1)
 
     def _topics(self, now_ms: int, chosen: TimeRange) -> Opener:
-        from tailrace.backtesting.sources.topics import Moment, TopicSource
+        from tailrace.backtesting.sources.topics import TopicEnds, TopicSource
         from tailrace.kafka.history import History
         from tailrace.kafka.settings import KafkaSettings
 
-        moment = Moment(now_ms, chosen, max(topology.labels.wait_ms for topology in self.topologies))
+        moment = TopicEnds(now_ms, chosen, max(topology.labels.wait_ms for topology in self.topologies))
 
         @contextmanager
-        def open_source(topology: Topology) -> Iterator[Source]:
+        def open_source(topology: Topology) -> Iterator[EventSource]:
             if not self.data.brokers and "bootstrap.servers" not in topology.kafka:
                 raise ConfigError("Give --data for a file, or --brokers to replay the topology's topics.")
             settings = KafkaSettings(topology, self.data.brokers)
@@ -177,9 +177,9 @@ def with_curve(
 ) -> Result:
     """Each share takes the place of the topology's own limits. Its sample and its threads stay."""
     plain = replace(options, active=False, cross_validate=None, holdout=None, reevaluate=None)
-    own, points, cpu_s = topology.budget or Budget(share=1), [], []
+    configured, points, cpu_s = topology.budget or Budget(share=1), [], []
     for share in SHARES:
-        budget = Budget(share=share, sample=own.sample, threads=own.threads)
+        budget = Budget(share=share, sample=configured.sample, threads=configured.threads)
         found = replay(topology.model_copy(update={"budget": budget}), plain)
         assert found.budget
         first_ms, last_ms = found.period or (0, 0)

@@ -32,8 +32,8 @@ class Stretches(Segments):
         super().__init__(Setting(partition.topology, partition.table, partition.rows, layout, ()))
         self._starts_ms = starts_ms
 
-    def _split(self, places: Ints) -> Iterator[tuple[Segment, Any]]:
-        numbers = np.searchsorted(self._starts_ms, self._table["times_ms"][places], side="right")
+    def _split(self, slots: Ints) -> Iterator[tuple[Segment, Any]]:
+        numbers = np.searchsorted(self._starts_ms, self._table["times_ms"][slots], side="right")
         yield self.segments[WHOLE], numbers > 0
         for number in np.unique(numbers[numbers > 0]).tolist():
             yield self._segment(("stretch", str(number))), numbers == number

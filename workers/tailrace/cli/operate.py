@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tailrace.topology import Topology
 
 
-class Search(StrEnum):
+class RetrainMode(StrEnum):
     increment = "increment"
     refit = "refit"
     warm_start = "warm_start"
@@ -33,7 +33,7 @@ def _supervised(path: Path) -> "Topology":
 def retrain(
     path: TopologyPath,
     brokers: Brokers = None,
-    mode: Annotated[Search, typer.Option(help="As for retrain.on_drift.")] = Search.restart,
+    mode: Annotated[RetrainMode, typer.Option(help="As for retrain.on_drift.")] = RetrainMode.restart,
 ) -> None:
     """Ask the trainer for a job now."""
     from tailrace.agents.admin.operator import operator

@@ -36,7 +36,7 @@ class Choices:
     registry: dict[str, str] = field(default_factory=dict)
 
 
-class Entry(NamedTuple):
+class DraftKey(NamedTuple):
     """A key of the topology."""
 
     key: str
@@ -50,7 +50,7 @@ class Draft(NamedTuple):
     name: str
     origin: str
     """What was sampled."""
-    entries: list[Entry]
+    entries: list[DraftKey]
     doubts: list[str]
     """What a person should look at before all else."""
 
@@ -63,7 +63,7 @@ def name_from(text: str) -> str:
     return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:100].strip("-._") or "model"
 
 
-def client_blocks(choices: Choices) -> tuple[list[Entry], list[str]]:
+def client_blocks(choices: Choices) -> tuple[list[DraftKey], list[str]]:
     """The `kafka` and `registry` blocks, and the doubts. A secret is never written to the file."""
     blocks, variables = [], []
     for block, settings in (("kafka", choices.kafka), ("registry", choices.registry)):
@@ -75,12 +75,12 @@ def client_blocks(choices: Choices) -> tuple[list[Entry], list[str]]:
             ):
                 variables.append(re.sub(r"\W", "_", f"{block}_{key}", flags=re.ASCII).upper())
                 value = f"${{{variables[-1]}}}"
-            entries.append(Entry(key, value))
+            entries.append(DraftKey(key, value))
         if entries:
-            blocks.append(Entry(block, entries))
+            blocks.append(DraftKey(block, entries))
     if not choices.kafka:
-        address = [Entry("bootstrap.servers", "127.0.0.1:9092")]
-        blocks.append(Entry("kafka", address, "or give --brokers", left_out=True))
+        address = [DraftKey("bootstrap.servers", "127.0.0.1:9092")]
+        blocks.append(DraftKey("kafka", address, "or give --brokers", left_out=True))
     doubt = f"What could be a secret was not written down. Set {', '.join(variables)} in the environment."
     return blocks, [doubt] if variables else []
 
@@ -98,7 +98,7 @@ def topology_text(draft: Draft) -> str:
     return "\n".join([*lines, "", *map(_comment, [*defaults, *_DEFAULTS.get(task, _SUPERVISED)]), ""])
 
 
-def _lines(entry: Entry, indent: str) -> Iterator[str]:
+def _lines(entry: DraftKey, indent: str) -> Iterator[str]:
     is_block = isinstance(entry.value, list)
     line = f"{indent}{'# ' * entry.left_out}{_scalar(entry.key)}:"
     line += "" if is_block else f" {_scalar(entry.value)}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import NEARLY_ALL, Column
-from tailrace.drafting.draft import Entry
+from tailrace.drafting.draft import DraftKey
 from tailrace.drafting.leaks import CERTAIN, FEWEST_LABELLED, SUSPECT, parts_of_a_sum, power
 from tailrace.errors import DataError
 from tailrace.records.lists import as_json_list, as_vector
@@ -30,7 +30,7 @@ def is_named_as_id(column: Column) -> bool:
 
 def typed_fields(
     columns: Sequence[Column], task: str | None, where: str, if_none: str
-) -> dict[Column, Entry]:
+) -> dict[Column, DraftKey]:
     entries = {column: _typed(column) for column in columns}
     for column, entry in entries.items():
         if task == "clustering" and entry.value == "tokens":
@@ -46,7 +46,7 @@ def typed_fields(
 
 def guess_fields(
     columns: Sequence[Column], label: Column, targets: Floats, task: str, where: str
-) -> tuple[list[Entry], list[str]]:
+) -> tuple[list[DraftKey], list[str]]:
     """Return an entry for each column, and the doubts."""
     entries = typed_fields(columns, task, where, f"has nothing to predict {label.name!r} from")
     inputs = [column for column in columns if not entries[column].left_out]
@@ -70,7 +70,7 @@ def guess_fields(
 
 
 def _leaks(
-    inputs: list[Column], entries: dict[Column, Entry], targets: Floats, task: str
+    inputs: list[Column], entries: dict[Column, DraftKey], targets: Floats, task: str
 ) -> tuple[dict[Column, str], dict[Column, str]]:
     """The fields that give the label away, and those that nearly do."""
     numeric = [column for column in inputs if entries[column].value == "number"]
@@ -92,13 +92,13 @@ def _codes(column: Column) -> Floats:
     return np.array([codes.setdefault(text, len(codes)) for text in column.texts], dtype=np.float64)
 
 
-def _typed(column: Column) -> Entry:
+def _typed(column: Column) -> DraftKey:
     if listed := list_entry(column):
         return listed
     coded = is_named_as_id(column) or _CODE_WORDS.intersection(column.words[-1:])
     kind = "number" if column.is_numeric and not (coded and column.is_whole) else "category"
     if why := _unfit(column, kind):
-        return Entry(column.name, kind, why, left_out=True)
+        return DraftKey(column.name, kind, why, left_out=True)
     # To a category, NA is a value like any other.
     values = Counter(filter(None, column.texts)) if kind == "category" else column.counts
     distinct, notes = len(values), []
@@ -116,7 +116,7 @@ def _typed(column: Column) -> Entry:
         notes.append(f"{missing:.0%} missing")
     if rejected := column.not_numbers if kind == "number" else column.present - column.counts.total():
         notes.append(f"{rejected:,} of the sampled rows would be rejected for it")
-    return Entry(column.name, kind, "; ".join(notes))
+    return DraftKey(column.name, kind, "; ".join(notes))
 
 
 def _numbered_id(column: Column) -> str | None:
@@ -149,14 +149,14 @@ def _unfit(column: Column, kind: str) -> str | None:
     return None
 
 
-def list_entry(column: Column) -> Entry | None:
+def list_entry(column: Column) -> DraftKey | None:
     """For a column of vectors, or of lists of tokens."""
     tried = [as_json_list(value) for value in column.values if value is not None][:VALUES_TRIED]
     lists = [value for value in tried if isinstance(value, list)]
     if not any(lists) or len(lists) < NEARLY_ALL * len(tried):
         return None
     if all(isinstance(item, str) for value in lists for item in value):
-        return Entry(column.name, "tokens", "lists of text")
+        return DraftKey(column.name, "tokens", "lists of text")
     ((axes, _),) = Counter(map(_axes, filter(None, lists))).most_common(1)
     fitting, size = 0, 0
     for value in lists:
@@ -165,7 +165,7 @@ def list_entry(column: Column) -> Entry | None:
     if fitting < NEARLY_ALL * len(lists) or size >= MOST_COLUMNS:
         return None
     shape = axes[0] if len(axes) == 1 else list(axes)
-    return Entry(column.name, {"type": "vector", "shape": shape}, "lists of numbers, of one length")
+    return DraftKey(column.name, {"type": "vector", "shape": shape}, "lists of numbers, of one length")
 
 
 def _axes(value: object) -> tuple[int, ...]:

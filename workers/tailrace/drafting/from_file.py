@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tailrace.drafting.columns import Column, holds_times
-from tailrace.drafting.draft import Choices, Draft, Entry, client_blocks, name_from
+from tailrace.drafting.draft import Choices, Draft, DraftKey, client_blocks, name_from
 from tailrace.drafting.fields import guess_fields, is_named_as_id
 from tailrace.drafting.label import choose_label, guess_target, unlabelled_draft
 from tailrace.drafting.timing import event_time, guess_wait, label_time
 from tailrace.errors import DataError
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.files.cells import Cells, Wanted, as_list
 from tailrace.records.files.formats import column_names, read_cells
 from tailrace.records.files.numbers import NumberSpelling, respell_booleans
@@ -43,8 +43,10 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
     origin = f"the first {len(columns[0].values):,} rows of {path.name}"
     if choices.task in DEFAULT_MEMBERS and not choices.label:
         row_id, at = next(filter(_names_each_row, columns), None), event_time(columns)
-        keys = [Entry("topic", f"{name}.features")]
-        keys += [Entry(key, own.name) for key, own in (("id_field", row_id), ("time_field", at)) if own]
+        keys = [DraftKey("topic", f"{name}.features")]
+        keys += [
+            DraftKey(key, found.name) for key, found in (("id_field", row_id), ("time_field", at)) if found
+        ]
         inputs = [column for column in columns if column not in (row_id, at)]
         draft = unlabelled_draft(name, str(path), origin, keys, inputs, choices)
         return draft._replace(doubts=draft.doubts + sorted(doubts))
@@ -55,16 +57,18 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
     of_rows, of_labels, delays_ms = [], [], np.empty(0)
     if row_id := next(filter(_names_each_row, others), None):
         others.remove(row_id)
-        of_rows.append(Entry("id_field", row_id.name, "labels are joined on it"))
+        of_rows.append(DraftKey("id_field", row_id.name, "labels are joined on it"))
     if (at := event_time(others)) and at.times_ms is not None:
         others.remove(at)
-        of_rows.append(Entry("time_field", at.name, "when the row became known"))
+        of_rows.append(DraftKey("time_field", at.name, "when the row became known"))
         if (known := label_time(others, at.times_ms, target.values)) and known.times_ms is not None:
             others.remove(known)
-            of_labels.append(Entry("time_field", known.name, "when the label became known"))
+            of_labels.append(DraftKey("time_field", known.name, "when the label became known"))
             delays_ms = (known.times_ms - at.times_ms)[~np.isnan(target.values)]
         else:
-            of_labels.append(Entry("time_field", at.name, "in this file, a label comes right after its row"))
+            of_labels.append(
+                DraftKey("time_field", at.name, "in this file, a label comes right after its row")
+            )
     wait, wait_doubts = guess_wait(delays_ms)
     if target.has_default and not at:
         wait_doubts.append(
@@ -76,20 +80,20 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
     targets = np.nan_to_num(target.values, nan=1) if target.has_default else target.values
     fields, field_doubts = guess_fields(others, label, targets, target.task.value, str(path))
 
-    features = [Entry("topic", f"{name}.features"), *of_rows, Entry("fields", fields)]
+    features = [DraftKey("topic", f"{name}.features"), *of_rows, DraftKey("fields", fields)]
     labels = [
-        Entry("topic", f"{name}.labels"),
-        Entry("field", label.name),
+        DraftKey("topic", f"{name}.labels"),
+        DraftKey("field", label.name),
         *of_labels,
         wait,
         *target.settings,
     ]
     clients, client_doubts = client_blocks(choices)
     entries = [
-        Entry("name", name),
+        DraftKey("name", name),
         target.task,
-        Entry("features", features),
-        Entry("labels", labels),
+        DraftKey("features", features),
+        DraftKey("labels", labels),
         *clients,
     ]
     doubts = [
@@ -129,7 +133,9 @@ def _sample(path: Path, names: list[str], date_order: str | None) -> list[Column
 
     columns = {name: Column(name, values_of(name) if name in numeric else written[name]) for name in names}
     for name in timed:
-        times_ms = np.concatenate([_of_rows(c, times.times_ms(name, c, Columns()).tolist()) for c in runs])
+        times_ms = np.concatenate(
+            [_of_rows(c, times.times_ms(name, c, ColumnChecks()).tolist()) for c in runs]
+        )
         columns[name].times_ms = np.where(times_ms == NO_TIME, np.nan, times_ms)
     return list(columns.values())
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import NEARLY_ALL, Column
-from tailrace.drafting.draft import Choices, Draft, Entry, client_blocks, name_from
+from tailrace.drafting.draft import Choices, Draft, DraftKey, client_blocks, name_from
 from tailrace.drafting.fields import guess_fields, is_named_as_id
 from tailrace.drafting.label import choose_label, guess_target, unlabelled_draft
 from tailrace.drafting.sampled import Sampled, TopicReader
@@ -72,21 +72,21 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
         doubts.append(f"No row was found for {1 - found:.0%} of the sampled labels. {why}")
 
     of_rows, of_labels = (
-        [Entry("topic", features), *row_reader.formats],
-        [Entry("topic", labels), *label_reader.formats],
+        [DraftKey("topic", features), *row_reader.formats],
+        [DraftKey("topic", labels), *label_reader.formats],
     )
-    of_rows += [Entry("id_field", id_field, "labels are joined on it")] if id_field else []
-    of_labels += [Entry("field", label.name)]
+    of_rows += [DraftKey("id_field", id_field, "labels are joined on it")] if id_field else []
+    of_labels += [DraftKey("field", label.name)]
     if at and known:
-        of_rows.append(Entry("time_field", at.name, "when the row became known"))
-        of_labels.append(Entry("time_field", known.name, "when the label became known"))
-    entries = [Entry("name", name), target.task]
+        of_rows.append(DraftKey("time_field", at.name, "when the row became known"))
+        of_labels.append(DraftKey("time_field", known.name, "when the label became known"))
+    entries = [DraftKey("name", name), target.task]
     if counts[0] != counts[1] or _placed_apart(bare, sample, [of_rows, of_labels], counts[0]):
-        entries.append(Entry("rekey", True, "labels are not in their rows' partitions"))
+        entries.append(DraftKey("rekey", True, "labels are not in their rows' partitions"))
     clients, client_doubts = client_blocks(choices)
     entries += [
-        Entry("features", [*of_rows, Entry("fields", fields)]),
-        Entry("labels", [*of_labels, wait, *target.settings]),
+        DraftKey("features", [*of_rows, DraftKey("fields", fields)]),
+        DraftKey("labels", [*of_labels, wait, *target.settings]),
     ]
     origin = f"{len(rows.keys):,} records of {features} and {len(outcomes.keys):,} of {labels}"
     return Draft(name, origin, entries + clients, [*doubts, *field_doubts, *wait_doubts, *client_doubts])
@@ -100,9 +100,9 @@ def draft_from_topic(features: str, choices: Choices) -> Draft:
     latest = Sampler(settings, {features: Topics(bare, settings).input_partitions()}).latest(features)
     reader = TopicReader(bare.features, latest, choices.registry)
     rows = reader.read(latest)
-    keys, origin = [Entry("topic", features), *reader.formats], f"{len(rows.keys):,} records of {features}"
+    keys, origin = [DraftKey("topic", features), *reader.formats], f"{len(rows.keys):,} records of {features}"
     if at := event_time(rows.columns):
-        keys.append(Entry("time_field", at.name))
+        keys.append(DraftKey("time_field", at.name))
     return unlabelled_draft(name, features, origin, keys, [c for c in rows.columns if c is not at], choices)
 
 
@@ -154,7 +154,7 @@ def _timing(
     return None, None, *joined(rows.stamps_ms, labels.stamps_ms)
 
 
-def _placed_apart(bare: Topology, sample: Sample, sides: list[list[Entry]], count: int) -> bool:
+def _placed_apart(bare: Topology, sample: Sample, sides: list[list[DraftKey]], count: int) -> bool:
     of_rows, of_labels = ({entry.key: entry.value for entry in side} for side in sides)
     features, labels = bare.features.model_copy(update=of_rows), bare.labels.model_copy(update=of_labels)
     topology = bare.model_copy(update={"features": features, "labels": labels})

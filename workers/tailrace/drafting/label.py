@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import Column
-from tailrace.drafting.draft import Choices, Draft, Entry, client_blocks
+from tailrace.drafting.draft import Choices, Draft, DraftKey, client_blocks
 from tailrace.drafting.fields import is_named_as_id, typed_fields
 from tailrace.errors import DataError
 from tailrace.records.files.cells import loosely
@@ -24,8 +24,8 @@ _NO = {"false", "0", "no", "n", "f", "down", "neg", "negative", "-1"}
 
 
 class Target(NamedTuple):
-    task: Entry
-    settings: list[Entry]
+    task: DraftKey
+    settings: list[DraftKey]
     """Further keys of `labels`."""
     values: Floats
     """Numbers, or a code for each class. NaN where there is no label."""
@@ -67,7 +67,7 @@ def choose_label(columns: Sequence[Column], given: str | None, where: str) -> tu
 
 def guess_target(label: Column, given: str | None, where: str) -> Target:
     if given in LABEL_TASKS:
-        return guess_target(label, LABEL_TASKS[given], where)._replace(task=Entry("task", given))
+        return guess_target(label, LABEL_TASKS[given], where)._replace(task=DraftKey("task", given))
     spelled = {text: spelling(text) for text in label.counts}
     if given == "multiclass" or (not given and _has_many_classes(label, set(spelled.values()))):
         # To a multiclass task, `none` is a class like any other.
@@ -81,7 +81,7 @@ def guess_target(label: Column, given: str | None, where: str) -> Target:
             raise DataError(
                 f"{where}: {label.name!r} does not hold numbers, so the task cannot be regression."
             )
-        return Target(Entry("task", task, why), [], label.numbers)
+        return Target(DraftKey("task", task, why), [], label.numbers)
     if len(classes) > (2 if given == "binary" else MOST_CLASSES):
         raise DataError(
             f"{where}: {label.name!r} has {len(classes):,} different values, too many for a {task} task. "
@@ -90,7 +90,7 @@ def guess_target(label: Column, given: str | None, where: str) -> Target:
     codes = {name: float(n) for n, name in enumerate(classes)}
     values = np.array([codes[spelled[text]] if text in spelled else np.nan for text in label.texts])
     settings = _binary(classes) if task == "binary" else _room_for(len(classes))
-    return Target(Entry("task", task, why), settings, values)
+    return Target(DraftKey("task", task, why), settings, values)
 
 
 def _has_many_classes(label: Column, names: set[str]) -> bool:
@@ -114,28 +114,28 @@ def _task(label: Column, classes: Counter[str]) -> tuple[str, str]:
     return "regression", "the label is a number"
 
 
-def _binary(classes: Counter[str]) -> list[Entry]:
+def _binary(classes: Counter[str]) -> list[DraftKey]:
     names = [name for name, _ in classes.most_common(2)]
     settings = []
     if not set(names) <= {"true", "false", "1", "0"} and len(classes) <= 2:
         said = [name for name in names if name in _YES] or [name for name in names if name not in _NO]
         yes = said[-1] if said else None
         why = "" if set(names) <= _YES | _NO else "which is true is a guess"
-        settings.append(Entry("map", [Entry(name, name == yes) for name in names], why))
+        settings.append(DraftKey("map", [DraftKey(name, name == yes) for name in names], why))
     if len(names) == 1 and names[0] not in _NO:
         why = "only one outcome is ever reported, so silence seems to mean the other"
-        settings.append(Entry("default", False, why))
+        settings.append(DraftKey("default", False, why))
     return settings
 
 
-def _room_for(classes: int) -> list[Entry]:
+def _room_for(classes: int) -> list[DraftKey]:
     if classes <= Labels.model_fields["max_classes"].default:
         return []
-    return [Entry("max_classes", min(2 * classes, MOST_CLASSES), f"the sample has {classes}")]
+    return [DraftKey("max_classes", min(2 * classes, MOST_CLASSES), f"the sample has {classes}")]
 
 
 def unlabelled_draft(
-    name: str, where: str, origin: str, of_rows: list[Entry], columns: Sequence[Column], choices: Choices
+    name: str, where: str, origin: str, of_rows: list[DraftKey], columns: Sequence[Column], choices: Choices
 ) -> Draft:
     """`of_rows` are the keys of `features` but its fields."""
     typed = typed_fields(columns, choices.task, where, "has no field to learn from")
@@ -147,8 +147,8 @@ def unlabelled_draft(
     doubts = [f"{entry.key!r} is left out: {entry.note}." for entry in fields if entry.left_out]
     clients, client_doubts = client_blocks(choices)
     entries = [
-        Entry("name", name),
-        Entry("task", choices.task),
-        Entry("features", [*of_rows, Entry("fields", fields)]),
+        DraftKey("name", name),
+        DraftKey("task", choices.task),
+        DraftKey("features", [*of_rows, DraftKey("fields", fields)]),
     ]
     return Draft(name, origin, entries + clients, doubts + client_doubts)

@@ -12,12 +12,12 @@ import orjson
 
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import Column, holds_times
-from tailrace.drafting.draft import Entry
+from tailrace.drafting.draft import DraftKey
 from tailrace.errors import DataError
 from tailrace.kafka.sampling import ByPartition
 from tailrace.records import registry
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.decode import RawRecords, documents_of
 from tailrace.records.documents import is_framed
 from tailrace.records.files.json_lines import field_names
@@ -43,7 +43,11 @@ class Sampled:
 
     def ids(self, id_field: str | None) -> list[str | None]:
         named = self.column(id_field)
-        return [own or key for own, key in zip(named.texts, self.keys, strict=True)] if named else self.keys
+        return (
+            [in_value or key for in_value, key in zip(named.texts, self.keys, strict=True)]
+            if named
+            else self.keys
+        )
 
 
 class TopicReader:
@@ -60,7 +64,7 @@ class TopicReader:
                 name, documents = registry.sample(settings, topic, written)
                 formats |= {key: name} if name else {}
                 texts = list(map(orjson.dumps, documents)) if key == "format" else texts
-        self.formats = [Entry(key, name) for key, name in formats.items()]
+        self.formats = [DraftKey(key, name) for key, name in formats.items()]
 
         self._names = list(filter(can_be_named, field_names(texts)))
         bare = BARE if section == "labels" and any(map(_is_scalar, texts)) else None
@@ -79,14 +83,14 @@ class TopicReader:
 
     def ids(self, raw: RawRecords, id_field: str | None) -> list[str | None]:
         """One for each record, as a worker would find it."""
-        keys = self._keys.ids(raw.keys, Columns())
+        keys = self._keys.ids(raw.keys, ColumnChecks())
         if id_field not in self._names:
             return keys
-        named = Column(id_field, self._documents.read(raw.values, Columns())[0][id_field]).texts
-        return [own or key for own, key in zip(named, keys, strict=True)]
+        named = Column(id_field, self._documents.read(raw.values, ColumnChecks())[0][id_field]).texts
+        return [in_value or key for in_value, key in zip(named, keys, strict=True)]
 
     def read(self, sample: ByPartition) -> Sampled:
-        raw, checks = _joined(sample), Columns()
+        raw, checks = _joined(sample), ColumnChecks()
         fields, tombstones = self._documents.read(raw.values, checks)
         kept = sorted(set(range(len(raw.values))) - {*tombstones, *checks.faults})
         if checks.faults and not kept:
@@ -95,9 +99,9 @@ class TopicReader:
         columns = [Column(name, [values[i] for i in kept]) for name, values in fields.items()]
         for column in columns:
             if holds_times(column.name, column.values, any_spelling=False):
-                times_ms = Columns().times_ms(column.name, column.values, "auto")
+                times_ms = ColumnChecks().times_ms(column.name, column.values, "auto")
                 column.times_ms = np.where(times_ms == NO_TIME, np.nan, times_ms)
-        keys = self._keys.ids(raw.keys, Columns())
+        keys = self._keys.ids(raw.keys, ColumnChecks())
         return Sampled([keys[i] for i in kept], raw.timestamps_ms[kept].astype(np.float64), columns)
 
 

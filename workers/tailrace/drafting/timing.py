@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.drafting.columns import NEARLY_ALL, Column
-from tailrace.drafting.draft import Entry
+from tailrace.drafting.draft import DraftKey
 from tailrace.records.times import FURTHEST_AHEAD_MS
 from tailrace.topology.durations import LONGEST_MS, UNIT_MS, parse_duration_ms, spelled
 
@@ -47,17 +47,19 @@ def latest_time(columns: Sequence[Column]) -> Column | None:
     return max(full, key=lambda column: float(np.nanmean(_times_of(column))), default=None)
 
 
-def guess_wait(delays_ms: Floats) -> tuple[Entry, list[str]]:
+def guess_wait(delays_ms: Floats) -> tuple[DraftKey, list[str]]:
     """Return the key, and the doubts."""
     delays_ms = delays_ms[delays_ms >= 0]
     if not len(delays_ms) or not np.median(delays_ms):
         doubt = "The sample does not show how late labels come. Set labels.wait to cover the slowest."
-        return Entry("wait", "24h", "a stand-in: set it to cover your slowest labels"), [doubt]
+        return DraftKey("wait", "24h", "a stand-in: set it to cover your slowest labels"), [doubt]
     median_ms, slow_ms = np.quantile(delays_ms, [0.5, 0.999], method="higher")
     needed_ms = min(MARGIN * slow_ms, LONGEST_MS)
     in_days = f"{math.ceil(needed_ms / UNIT_MS['d'])}d"
     wait = next((wait for wait in _WAITS.split() if parse_duration_ms(wait) >= needed_ms), in_days)
-    return Entry("wait", wait, f"half the labels took {spelled(median_ms)}, and 99.9% {spelled(slow_ms)}"), []
+    return DraftKey(
+        "wait", wait, f"half the labels took {spelled(median_ms)}, and 99.9% {spelled(slow_ms)}"
+    ), []
 
 
 def _times_of(column: Column) -> Floats:

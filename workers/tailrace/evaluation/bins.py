@@ -61,8 +61,8 @@ class Distribution(Bins):
         if not len(self.sums):
             return []
         rows, totals = self.sums.T
-        places = np.searchsorted(100 * rows.cumsum(), np.arange(101) * rows.sum())
-        return list((totals / rows)[places].tolist())
+        positions = np.searchsorted(100 * rows.cumsum(), np.arange(101) * rows.sum())
+        return list((totals / rows)[positions].tolist())
 
 
 def ordered(values: Floats) -> Ints:

@@ -41,13 +41,13 @@ def kappa(hits: float, rivals_hits: float, rows: float) -> float | None:
 
 
 def roc_auc(negatives: Floats, positives: Floats) -> float | None:
-    """Both count rows by rising score. Rows that share a place are tied."""
+    """Both count rows by rising score. Rows that share a bin are tied."""
     ordered_pairs = float((positives * (negatives.cumsum() - negatives / 2)).sum())
     return ratio(ordered_pairs, float(positives.sum()) * float(negatives.sum()))
 
 
 def pr_auc(negatives: Floats, positives: Floats) -> float | None:
-    """Average precision, which unlike a trapezoid does not flatter a rare event. No place may be empty."""
+    """Average precision, which unlike a trapezoid does not flatter a rare event. No bin may be empty."""
     found = positives[::-1]
     precisions = np.cumsum(found) / np.cumsum(found + negatives[::-1])
     return ratio(float((found * precisions).sum()), float(found.sum()))

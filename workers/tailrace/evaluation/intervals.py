@@ -98,13 +98,13 @@ def holm(ps: Sequence[float]) -> list[float]:
 
 
 def loess(x: Floats, y: Floats, at: Floats) -> Floats:
-    """A straight line through the neighbours of each place, weighted by the tricube (Cleveland, 1979)."""
+    """A straight line through the neighbours of each point, weighted by the tricube (Cleveland, 1979)."""
     known, smoothed = np.unique(x), []
     neighbours = min(max(int(LOESS_SPAN * len(known)), FEWEST_NEIGHBOURS), len(known) - 1)
-    for place in at:
-        nearest = np.sort(np.abs(known - place))[neighbours]
-        weights = np.clip(1 - (np.abs(x - place) / (1.01 * nearest)) ** 3, 0, None) ** 3
-        smoothed.append(np.polyfit((x - place) / nearest, y, 1, w=np.sqrt(weights))[1])
+    for point in at:
+        nearest = np.sort(np.abs(known - point))[neighbours]
+        weights = np.clip(1 - (np.abs(x - point) / (1.01 * nearest)) ** 3, 0, None) ** 3
+        smoothed.append(np.polyfit((x - point) / nearest, y, 1, w=np.sqrt(weights))[1])
     # In a gap between settings, a line through close neighbours could reach a figure that no run had.
     within: Floats = np.clip(np.array(smoothed), y.min(), y.max())
     return within

@@ -15,7 +15,7 @@ ROWS_PER_BLOCK = 4_096
 MOST_TIME_BINS = 1_024
 
 
-class Prequential:
+class PrequentialFigures:
     def __init__(self, task: str, names: Sequence[str], voices: int, window: int) -> None:
         self.total, self.recent = Measures(task, names), Measures(task, names)
         self.fading = Measures(task, names, ranked=False)
@@ -77,7 +77,7 @@ class Prequential:
 class Cohorts:
     """Keeps apart the rows that came too late for a whole wait: only their quick labels have been seen."""
 
-    def __init__(self, empty: Prequential, open_after_ms: int) -> None:
+    def __init__(self, empty: PrequentialFigures, open_after_ms: int) -> None:
         self.all = self.settled = empty
         self.quick = empty.emptied()
         self._open_after_ms = open_after_ms

@@ -59,8 +59,8 @@ def _bins(scores: Floats) -> Ints:
     with np.errstate(divide="ignore", invalid="ignore"):
         size = np.log(np.abs(scores))
         third = (scores > 0).astype(np.int64) + (scores >= 1)
-        place = np.arcsinh(np.choose(third, [-size, size - np.log1p(-scores), size])) / _LOG_SPAN
-    share = np.where(third == 2, place, (place + 1) / 2)
+        position = np.arcsinh(np.choose(third, [-size, size - np.log1p(-scores), size])) / _LOG_SPAN
+    share = np.where(third == 2, position, (position + 1) / 2)
     bins: Ints = third * RANK_BINS + np.clip(share * RANK_BINS, 0, RANK_BINS - 1).astype(np.int64)
     return bins
 

@@ -13,7 +13,7 @@ from tailrace.text import shortened
 from tailrace.topology.load import load_document
 from tailrace.topology.sections import from_name
 from tailrace.training.jobs import Params
-from tailrace.training.spaces import Axis, Space, value_of
+from tailrace.training.spaces import Axis, SearchSpace, value_of
 
 Document = dict[str, Any]
 
@@ -69,7 +69,7 @@ class Arms:
             name: experiment.base.vary | variant.vary for name, variant in experiment.topologies.items()
         }
         searched = {name: axes for name, axes in self.axes.items() if axes or name != experiment.baseline}
-        self.space = Space(
+        self.space = SearchSpace(
             {name: {f"{name}.{path}": axis for path, axis in axes.items()} for name, axes in searched.items()}
         )
 
@@ -126,11 +126,11 @@ def _key_in(holder: Any, part: str, where: str) -> Any:
 
 
 def _document(variant: Variant, folder: Path) -> Document:
-    own = variant.model_extra or {}
+    keys = variant.model_extra or {}
     if not variant.origin:
-        return own
+        return keys
     path = folder / variant.origin
     if not isinstance(document := load_document(path), dict):
         raise ConfigError(f"{path}: expected the keys of a topology.")
     sys.path.append(str(path.resolve().parent))
-    return merged(document, own)
+    return merged(document, keys)

@@ -7,7 +7,7 @@ import numpy as np
 from tailrace.compiled import Ints
 from tailrace.errors import ConfigError, DataError
 from tailrace.experiments.definition import MOST_ROWS, DataSet, Tasks
-from tailrace.experiments.tables import UNORDERED, Table, with_noise
+from tailrace.experiments.tables import UNORDERED, DataTable, with_noise
 from tailrace.topology.values import as_class
 
 ID = "_row"
@@ -15,7 +15,7 @@ ID = "_row"
 HALF_TURN_DEGREES = 180
 
 
-def arranged(table: Table, data: DataSet, key: str, seed: int) -> Table:
+def arranged(table: DataTable, data: DataSet, key: str, seed: int) -> DataTable:
     random = np.random.default_rng([seed, 2])
     if data.use in UNORDERED if data.shuffle is None else data.shuffle:
         table = table[random.permutation(len(table))]
@@ -42,11 +42,11 @@ def arranged(table: Table, data: DataSet, key: str, seed: int) -> Table:
     return replace(table, columns=columns | {tasks.field: np.arange(tasks.count).repeat(len(table))})
 
 
-def mixed(table: Table, seed: int) -> Table:
+def mixed(table: DataTable, seed: int) -> DataTable:
     return table[np.random.default_rng([seed, 3]).permutation(len(table))]
 
 
-def _by_class(table: Table, tasks: Tasks, key: str) -> Ints:
+def _by_class(table: DataTable, tasks: Tasks, key: str) -> Ints:
     """Numbers by their size, and then words. A row with no label goes with the first task."""
     try:
         labels = [as_class(label) for label in table.columns[table.label].tolist()]
@@ -59,7 +59,7 @@ def _by_class(table: Table, tasks: Tasks, key: str) -> Ints:
     return np.array([0 if label is None else task_of[label] for label in labels], np.int64)
 
 
-def _permuted(table: Table, random: np.random.Generator, key: str) -> Table:
+def _permuted(table: DataTable, random: np.random.Generator, key: str) -> DataTable:
     flat = {name: values.reshape(len(table), -1) for name, values in table.numbers.items()}
     if sum(widths := [values.shape[1] for values in flat.values()]) < 2:
         raise DataError(f"{key}.tasks.by: the data has fewer than two numbers to permute.")
@@ -68,7 +68,7 @@ def _permuted(table: Table, random: np.random.Generator, key: str) -> Table:
     return table.having({name: part.reshape(table.columns[name].shape) for name, part in parts})
 
 
-def _rotated(table: Table, degrees: float, key: str) -> Table:
+def _rotated(table: DataTable, degrees: float, key: str) -> DataTable:
     from scipy.ndimage import rotate
 
     if not (images := {name: values for name, values in table.numbers.items() if values.ndim == 3}):

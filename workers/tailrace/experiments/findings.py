@@ -20,7 +20,7 @@ from tailrace.evaluation.intervals import (
 )
 from tailrace.experiments.arms import Arm
 from tailrace.experiments.definition import DataSet
-from tailrace.experiments.running import Run
+from tailrace.experiments.running import ArmRun
 from tailrace.topology import Topology
 
 LOWER_IS_BETTER = frozenset(
@@ -34,32 +34,33 @@ def as_loss(metric: str, value: float) -> float:
 
 
 @dataclass
-class Standing:
+class ArmResult:
     """Of one arm."""
 
     arm: Arm
-    runs: list[Run]
+    runs: list[ArmRun]
     difference: Difference | None = None
     """Its metric less the baseline's, on the seeds that both finished."""
     p: float | None = None
     corrected_p: float | None = None
 
     @property
-    def finished(self) -> list[Run]:
+    def finished(self) -> list[ArmRun]:
         return [run for run in self.runs if not run.outcome.error]
 
     def values(self, metric: str) -> list[float]:
         """Of a metric, `cpu_s`, `us_per_row` or `state_bytes`."""
         outcomes = [run.outcome for run in self.finished]
         found = [
-            own.metrics[metric] if metric in own.metrics else getattr(own, metric, None) for own in outcomes
+            outcome.metrics[metric] if metric in outcome.metrics else getattr(outcome, metric, None)
+            for outcome in outcomes
         ]
         return [value for value in found if value is not None]
 
     def estimate(self, metric: str) -> Estimate | None:
         return estimate(values) if (values := self.values(metric)) else None
 
-    def is_comparable_with(self, other: "Standing") -> bool:
+    def is_comparable_with(self, other: "ArmResult") -> bool:
         """A shorter wait, for one, leaves out the slow labels, which may be the hard ones."""
         theirs = {run.seed: run.outcome.question for run in other.finished}
         return all(theirs.get(run.seed) in (None, run.outcome.question) for run in self.finished)
@@ -70,10 +71,10 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Tried:
+class TrialResult:
     """One trial of a search."""
 
-    standing: Standing
+    result: ArmResult
     loss: float
     fault: str | None
     """Why it cannot win."""
@@ -98,53 +99,53 @@ class Findings:
     topology: Topology
     """The baseline's."""
     metric: str
-    standings: list[Standing]
+    results: list[ArmResult]
     """The baseline comes first. After a search: it and the winner, on the later rows."""
     same_rows: bool = False
     """Whether several seeds had the very same rows."""
-    trials: list[Tried] = field(default_factory=list)
-    winner: Standing | None = None
+    trials: list[TrialResult] = field(default_factory=list)
+    winner: ArmResult | None = None
     confirmation: Confirmation | None = None
     winner_file: Path | None = None
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ArmRun]:
         return [
-            run for own in (*(trial.standing for trial in self.trials), *self.standings) for run in own.runs
+            run for result in (*(trial.result for trial in self.trials), *self.results) for run in result.runs
         ]
 
-    def ranked(self) -> list[Standing]:
+    def ranked(self) -> list[ArmResult]:
         """The best first, and those with no figure last."""
 
-        def loss(standing: Standing) -> float:
-            return as_loss(self.metric, found.mean) if (found := standing.estimate(self.metric)) else np.inf
+        def loss(result: ArmResult) -> float:
+            return as_loss(self.metric, found.mean) if (found := result.estimate(self.metric)) else np.inf
 
-        return sorted(self.standings, key=loss)
+        return sorted(self.results, key=loss)
 
 
 def compare_with_baselines(everything: Sequence[Findings]) -> None:
     """The correction covers every test of the experiment, over all its data."""
-    tested: list[tuple[Standing, float]] = []
+    tested: list[tuple[ArmResult, float]] = []
     for findings in everything:
-        baseline, *others = findings.standings
+        baseline, *others = findings.results
         theirs = {run.seed: run.value(findings.metric) for run in baseline.runs}
-        for standing in filter(baseline.is_comparable_with, others):
-            pairs = [(run.value(findings.metric), theirs[run.seed]) for run in standing.runs]
-            if whole := [(own, other) for own, other in pairs if own is not None and other is not None]:
-                standing.difference, standing.p = paired_t(*zip(*whole, strict=True))
-                tested += [] if standing.p is None else [(standing, standing.p)]
-    for (standing, _), corrected in zip(tested, holm([p for _, p in tested]), strict=True):
-        standing.corrected_p = corrected
+        for result in filter(baseline.is_comparable_with, others):
+            pairs = [(run.value(findings.metric), theirs[run.seed]) for run in result.runs]
+            if whole := [(ours, other) for ours, other in pairs if ours is not None and other is not None]:
+                result.difference, result.p = paired_t(*zip(*whole, strict=True))
+                tested += [] if result.p is None else [(result, result.p)]
+    for (result, _), corrected in zip(tested, holm([p for _, p in tested]), strict=True):
+        result.corrected_p = corrected
 
 
-def difference_on_rows(ours: Standing, theirs: Standing, metric: str) -> Difference | None:
+def difference_on_rows(ours: ArmResult, theirs: ArmResult, metric: str) -> Difference | None:
     """Its interval allows for the luck of the rows, by long stretches of time, and for that of the seeds."""
     runs = *ours.runs, *theirs.runs
     if any(run.outcome.error for run in runs) or not ours.is_comparable_with(theirs):
         return None
     rows, sums = np.zeros(BATCHES), np.zeros(BATCHES)
-    for own, other in zip(ours.runs, theirs.runs, strict=True):
-        points, others = points_of(own, metric), points_of(other, metric)
+    for our_run, other in zip(ours.runs, theirs.runs, strict=True):
+        points, others = points_of(our_run, metric), points_of(other, metric)
         shared = [key for key in points if key in others]
         counts = np.array([points[key]["rows"] for key in shared], np.float64) / len(ours.runs)
         values = (np.array([side[key][metric] for key in shared], np.float64) for side in (points, others))
@@ -161,8 +162,8 @@ def difference_on_rows(ours: Standing, theirs: Standing, metric: str) -> Differe
     return Difference(by_time.mean, by_time.mean - margin, by_time.mean + margin)
 
 
-def points_of(run: Run, metric: str) -> dict[str, Metrics]:
+def points_of(run: ArmRun, metric: str) -> dict[str, Metrics]:
     """The stretches of its time that define the metric, each with its `rows`."""
     curve = enumerate(zip(run.outcome.curve_rows, run.outcome.curve, strict=True))
     means = {str(n): point | {"rows": rows} for n, (rows, point) in curve if metric in point}
-    return means or {key: own for key, own in run.outcome.stretches.items() if own.get(metric) is not None}
+    return means or {key: part for key, part in run.outcome.stretches.items() if part.get(metric) is not None}

@@ -112,7 +112,7 @@ def _outcome(result: Result, topology: Topology, options: Options) -> Outcome:
         state_bytes=None if None in sizes else sum(filter(None, sizes)),
         curve_rows=[stretch.rows for stretch in result.timeline],
         curve=[stretch.metrics for stretch in result.timeline],
-        stretches={own.value: own.metrics | {"rows": own.scored} for own in stretches},
+        stretches={part.value: part.metrics | {"rows": part.scored} for part in stretches},
         tasks=tasks,
         matrix=matrix,
     )

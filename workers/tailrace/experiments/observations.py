@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tailrace.backtesting.report.verdict import HEADINGS, Verdict, figure, interval
+from tailrace.backtesting.report.verdict import HEADINGS, Conclusion, figure, interval
 from tailrace.evaluation.intervals import CONFIDENCE, Estimate
-from tailrace.experiments.findings import LOWER_IS_BETTER, Findings, Standing, as_loss
+from tailrace.experiments.findings import LOWER_IS_BETTER, ArmResult, Findings, as_loss
 
 CEILING_SHARE = 0.02
 """Of a naive predictor's distance from a perfect score. A baseline that is this near leaves no room."""
@@ -41,57 +41,60 @@ def p_value(p: float | None) -> str:
     return "-" if p is None else f"{p:.{4 if round(p, 3) == round(1 - CONFIDENCE, 3) else 2}g}"
 
 
-def sign_of(findings: Findings, standing: Standing) -> int:
+def sign_of(findings: Findings, result: ArmResult) -> int:
     """-1 if it is clearly better than the baseline, and 1 if it is clearly worse."""
-    difference = standing.difference
-    return int(as_loss(findings.metric, difference.sign)) if difference and standing.is_clear else 0
+    difference = result.difference
+    return int(as_loss(findings.metric, difference.sign)) if difference and result.is_clear else 0
 
 
-def judged(findings: Findings, standing: Standing) -> str:
-    if standing is findings.standings[0]:
+def judged(findings: Findings, result: ArmResult) -> str:
+    if result is findings.results[0]:
         return "baseline"
-    if not standing.is_comparable_with(findings.standings[0]):
+    if not result.is_comparable_with(findings.results[0]):
         return "other rows"
-    if standing.p is None:
+    if result.p is None:
         return "no test"
-    return {-1: "better", 0: "not clear", 1: "worse"}[sign_of(findings, standing)]
+    return {-1: "better", 0: "not clear", 1: "worse"}[sign_of(findings, result)]
 
 
-def floor_and_ceiling(findings: Findings) -> Verdict:
+def floor_and_ceiling(findings: Findings) -> Conclusion:
     """Whether the problem is so hard, or so easy, that it cannot tell the topologies apart."""
     metric = "average_accuracy" if findings.data.tasks else findings.metric
-    outcomes = [run.outcome for run in findings.standings[0].finished]
+    outcomes = [run.outcome for run in findings.results[0].finished]
     naives = [
-        [value for own in outcome.naive if (value := own.get(metric)) is not None] for outcome in outcomes
+        [value for scores in outcome.naive if (value := scores.get(metric)) is not None]
+        for outcome in outcomes
     ]
-    baseline = findings.standings[0].estimate(metric)
+    baseline = findings.results[0].estimate(metric)
     if not (baseline and all(naives)):
-        return Verdict(0, "Not checked", f"The baseline or the naive predictors have no {heading(metric)}.")
-    naive = float(np.mean([min(own, key=lambda value: as_loss(metric, value)) for own in naives]))
-    means = [found.mean for standing in findings.standings if (found := standing.estimate(metric))]
+        return Conclusion(
+            0, "Not checked", f"The baseline or the naive predictors have no {heading(metric)}."
+        )
+    naive = float(np.mean([min(scores, key=lambda value: as_loss(metric, value)) for scores in naives]))
+    means = [found.mean for result in findings.results if (found := result.estimate(metric))]
     best, perfect = min(means, key=lambda mean: as_loss(metric, mean)), int(metric not in LOWER_IS_BETTER)
     evidence = (
         f"In {heading(metric)}, the best naive predictor has {figure(naive)}, the baseline "
         f"{figure(baseline.mean)} and the best arm {figure(best)}. A perfect score is {perfect}."
     )
     if as_loss(metric, best - naive) >= 0:
-        return Verdict(1, "Floor effect: no arm beats a predictor that needs no model", evidence)
+        return Conclusion(1, "Floor effect: no arm beats a predictor that needs no model", evidence)
     if abs(perfect - baseline.mean) <= CEILING_SHARE * abs(perfect - naive):
-        return Verdict(1, "Ceiling effect: the baseline leaves almost no room to be better", evidence)
-    return Verdict(-1, "No floor or ceiling effect", evidence)
+        return Conclusion(1, "Ceiling effect: the baseline leaves almost no room to be better", evidence)
+    return Conclusion(-1, "No floor or ceiling effect", evidence)
 
 
-def of_winner(findings: Findings) -> Verdict:
-    winner, confirmation, baseline = findings.winner, findings.confirmation, findings.standings[0]
+def of_winner(findings: Findings) -> Conclusion:
+    winner, confirmation, baseline = findings.winner, findings.confirmation, findings.results[0]
     if not (winner and confirmation):
-        return Verdict(
+        return Conclusion(
             1, "The search has no winner", f"No trial could win. The first: {findings.trials[0].fault}"
         )
     if winner is baseline:
-        return Verdict(
+        return Conclusion(
             0, f"The baseline, {baseline.arm.name}, won the search", "No other trial scored better."
         )
-    ours, theirs = (with_error(standing.estimate(findings.metric)) for standing in (winner, baseline))
+    ours, theirs = (with_error(result.estimate(findings.metric)) for result in (winner, baseline))
     evidence = (
         f"On the later rows, which the search never saw, its {heading(findings.metric)} is {ours}, "
         f"and that of {baseline.arm.name} is {theirs}. "
@@ -104,30 +107,34 @@ def of_winner(findings: Findings) -> Verdict:
     else:
         evidence += "There is no interval: a run failed, or the two were not scored on the same rows."
     claim = f"{winner.arm.name} won the search, and is {'' if confirmation.confirmed else 'not '}confirmed"
-    return Verdict(-confirmation.confirmed, claim, f"{evidence} {confirmation.broken_limit or ''}".strip())
+    return Conclusion(-confirmation.confirmed, claim, f"{evidence} {confirmation.broken_limit or ''}".strip())
 
 
-def of_comparison(findings: Findings) -> Verdict:
-    baseline, metric = findings.standings[0], findings.metric
+def of_comparison(findings: Findings) -> Conclusion:
+    baseline, metric = findings.results[0], findings.metric
     # Joint training is a reference, and no way to learn a stream.
-    best = next(own for own in findings.ranked() if baseline.is_comparable_with(own) and not own.arm.joint)
+    best = next(
+        result for result in findings.ranked() if baseline.is_comparable_with(result) and not result.arm.joint
+    )
     if not (found := best.estimate(metric)):
-        return Verdict(1, "Nothing was measured", f"No run gave a figure for {heading(metric)}.")
+        return Conclusion(1, "Nothing was measured", f"No run gave a figure for {heading(metric)}.")
     claim = f"{best.arm.name} has the best mean {heading(metric)}, {with_error(found)}"
     if best is baseline:
-        return Verdict(0, claim, "It is the baseline.")
+        return Conclusion(0, claim, "It is the baseline.")
     evidence = f"The baseline, {baseline.arm.name}, has {with_error(baseline.estimate(metric))}. "
     if best.corrected_p is None:
-        return Verdict(0, claim, f"{evidence}A test needs a difference that varies over two or more seeds.")
+        return Conclusion(
+            0, claim, f"{evidence}A test needs a difference that varies over two or more seeds."
+        )
     told = "clear" if best.is_clear else "not clear"
-    return Verdict(
+    return Conclusion(
         sign_of(findings, best),
         claim,
         f"{evidence}The difference is {told}: corrected p {p_value(best.corrected_p)}.",
     )
 
 
-def headline(findings: Findings) -> Verdict:
+def headline(findings: Findings) -> Conclusion:
     return of_winner(findings) if findings.trials else of_comparison(findings)
 
 
@@ -149,8 +156,8 @@ def further(findings: Findings) -> Iterator[str]:
         ("not clear", "Not clearly different from"),
         ("other rows", "Scored on other rows or labels, and so not compared with"),
     ):
-        if names := [own.arm.name for own in findings.ranked() if judged(findings, own) == word]:
+        if names := [result.arm.name for result in findings.ranked() if judged(findings, result) == word]:
             more = f"; and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
             yield f"{phrase} the baseline: {'; '.join(names[:MOST_NAMED])}{more}."
-    if partly := sum(0 < len(own.finished) < len(own.runs) for own in findings.standings):
+    if partly := sum(0 < len(result.finished) < len(result.runs) for result in findings.results):
         yield f"Arms that failed with some seeds: {partly}. Their means leave those seeds out."

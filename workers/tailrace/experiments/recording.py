@@ -10,7 +10,7 @@ import orjson
 from xxhash import xxh3_128
 
 from tailrace.backtesting.schemes.task_plan import TaskPlan
-from tailrace.backtesting.sources.source import Source, Spans
+from tailrace.backtesting.sources.source import EventSource, Spans
 from tailrace.backtesting.sources.time_range import Narrowed, TimeRange
 from tailrace.errors import DataError
 from tailrace.evaluation.intervals import BATCHES
@@ -32,7 +32,7 @@ class Recording:
 
     @classmethod
     def of(
-        cls, source: Source, wait_ms: int, most_rows: int | None = None, most_bytes: int = FOREVER
+        cls, source: EventSource, wait_ms: int, most_rows: int | None = None, most_bytes: int = FOREVER
     ) -> Self:
         if most_rows and (until_ms := _time_after(source, most_rows)) is not None:
             source = Narrowed(source, TimeRange(end_ms=until_ms), wait_ms)
@@ -90,7 +90,7 @@ def _in_short_runs(spans: Spans) -> Spans:
             yield runs
 
 
-def _time_after(source: Source, rows: int) -> int | None:
+def _time_after(source: EventSource, rows: int) -> int | None:
     """Of the row that follows so many, if there is one."""
     for runs in source.spans():
         times_ms = np.concatenate([events.features.times_ms for _, events in runs])

@@ -13,9 +13,9 @@ from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.evaluation.scores import HEADLINE
 from tailrace.experiments.arms import Arm, Arms
 from tailrace.experiments.definition import MOST_RUNS, Experiment, open_experiment
-from tailrace.experiments.findings import Findings, Standing, compare_with_baselines
+from tailrace.experiments.findings import ArmResult, Findings, compare_with_baselines
 from tailrace.experiments.observations import of_winner
-from tailrace.experiments.running import Bench, Run, Workers
+from tailrace.experiments.running import ArmRun, Bench, Workers
 from tailrace.experiments.store import Store
 from tailrace.experiments.supply import Supply
 from tailrace.experiments.tuning import trials_of, tune
@@ -48,13 +48,13 @@ class Conducted:
     folder: Path
 
     @property
-    def failures(self) -> list[tuple[str, Run]]:
-        return [(own.name, run) for own in self.findings for run in own.runs if run.outcome.error]
+    def failures(self) -> list[tuple[str, ArmRun]]:
+        return [(found.name, run) for found in self.findings for run in found.runs if run.outcome.error]
 
     @property
     def is_whole(self) -> bool:
         """A search expects some of its trials to fail, but it must have a winner."""
-        searched = all(own.winner for own in self.findings if own.trials)
+        searched = all(found.winner for found in self.findings if found.trials)
         return searched and all(run.part == "search" for _, run in self.failures)
 
 
@@ -88,9 +88,9 @@ def run_experiment(
             reused += bench.reused
             supply.forget()
     compare_with_baselines(everything)
-    store.write_table("runs", [_run_row(own.name, run) for own in everything for run in own.runs])
+    store.write_table("runs", [_run_row(found.name, run) for found in everything for run in found.runs])
     store.write_table(
-        "curves", [row for own in everything for run in own.runs for row in _curve(own.name, run)]
+        "curves", [row for found in everything for run in found.runs for row in _curve(found.name, run)]
     )
     return Conducted(path.stem, experiment, arms, everything, workers.place, reused, store.folder)
 
@@ -117,9 +117,9 @@ def _measured(
             )
         return findings
     grid = arms.grid(tasks.joint if tasks else [])
-    runs = bench.run([Run(arm, seed) for arm in grid for seed in seeds])
-    findings.standings = [
-        Standing(arm, runs[n * len(seeds) : (n + 1) * len(seeds)]) for n, arm in enumerate(grid)
+    runs = bench.run([ArmRun(arm, seed) for arm in grid for seed in seeds])
+    findings.results = [
+        ArmResult(arm, runs[n * len(seeds) : (n + 1) * len(seeds)]) for n, arm in enumerate(grid)
     ]
     return findings
 
@@ -132,10 +132,10 @@ def _changed(experiment: Experiment, changes: Changes, path: Path) -> Experiment
             raise ConfigError(f"{option}: {path} has no data {name!r}. It has: {', '.join(data)}.")
     for name, file in changes.files.items():
         data[name] |= {"file": str(file.resolve()), "use": None, "topics": False}
-    for own in data.values() if changes.rows else ():
-        own["rows"] = min(changes.rows or 0, own.get("rows") or changes.rows or 0)
-        own["drift"] = [change for change in own.get("drift", ()) if change["at"] < own["rows"]]
-    document["data"] = {name: own for name, own in data.items() if name in (changes.only or data)}
+    for keys in data.values() if changes.rows else ():
+        keys["rows"] = min(changes.rows or 0, keys.get("rows") or changes.rows or 0)
+        keys["drift"] = [change for change in keys.get("drift", ()) if change["at"] < keys["rows"]]
+    document["data"] = {name: keys for name, keys in data.items() if name in (changes.only or data)}
     if changes.trials:
         if not experiment.search:
             raise ConfigError(f"--trials: {path} has no `search`.")
@@ -151,12 +151,12 @@ def _check_size(experiment: Experiment, arms: Arms, path: Path) -> None:
         raise ConfigError(f"{path}: asks for {runs:,} runs, and {MOST_RUNS:,} are allowed. Use a `search`.")
 
 
-def _named(data: str, run: Run) -> dict[str, Any]:
-    own = {"seed": run.seed, "part": run.part, "trial": run.trial, "repeat": run.repeat}
-    return {"data": data, "arm": run.arm.name} | own
+def _named(data: str, run: ArmRun) -> dict[str, Any]:
+    repetition = {"seed": run.seed, "part": run.part, "trial": run.trial, "repeat": run.repeat}
+    return {"data": data, "arm": run.arm.name} | repetition
 
 
-def _run_row(data: str, run: Run) -> dict[str, Any]:
+def _run_row(data: str, run: ArmRun) -> dict[str, Any]:
     arm, outcome = run.arm, run.outcome
     row = _named(data, run) | _described(arm) | {"error": outcome.error}
     figures = {
@@ -170,7 +170,7 @@ def _described(arm: Arm) -> dict[str, Any]:
     return {"topology": arm.topology, "settings": settings, "joint": arm.joint}
 
 
-def _curve(data: str, run: Run) -> Iterator[dict[str, Any]]:
+def _curve(data: str, run: ArmRun) -> Iterator[dict[str, Any]]:
     scored = 0
     for rows, metrics in zip(run.outcome.curve_rows, run.outcome.curve, strict=True):
         yield _named(data, run) | {"rows": rows, "scored": (scored := scored + rows)} | metrics

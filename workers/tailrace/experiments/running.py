@@ -29,7 +29,7 @@ Part = Literal["whole", "search", "confirmation"]
 
 
 @dataclass(frozen=True)
-class Run:
+class ArmRun:
     arm: Arm
     seed: int
     part: Part = "whole"
@@ -98,7 +98,7 @@ class Bench:
         self._cuts: dict[tuple[str, int], tuple[tuple[int, ...], Recording]] = {}
         self.reused = 0
 
-    def run(self, runs: Sequence[Run]) -> list[Run]:
+    def run(self, runs: Sequence[ArmRun]) -> list[ArmRun]:
         """A failure is not kept, so the next start tries it again."""
         outcomes: dict[int, Outcome] = {}
         due: dict[str, tuple[list[int], tuple[Any, ...]]] = {}
@@ -154,18 +154,18 @@ class Bench:
             self._shared[recording.fingerprint] = self._workers.runner.share(recording)
         return self._shared[recording.fingerprint]
 
-    def _told(self, run: Run, outcome: Outcome) -> Outcome:
+    def _told(self, run: ArmRun, outcome: Outcome) -> Outcome:
         ending = f"failed: {outcome.error}" if outcome.error else f"{outcome.cpu_s:.2f} s in its models"
         self._note(printable(f"{self._supply.name}: {run.arm.name}, seed {run.seed}: {ending}"))
         return self._checked(run, outcome)
 
-    def _checked(self, run: Run, outcome: Outcome) -> Outcome:
+    def _checked(self, run: ArmRun, outcome: Outcome) -> Outcome:
         """A misspelt metric stops the experiment at its first result, and not at its last."""
         replace(run, outcome=outcome).value(self._metric)
         return outcome
 
 
-def _model_seed(run: Run) -> int:
+def _model_seed(run: ArmRun) -> int:
     return (
         int(np.random.SeedSequence([run.seed, run.repeat]).generate_state(1)[0]) if run.repeat else run.seed
     )

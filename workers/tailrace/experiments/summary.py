@@ -10,7 +10,7 @@ from rich.text import Text
 from tailrace.backtesting.report.terminal import STYLES, plain, table_of
 from tailrace.evaluation.formulas import CONTINUAL
 from tailrace.experiments import observations
-from tailrace.experiments.findings import Findings, Standing
+from tailrace.experiments.findings import ArmResult, Findings
 from tailrace.experiments.observations import heading, judged, with_error
 from tailrace.experiments.run import Conducted
 
@@ -21,27 +21,27 @@ COSTS = ("cpu_s", "us_per_row", "state_bytes")
 def metrics_shown(findings: Findings) -> list[str]:
     usual = ("mae", "rmse") if findings.topology.task == "regression" else ("accuracy",)
     names = dict.fromkeys([findings.metric, *(CONTINUAL if findings.data.tasks else ()), *usual])
-    return [name for name in names if any(own.values(name) for own in findings.standings)] or [
+    return [name for name in names if any(result.values(name) for result in findings.results)] or [
         findings.metric
     ]
 
 
-def label_of(standing: Standing) -> str:
-    done, asked = len(standing.finished), len(standing.runs)
-    return standing.arm.name + ("" if done == asked else f" ({asked - done} of {asked} failed)")
+def label_of(result: ArmResult) -> str:
+    done, asked = len(result.finished), len(result.runs)
+    return result.arm.name + ("" if done == asked else f" ({asked - done} of {asked} failed)")
 
 
-def cells(findings: Findings, standings: list[Standing]) -> tuple[list[str], list[list[str]]]:
+def cells(findings: Findings, results: list[ArmResult]) -> tuple[list[str], list[list[str]]]:
     """The headings, and a row for each arm."""
     names = metrics_shown(findings)
     rows = [
         [
-            label_of(own),
-            *(with_error(own.estimate(name)) for name in names),
-            with_error(own.estimate("us_per_row"), brief=True),
-            with_error(own.estimate("state_bytes"), 1_000, brief=True),
+            label_of(result),
+            *(with_error(result.estimate(name)) for name in names),
+            with_error(result.estimate("us_per_row"), brief=True),
+            with_error(result.estimate("state_bytes"), 1_000, brief=True),
         ]
-        for own in standings
+        for result in results
     ]
     return ["", *map(heading, names), "µs a row", "state, kB"], rows
 
@@ -70,13 +70,17 @@ def _of_data(findings: Findings) -> Iterator[RenderableType]:
     )
     if check.sign > 0:
         yield plain(f"{check.claim}. {check.evidence}")
-    if findings.same_rows and any(own.p is not None for own in findings.standings) and not findings.trials:
+    if (
+        findings.same_rows
+        and any(result.p is not None for result in findings.results)
+        and not findings.trials
+    ):
         yield plain(observations.of_same_rows(findings))
     ranked = findings.ranked()
     headings, rows = cells(findings, ranked)
     if not findings.trials:
         headings = [*headings, "test"]
-        rows = [[*row, judged(findings, own)] for own, row in zip(ranked, rows, strict=True)]
+        rows = [[*row, judged(findings, result)] for result, row in zip(ranked, rows, strict=True)]
     yield table_of(headings, rows)
     if findings.winner_file:
         yield plain(f"The winner of {len(findings.trials)} trials is in {findings.winner_file}.")
@@ -84,37 +88,37 @@ def _of_data(findings: Findings) -> Iterator[RenderableType]:
 
 def as_json(findings: Findings) -> Iterator[dict[str, Any]]:
     """One object for each arm."""
-    for own in findings.standings:
-        outcomes = [run.outcome for run in own.finished]
+    for result in findings.results:
+        outcomes = [run.outcome for run in result.finished]
         matrices = [outcome.matrix for outcome in outcomes if outcome.matrix]
         search = {"trials": len(findings.trials), "file": str(findings.winner_file)}
         yield {
             "data": findings.name,
-            "arm": own.arm.name,
-            **vars(own.arm),
-            "baseline": own is findings.standings[0],
+            "arm": result.arm.name,
+            **vars(result.arm),
+            "baseline": result is findings.results[0],
             "metric": findings.metric,
-            "seeds": [run.seed for run in own.finished],
+            "seeds": [run.seed for run in result.finished],
             "failures": [
-                {"seed": run.seed, "error": run.outcome.error} for run in own.runs if run.outcome.error
+                {"seed": run.seed, "error": run.outcome.error} for run in result.runs if run.outcome.error
             ],
-            "metrics": {name: own.estimate(name) for name in (outcomes[0].metrics if outcomes else ())},
-            "cost": {name: own.estimate(name) for name in COSTS},
-            "matrix": mean_matrix(own) if matrices else None,
-            "difference": own.difference,
-            "p": own.p,
-            "corrected_p": own.corrected_p,
-            "winner": search | vars(findings.confirmation) if own is findings.winner else None,
+            "metrics": {name: result.estimate(name) for name in (outcomes[0].metrics if outcomes else ())},
+            "cost": {name: result.estimate(name) for name in COSTS},
+            "matrix": mean_matrix(result) if matrices else None,
+            "difference": result.difference,
+            "p": result.p,
+            "corrected_p": result.corrected_p,
+            "winner": search | vars(findings.confirmation) if result is findings.winner else None,
         }
 
 
-def mean_matrix(standing: Standing) -> list[list[float]]:
+def mean_matrix(result: ArmResult) -> list[list[float]]:
     """A shuffle may put the tasks in another order for each seed. Only those like the first are averaged."""
-    first, *others = (run.outcome for run in standing.finished)
+    first, *others = (run.outcome for run in result.finished)
     alike = [
-        own.matrix
-        for own in (first, *others)
-        if (own.tasks, len(own.matrix)) == (first.tasks, len(first.matrix))
+        outcome.matrix
+        for outcome in (first, *others)
+        if (outcome.tasks, len(outcome.matrix)) == (first.tasks, len(first.matrix))
     ]
     matrix: list[list[float]] = np.mean(alike, axis=0).tolist()
     return matrix

@@ -10,7 +10,7 @@ from typing import Any
 
 from tailrace.backtesting.options import TEST_SHARE, Data, Options
 from tailrace.backtesting.run import Backtest
-from tailrace.drafting.draft import Choices, Entry, name_from
+from tailrace.drafting.draft import Choices, DraftKey, name_from
 from tailrace.errors import ConfigError, DataError
 from tailrace.experiments import tables
 from tailrace.experiments.arms import Arm, Arms, Document, merged, with_settings
@@ -55,23 +55,23 @@ class Supply:
 
     def document(self, arm: Arm) -> Document:
         """A whole topology, to deploy."""
-        own = self._arms.documents[arm.topology]
-        features = own.get("features")
+        keys = self._arms.documents[arm.topology]
+        features = keys.get("features")
         listed = features.get("fields") or {} if isinstance(features, dict) else {}
         if not self.data.topics and isinstance(listed, dict) and not listed.keys() - {self.options.tasks}:
             fields = {
                 n: kind for n, kind in self._found["features"]["fields"].items() if n != self.options.tasks
             }
-            own = merged(merged(self._found, own), {"features": {"fields": fields | listed}})
+            keys = merged(merged(self._found, keys), {"features": {"fields": fields | listed}})
         elif self.data.use:
-            own = merged(self._found, own)
-        name = own.get("name", name_from(self.name))
+            keys = merged(self._found, keys)
+        name = keys.get("name", name_from(self.name))
         named = {
             "name": name,
             "features": {"topic": f"{name}.features"},
             "labels": {"topic": f"{name}.labels"},
         }
-        return with_settings(merged(named, own), arm.settings, f"{self._source}: topologies.{arm.topology}")
+        return with_settings(merged(named, keys), arm.settings, f"{self._source}: topologies.{arm.topology}")
 
     def topology(self, arm: Arm) -> Topology:
         document = self.document(arm)
@@ -131,7 +131,7 @@ class Supply:
         return path
 
     @cached_property
-    def _read(self) -> tables.Table:
+    def _read(self) -> tables.DataTable:
         assert self.file
         first, *others = (self.topology(Arm(name)) for name in self._arms.documents)
         numbers = {name for topology in (first, *others) for name in topology.features.numbers}
@@ -162,7 +162,7 @@ class Supply:
         return recording.with_tasks(plan) if plan else recording
 
 
-def _as_document(entries: list[Entry]) -> dict[str, Any]:
+def _as_document(entries: list[DraftKey]) -> dict[str, Any]:
     return {
         entry.key: _as_document(entry.value) if isinstance(entry.value, list) else entry.value
         for entry in entries

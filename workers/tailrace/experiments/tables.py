@@ -31,7 +31,7 @@ _TASKS = {
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     columns: dict[str, NDArray[Any]]
     """Numbers that we made are floats, with further axes for a vector. The rest are objects."""
     label: str = LABEL
@@ -71,7 +71,7 @@ def _objects(values: Collection[Any]) -> NDArray[Any]:
     return np.fromiter(values, object, len(values))
 
 
-def made(data: DataSet, key: str, seed: int, most: int = MOST_ROWS) -> Table:
+def made(data: DataSet, key: str, seed: int, most: int = MOST_ROWS) -> DataTable:
     """What `use` names."""
     if data.use not in UNORDERED:
         return _generated(data, key, seed, most)
@@ -79,21 +79,21 @@ def made(data: DataSet, key: str, seed: int, most: int = MOST_ROWS) -> Table:
 
     if data.use == "digits":
         digits = load_digits()
-        return Table({"pixels": digits.images / 16, LABEL: digits.target}, task="multiclass")
+        return DataTable({"pixels": digits.images / 16, LABEL: digits.target}, task="multiclass")
     iris = load_iris()
     names = [name.removesuffix(" (cm)").replace(" ", "_") for name in iris.feature_names]
     columns = dict(zip(names, iris.data.T, strict=True)) | {LABEL: iris.target_names[iris.target]}
-    return Table(columns, task="multiclass")
+    return DataTable(columns, task="multiclass")
 
 
-def _generated(data: DataSet, key: str, seed: int, most: int) -> Table:
+def _generated(data: DataSet, key: str, seed: int, most: int) -> DataTable:
     assert data.use
     concepts = [(key, data.use, data.settings)] + [
         (f"{key}.drift.{n}", c.use or data.use, c.settings if c.use else data.settings | c.settings)
         for n, c in enumerate(data.drift)
     ]
     seeds = np.random.SeedSequence([seed, 0]).generate_state(len(concepts)).tolist()
-    generators = [_generator(*concept, own) for concept, own in zip(concepts, seeds, strict=True)]
+    generators = [_generator(*concept, drawn) for concept, drawn in zip(concepts, seeds, strict=True)]
     task = _TASKS.get(getattr(generators[0], "task", ""))
     if task is None or len({getattr(generator, "task", "") for generator in generators}) > 1:
         raise ConfigError(f"{key}: each generator must have one `task`, and the same: {', '.join(_TASKS)}.")
@@ -114,9 +114,9 @@ def _generated(data: DataSet, key: str, seed: int, most: int) -> Table:
     for name in dict.fromkeys(name for x, _ in pairs for name in x):
         values = [x.get(name) for x, _ in pairs]
         numeric = all(issubclass(kind, Real | None) for kind in set(map(type, values)))
-        own = name if isinstance(name, str) and name != LABEL else f"x{name}"
-        columns[own] = np.array(values, np.float64) if numeric else _objects(values)
-    return Table(columns | {LABEL: _objects([y for _, y in pairs])}, task=task)
+        column = name if isinstance(name, str) and name != LABEL else f"x{name}"
+        columns[column] = np.array(values, np.float64) if numeric else _objects(values)
+    return DataTable(columns | {LABEL: _objects([y for _, y in pairs])}, task=task)
 
 
 def _generator(key: str, use: str, settings: dict[str, Any], seed: int) -> Any:
@@ -162,7 +162,7 @@ def _check_size(rows: int, columns: int) -> None:
         raise DataError(f"has over {MOST_ROWS:,} rows or {MOST_CELLS:,} values. Give it fewer `rows`.")
 
 
-def read(path: Path, label: str, numbers: Collection[str], most: int | None) -> Table:
+def read(path: Path, label: str, numbers: Collection[str], most: int | None) -> DataTable:
     """The columns of a file, with its numbers as a backtest reads them."""
     names = list(dict.fromkeys([*filter(None, column_names(path)), label]))
     numeric = [name for name in names if name in numbers]
@@ -182,10 +182,10 @@ def read(path: Path, label: str, numbers: Collection[str], most: int | None) -> 
         spelling.respell(cells)
         respell_booleans(cells, numeric)
     columns = {name: _objects([v for cells in runs for v in as_list(cells.columns[name])]) for name in names}
-    return Table(columns, label)[:most]
+    return DataTable(columns, label)[:most]
 
 
-def with_noise(table: Table, noise: Noise, random: np.random.Generator) -> Table:
+def with_noise(table: DataTable, noise: Noise, random: np.random.Generator) -> DataTable:
     def blurred(values: NDArray[Any], deviations: float) -> NDArray[Any]:
         return np.asarray(values + deviations * np.nanstd(values, axis=0) * random.normal(size=values.shape))
 

@@ -8,15 +8,15 @@ from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.experiments.arms import Arms
 from tailrace.experiments.definition import MOST_TRIALS, Searching
 from tailrace.experiments.findings import (
+    ArmResult,
     Confirmation,
     Findings,
-    Standing,
-    Tried,
+    TrialResult,
     as_loss,
     difference_on_rows,
     points_of,
 )
-from tailrace.experiments.running import Bench, Run
+from tailrace.experiments.running import ArmRun, Bench
 from tailrace.topology.retraining import Limits
 
 TRIALS = 30
@@ -28,56 +28,54 @@ def trials_of(searching: Searching, arms: Arms) -> int:
 
 def tune(findings: Findings, searching: Searching, arms: Arms, seeds: Sequence[int], bench: Bench) -> None:
     """After a kill, the search is told the stored losses again, and so goes the same way."""
-    from tailrace.training.search import Search  # A grid of arms needs no Optuna.
+    from tailrace.training.search import Tuner  # A grid of arms needs no Optuna.
 
-    search = Search(searching.use, arms.space, trials_of(searching, arms), seeds[0], with_repeats=True)
+    search = Tuner(searching.use, arms.space, trials_of(searching, arms), seeds[0], with_repeats=True)
     while wave := search.ask(MOST_TRIALS):
         numbered = enumerate(wave, len(findings.trials))
         runs = bench.run(
             [
-                Run(arms.at(trial.point), seed, "search", n, trial.repeat)
+                ArmRun(arms.at(trial.point), seed, "search", n, trial.repeat)
                 for n, trial in numbered
                 for seed in seeds
             ]
         )
         for n, trial in enumerate(wave):
-            standing = Standing(arms.at(trial.point), runs[n * len(seeds) : (n + 1) * len(seeds)])
-            fault = _fault(standing, findings.metric) or _broken(standing, searching.limits)
+            result = ArmResult(arms.at(trial.point), runs[n * len(seeds) : (n + 1) * len(seeds)])
+            fault = _fault(result, findings.metric) or _broken(result, searching.limits)
             loss = (
-                np.inf
-                if fault
-                else as_loss(findings.metric, float(np.mean(standing.values(findings.metric))))
+                np.inf if fault else as_loss(findings.metric, float(np.mean(result.values(findings.metric))))
             )
             search.tell(trial, loss)
             best = search.ranking()[0][0]
-            findings.trials.append(Tried(standing, loss, fault, best if np.isfinite(best) else None))
+            findings.trials.append(TrialResult(result, loss, fault, best if np.isfinite(best) else None))
 
     loss, point = search.ranking()[0]
     chosen = {arm.name: arm for arm in (arms.baseline, *([arms.at(point)] if np.isfinite(loss) else []))}
-    runs = bench.run([Run(arm, seed, "confirmation") for arm in chosen.values() for seed in seeds])
-    findings.standings = [Standing(arm, [run for run in runs if run.arm is arm]) for arm in chosen.values()]
+    runs = bench.run([ArmRun(arm, seed, "confirmation") for arm in chosen.values() for seed in seeds])
+    findings.results = [ArmResult(arm, [run for run in runs if run.arm is arm]) for arm in chosen.values()]
     if np.isfinite(loss):
-        findings.winner = findings.standings[-1]
+        findings.winner = findings.results[-1]
         findings.confirmation = _confirm(findings, findings.winner, searching.limits)
 
 
-def _fault(standing: Standing, metric: str) -> str | None:
-    for run in standing.runs:
+def _fault(result: ArmResult, metric: str) -> str | None:
+    for run in result.runs:
         if run.value(metric) is None:
             return run.outcome.error or f"Its {metric} is not defined."
     return None
 
 
-def _broken(standing: Standing, limits: Limits) -> str | None:
-    outcomes = [run.outcome for run in standing.finished]
+def _broken(result: ArmResult, limits: Limits) -> str | None:
+    outcomes = [run.outcome for run in result.finished]
     sizes = [outcome.state_bytes for outcome in outcomes]
     largest = None if None in sizes else max(filter(None, sizes), default=0)
     broken = limits.broken_by(float(np.mean([outcome.us_per_row for outcome in outcomes] or 0)), largest)
     return broken and f"It {broken}."
 
 
-def _confirm(findings: Findings, winner: Standing, limits: Limits) -> Confirmation:
-    baseline, metric = findings.standings[0], findings.metric
+def _confirm(findings: Findings, winner: ArmResult, limits: Limits) -> Confirmation:
+    baseline, metric = findings.results[0], findings.metric
     over_time = any(points_of(run, metric) for run in winner.finished)
     tested = metric if over_time else MAIN_LOSS.get(findings.topology.task, metric)
     difference, broken = difference_on_rows(winner, baseline, tested), _broken(winner, limits)

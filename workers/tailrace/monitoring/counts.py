@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 from tailrace.monitoring.catalog import Metric
 
 
-class Distribution(NamedTuple):
+class Buckets(NamedTuple):
     counts: list[int]
     """Up to each bound, and then in all."""
     total: float
 
 
-class Sample(NamedTuple):
+class MetricSample(NamedTuple):
     metric: Metric
     labels: tuple[str, ...]
-    value: float | Distribution
+    value: float | Buckets
 
 
 class Histogram:
@@ -34,8 +34,8 @@ class Histogram:
         self._counts += np.bincount(self._bounds.searchsorted(values), minlength=len(self._counts))
         self._total += float(values.sum())
 
-    def sample(self) -> Sample:
-        return Sample(self._metric, (), Distribution(self._counts.cumsum().tolist(), self._total))
+    def sample(self) -> MetricSample:
+        return MetricSample(self._metric, (), Buckets(self._counts.cumsum().tolist(), self._total))
 
 
 class Counters:
@@ -51,7 +51,7 @@ class Counters:
         for value in label_values:
             self.add(metric, value, amount=0)
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self) -> Iterator[MetricSample]:
         for metric, totals in self._totals.items():
             for labels, total in totals.items():
-                yield Sample(metric, labels, total)
+                yield MetricSample(metric, labels, total)

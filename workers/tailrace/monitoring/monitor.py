@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.core import Metric as Family
 
 from tailrace.monitoring.catalog import INFO, LOOP_AGE, PHASE, Metric
-from tailrace.monitoring.counts import Distribution, Sample
+from tailrace.monitoring.counts import Buckets, MetricSample
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ class Meter(Protocol):
 
     def phase(self) -> Phase: ...
 
-    def samples(self) -> Iterator[Sample]: ...
+    def samples(self) -> Iterator[MetricSample]: ...
 
 
 class _Reading(NamedTuple):
     phase: Phase
-    samples: list[Sample]
+    samples: list[MetricSample]
     taken_s: float
 
 
@@ -105,23 +105,23 @@ class Monitor:
     def collect(self) -> Iterator[Family]:
         reading, age_s = self._reading, self._loop_age_s
         samples = [
-            Sample(INFO, (self._role, self._version), 1),
-            *(Sample(PHASE, (self._role, phase), phase == reading.phase) for phase in get_args(Phase)),
-            Sample(LOOP_AGE, (), self._clock() - self._oldest.at_s),
+            MetricSample(INFO, (self._role, self._version), 1),
+            *(MetricSample(PHASE, (self._role, phase), phase == reading.phase) for phase in get_args(Phase)),
+            MetricSample(LOOP_AGE, (), self._clock() - self._oldest.at_s),
             *reading.samples,
         ]
         if age_s > STALE_AFTER_S or reading.phase == "stopping":
             samples = [sample for sample in samples if not {"partition", "field"} & {*sample.metric.labels}]
-        by_metric: dict[Metric, list[Sample]] = {}
+        by_metric: dict[Metric, list[MetricSample]] = {}
         for sample in samples:
             by_metric.setdefault(sample.metric, []).append(sample)
-        for metric, own in by_metric.items():
-            yield self._family(metric, own)
+        for metric, held in by_metric.items():
+            yield self._family(metric, held)
         for family in self._process.collect():
-            family.samples = [own._replace(labels={"topology": self._topology}) for own in family.samples]
+            family.samples = [held._replace(labels={"topology": self._topology}) for held in family.samples]
             yield family
 
-    def _family(self, metric: Metric, samples: list[Sample]) -> Family:
+    def _family(self, metric: Metric, samples: list[MetricSample]) -> Family:
         kinds = {
             "counter": CounterMetricFamily,
             "gauge": GaugeMetricFamily,
@@ -129,7 +129,7 @@ class Monitor:
         }
         family = kinds[metric.kind](metric.name, metric.help, labels=("topology", *metric.labels))
         for _, labels, value in samples:
-            if isinstance(value, Distribution):
+            if isinstance(value, Buckets):
                 bounds = [*map(str, map(float, metric.bounds)), "+Inf"]
                 family.add_metric([self._topology], list(zip(bounds, value.counts, strict=True)), value.total)
             else:

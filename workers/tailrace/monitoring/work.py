@@ -12,7 +12,7 @@ from tailrace.engine.join.outcomes import OUTCOMES
 from tailrace.engine.partition import Applied
 from tailrace.kafka.group import Batch, Source
 from tailrace.monitoring import catalog
-from tailrace.monitoring.counts import Counters, Histogram, Sample
+from tailrace.monitoring.counts import Counters, Histogram, MetricSample
 from tailrace.monitoring.totals import totals_of
 from tailrace.records.outputs import Outputs
 from tailrace.state.journal import Journalled
@@ -88,7 +88,7 @@ class Uncommitted:
             self.last_outputs = outputs
 
 
-class Work:
+class CommittedWork:
     def __init__(self, topology: Topology) -> None:
         self._unmeasured = [catalog.CORRECT] if topology.task == "regression" else []
         self._unmeasured += [catalog.CORRECT, catalog.LOSS] if topology.is_unsupervised else []
@@ -143,7 +143,7 @@ class Work:
                     self.counters.add(*series, amount=growth)
         partition.alerts, partition.records, partition.label_delays_ms = [], [0, 0], []
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self) -> Iterator[MetricSample]:
         for sample in self.counters.samples():
             if sample.metric not in self._unmeasured:
                 yield sample

@@ -13,7 +13,7 @@ from tailrace.topology import Topology
 from tailrace.topology.durations import spelled
 
 
-class Cluster:
+class ClusterCheck:
     def __init__(self, topology: Topology, settings: KafkaSettings, inspector: Inspector) -> None:
         self._topology, self._settings, self._inspector = topology, settings, inspector
         self._inputs = topology.input_topics
@@ -111,9 +111,9 @@ class Cluster:
 
         yield from (Finding("fail", "rights", str(failure)) for failure in failures)
         if not failures:
-            own = "create its topics" if to_create else "use its topics"
+            task = "create its topics" if to_create else "use its topics"
             later = " Kafka tells the rights on a topic only once it exists." if to_create else ""
-            message = f"A worker may read the inputs, join its group, use transactions and {own}.{later}"
+            message = f"A worker may read the inputs, join its group, use transactions and {task}.{later}"
             yield Finding("pass", "rights", message)
         for right in lacking:
             if right.without_it:

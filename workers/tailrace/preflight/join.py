@@ -13,7 +13,7 @@ from tailrace.kafka.sampling import ByPartition
 from tailrace.preflight.findings import FEWEST_TO_JUDGE, Finding, Status, counted
 from tailrace.records import registry
 from tailrace.records.blocks import Block
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.decode import documents_of
 from tailrace.records.files.json_lines import field_names
 from tailrace.records.limits import LONGEST_ID
@@ -53,8 +53,8 @@ def all_fields(topology: Topology, section: str, raw: ByPartition, blocks: Mappi
     if not names:
         return {}
     reader = documents_of(side, section, topology.registry, [*names[:MOST_FIELDS]])
-    columns, _ = reader.read(values, Columns())
-    return {name: Columns().texts(name, column, LONGEST_ID) for name, column in columns.items()}
+    columns, _ = reader.read(values, ColumnChecks())
+    return {name: ColumnChecks().texts(name, column, LONGEST_ID) for name, column in columns.items()}
 
 
 @dataclass

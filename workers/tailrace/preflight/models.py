@@ -33,7 +33,7 @@ def check_models(
     topology: Topology, sampled: Labelled | None, on_compile: Callable[[str], object]
 ) -> Iterator[Finding]:
     most, fewest = (UNSUPERVISED_ROWS,) * 2 if topology.is_unsupervised else (ROWS, FEWEST_SAMPLED)
-    # One label for all rows would teach nothing.
+    # A model learns nothing from one label for all rows.
     if sampled and len(sampled.labels) >= fewest and len(set(sampled.labels[-most:])) > 1:
         data, origin = Labelled(sampled.rows, sampled.positions[-most:], sampled.labels[-most:]), "sampled"
     else:

@@ -90,8 +90,8 @@ class Records:
 
     def labelled(self) -> Labelled:
         if self.topology.is_unsupervised:  # Any labels serve, since its models see none.
-            places = list(range(len(self._rows)))
-            return Labelled(self._rows, places, [place % 2 == 0 for place in places])
+            positions = list(range(len(self._rows)))
+            return Labelled(self._rows, positions, [n % 2 == 0 for n in positions])
         labels = {i: self._labels.labels[j] for i, j in self._pairs}
         labels = {i: False if isinstance(label, Omitted) else label for i, label in labels.items()}
         if (settings := self.topology.labels).minus:

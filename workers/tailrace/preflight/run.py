@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.kafka.inspection import Inspector
 from tailrace.kafka.settings import KafkaSettings
-from tailrace.preflight.cluster import Cluster
+from tailrace.preflight.cluster import ClusterCheck
 from tailrace.preflight.findings import Finding, counted
 from tailrace.preflight.models import check_models
 from tailrace.preflight.records import Records, sample_records
@@ -22,7 +22,7 @@ def preflight(
     yield from _contained("registry", _registry(topology))
     try:
         settings = KafkaSettings(topology, brokers)
-        cluster = Cluster(topology, settings, Inspector(topology, settings))
+        cluster = ClusterCheck(topology, settings, Inspector(topology, settings))
     except TailraceError as error:
         yield Finding("fail", "brokers", str(error))
     else:

@@ -17,7 +17,7 @@ from tailrace.topology.values import LARGEST_NUMBER, LONGEST_TEXT, MISSING_TEXT,
 Value = TypeVar("Value")
 
 
-class Columns:
+class ColumnChecks:
     """Converts the columns of one run, and keeps the first fault of each record."""
 
     def __init__(self) -> None:
@@ -63,9 +63,9 @@ class Columns:
         return np.array(self.each(name, values, partial(as_time_ms, unit=unit), NO_TIME), dtype=np.int64)
 
     def optional_times_ms(self, name: str, values: list[Any], unit: TimeUnit) -> Ints:
-        own = Columns()
-        times_ms = own.times_ms(name, values, unit)
-        self.note_unless_missing(own, values)
+        checks = ColumnChecks()
+        times_ms = checks.times_ms(name, values, unit)
+        self.note_unless_missing(checks, values)
         return times_ms
 
     def note_future(self, i: int, time_field: str | None, ahead_ms: int) -> None:
@@ -73,7 +73,7 @@ class Columns:
             self.faults[i] = future_reason(time_field, ahead_ms)
             self.ahead_ms[i] = ahead_ms
 
-    def note_unless_missing(self, other: "Columns", values: list[Any]) -> None:
+    def note_unless_missing(self, other: "ColumnChecks", values: list[Any]) -> None:
         for i, fault in other.faults.items():
             if str(values[i]).strip().lower() not in MISSING_TEXT:
                 self.faults.setdefault(i, fault)

@@ -7,8 +7,8 @@ import numpy as np
 
 from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Omitted, Reject
-from tailrace.records.columns import Columns
-from tailrace.records.documents import Documents
+from tailrace.records.columns import ColumnChecks
+from tailrace.records.documents import FieldReader
 from tailrace.records.ids import LONG_KEY, Keys, id_readers
 from tailrace.records.inputs import Carried, assembled, checked, checking_order
 from tailrace.records.limits import LONGEST_ID, longest, room_for_categories
@@ -63,7 +63,7 @@ class Decoder:
 
     def features(self, raw: RawRecords, now_ms: int, windows: Ints | None = None) -> FeatureBlock:
         """`windows` are the values that routed records carry."""
-        settings, columns = self._topology.features, Columns()
+        settings, columns = self._topology.features, ColumnChecks()
         fields, tombstones = self._rows.read(raw.values, columns)
         if self._row_ids:
             ids = self._row_ids.read(fields, columns)
@@ -96,7 +96,7 @@ class Decoder:
         return FeatureBlock(raw.offsets, times_ms, raw.keys, ids, rejects, numbers, categories)
 
     def labels(self, raw: RawRecords, now_ms: int) -> LabelBlock:
-        settings, columns = self._topology.labels, Columns()
+        settings, columns = self._topology.labels, ColumnChecks()
         fields, tombstones = self._labels.read(raw.values, columns)
         if self._label_ids:
             # A tombstone or a bare scalar has only its key to name its row.
@@ -128,7 +128,7 @@ class Decoder:
         rejects = _refuse(raw, columns, ids, times_ms)
         return LabelBlock(raw.offsets, times_ms, raw.keys, ids, rejects, labels)
 
-    def _omitted(self, raw: RawRecords, values: list[Any], columns: Columns) -> list[int]:
+    def _omitted(self, raw: RawRecords, values: list[Any], columns: ColumnChecks) -> list[int]:
         """The labels whose only fault is that they leave out their field, where that can mean false."""
         if not self._may_omit or None not in values:
             return []
@@ -151,17 +151,17 @@ def documents_of(
     registry: Mapping[str, object],
     paths: list[str | None],
     bare_field: str | None = None,
-) -> Documents:
+) -> FieldReader:
     framed, setting = None, f"{section}.format"
     if side.format != "json":
         named = filter(None, paths)
         framed = Framed(
             registry_of(registry), side.format, side.topic, "value", setting, named, without_header
         )
-    return Documents(paths, bare_field, framed, setting)
+    return FieldReader(paths, bare_field, framed, setting)
 
 
-def _check_ids(keys: list[bytes | None], ids: list[str | None], no_id: str, columns: Columns) -> None:
+def _check_ids(keys: list[bytes | None], ids: list[str | None], no_id: str, columns: ColumnChecks) -> None:
     if all(ids) and longest(keys) <= LONGEST_ID:
         return
     for i, key in enumerate(keys):
@@ -172,7 +172,7 @@ def _check_ids(keys: list[bytes | None], ids: list[str | None], no_id: str, colu
 
 
 def _times_ms(
-    raw: RawRecords, fields: dict[str, list[Any]], side: Features | Labels, now_ms: int, columns: Columns
+    raw: RawRecords, fields: dict[str, list[Any]], side: Features | Labels, now_ms: int, columns: ColumnChecks
 ) -> Ints:
     stamped_ms = np.where(raw.timestamps_ms < 0, now_ms, raw.timestamps_ms)
     if side.time_field:
@@ -191,7 +191,9 @@ def start_of(value: bytes | None) -> str:
     return (value or b"")[:REJECTED_VALUE_BYTES].decode("utf-8", "backslashreplace")
 
 
-def _refuse(raw: RawRecords, columns: Columns, ids: list[str | None], times_ms: Ints) -> list[Reject | None]:
+def _refuse(
+    raw: RawRecords, columns: ColumnChecks, ids: list[str | None], times_ms: Ints
+) -> list[Reject | None]:
     rejects: list[Reject | None] = [None] * len(ids)
     for i, reason in columns.faults.items():
         start = start_of(raw.values[i])

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.limits import LARGEST_FRAMED_BYTES, json_past_limits, too_large
 from tailrace.records.registry.framed import Framed, schema_id_of, without_header
 from tailrace.topology.values import ENCODED_TWICE, is_encoded_twice
@@ -16,7 +16,7 @@ from tailrace.topology.values import ENCODED_TWICE, is_encoded_twice
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
 
-class Documents:
+class FieldReader:
     """With a `bare_field`, a value that is a scalar stands for an object with that one field."""
 
     def __init__(
@@ -36,7 +36,9 @@ class Documents:
         self._framed, self._setting = framed, setting
         self._is_json = framed is None or framed.format == "json-schema"
 
-    def read(self, values: Sequence[bytes | None], checks: Columns) -> tuple[dict[str, list[Any]], list[int]]:
+    def read(
+        self, values: Sequence[bytes | None], checks: ColumnChecks
+    ) -> tuple[dict[str, list[Any]], list[int]]:
         """Return each path's column, with None for what is absent, and where the tombstones are."""
         documents: Sequence[Any] = self._unframed(self._framed, values, checks) if self._framed else values
         if self._is_json:
@@ -70,13 +72,15 @@ class Documents:
             document = document[key]
         return False
 
-    def _unframed(self, framed: Framed, values: Sequence[bytes | None], checks: Columns) -> Sequence[Any]:
+    def _unframed(
+        self, framed: Framed, values: Sequence[bytes | None], checks: ColumnChecks
+    ) -> Sequence[Any]:
         faults = too_large(values, LARGEST_FRAMED_BYTES)
         documents = framed.read(_replaced(values, faults, None), faults)
         checks.faults |= faults
         return _replaced(documents, faults, b"{}" if self._is_json else {})
 
-    def _parsed(self, values: Sequence[Any], checks: Columns) -> list[Any]:
+    def _parsed(self, values: Sequence[Any], checks: ColumnChecks) -> list[Any]:
         faults = dict(json_past_limits(values))
         checks.faults |= faults
         values = _replaced(values, faults, b"{}")
@@ -85,7 +89,7 @@ class Documents:
         except _UNREADABLE:
             return [self._read_one(i, value, checks) for i, value in enumerate(values)]
 
-    def _read_one(self, i: int, value: bytes | None, checks: Columns) -> object:
+    def _read_one(self, i: int, value: bytes | None, checks: ColumnChecks) -> object:
         if value is None:
             return None
         try:
@@ -102,7 +106,7 @@ class Documents:
                 )
                 return {}
 
-    def _as_struct(self, i: int, document: object, checks: Columns) -> object:
+    def _as_struct(self, i: int, document: object, checks: ColumnChecks) -> object:
         if isinstance(document, self._struct):
             return document
         if not isinstance(document, dict):

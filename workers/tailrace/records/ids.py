@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.limits import LONGEST_ID
 from tailrace.records.registry.client import registry_of
 from tailrace.records.registry.framed import Framed
@@ -48,7 +48,7 @@ def as_part(value: object) -> str | None:
     return text.replace("\\", "\\\\").replace("|", "\\|")
 
 
-def part_texts(path: str, values: list[Any], checks: Columns) -> Texts:
+def part_texts(path: str, values: list[Any], checks: ColumnChecks) -> Texts:
     if set(map(type, values)) in ({str}, {int}):
         with suppress(ValueError):  # Parts repeat, so spell each once.
             return list(map({value: as_part(value) for value in set(values)}.__getitem__, values))
@@ -59,7 +59,9 @@ def time_texts(times_ms: Sequence[int]) -> Texts:
     return [None if time_ms == NO_TIME else str(time_ms) for time_ms in times_ms]
 
 
-def joined(parts: Sequence[Part], columns: Sequence[Texts], checks: Columns, optional: bool = False) -> Texts:
+def joined(
+    parts: Sequence[Part], columns: Sequence[Texts], checks: ColumnChecks, optional: bool = False
+) -> Texts:
     """With `optional`, a record that has none of the parts is not at fault."""
     ids: Texts = []
     row: tuple[Any, ...]
@@ -78,17 +80,17 @@ def joined(parts: Sequence[Part], columns: Sequence[Texts], checks: Columns, opt
 class IdFields:
     """Reads ids out of one side's values."""
 
-    def __init__(self, side: Features | Labels, own: IdField, other: IdField | None) -> None:
-        self.paths, self.parts = paths_of(own), parts_of(own, other)
+    def __init__(self, side: Features | Labels, id_field: IdField, other: IdField | None) -> None:
+        self.paths, self.parts = paths_of(id_field), parts_of(id_field, other)
         self._units: dict[str | None, TimeUnit] = {side.time_field: side.time_unit}
 
-    def read(self, fields: Mapping[str, list[Any]], checks: Columns, optional: bool = False) -> Texts:
+    def read(self, fields: Mapping[str, list[Any]], checks: ColumnChecks, optional: bool = False) -> Texts:
         if not self.parts:
             return checks.texts(self.paths[0], fields[self.paths[0]], LONGEST_ID)
         columns = list(map(partial(self._texts, fields, checks), self.parts))
         return joined(self.parts, columns, checks, optional)
 
-    def _texts(self, fields: Mapping[str, list[Any]], checks: Columns, part: Part) -> Texts:
+    def _texts(self, fields: Mapping[str, list[Any]], checks: ColumnChecks, part: Part) -> Texts:
         if not part.is_time:
             return part_texts(part.path, fields[part.path], checks)
         unit = self._units.get(part.path, "auto")
@@ -117,7 +119,7 @@ class Keys:
                 registry_of(registry), side.key_format, side.topic, "key", f"{section}.key_format", paths
             )
 
-    def ids(self, keys: Sequence[bytes | None], checks: Columns) -> list[str | None]:
+    def ids(self, keys: Sequence[bytes | None], checks: ColumnChecks) -> list[str | None]:
         if self._framed is None:
             return [key.decode("utf-8", "backslashreplace") if key else None for key in keys]
         faults = {i: LONG_KEY for i, key in enumerate(keys) if key and len(key) > LONGEST_ID}

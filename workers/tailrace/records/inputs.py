@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from tailrace.compiled import Floats, Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.lists import as_tokens, as_vector
 from tailrace.records.times import EPOCH
 from tailrace.topology.durations import UNIT_MS
@@ -39,7 +39,7 @@ def checking_order(features: Features) -> list[Source]:
     return sorted(features.sources, key=lambda source: source.reading != "number")
 
 
-def checked(features: Features, source: Source, values: list[Any], checks: Columns) -> Any:
+def checked(features: Features, source: Source, values: list[Any], checks: ColumnChecks) -> Any:
     """An array of numbers, times or vectors, or a list of texts."""
     path = source.path
     match source.reading:
@@ -107,8 +107,8 @@ def without_values(features: Features, rows: FeatureBlock) -> list[str]:
     for name, vector in features.of_type("vector").items():
         present[name] = any(present[f"{name}[{n}]"] for n in range(vector.size))
     for name, kind in features.windows.items():
-        own = history_inputs(features, rows.numbers)[features.histories.index((kind.per or "", kind.of))]
-        present[name] = not np.isnan(own).all(axis=1).any()
+        inputs = history_inputs(features, rows.numbers)[features.histories.index((kind.per or "", kind.of))]
+        present[name] = not np.isnan(inputs).all(axis=1).any()
     return [name for name in features.fields if not present[name]]
 
 
@@ -116,7 +116,7 @@ def from_examples(
     features: Features, column: Callable[[str], Sequence[Any]], count: int
 ) -> tuple[Floats, list[Texts]]:
     """The columns of examples' `features`. A value that does not fit its field's type today is missing."""
-    numbers, texts, ignored = [np.empty((count, 0))], list[Texts](), Columns()
+    numbers, texts, ignored = [np.empty((count, 0))], list[Texts](), ColumnChecks()
     columns = features.columns
     for name in features.fields:
         source, values = features.source_of(name), list(column(name))
@@ -171,7 +171,9 @@ def calendar_values(times_ms: Ints, part: str, zone: str | None) -> Floats:
 
 
 def _offsets_ms(times_ms: Ints, zone: ZoneInfo) -> Ints:
-    quarters, places = np.unique(np.maximum(times_ms, _EARLIEST_MS) // _CLOCKS_CHANGE_MS, return_inverse=True)
+    quarters, positions = np.unique(
+        np.maximum(times_ms, _EARLIEST_MS) // _CLOCKS_CHANGE_MS, return_inverse=True
+    )
     moments = (EPOCH + timedelta(milliseconds=n * _CLOCKS_CHANGE_MS) for n in quarters.tolist())
     offsets = [moment.astimezone(zone).utcoffset() for moment in moments]
-    return np.array(offsets, "timedelta64[ms]").astype(np.int64)[places]
+    return np.array(offsets, "timedelta64[ms]").astype(np.int64)[positions]

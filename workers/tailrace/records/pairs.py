@@ -72,9 +72,9 @@ def own_id_doubt(
     rival = field_with_ids(rivals, set(row_ids), 0.9 * len(set(label_ids)))
     if rival is None:
         return None
-    own = repr(id_field) if id_field else "key"
+    used = repr(id_field) if id_field else "key"
     return (
-        f"The labels' field {rival!r} holds the rows' ids too, and names other rows than their {own} does. "
+        f"The labels' field {rival!r} holds the rows' ids too, and names other rows than their {used} does. "
         f"If that only numbers the labels, they are joined to the wrong rows: set labels.id_field: {rival}."
     )
 

@@ -127,7 +127,7 @@ def _latest_pairs(rows: _Side, labels: _Side) -> list[_Pair]:
     for row_id, partition in labels.ids:
         if len(homes.get(row_id, ())) == 1:
             latest[partition].append(_Pair(row_id, min(homes[row_id]), partition))
-    return [pair for own in latest.values() for pair in own[-LATEST_PAIRS:]]
+    return [pair for pairs in latest.values() for pair in pairs[-LATEST_PAIRS:]]
 
 
 def _pairs_agree(pairs: list[_Pair], partitions: int) -> bool:

@@ -62,15 +62,15 @@ def likely_cause(row: IdAndTime, label: IdAndTime, wait_ms: int) -> str | None:
 
 def encoding_cause(row_id: str, label_id: str) -> str | None:
     """A sign that the two topics' ids went through different serializers."""
-    for section, own, other in (("labels", label_id, row_id), ("features", row_id, label_id)):
+    for section, one, other in (("labels", label_id, row_id), ("features", row_id, label_id)):
         whose = "labels'" if section == "labels" else "rows'"
-        if unquoted(own) != own and unquoted(other) == other:
+        if unquoted(one) != one and unquoted(other) == other:
             return (
                 f"The likely cause is that only the {whose} ids are quoted, as a JSON serializer writes "
                 f"them. Write both topics' keys as plain text, or name a field in {section}.id_field."
             )
-        if _is_binary(own) and not _is_binary(other):
-            return f"The likely cause is that only the {whose} keys are binary, {_binary_kind(own, section)}."
+        if _is_binary(one) and not _is_binary(other):
+            return f"The likely cause is that only the {whose} keys are binary, {_binary_kind(one, section)}."
     if _is_binary(row_id) and _header(row_id) != _header(label_id):
         return (
             "The likely cause is that the keys are binary, and start with different schema registry headers. "

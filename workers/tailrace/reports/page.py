@@ -11,7 +11,7 @@ from tailrace.text import printable
 
 
 @dataclass(frozen=True)
-class Claim:
+class ClaimBox:
     kind: ClassVar = "claim"
     tone: Literal["good", "unclear", "bad"]
     claim: str
@@ -52,11 +52,11 @@ class Chart:
     wide: bool
 
 
-Block = Claim | Note | Tiles | Table | Chart
+Block = ClaimBox | Note | Tiles | Table | Chart
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[Block]
     """Blocks that are not wide stand side by side."""
@@ -64,7 +64,7 @@ class Section:
     """It heads the sections that follow."""
 
 
-def render(title: str, subtitle: str, sections: Sequence[Section]) -> str:
+def render(title: str, subtitle: str, sections: Sequence[PageSection]) -> str:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

@@ -31,18 +31,18 @@ def on_ray(ensemble: Estimator, workers: int = 4) -> Iterator[Estimator]:
     """
     count, ray = min(whole("workers", workers, 1, 1_000), len(ensemble.members)), _connected_ray()
     # No CPU is reserved, or more workers than cores would wait for ever.
-    actor = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Hand)
-    hands = [actor.remote() for _ in range(count)]
+    actor_class = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_MemberActor)
+    actors = [actor_class.remote() for _ in range(count)]
     try:
-        ray.get([hand.take.remote(ray.cloudpickle.dumps([])) for hand in hands])
-        ensemble.employ(partial(_RayCrew, ray, hands))
+        ray.get([actor.take.remote(ray.cloudpickle.dumps([])) for actor in actors])
+        ensemble.employ(partial(_RayCrew, ray, actors))
         yield ensemble
     finally:
         try:
             ensemble.employ(LocalCrew)
         finally:
-            for hand in hands:
-                ray.kill(hand)
+            for actor in actors:
+                ray.kill(actor)
 
 
 def _connected_ray() -> Any:
@@ -63,7 +63,7 @@ def _connected_ray() -> Any:
     return sys.modules["ray"]
 
 
-class _Hand:
+class _MemberActor:
     """Members travel as bytes, since Ray would make their arrays read-only."""
 
     def take(self, members: bytes) -> None:
@@ -79,20 +79,20 @@ class _Hand:
 class _RayCrew:
     """Members are dealt out in turn, since neighbours in a list tend to cost alike."""
 
-    def __init__(self, ray: Any, hands: list[Any], members: list[Any]) -> None:
-        self._ray, self._hands = ray, hands
-        dealt = [range(n, len(members), len(hands)) for n in range(len(hands))]
-        self._places = np.argsort(np.concatenate(dealt))
-        shares = [ray.cloudpickle.dumps([members[n] for n in own]) for own in dealt]
-        ray.get([hand.take.remote(share) for hand, share in zip(hands, shares, strict=True)])
+    def __init__(self, ray: Any, actors: list[Any], members: list[Any]) -> None:
+        self._ray, self._actors = ray, actors
+        dealt = [range(n, len(members), len(actors)) for n in range(len(actors))]
+        self._order = np.argsort(np.concatenate(dealt))
+        shares = [ray.cloudpickle.dumps([members[n] for n in positions]) for positions in dealt]
+        ray.get([actor.take.remote(share) for actor, share in zip(actors, shares, strict=True)])
 
     @property
     def members(self) -> list[Any]:
-        shares = self._ray.get([hand.give.remote() for hand in self._hands])
+        shares = self._ray.get([actor.give.remote() for actor in self._actors])
         members = [member for share in shares for member in pickle.loads(share)]
-        return [members[place] for place in self._places]
+        return [members[n] for n in self._order]
 
     def vote(self, frame: Frame, labels: Sequence[Any] | None, classes: Sequence[Any] | None) -> Floats:
         task = self._ray.put((frame, labels, classes))
-        votes = self._ray.get([hand.vote.remote(task) for hand in self._hands])
-        return np.concatenate(votes, axis=1)[:, self._places]
+        votes = self._ray.get([actor.vote.remote(task) for actor in self._actors])
+        return np.concatenate(votes, axis=1)[:, self._order]

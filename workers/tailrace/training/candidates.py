@@ -15,7 +15,7 @@ from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.topology.sections import Step
 from tailrace.training.batch_model import BatchModel
 from tailrace.training.jobs import Params
-from tailrace.training.spaces import Axis, Space, value_of
+from tailrace.training.spaces import Axis, SearchSpace, value_of
 from tailrace.training.stream_model import StreamModel
 
 _BOOSTING = {
@@ -56,9 +56,9 @@ def as_written(name: str, candidates: dict[str, list[CandidateStep]]) -> Params:
     return {"candidate": name, "as_written": True} if searched else {"candidate": name}
 
 
-def space_of(candidates: dict[str, list[CandidateStep]], after_drift: bool) -> Space:
+def space_of(candidates: dict[str, list[CandidateStep]], after_drift: bool) -> SearchSpace:
     shared: dict[str, Axis] = {"recent_only": [False, True]} if after_drift else {}
-    return Space(
+    return SearchSpace(
         {
             name: shared
             | {f"{name}.{n}.{key}": axis for n, step in enumerate(steps) for key, axis in step.search.items()}

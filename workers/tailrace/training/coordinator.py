@@ -13,8 +13,8 @@ from tailrace.records.outputs import Notice
 from tailrace.topology import Topology
 from tailrace.topology.durations import parse_duration_ms
 from tailrace.topology.retraining import Mode, Retrain
+from tailrace.training.coordinator_state import CoordinatorState
 from tailrace.training.jobs import Job, Trained
-from tailrace.training.ledger import Ledger
 
 CHUNK_BYTES = 480 * 1024
 MOST_ATTEMPTS = 3
@@ -34,8 +34,8 @@ class Decisions:
 
 
 class Coordinator:
-    def __init__(self, topology: Topology, settings: Retrain, ledger: Ledger | None = None) -> None:
-        self.ledger = ledger or Ledger()
+    def __init__(self, topology: Topology, settings: Retrain, ledger: CoordinatorState | None = None) -> None:
+        self.ledger = ledger or CoordinatorState()
         self.clock_ms = 0
         self._settings, self._regression = settings, topology.task == "regression"
         candidates = settings.model_dump_json(include={"candidates"})

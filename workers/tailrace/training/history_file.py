@@ -1,4 +1,4 @@
-"""A file of history as lessons that hold nothing from after a given time.
+"""A file of history as batches of examples that hold nothing from after a given time.
 
 The real join reads the file up to that time, and only the rows that it has settled by then get a label.
 So waits, defaults, revisions and silences mean in history what they mean live.
@@ -24,10 +24,10 @@ from tailrace.records.files.order import Cursor
 from tailrace.records.files.tables import feature_block, label_block
 from tailrace.topology import Topology
 
-LESSON_ROWS = 1_024
-"""It is fixed, since each lesson ends by learning its rows: a worker and a backtest must cut alike."""
+BATCH_ROWS = 1_024
+"""It is fixed, since each batch ends by learning its rows: a worker and a backtest must cut alike."""
 _DEFAULT = -1
-"""The join carries a label's place among those read, or this."""
+"""The join carries a label's position among those read, or this."""
 
 
 class HistoryFile:
@@ -65,15 +65,15 @@ class HistoryFile:
         progress = replace(progress, before_ms=before_ms, too_recent=self.rows - end)
 
         cursor, start = Cursor(self._data.features), min(first + progress.rows, end)
-        for passed in range(0, start, LESSON_ROWS):
-            cursor.take(min(LESSON_ROWS, start - passed))
+        for passed in range(0, start, BATCH_ROWS):
+            cursor.take(min(BATCH_ROWS, start - passed))
         while not progress.is_done:
-            block = feature_block(cursor.take(min(LESSON_ROWS, end - start)), self._topology)
+            block = feature_block(cursor.take(min(BATCH_ROWS, end - start)), self._topology)
             at, start = _accepted(block.ids) + start - first, start + len(block)
-            own = labels[at].tolist()
-            learned = progress.learned + sum(label is not None for label in own)
+            outcomes = labels[at].tolist()
+            learned = progress.learned + sum(label is not None for label in outcomes)
             progress = replace(progress, rows=start - first, learned=learned, is_done=start == end)
-            yield Lesson(block.accepted(), own, known_ms[at], progress).as_events()
+            yield Lesson(block.accepted(), outcomes, known_ms[at], progress).as_events()
 
     def _settled(self, first: int, end: int, before_ms: int) -> tuple[Any, Ints]:
         """For the rows from `first` to `end`: the label or None, and when it could be learned."""

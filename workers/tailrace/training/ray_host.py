@@ -34,7 +34,7 @@ _READY = "ready"
 
 
 @dataclass(frozen=True)
-class Setting:
+class RayHostSettings:
     topology: Topology
     retrain: Retrain
     kafka: KafkaSettings
@@ -44,7 +44,7 @@ class Setting:
 
 
 class RayHost:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: RayHostSettings) -> None:
         self._setting = setting
         self._process: BaseProcess | None = None
         self._deadline: float | None = None
@@ -120,7 +120,7 @@ def _kill_descendants(pid: int | None) -> None:
                 process.kill()
 
 
-def _serve(setting: Setting, home: Path, pipe: Connection) -> None:
+def _serve(setting: RayHostSettings, home: Path, pipe: Connection) -> None:
     os.setsid()  # Ctrl-C is for the trainer, which ends us in its own time.
     watcher = threading.Thread(target=_end_with_trainer, args=(home,), daemon=True)
     watcher.start()
@@ -157,10 +157,10 @@ def connect(address: str | None, home: Path) -> None:
     if address is None:
         start_local_ray(home)
         return
-    place = urlsplit(address if "://" in address else f"//{address}")
-    if place.port:
+    url = urlsplit(address if "://" in address else f"//{address}")
+    if url.port:
         # Ray itself would try for minutes.
-        socket.create_connection((place.hostname, place.port), timeout=10).close()
+        socket.create_connection((url.hostname, url.port), timeout=10).close()
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import ray
 

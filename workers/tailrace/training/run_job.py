@@ -26,7 +26,7 @@ from tailrace.training.candidates import (
 )
 from tailrace.training.jobs import Job, JobFailed, Params, Trained
 from tailrace.training.runners import Runner, results_of
-from tailrace.training.search import Search
+from tailrace.training.search import Tuner
 
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS = 10
@@ -35,7 +35,7 @@ STANDARD_ERRORS = 2.0
 LARGEST_MODEL_BYTES = 200 * 2**20
 
 
-class Split(NamedTuple):
+class TimeSplit(NamedTuple):
     held_out_from_ms: int
     drift_ms: int | None
 
@@ -52,21 +52,21 @@ class Score(NamedTuple):
     error: str | None = None
 
 
-def split_of(examples: ExampleSet, drift_ms: int | None) -> Split:
+def split_of(examples: ExampleSet, drift_ms: int | None) -> TimeSplit:
     """After a drift, only later rows can tell which model is good now."""
     for since_ms in (drift_ms, None):
         pool = examples if since_ms is None else examples[examples.known_ms >= since_ms]
         if len(pool):
             start_ms = int(pool.times_ms[int(len(pool) * (1 - HELD_OUT_SHARE))])
             if min((pool.known_ms < start_ms).sum(), (pool.times_ms >= start_ms).sum()) >= FEWEST_ROWS:
-                return Split(start_ms, since_ms if len(pool) < len(examples) else None)
+                return TimeSplit(start_ms, since_ms if len(pool) < len(examples) else None)
     raise JobFailed(
         f"{len(examples)} examples are too few, or too close in time for the labels' delay, to test on"
     )
 
 
 def validate(
-    topology: Topology, choice: Choice, examples: ExampleSet, split: Split, previous: bytes | None
+    topology: Topology, choice: Choice, examples: ExampleSet, split: TimeSplit, previous: bytes | None
 ) -> Score:
     training = split.training(examples[examples.known_ms < split.held_out_from_ms], choice)
     try:
@@ -88,14 +88,18 @@ def validate(
     regression, seen = not model.classes, training.targets(model.classes)
     usual = [np.median(seen)] if regression else [(seen == k).mean() for k in range(len(model.classes))]
     targets = held_out.targets(model.classes)
-    own, baseline = (
+    model_losses, baseline = (
         losses(given, targets, regression) for given in (answers, np.tile(usual, (len(answers), 1)))
     )
-    return Score(float(own.mean()), float(baseline.mean()), float((own - baseline).std() / np.sqrt(len(own))))
+    return Score(
+        float(model_losses.mean()),
+        float(baseline.mean()),
+        float((model_losses - baseline).std() / np.sqrt(len(model_losses))),
+    )
 
 
 def train(
-    topology: Topology, choice: Choice, examples: ExampleSet, split: Split, previous: bytes | None
+    topology: Topology, choice: Choice, examples: ExampleSet, split: TimeSplit, previous: bytes | None
 ) -> bytes | str:
     """Return the model's pickle, or what went wrong."""
     try:
@@ -156,7 +160,7 @@ def run_job(
 
 def _search_for(
     job: Job, candidates: dict[str, list[CandidateStep]], settings: Retrain, seed: int, after_drift: bool
-) -> Search:
+) -> Tuner:
     """It starts from the points that the job's mode says to try first."""
     searching = job.mode in ("warm_start", "restart") or not job.best_so_far
     starts = [] if job.mode == "restart" else job.best_so_far[: None if searching else 1]
@@ -166,6 +170,6 @@ def _search_for(
     points = [params | {"recent_only": after_drift} for params in starts]
     points += [starts[0] | {"recent_only": False}] if after_drift else []
     trials = max(settings.budget.trials, len(candidates)) if searching else len(points)
-    return Search(
+    return Tuner(
         settings.search if searching else "random", space_of(candidates, after_drift), trials, seed, points
     )

@@ -14,7 +14,7 @@ import optuna
 from tailrace.compiled import Floats
 from tailrace.topology.retraining import Method
 from tailrace.training.jobs import Params
-from tailrace.training.spaces import Space
+from tailrace.training.spaces import SearchSpace
 
 FIRST_POINTS = 10
 CANDIDATES = 1_000
@@ -78,17 +78,17 @@ class Spot:
         return process
 
 
-class Trial(NamedTuple):
+class SearchTrial(NamedTuple):
     point: Params
     repeat: int = 0
     """How often the point has been measured before. A repeat must use fresh seeds."""
 
 
-class Search:
+class Tuner:
     def __init__(
         self,
         method: Method,
-        space: Space,
+        space: SearchSpace,
         trials: int,
         seed: int,
         first: Sequence[Params] = (),
@@ -115,10 +115,10 @@ class Search:
         self._losses: dict[str, list[float]] = {}
         self._asked: dict[str, optuna.Trial] = {}
 
-    def ask(self, most: int = TRIALS_AT_ONCE) -> list[Trial]:
+    def ask(self, most: int = TRIALS_AT_ONCE) -> list[SearchTrial]:
         """The next trials, or none at the end. All must be told before the next are asked for."""
         most = TRIALS_AT_ONCE if self._method == "tpe" else most
-        wave: list[Trial] = []
+        wave: list[SearchTrial] = []
         while self._left and len(wave) < most and (self._queue or self._method in ("random", "tpe")):
             self._left -= 1
             wave += self._new(self._queue.popleft() if self._queue else None)
@@ -128,7 +128,7 @@ class Search:
             wave += self._incumbent() if wave else []
         return wave
 
-    def tell(self, trial: Trial, loss: float) -> None:
+    def tell(self, trial: SearchTrial, loss: float) -> None:
         """Infinity stands for a failure, or a broken limit."""
         key = _key(trial.point)
         self._losses.setdefault(key, []).append(loss)
@@ -140,7 +140,7 @@ class Search:
         means = [(float(np.mean(losses)), self._points[key]) for key, losses in self._losses.items()]
         return sorted(means, key=lambda entry: entry[0])
 
-    def _new(self, point: Params | None) -> list[Trial]:
+    def _new(self, point: Params | None) -> list[SearchTrial]:
         asked = None
         if not (point and point.get("as_written")):
             if point:
@@ -153,9 +153,9 @@ class Search:
         self._points[key] = point
         if asked:
             self._asked[key] = asked
-        return [Trial(point)]
+        return [SearchTrial(point)]
 
-    def _promising(self) -> list[Trial]:
+    def _promising(self) -> list[SearchTrial]:
         known = [
             (self._points[key], loss)
             for key, losses in self._losses.items()
@@ -168,12 +168,12 @@ class Search:
                 return self._new(point)
         return []
 
-    def _incumbent(self) -> list[Trial]:
+    def _incumbent(self) -> list[SearchTrial]:
         """The best point may owe its place to luck, unless a repeat has shown that there is no noise."""
         loss, point = self.ranking()[0]
         losses = self._losses[_key(point)]
         worth_it = np.isfinite(loss) and len(set(losses)) == len(losses) <= MOST_REPEATS
-        return [Trial(point, len(losses))] if self._with_repeats and worth_it else []
+        return [SearchTrial(point, len(losses))] if self._with_repeats and worth_it else []
 
 
 def _key(point: Params) -> str:

@@ -58,25 +58,27 @@ def _steps(axis: Axis) -> list[int | float]:
     return list(dict.fromkeys(_plain(axis, chosen) for chosen in _at(axis, np.linspace(0, 1, axis.steps))))
 
 
-class Space:
+class SearchSpace:
     """A point names its `candidate`, and has that one's keys. Candidates may share a key and its axis."""
 
     def __init__(self, candidates: Mapping[str, Mapping[str, Axis]]) -> None:
         self.candidates, self._names = candidates, list(candidates)
-        self._axes = {key: axis for own in candidates.values() for key, axis in own.items()}
+        self._axes = {key: axis for axes in candidates.values() for key, axis in axes.items()}
         self.dimensions = 1 + len(self._axes)
 
     @property
     def grid_size(self) -> int:
-        return sum(math.prod(len(_steps(axis)) for axis in own.values()) for own in self.candidates.values())
+        return sum(
+            math.prod(len(_steps(axis)) for axis in axes.values()) for axes in self.candidates.values()
+        )
 
     def grid(self) -> Iterator[Params]:
         return map(self._on_grid, range(self.grid_size))
 
     def corners(self) -> Iterator[Params]:
         """Each candidate's first point."""
-        for name, own in self.candidates.items():
-            yield {"candidate": name} | {key: _steps(axis)[0] for key, axis in own.items()}
+        for name, axes in self.candidates.items():
+            yield {"candidate": name} | {key: _steps(axis)[0] for key, axis in axes.items()}
 
     def grid_sample(self, count: int, seed: int) -> Iterator[Params]:
         """Different points, in a random order. The grid may be far too large to list."""
@@ -87,8 +89,8 @@ class Space:
                 yield self._on_grid(index)
 
     def _on_grid(self, index: int) -> Params:
-        for name, own in self.candidates.items():
-            steps = {key: _steps(axis) for key, axis in own.items()}
+        for name, axes in self.candidates.items():
+            steps = {key: _steps(axis) for key, axis in axes.items()}
             if index < (size := math.prod(map(len, steps.values()))):
                 point: Params = {}
                 for key in reversed(steps):
@@ -113,8 +115,8 @@ class Space:
         """The point at a place in the unit cube."""
         name = self._names[int(_at(self._names, shares[0]))]
         along = dict(zip(self._axes, shares[1:], strict=True))
-        own = self.candidates[name].items()
-        return {"candidate": name} | {key: _plain(axis, float(_at(axis, along[key]))) for key, axis in own}
+        axes = self.candidates[name].items()
+        return {"candidate": name} | {key: _plain(axis, float(_at(axis, along[key]))) for key, axis in axes}
 
     def features_at(self, cube: Floats) -> Floats:
         axes = (self._names, *self._axes.values())
@@ -132,7 +134,7 @@ class Space:
         candidates = chosen[:, :1] == np.arange(len(self._names))
         columns: list[Any] = [candidates]
         for (key, axis), values in zip(self._axes.items(), chosen.T[1:, :, np.newaxis], strict=True):
-            applies = candidates[:, [key in own for own in self.candidates.values()]].any(1, keepdims=True)
+            applies = candidates[:, [key in axes for axes in self.candidates.values()]].any(1, keepdims=True)
             if isinstance(axis, list) and not _is_ordered(axis):
                 columns.append(applies & (values == np.arange(len(axis))))
             else:

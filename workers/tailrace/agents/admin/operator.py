@@ -25,7 +25,7 @@ from tailrace.state.keys import state_keys
 from tailrace.state.status import PartitionStatus
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Mode
-from tailrace.training.ledger import Ledger
+from tailrace.training.coordinator_state import CoordinatorState
 from tailrace.training.verdicts import trial_figures
 
 POLLS = 10
@@ -48,7 +48,7 @@ class Operator:
             partitions.append(place | (_figures(statuses[n]) if n in statuses else {}))
         retraining = None
         if topic := topology.own_topics.get("trainer"):
-            ledger = Ledger.from_bytes(self.reader.last_value(Source(topic, 0)), topic)
+            ledger = CoordinatorState.from_bytes(self.reader.last_value(Source(topic, 0)), topic)
             retraining = {
                 "trainer": self.topics.owners(topic).get(0),
                 "jobs": ledger.jobs,

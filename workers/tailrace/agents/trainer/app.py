@@ -11,7 +11,7 @@ from tailrace.state.keys import state_keys
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
 from tailrace.training.candidates import check_candidates
-from tailrace.training.ray_host import Setting
+from tailrace.training.ray_host import RayHostSettings
 
 
 def start_trainer(
@@ -23,7 +23,7 @@ def start_trainer(
     topics = Topics(topology, kafka)
     partitions = patiently(topics.prepare)
     patiently(lambda: topics.require(trainer_rights(topology)))
-    return Trainer(Setting(topology, retrain, kafka, partitions, ray_address), keys)
+    return Trainer(RayHostSettings(topology, retrain, kafka, partitions, ray_address), keys)
 
 
 def build_app(trainer: Trainer, monitor: Monitor) -> App:

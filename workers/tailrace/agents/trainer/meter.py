@@ -7,11 +7,11 @@ from tailrace.agents.pause import Pause
 from tailrace.kafka.group import Group
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.monitoring import catalog
-from tailrace.monitoring.counts import Counters, Histogram, Sample
+from tailrace.monitoring.counts import Counters, Histogram, MetricSample
 from tailrace.monitoring.membership import Membership
 from tailrace.monitoring.monitor import Phase
 from tailrace.training.coordinator import Decisions
-from tailrace.training.ledger import Ledger
+from tailrace.training.coordinator_state import CoordinatorState
 
 
 class TrainerMeter:
@@ -21,7 +21,7 @@ class TrainerMeter:
         pause: Pause,
         kafka: KafkaSettings,
         transaction_s: float,
-        ledger: Callable[[], Ledger | None],
+        ledger: Callable[[], CoordinatorState | None],
     ) -> None:
         """`ledger` gives None unless this trainer is the one that acts."""
         self._ledger, self._counters, self._jobs = ledger, Counters(), Histogram(catalog.RETRAIN_TIME)
@@ -44,11 +44,11 @@ class TrainerMeter:
     def phase(self) -> Phase:
         return self._membership.phase(restored=self._ledger() is not None, paused=bool(self._pause.cause))
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self) -> Iterator[MetricSample]:
         yield from self._counters.samples()
         yield self._jobs.sample()
         if ledger := self._ledger():
-            yield Sample(catalog.RETRAIN_RUNNING, (), ledger.running is not None)
-            yield Sample(
+            yield MetricSample(catalog.RETRAIN_RUNNING, (), ledger.running is not None)
+            yield MetricSample(
                 catalog.RETRAIN_FAILED, (), (ledger.last_outcome or {}).get("kind") == "retrain_failed"
             )

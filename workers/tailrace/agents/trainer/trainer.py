@@ -27,8 +27,8 @@ from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.status import PartitionStatus
 from tailrace.topology.retraining import Mode
 from tailrace.training.coordinator import Coordinator, Decisions
-from tailrace.training.ledger import Ledger
-from tailrace.training.ray_host import RayHost, Setting
+from tailrace.training.coordinator_state import CoordinatorState
+from tailrace.training.ray_host import RayHost, RayHostSettings
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ TRANSACTION_S = 300
 
 
 class Trainer:
-    def __init__(self, setting: Setting, keys: list[bytes]) -> None:
+    def __init__(self, setting: RayHostSettings, keys: list[bytes]) -> None:
         self._setting, self._keys, self._topology = setting, keys, setting.topology
         self._topics = setting.topology.own_topics
         self.name = self._topics["trainer"]
@@ -54,7 +54,7 @@ class Trainer:
         self.meter = TrainerMeter(self.group, self._pause, setting.kafka, TRANSACTION_S, self._ledger)
         self._host.start()
 
-    def _ledger(self) -> Ledger | None:
+    def _ledger(self) -> CoordinatorState | None:
         return self._coordinator.ledger if self._coordinator else None
 
     def handle(self, batch: Batch) -> None:
@@ -82,7 +82,7 @@ class Trainer:
         self._transactions = Transactions(setting.kafka.producer() | identity, self._topics.values())
         self._transactions.ready()
 
-        ledger = Ledger.from_bytes(self._reader.last_value(Source(self.name, 0)), self.name)
+        ledger = CoordinatorState.from_bytes(self._reader.last_value(Source(self.name, 0)), self.name)
         requests = Source(self._topics["requests"], 0)
         ledger.next_request = self._reader.resume_at(requests, ledger.next_request)
         statuses = [Source(self._topics["status"], n) for n in range(setting.partitions)]

@@ -10,7 +10,7 @@ from tailrace.engine.partition import Partition
 from tailrace.engine.stages.input_drift.stage import Watch
 from tailrace.engine.unsupervised.voting import UnsupervisedVoting
 from tailrace.monitoring import catalog
-from tailrace.monitoring.counts import Sample
+from tailrace.monitoring.counts import MetricSample
 from tailrace.monitoring.membership import Membership
 from tailrace.monitoring.monitor import Phase
 from tailrace.monitoring.work import INPUTS
@@ -28,31 +28,31 @@ class WorkerMeter:
         worker = self._worker
         return self._membership.phase(restored=bool(worker.partitions), paused=bool(worker.pause.cause))
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self) -> Iterator[MetricSample]:
         worker = self._worker
         yield from worker.work.samples()
-        yield Sample(catalog.PARTITIONS, (), worker.partition_count)
-        yield Sample(catalog.BUFFER_CAP, ("waiting",), worker.topology.labels.max_waiting)
-        yield Sample(catalog.BUFFER_CAP, ("parked",), worker.topology.labels.most_parked)
+        yield MetricSample(catalog.PARTITIONS, (), worker.partition_count)
+        yield MetricSample(catalog.BUFFER_CAP, ("waiting",), worker.topology.labels.max_waiting)
+        yield MetricSample(catalog.BUFFER_CAP, ("parked",), worker.topology.labels.most_parked)
         # Revoked partitions stay in memory, in case they come back.
         served = list(worker.partitions) if worker.group.assignment else []
         for live in served:
             for metric, labels, value in (*_progress(live), *state_samples(live.state.partition)):
-                yield Sample(metric, (str(live.number), *labels), value)
+                yield MetricSample(metric, (str(live.number), *labels), value)
         watches = [live.state.partition.watch for live in served]
         yield from worst_fields([watch for watch in watches if watch and watch.windows])
 
 
-def _progress(live: LivePartition) -> Iterator[Sample]:
+def _progress(live: LivePartition) -> Iterator[MetricSample]:
     for name, side, arrivals in zip(INPUTS, live.inputs, live.uncommitted.arrivals, strict=False):
-        yield Sample(catalog.LAG, (name,), side.lag)
-        yield Sample(catalog.LAG_TIME, (name,), arrivals.lag_s(side.lag))
+        yield MetricSample(catalog.LAG, (name,), side.lag)
+        yield MetricSample(catalog.LAG_TIME, (name,), arrivals.lag_s(side.lag))
     if isinstance(voting := live.state.partition.voting, UnsupervisedVoting):
         for cluster, size in voting.publisher.sizes(live.number).items():
-            yield Sample(catalog.CLUSTER_SIZE, (str(cluster),), size)
+            yield MetricSample(catalog.CLUSTER_SIZE, (str(cluster),), size)
     if outputs := live.uncommitted.last_outputs:
         for member, weight in _last_weights(outputs).items():
-            yield Sample(catalog.WEIGHT, (member,), weight)
+            yield MetricSample(catalog.WEIGHT, (member,), weight)
 
 
 def _last_weights(outputs: Outputs) -> dict[str, float]:
@@ -63,36 +63,36 @@ def _last_weights(outputs: Outputs) -> dict[str, float]:
     return dict(zip(outputs.voices, online.tolist(), strict=True)) | seats
 
 
-def state_samples(partition: Partition) -> Iterator[Sample]:
+def state_samples(partition: Partition) -> Iterator[MetricSample]:
     for outcome, count in partition.counts.items():
         pending = outcome in ("waiting", "parked")
-        yield Sample(catalog.BUFFERED if pending else catalog.PARTITION_RECORDS, (outcome,), count)
+        yield MetricSample(catalog.BUFFERED if pending else catalog.PARTITION_RECORDS, (outcome,), count)
     if spilled := partition.spilled:
-        yield Sample(catalog.DISK_ROWS, (), spilled.count)
-        yield Sample(catalog.DISK_BYTES, (), sum(page.size for page in spilled.pages))
+        yield MetricSample(catalog.DISK_ROWS, (), spilled.count)
+        yield MetricSample(catalog.DISK_BYTES, (), sum(page.size for page in spilled.pages))
     rebuilding, shadow = len(partition.newcomers.rebuilding), len(partition.newcomers.in_shadow)
     voting = len(partition.members.members) - rebuilding - shadow
     for standing, count in {"rebuilding": rebuilding, "shadow": shadow, "voting": voting}.items():
-        yield Sample(catalog.MODELS, (standing,), count)
-    yield Sample(catalog.LABELS_SILENT, (), partition.join.is_silent)
-    yield Sample(catalog.MODEL_VERSION, (), partition.model_version)
+        yield MetricSample(catalog.MODELS, (standing,), count)
+    yield MetricSample(catalog.LABELS_SILENT, (), partition.join.is_silent)
+    yield MetricSample(catalog.MODEL_VERSION, (), partition.model_version)
     for member in partition.members.members:
-        yield Sample(catalog.MODEL_SIZE, (member.name,), member.size_bytes)
+        yield MetricSample(catalog.MODEL_SIZE, (member.name,), member.size_bytes)
     if partition.watch:
-        yield Sample(catalog.PREDICTION_DRIFT, (), partition.watch.prediction_drift)
+        yield MetricSample(catalog.PREDICTION_DRIFT, (), partition.watch.prediction_drift)
         for kind, count in partition.watch.holding.items():
-            yield Sample(catalog.DRIFTING, (kind,), count)
+            yield MetricSample(catalog.DRIFTING, (kind,), count)
     if budget := partition.voting.budget:
         now = budget.throughput
         gauges = {catalog.ETA: now.eta, catalog.KAPPA: now.kappa, catalog.THREADS: now.threads_live}
-        yield from (Sample(metric, (), value) for metric, value in gauges.items() if value is not None)
+        yield from (MetricSample(metric, (), value) for metric, value in gauges.items() if value is not None)
     if report := partition.report():
         seat = report.seats["retrained"]
         for name, holder in (("serving", seat.serving), ("shadow", seat.shadow)):
-            yield Sample(catalog.RETRAINED_VERSION, (name,), holder.version if holder else 0)
+            yield MetricSample(catalog.RETRAINED_VERSION, (name,), holder.version if holder else 0)
 
 
-def worst_fields(watches: Sequence[Watch]) -> Iterator[Sample]:
+def worst_fields(watches: Sequence[Watch]) -> Iterator[MetricSample]:
     if not watches:
         return
     for metric, by_partition in (
@@ -101,4 +101,4 @@ def worst_fields(watches: Sequence[Watch]) -> Iterator[Sample]:
     ):
         worst = np.max(by_partition, axis=0)
         for j in np.argsort(-worst, kind="stable")[: catalog.MOST_FIELDS].tolist():
-            yield Sample(metric, (watches[0].fields[j],), float(worst[j]))
+            yield MetricSample(metric, (watches[0].fields[j],), float(worst[j]))

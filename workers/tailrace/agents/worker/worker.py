@@ -25,7 +25,7 @@ from tailrace.kafka.rights import worker_rights
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions
-from tailrace.monitoring.work import Work
+from tailrace.monitoring.work import CommittedWork
 from tailrace.records.outputs import Notice
 from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.journal import Journalled
@@ -66,7 +66,7 @@ class Worker:
         self._restoring: Generator[None] | None = None
         self._rebalances = self._looks_without_trainer = 0
         self._keys = keys
-        self.settings, self.work = settings, Work(topology)
+        self.settings, self.work = settings, CommittedWork(topology)
 
     def handle(self, batch: Batch) -> None:
         try:

@@ -22,8 +22,8 @@ def unsupervised_grids(result: Result) -> Iterator[Grid]:
     if found.highest:
         names = list(found.highest[0].features)
         rows = [
-            [shortened(own.id), moment(own.time), figure(own.score), *_cells(own.features)]
-            for own in found.highest
+            [shortened(row.id), moment(row.time), figure(row.score), *_cells(row.features)]
+            for row in found.highest
         ]
         yield Grid(["id", "time", "score", *names[:MOST_FIELDS]], rows, f"The highest scores.{_cut(names)}")
     if found.clusters:
@@ -33,7 +33,7 @@ def unsupervised_grids(result: Result) -> Iterator[Grid]:
 
 def _scores(result: Result) -> Grid:
     rows = [("served", result.metrics)]
-    rows += [(f"  {name}", own) for name, own in result.members.items()] * (len(result.members) > 1)
+    rows += [(f"  {name}", scores) for name, scores in result.members.items()] * (len(result.members) > 1)
     if result.recent.scored < result.scored:
         rows.append((f"served, last {result.recent.scored:,}", result.recent.metrics))
     rows.append(("one score for all" if result.task == "anomaly" else "one cluster", result.baseline))
@@ -45,8 +45,13 @@ def _scores(result: Result) -> Grid:
 def clusters_grid(clusters: Sequence[Mapping[str, Any]]) -> Grid:
     names = list(clusters[0]["centre"])
     rows = [
-        [str(own["cluster"]), f"{own['size']:,}", f"{own['share']:.1%}", *_cells(own["centre"])]
-        for own in clusters[:MOST_CLUSTERS]
+        [
+            str(cluster["cluster"]),
+            f"{cluster['size']:,}",
+            f"{cluster['share']:.1%}",
+            *_cells(cluster["centre"]),
+        ]
+        for cluster in clusters[:MOST_CLUSTERS]
     ]
     caption = "Each has its centre, and how many of its partition's recent rows it holds."
     more = f" --json has all {len(clusters)}." * (len(clusters) > MOST_CLUSTERS)

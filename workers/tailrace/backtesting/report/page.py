@@ -8,7 +8,7 @@ from tailrace.backtesting.report import plots
 from tailrace.backtesting.report.sections import headline, metrics_tables, sections_of
 from tailrace.backtesting.report.verdict import (
     HEADINGS,
-    Verdict,
+    Conclusion,
     against_baselines,
     against_first,
     cautions,
@@ -21,7 +21,7 @@ from tailrace.backtesting.report.verdict import (
 from tailrace.backtesting.result import Result
 from tailrace.backtesting.targets import writing
 from tailrace.reports.charts import chart
-from tailrace.reports.page import Block, Claim, Note, Section, Table, render
+from tailrace.reports.page import Block, ClaimBox, Note, PageSection, Table, render
 
 
 def write_report(results: Sequence[Result], path: Path) -> None:
@@ -33,17 +33,17 @@ def write_report(results: Sequence[Result], path: Path) -> None:
 def report_html(results: Sequence[Result]) -> str:
     first, *others = results
     if not others:
-        sections = [Section("Verdict", _judged(first)), *sections_of(first)]
+        sections = [PageSection("Verdict", _judged(first)), *sections_of(first)]
         return render(f"Backtest of {first.title}", _described(first), sections)
     claims = [claim_of(verdict) for verdict in map(against_first, others) if verdict]
     uncompared = [Note(not_compared(other, first), caution=True) for other in others if not other.comparison]
     compared = [result for result in others if result.comparison]
     sections = [
-        Section("Verdict", [*claims, *uncompared]),
-        Section("Comparison", _comparison(first, compared)),
+        PageSection("Verdict", [*claims, *uncompared]),
+        PageSection("Comparison", _comparison(first, compared)),
     ]
     for result in results:
-        sections += [Section(result.title, [Note(_described(result)), *_judged(result)], is_part=True)]
+        sections += [PageSection(result.title, [Note(_described(result)), *_judged(result)], is_part=True)]
         sections += sections_of(result)
     names = ", ".join(result.title for result in results)
     return render(f"Backtest of {names}", f"Each is compared with {first.title}.", sections)
@@ -58,9 +58,9 @@ def _described(result: Result) -> str:
     return " · ".join(facts)
 
 
-def claim_of(verdict: Verdict, prefix: str = "") -> Claim:
+def claim_of(verdict: Conclusion, prefix: str = "") -> ClaimBox:
     claim = f"{prefix}{verdict.claim}.", verdict.evidence
-    return Claim("good" if verdict.sign < 0 else "bad" if verdict.sign else "unclear", *claim)
+    return ClaimBox("good" if verdict.sign < 0 else "bad" if verdict.sign else "unclear", *claim)
 
 
 def _judged(result: Result) -> list[Block]:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tailrace.backtesting.report.verdict import HEADINGS, baseline_name, figure, is_a_date
-from tailrace.backtesting.result import Confusion, Findings, Result, Stretch
+from tailrace.backtesting.result import Confusion, Result, TimelinePoint, UnsupervisedFindings
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.reports.charts import (
     BLUE,
@@ -49,13 +49,13 @@ def on_time_axis(axes: Axes, times_ms: Sequence[int], first_ms: int) -> Any:
     return np.array(times_ms)
 
 
-def _line(axes: Axes, timeline: Sequence[Stretch], whose: str, metric: str, **style: Any) -> Any:
+def _line(axes: Axes, timeline: Sequence[TimelinePoint], whose: str, metric: str, **style: Any) -> Any:
     times = on_time_axis(axes, [stretch.time for stretch in timeline], timeline[0].time)
     values = [getattr(stretch, whose)[metric] for stretch in timeline]
     return axes.plot(times, values, marker="o" if len(timeline) < 12 else "", markersize=4, **style)[0]
 
 
-def quality(axes: Axes, result: Result, timeline: Sequence[Stretch], metric: str) -> None:
+def quality(axes: Axes, result: Result, timeline: Sequence[TimelinePoint], metric: str) -> None:
     entries = [
         (_line(axes, timeline, whose, metric, color=colour, linewidth=width, zorder=2 + width), name)
         for whose, name, colour, width in (
@@ -108,7 +108,7 @@ def differences(axes: Axes, first: Result, others: Sequence[Result]) -> None:
 
 def members(axes: Axes, result: Result) -> None:
     loss = MAIN_LOSS[result.task]
-    own = sorted(
+    ranked = sorted(
         (value, name, "#9dbbe0")
         for name, scores in result.members.items()
         if (value := scores[loss]) is not None
@@ -120,7 +120,7 @@ def members(axes: Axes, result: Result) -> None:
         (result.previous_label[loss] or 0.0, "previous label", SAND),
     ]
     longest = OFF_THE_SCALE * max(served, others[1][0]) or np.inf
-    entries = sorted(others + own[:MOST_MEMBERS], key=lambda entry: entry[0])
+    entries = sorted(others + ranked[:MOST_MEMBERS], key=lambda entry: entry[0])
     bars(axes, [(name, min(value, longest), figure(value), colour) for value, name, colour in entries])
     axes.set_xlabel(HEADINGS[loss])
 
@@ -199,26 +199,26 @@ def reevaluation(axes: Axes, result: Result) -> None:
     axes.set_ylabel(HEADINGS[loss])
 
 
-def _times(axes: Axes, found: Findings) -> Any:
+def _times(axes: Axes, found: UnsupervisedFindings) -> Any:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return on_time_axis(axes, [stretch.time for stretch in found.timeline], found.timeline[0].time)
 
 
-def _shares(found: Findings, prediction: str) -> list[float]:
+def _shares(found: UnsupervisedFindings, prediction: str) -> list[float]:
     return [stretch.shares.get(prediction, 0) for stretch in found.timeline]
 
 
-def flagged(axes: Axes, found: Findings) -> None:
+def flagged(axes: Axes, found: UnsupervisedFindings) -> None:
     axes.plot(_times(axes, found), _shares(found, "true"), color=RED, marker=".")
     axes.set(ylabel="flagged", ylim=(0, None))
 
 
-def anomaly_scores(axes: Axes, found: Findings) -> None:
+def anomaly_scores(axes: Axes, found: UnsupervisedFindings) -> None:
     axes.plot(found.score_percentiles, color=BLUE)
     axes.set(xlabel="percentile", ylabel="score")
 
 
-def cluster_shares(axes: Axes, found: Findings) -> None:
+def cluster_shares(axes: Axes, found: UnsupervisedFindings) -> None:
     largest = sorted(found.predictions, key=lambda number: -found.predictions[number])[: len(SERIES)]
     names = sorted(largest, key=int)
     shares = [np.array(_shares(found, name)) for name in names]
@@ -231,14 +231,14 @@ def cluster_shares(axes: Axes, found: Findings) -> None:
 
 def budget_curve(axes: Axes, result: Result, metric: str) -> None:
     curve = result.budget_curve or []
-    points = [(own.eta, value) for own in curve if own.eta and (value := own.metrics[metric]) is not None]
+    points = [(at.eta, value) for at in curve if at.eta and (value := at.metrics[metric]) is not None]
     if not points:
         return
     entries = [(axes.plot(*zip(*points, strict=True), "o-", color=BLUE, markersize=4)[0], "served")]
     if (naive := result.baseline[metric]) is not None:
         entries.append((axes.axhline(naive, color=GREY, linestyle="--"), baseline_name(result.task)))
-    if result.budget and result.budget["eta"] and (own := result.metrics[metric]) is not None:
-        entries.append((axes.plot(result.budget["eta"], own, "D", color=RED)[0], "its own budget"))
+    if result.budget and result.budget["eta"] and (served := result.metrics[metric]) is not None:
+        entries.append((axes.plot(result.budget["eta"], served, "D", color=RED)[0], "its own budget"))
     axes.set(xscale="log", xlabel="data throughput η", ylabel=HEADINGS.get(metric, metric))
     axes.set_xticks([point.share for point in curve], [f"{point.share:.0%}" for point in curve])
     axes.minorticks_off()

@@ -23,7 +23,7 @@ from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.evaluation.scores import HEADLINE
 from tailrace.reports.charts import chart
-from tailrace.reports.page import Block, Note, Section, Table, Tiles
+from tailrace.reports.page import Block, Note, PageSection, Table, Tiles
 
 MOST_ALERTS_OF_A_KIND = 10
 LONGEST_VALUE = 200
@@ -31,7 +31,7 @@ MOST_COLUMNS = 10
 _OF_PROBABILITIES = ("log_loss", "brier", "roc_auc", "pr_auc", "calibration_error")
 
 
-def sections_of(result: Result) -> list[Section]:
+def sections_of(result: Result) -> list[PageSection]:
     of_scores: tuple[tuple[str, Callable[[Result], Iterator[Block]]], ...] = (
         ("Quality over time", _quality),
         ("Retention over tasks", _retention),
@@ -46,7 +46,7 @@ def sections_of(result: Result) -> list[Section]:
         of_scores = ("Findings", _findings), ("Segments", _segments)
     shown = of_scores * bool(result.scored or result.unsupervised)
     others = ("Labels and outcomes", _outcomes), ("Cost", _cost), ("Alerts and rejects", _notices)
-    return [Section(title, list(blocks(result))) for title, blocks in (*shown, *others)]
+    return [PageSection(title, list(blocks(result))) for title, blocks in (*shown, *others)]
 
 
 def headline(result: Result) -> Tiles:
@@ -150,7 +150,7 @@ def _metrics(result: Result) -> Iterator[Block]:
 
 def _segments(result: Result) -> Iterator[Block]:
     for field, segments in groupby(result.segments, attrgetter("field")):
-        rows = [(f"{own.value} ({own.scored:,} rows)", own.metrics) for own in segments]
+        rows = [(f"{segment.value} ({segment.scored:,} rows)", segment.metrics) for segment in segments]
         yield from metrics_tables(rows, f"The served prediction, by {field}.")
 
 
@@ -239,7 +239,7 @@ def _notices(result: Result) -> Iterator[Block]:
         by_kind.setdefault(alert["kind"], []).append(
             [moment(alert["time"]), str(alert["partition"]), alert["kind"], message]
         )
-    if rows := [row for own in by_kind.values() for row in own[:MOST_ALERTS_OF_A_KIND]]:
+    if rows := [row for of_kind in by_kind.values() for row in of_kind[:MOST_ALERTS_OF_A_KIND]]:
         caption = (
             f"{len(rows):,} of {len(result.alerts) + result.alerts_omitted:,} alerts: the first of each kind."
         )

@@ -143,9 +143,9 @@ def _segments(result: Result) -> Iterator[Table]:
     table.add_column(overflow="fold")
     for name in ("rows", *names):
         table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
-    for own in result.segments:
-        figures = (figure(own.metrics[name]) for name in names)
-        table.add_row(plain(f"{own.field} {own.value}"), f"{own.scored:,}", *figures)
+    for segment in result.segments:
+        figures = (figure(segment.metrics[name]) for name in names)
+        table.add_row(plain(f"{segment.field} {segment.value}"), f"{segment.scored:,}", *figures)
     yield table
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.backtesting.result import Continual, Findings, Result
+from tailrace.backtesting.result import Continual, Result, UnsupervisedFindings
 from tailrace.evaluation.intervals import Difference
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.records.pairs import AT_ONCE_MS
@@ -78,7 +78,7 @@ _YEAR_1973_MS = 10**11
 _RELATIONS = {-1: "is better than", 0: "is not clearly different from", 1: "is worse than"}
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
     sign: int
     """-1 for a lower loss, which is good; 1 for a higher; 0 if it cannot be told."""
     claim: str
@@ -123,12 +123,12 @@ def of_tasks(continual: Continual) -> str:
     )
 
 
-def against_baselines(result: Result) -> Verdict:
+def against_baselines(result: Result) -> Conclusion:
     """Against the harder of the two."""
     if result.unsupervised:
         return _of_findings(result, result.unsupervised)
     if not result.scored:
-        return Verdict(0, "Nothing was scored", _why_nothing(result))
+        return Conclusion(0, "Nothing was scored", _why_nothing(result))
     loss = MAIN_LOSS[result.task]
     warm = result.once_warm
     differences = (warm or result).against_baselines
@@ -139,7 +139,7 @@ def against_baselines(result: Result) -> Verdict:
     if warm:
         ours, theirs = warm.losses["served"], warm.losses[key]
         cold = f" That leaves out the first {warm.left_out:,} rows, predicted before anything was learned."
-    return Verdict(
+    return Conclusion(
         sign,
         f"{result.title} {_RELATIONS[sign]} {'both naive baselines' if sign < 0 else rival}",
         f"{HEADINGS[loss]} {figure(ours)} against {figure(theirs)} for {rival}: "
@@ -147,11 +147,11 @@ def against_baselines(result: Result) -> Verdict:
     )
 
 
-def _of_findings(result: Result, found: Findings) -> Verdict:
+def _of_findings(result: Result, found: UnsupervisedFindings) -> Conclusion:
     """It claims nothing on quality beyond the figures: there is no rival to test against."""
     if not found.answered:
         cause = "The model was still cold when the rows ended." if result.period else "No row could be used."
-        return Verdict(0, "Nothing was found", cause)
+        return Conclusion(0, "Nothing was found", cause)
     if result.task == "anomaly":
         flagged = found.predictions.get("true", 0)
         claim = (
@@ -165,9 +165,9 @@ def _of_findings(result: Result, found: Findings) -> Verdict:
         name, chance = "adjusted_rand", 0
     if (value := result.metrics[name]) is None:
         cause = "The labels hold only one class" if result.scored else "No row had a label"
-        return Verdict(0, claim, f"{cause}, so how right that is cannot be told.")
+        return Conclusion(0, claim, f"{cause}, so how right that is cannot be told.")
     evidence = f"On {result.scored:,} labels, which it never saw, {HEADINGS[name]} is {figure(value)}."
-    return Verdict(0, claim, f"{evidence} Chance gives {chance}.")
+    return Conclusion(0, claim, f"{evidence} Chance gives {chance}.")
 
 
 def _why_nothing(result: Result) -> str:
@@ -193,7 +193,7 @@ def not_compared(result: Result, first: Result) -> str:
     )
 
 
-def against_first(result: Result) -> Verdict | None:
+def against_first(result: Result) -> Conclusion | None:
     if not (comparison := result.comparison):
         return None
     loss = MAIN_LOSS[result.task]
@@ -208,7 +208,7 @@ def against_first(result: Result) -> Verdict | None:
         )
     if comparison.wilcoxon_p is not None:
         evidence += f" Over the paired copies, Wilcoxon's p is {comparison.wilcoxon_p:.2g}."
-    return Verdict(
+    return Conclusion(
         difference.sign, f"{result.title} {_RELATIONS[difference.sign]} {comparison.against}", evidence
     )
 

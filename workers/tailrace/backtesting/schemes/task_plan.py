@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
 from tailrace.backtesting.sources.selection import taken
-from tailrace.backtesting.sources.source import Source
+from tailrace.backtesting.sources.source import EventSource
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
 from tailrace.engine.stages.stage import Played
@@ -68,7 +68,9 @@ def surveying(topology: Topology, field: str) -> Topology:
     return parse_topology(document | cheap | clients, f"The task field {field!r}")
 
 
-def plan_tasks(survey: Topology, surveyed: Source, source: Source, field: str, share: float) -> TaskPlan:
+def plan_tasks(
+    survey: Topology, surveyed: EventSource, source: EventSource, field: str, share: float
+) -> TaskPlan:
     """`surveyed` holds the records of `source`, as `survey` reads them."""
     if survey.task not in ("binary", "multiclass"):
         raise ConfigError(f"Tasks are tested by accuracy, which a {survey.task} task does not have.")
@@ -120,7 +122,7 @@ def _check_count(field: str, count: int, fewest: int = 0) -> None:
         raise DataError(f"The task field {field!r} has {found}. It must name from 2 to {MOST_TASKS} tasks.")
 
 
-def _gathered(source: Source, offsets: list[dict[int, tuple[int, str]]]) -> list[FeatureBlock]:
+def _gathered(source: EventSource, offsets: list[dict[int, tuple[int, str]]]) -> list[FeatureBlock]:
     parts: list[list[FeatureBlock]] = [[] for _ in offsets]
     wanted = [np.array(list(own), np.int64) for own in offsets]
     for runs in source.spans():

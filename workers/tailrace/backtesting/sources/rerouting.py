@@ -54,9 +54,9 @@ def _routed(
     order = np.argsort(ranks_ms, kind="stable")
     runs = []
     for n in np.unique(destinations).tolist():
-        own = order[destinations[order] == n]
-        is_label = own < len(labels)
-        records = taken(rows, own[~is_label] - len(labels)), taken(labels, own[is_label])
-        events = Events.interleave(is_label, *records, np.full(len(own), read, dtype=np.uint8))
-        runs.append((n, events.no_later_than(ranks_ms[own])))
+        routed = order[destinations[order] == n]
+        is_label = routed < len(labels)
+        records = taken(rows, routed[~is_label] - len(labels)), taken(labels, routed[is_label])
+        events = Events.interleave(is_label, *records, np.full(len(routed), read, dtype=np.uint8))
+        runs.append((n, events.no_later_than(ranks_ms[routed])))
     return runs

@@ -1,4 +1,4 @@
-"""Where a backtest's events come from. The replay knows only `Source`."""
+"""Where a backtest's events come from. The replay knows only `EventSource`."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -10,14 +10,14 @@ from tailrace.engine.events import Events
 from tailrace.records.blocks import FOREVER
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.formats import place_word
-from tailrace.records.files.order import Span
+from tailrace.records.files.order import FileSpan
 from tailrace.records.files.tables import feature_block, keys_of, label_block
 from tailrace.records.partitioner import partitions_of
 
 Spans = Iterator[list[tuple[int, Events]]]
 
 
-class Source(Protocol):
+class EventSource(Protocol):
     partitions: int
     rows: int
     """About how many feature records there are."""
@@ -55,7 +55,7 @@ class FileSource:
     def place(self, topic: str, offset: int) -> str:
         return f"{place_word(self._data.path)} {offset}"
 
-    def _split(self, span: Span) -> Iterator[tuple[int, Span]]:
+    def _split(self, span: FileSpan) -> Iterator[tuple[int, FileSpan]]:
         if self.partitions == 1:
             if len(span.is_label):
                 yield 0, span
@@ -66,4 +66,4 @@ class FileSource:
         of_events[~span.is_label], of_events[span.is_label] = of_rows, of_labels
         for n in np.unique(of_events).tolist():
             rows, labels = span.rows.filter(of_rows == n), span.labels.filter(of_labels == n)
-            yield n, Span(span.is_label[of_events == n], rows, labels)
+            yield n, FileSpan(span.is_label[of_events == n], rows, labels)

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from tailrace.backtesting.sources.selection import selected
-from tailrace.backtesting.sources.source import Source, Spans
+from tailrace.backtesting.sources.source import EventSource, Spans
 from tailrace.engine.events import LABEL, LABELS_READ, OTHER_LABEL, ROW, TICK, Events
 from tailrace.errors import ConfigError
 from tailrace.records.blocks import FOREVER, NO_TIME
@@ -50,7 +50,7 @@ def _moment_ms(option: str, text: str, now_ms: int) -> int:
 
 
 class Narrowed:
-    def __init__(self, source: Source, chosen: TimeRange, wait_ms: int) -> None:
+    def __init__(self, source: EventSource, chosen: TimeRange, wait_ms: int) -> None:
         self._source, self._chosen, self._wait_ms = source, chosen, wait_ms
         self.partitions, self.rows, self.place = source.partitions, source.rows, source.place
         self.end_ms, self.more_may_come = source.end_ms, source.more_may_come

@@ -29,7 +29,7 @@ FEWEST_RECORDS_A_READ = 1_000
 RECORDS_A_RUN = 8_192
 
 
-class Moment:
+class TopicEnds:
     """One for all topologies of a run, so that they read each topic to the same end."""
 
     def __init__(self, now_ms: int, chosen: TimeRange, longest_wait_ms: int) -> None:
@@ -47,7 +47,9 @@ class Moment:
 class TopicSource:
     """An offset here is the Kafka offset times the topic's number of partitions, plus the partition."""
 
-    def __init__(self, topology: Topology, settings: KafkaSettings, history: History, moment: Moment) -> None:
+    def __init__(
+        self, topology: Topology, settings: KafkaSettings, history: History, moment: TopicEnds
+    ) -> None:
         self._topology, self._history, self._now_ms = topology, history, moment.now_ms
         self._decoder, topics = Decoder(topology), Topics(topology, settings)
         topics.require(on_topics("Read", topology.input_topics))

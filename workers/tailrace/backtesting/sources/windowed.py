@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.engine.pending.windows import Windows
 from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
-from tailrace.records.files.order import Span
+from tailrace.records.files.order import FileSpan
 from tailrace.records.files.tables import FILLED, feature_block, keys_of
 from tailrace.records.partitioner import partitions_of
 from tailrace.records.placement import spread
@@ -28,10 +28,10 @@ def windowed_streams(
     firsts = {n: first for n, stream in enumerate(streams) if (first := next(stream, None))}
     _require_together(topology, firsts, len(streams))
     streams = [chain([firsts[n]] if n in firsts else [], rest) for n, rest in enumerate(streams)]
-    return [map(Windows(topology.features).over, own) for own in streams] if topology.rekey else streams
+    return [map(Windows(topology.features).over, blocks) for blocks in streams] if topology.rekey else streams
 
 
-def windowed_spans(topology: Topology, spans: Iterator[Span], partitions: int) -> Iterator[Span]:
+def windowed_spans(topology: Topology, spans: Iterator[FileSpan], partitions: int) -> Iterator[FileSpan]:
     """A file's rows lie in the partitions that `feed` would put them in."""
     if not topology.features.windows or partitions == 1:
         yield from spans

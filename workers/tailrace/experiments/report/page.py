@@ -13,7 +13,7 @@ from tailrace.experiments.findings import Findings
 from tailrace.experiments.report.results import results_of
 from tailrace.experiments.run import Conducted
 from tailrace.experiments.versions import libraries
-from tailrace.reports.page import Block, Note, Section, Table, render
+from tailrace.reports.page import Block, Note, PageSection, Table, render
 from tailrace.training.spaces import Axis
 
 MOST_FAILURES = 50
@@ -30,25 +30,27 @@ def report_html(conducted: Conducted) -> str:
     experiment, everything = conducted.experiment, conducted.findings
     several = len(everything) > 1
     results = [
-        Section(f"Results and visualisations{f': {own.name}' * several}", list(results_of(own)))
-        for own in everything
+        PageSection(f"Results and visualisations{f': {findings.name}' * several}", list(results_of(findings)))
+        for findings in everything
     ]
-    checks = [claim_of(observations.floor_and_ceiling(own), f"{own.name}: ") for own in everything]
+    checks = [
+        claim_of(observations.floor_and_ceiling(findings), f"{findings.name}: ") for findings in everything
+    ]
     discussion = (
         experiment.discussion or "This is left to you. Text under `discussion` in the file appears here."
     )
     sections = [
-        Section("Scientific question", _paragraphs(experiment.question)),
-        Section("Implementation details", list(_implementation(conducted))),
-        Section("Research question", list(_research_question(conducted))),
-        Section("Problem", [_problem(everything)]),
-        Section("Pre-experimental planning", checks),
-        Section("Task and setup", list(_setup(conducted))),
+        PageSection("Scientific question", _paragraphs(experiment.question)),
+        PageSection("Implementation details", list(_implementation(conducted))),
+        PageSection("Research question", list(_research_question(conducted))),
+        PageSection("Problem", [_problem(everything)]),
+        PageSection("Pre-experimental planning", checks),
+        PageSection("Task and setup", list(_setup(conducted))),
         *results,
-        Section("Observations", list(_observations(conducted))),
-        Section("Discussion", _paragraphs(discussion)),
+        PageSection("Observations", list(_observations(conducted))),
+        PageSection("Discussion", _paragraphs(discussion)),
     ]
-    runs = sum(len(own.runs) for own in everything)
+    runs = sum(len(findings.runs) for findings in everything)
     subtitle = f"{runs:,} runs · {len(conducted.failures):,} failed · seeds {spelled(experiment.seeds)}"
     return render(f"Experiment {conducted.name}", subtitle, sections)
 
@@ -70,7 +72,9 @@ def _implementation(conducted: Conducted) -> Iterator[Block]:
 def _research_question(conducted: Conducted) -> Iterator[Block]:
     experiment = conducted.experiment
     yield from _paragraphs(experiment.hypothesis or "")
-    metrics = " or ".join(dict.fromkeys(observations.heading(own.metric) for own in conducted.findings))
+    metrics = " or ".join(
+        dict.fromkeys(observations.heading(findings.metric) for findings in conducted.findings)
+    )
     who = "the winner of the search beat" if experiment.search else "any arm differ from"
     rows = ", on rows that the search never saw" if experiment.search else ""
     yield Note(f"Does {who} the baseline, {experiment.baseline_name}, in {metrics}{rows}?")
@@ -78,15 +82,15 @@ def _research_question(conducted: Conducted) -> Iterator[Block]:
 
 def _problem(everything: list[Findings]) -> Table:
     rows = []
-    for own in everything:
-        count = max((run.outcome.rows for run in own.runs), default=0)
+    for findings in everything:
+        count = max((run.outcome.rows for run in findings.runs), default=0)
         rows.append(
             [
-                own.name,
-                own.topology.task,
+                findings.name,
+                findings.topology.task,
                 f"{count:,}",
-                f"{len(own.topology.features.fields):,}",
-                _origin(own.data),
+                f"{len(findings.topology.features.fields):,}",
+                _origin(findings.data),
             ]
         )
     caption = "The rows that a run predicted, and the baseline's fields."
@@ -105,9 +109,9 @@ def _setup(conducted: Conducted) -> Iterator[Block]:
         # Never the whole document: it may hold passwords.
         parts = [f"{key}: {spelled(document[key])}" for key in _SHOWN_KEYS if key in document]
         parts = parts or ["The default models"]
-        for own in conducted.findings:
+        for findings in conducted.findings:
             features = document.get("features") or {}
-            if own.data.tasks and own.data.tasks.field in (features.get("fields") or ()):
+            if findings.data.tasks and findings.data.tasks.field in (features.get("fields") or ()):
                 parts.append("It can read a row's task, in the tests too")
         parts += [f"{path} takes {_values(axis)}" for path, axis in arms.axes[name].items()]
         rows.append([name, ". ".join(dict.fromkeys(parts)) + "."])
@@ -119,9 +123,9 @@ def _setup(conducted: Conducted) -> Iterator[Block]:
             "judges a trial by its mean over the seeds. The winner and the baseline then learn all the rows, "
             f"and are scored on the rest.{f' Limits: {spelled(limits)}.' * bool(limits)}"
         )
-    for own in conducted.findings:
-        if own.same_rows:
-            yield Note(observations.of_same_rows(own), caution=True)
+    for findings in conducted.findings:
+        if findings.same_rows:
+            yield Note(observations.of_same_rows(findings), caution=True)
 
 
 def _values(axis: Axis) -> str:
@@ -131,9 +135,9 @@ def _values(axis: Axis) -> str:
 
 
 def _observations(conducted: Conducted) -> Iterator[Block]:
-    for own in conducted.findings:
-        yield claim_of(observations.headline(own), f"{own.name}: ")
-        yield from map(Note, observations.further(own))
+    for findings in conducted.findings:
+        yield claim_of(observations.headline(findings), f"{findings.name}: ")
+        yield from map(Note, observations.further(findings))
     if failures := conducted.failures:
         rows = [
             [run.arm.name, data, str(run.seed), run.outcome.error or ""]

@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from tailrace.evaluation.intervals import loess
 from tailrace.experiments.arms import spelled
-from tailrace.experiments.findings import Findings, Standing, as_loss
+from tailrace.experiments.findings import ArmResult, Findings, as_loss
 from tailrace.experiments.observations import heading
 from tailrace.reports.charts import BLUE, GREY, LONGEST_IN_LEGEND, RED, SERIES, legend, log_axis
 from tailrace.text import shortened
@@ -24,46 +24,46 @@ def _is_wide(values: Sequence[float]) -> bool:
     return min(values) > 0 and max(values) > LOG_BEYOND * min(values)
 
 
-def _name_rows(axes: Axes, standings: Sequence[Standing]) -> None:
-    axes.set_yticks(range(len(standings)), [own.arm.name_within(34) for own in standings])
-    axes.set_ylim(len(standings) - 0.5, -0.5)
+def _name_rows(axes: Axes, results: Sequence[ArmResult]) -> None:
+    axes.set_yticks(range(len(results)), [result.arm.name_within(34) for result in results])
+    axes.set_ylim(len(results) - 0.5, -0.5)
     axes.grid(visible=False, axis="y")
 
 
-def boxes(axes: Axes, standings: Sequence[Standing], metric: str, label: str) -> None:
-    values = [own.values(metric) for own in standings]
+def boxes(axes: Axes, results: Sequence[ArmResult], metric: str, label: str) -> None:
+    values = [each.values(metric) for each in results]
     style: dict[str, Any] = {"medianprops": {"color": BLUE}, "boxprops": {"color": GREY}, "showfliers": False}
     axes.boxplot(values, positions=range(len(values)), orientation="horizontal", widths=0.6, **style)
-    for n, own in enumerate(values):
-        axes.plot(own, [n] * len(own), "o", color=BLUE, markersize=3, alpha=0.6)
-    if _is_wide([value for own in values for value in own] or [0]):
+    for n, each in enumerate(values):
+        axes.plot(each, [n] * len(each), "o", color=BLUE, markersize=3, alpha=0.6)
+    if _is_wide([value for each in values for value in each] or [0]):
         log_axis(axes)
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4))
-    _name_rows(axes, standings)
+    _name_rows(axes, results)
     axes.set_xlabel(label)
 
 
-def densities(axes: Axes, standings: Sequence[Standing], metric: str) -> None:
+def densities(axes: Axes, results: Sequence[ArmResult], metric: str) -> None:
     from scipy.stats import gaussian_kde
 
     entries = []
-    for own, colour in zip(standings, SERIES, strict=False):
-        values = np.array(own.values(metric))
+    for result, colour in zip(results, SERIES, strict=False):
+        values = np.array(result.values(metric))
         (marks,) = axes.plot(values, 0 * values, "|", color=colour, markersize=12, markeredgewidth=1.5)
         if (spread := np.ptp(values)) > 1e-9 * np.abs(values).max():
             along = np.linspace(values.min() - spread, values.max() + spread, 120)
             density = gaussian_kde(values)(along)
             axes.fill_between(along, density / density.max(), color=colour, alpha=0.25, linewidth=1)
-        entries.append((marks, own.arm.name_within(LONGEST_IN_LEGEND)))
+        entries.append((marks, result.arm.name_within(LONGEST_IN_LEGEND)))
     axes.set(xlabel=heading(metric), ylabel="density, to its own peak", yticks=[])
     legend(axes, entries, columns=2)
 
 
-def curves(axes: Axes, standings: Sequence[Standing], metric: str) -> None:
+def curves(axes: Axes, results: Sequence[ArmResult], metric: str) -> None:
     entries = []
-    for own, colour in zip(standings, SERIES, strict=False):
-        outcomes = [run.outcome for run in own.finished]
+    for result, colour in zip(results, SERIES, strict=False):
+        outcomes = [run.outcome for run in result.finished]
         ends = np.cumsum(outcomes[0].curve_rows)
         values = np.array(
             [
@@ -76,14 +76,14 @@ def curves(axes: Axes, standings: Sequence[Standing], metric: str) -> None:
         if len(values) > 1:
             error = values.std(axis=0, ddof=1) / np.sqrt(len(values))
             axes.fill_between(ends, mean - error, mean + error, color=colour, alpha=0.18, linewidth=0)
-        entries.append((line, own.arm.name_within(LONGEST_IN_LEGEND)))
+        entries.append((line, result.arm.name_within(LONGEST_IN_LEGEND)))
     axes.set(xlabel="rows scored", ylabel=heading(metric))
     legend(axes, entries, columns=4)
 
 
-def effect(axes: Axes, standings: Sequence[Standing], path: str, metric: str) -> None:
-    settings = [own.arm.settings[path] for own in standings for _ in own.values(metric)]
-    y = np.array([value for own in standings for value in own.values(metric)])
+def effect(axes: Axes, results: Sequence[ArmResult], path: str, metric: str) -> None:
+    settings = [result.arm.settings[path] for result in results for _ in result.values(metric)]
+    y = np.array([value for result in results for value in result.values(metric)])
     if all(type(setting) in (int, float) and math.isfinite(setting) for setting in settings):
         x, wide = np.array(settings, np.float64), _is_wide(settings)
         if wide:

@@ -6,7 +6,7 @@ from functools import partial
 from tailrace.backtesting.report.plots import retention
 from tailrace.backtesting.report.verdict import figure, interval
 from tailrace.evaluation.scored import MAIN_LOSS
-from tailrace.experiments.findings import Findings, Standing
+from tailrace.experiments.findings import ArmResult, Findings
 from tailrace.experiments.observations import direction, heading, judged, p_value
 from tailrace.experiments.report import plots
 from tailrace.experiments.summary import cells, mean_matrix
@@ -29,18 +29,18 @@ def results_of(findings: Findings) -> Iterator[Block]:
     yield from _distributions(findings)
     yield from _retention(findings)
     if not findings.trials:
-        yield from _effects(findings, [own for own in findings.standings if not own.arm.joint])
+        yield from _effects(findings, [result for result in findings.results if not result.arm.joint])
     yield from _tests(findings)
 
 
-def _best(findings: Findings, most: int) -> list[Standing]:
+def _best(findings: Findings, most: int) -> list[ArmResult]:
     """The best arms, and the baseline."""
     ranked, baseline = (
-        [own for own in findings.ranked() if own.values(findings.metric)],
-        findings.standings[0],
+        [result for result in findings.ranked() if result.values(findings.metric)],
+        findings.results[0],
     )
-    others = [own for own in ranked if own is not baseline][: most - 1]
-    return [own for own in ranked if own is baseline or any(own is other for other in others)]
+    others = [result for result in ranked if result is not baseline][: most - 1]
+    return [result for result in ranked if result is baseline or any(result is other for other in others)]
 
 
 def _distributions(findings: Findings) -> Iterator[Block]:
@@ -48,20 +48,20 @@ def _distributions(findings: Findings) -> Iterator[Block]:
     if not few:
         return
 
-    def of(shown: Sequence[Standing]) -> str:
-        return " The baseline and the best arms." if len(shown) < len(findings.standings) else ""
+    def of(shown: Sequence[ArmResult]) -> str:
+        return " The baseline and the best arms." if len(shown) < len(findings.results) else ""
 
     if curve := few[0].finished[0].outcome.curve:
         usual = "accuracy" if findings.data.tasks else MAIN_LOSS[findings.topology.task]
         caption = f"Learning curves: the mean over the seeds, in a band of one standard error.{of(few)}"
-        draw = partial(plots.curves, standings=few, metric=metric if metric in curve[0] else usual)
+        draw = partial(plots.curves, results=few, metric=metric if metric in curve[0] else usual)
         yield chart(caption, draw, wide=True)
     inches = max(2.9, 0.7 + 0.22 * len(many))
-    box_plot = partial(plots.boxes, standings=many)
+    box_plot = partial(plots.boxes, results=many)
     caption = f"Box plot, with a dot for each seed.{of(many)}"
     yield chart(caption, partial(box_plot, metric=metric, label=heading(metric)), inches_high=inches)
     caption = f"Density over the seeds, which are the marks. With few seeds it is a rough sketch.{of(few)}"
-    yield chart(caption, partial(plots.densities, standings=few, metric=metric), inches_high=inches)
+    yield chart(caption, partial(plots.densities, results=few, metric=metric), inches_high=inches)
     for caption, cost, label in (
         ("Time: the members' CPU time for each row.", "us_per_row", "µs a row"),
         ("Memory: the members' state at the end.", "state_bytes", "bytes"),
@@ -76,33 +76,31 @@ def _retention(findings: Findings) -> Iterator[Block]:
         f"Accuracy on held-out rows ({tasks.test_share:.0%} of each task), as a mean over the seeds. "
         "Below the diagonal lie earlier tasks, and above it those yet to come."
     )
-    for own in _best(findings, MOST_HEAT_MAPS):
-        matrix, names = mean_matrix(own), own.finished[0].outcome.tasks
-        yield chart(own.arm.name, partial(retention, matrix=matrix, tasks=names), inches_high=2.3)
+    for result in _best(findings, MOST_HEAT_MAPS):
+        matrix, names = mean_matrix(result), result.finished[0].outcome.tasks
+        yield chart(result.arm.name, partial(retention, matrix=matrix, tasks=names), inches_high=2.3)
 
 
-def _effects(findings: Findings, standings: Sequence[Standing]) -> Iterator[Block]:
-    by_setting: dict[tuple[str, str], list[Standing]] = {}
-    for own in standings:
-        for path in own.arm.settings if own.values(findings.metric) else ():
-            by_setting.setdefault((own.arm.topology, path), []).append(own)
-    for (topology, path), own_standings in list(by_setting.items())[:MOST_SETTINGS]:
-        others = " Other settings vary too." if len(own_standings[0].arm.settings) > 1 else ""
+def _effects(findings: Findings, results: Sequence[ArmResult]) -> Iterator[Block]:
+    by_setting: dict[tuple[str, str], list[ArmResult]] = {}
+    for result in results:
+        for path in result.arm.settings if result.values(findings.metric) else ():
+            by_setting.setdefault((result.arm.topology, path), []).append(result)
+    for (topology, path), varied in list(by_setting.items())[:MOST_SETTINGS]:
+        others = " Other settings vary too." if len(varied[0].arm.settings) > 1 else ""
         caption = f"{topology}: a dot for each run, with a loess curve or the mean where that fits.{others}"
-        yield chart(
-            caption, partial(plots.effect, standings=own_standings, path=path, metric=findings.metric)
-        )
+        yield chart(caption, partial(plots.effect, results=varied, path=path, metric=findings.metric))
 
 
 def _search(findings: Findings) -> Iterator[Block]:
     trials = findings.trials
     caption = f"Tuning progress, on the first part of the data. {direction(findings.metric)}"
     yield chart(caption, partial(plots.progress, findings=findings), wide=True)
-    yield from _effects(findings, [trial.standing for trial in trials])
+    yield from _effects(findings, [trial.result for trial in trials])
     listed = sorted(trials, key=lambda trial: trial.loss)[:MOST_TRIALS_LISTED]
-    headings, rows = cells(findings, [trial.standing for trial in listed])
+    headings, rows = cells(findings, [trial.result for trial in listed])
     remarks = [
-        own.fault or ("A repeat, with fresh seeds." * bool(own.standing.runs[0].repeat)) for own in listed
+        trial.fault or ("A repeat, with fresh seeds." * bool(trial.result.runs[0].repeat)) for trial in listed
     ]
     yield Table(
         [*headings, ""],
@@ -114,30 +112,30 @@ def _search(findings: Findings) -> Iterator[Block]:
 
 
 def _tests(findings: Findings) -> Iterator[Block]:
-    def verdict(own: Standing) -> str:
+    def verdict(result: ArmResult) -> str:
         """The confirmation also allows for the luck of the rows, so it alone judges a winner."""
-        if own.difference is None or own.p is None:
+        if result.difference is None or result.p is None:
             return "no test"
-        word = "over the seeds alone" if findings.trials else judged(findings, own)
-        return f"{word}; {interval(own.difference)}"
+        word = "over the seeds alone" if findings.trials else judged(findings, result)
+        return f"{word}; {interval(result.difference)}"
 
     rows = [
         [
-            own.arm.name,
-            figure(own.difference.mean),
-            p_value(own.p),
-            p_value(own.corrected_p),
-            verdict(own),
+            result.arm.name,
+            figure(result.difference.mean),
+            p_value(result.p),
+            p_value(result.corrected_p),
+            verdict(result),
         ]
-        for own in findings.ranked()
-        if own.difference
+        for result in findings.ranked()
+        if result.difference
     ]
     if rows:
         yield Table(
             ["", "difference", "p", "corrected p", ""],
             rows,
             f"Paired t-tests over the seeds: {heading(findings.metric)} less that of "
-            f"{findings.standings[0].arm.name}. Holm's correction covers every test on this page; "
+            f"{findings.results[0].arm.name}. Holm's correction covers every test on this page; "
             "the intervals are not corrected. A difference that is the same for every seed gives no test.",
             prose=True,
         )

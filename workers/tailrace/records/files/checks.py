@@ -21,9 +21,9 @@ import pyarrow.compute as pc
 
 from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.files.cells import Cells, Column, as_list
-from tailrace.records.files.layout import Layout
+from tailrace.records.files.layout import FileLayout
 from tailrace.records.files.tables import (
     checked_numbers,
     checked_texts,
@@ -49,7 +49,7 @@ _LABEL_TYPES = {"binary": pa.bool_(), "multiclass": pa.string(), "regression": p
 class Checker:
     """Give it a file's runs in order: it numbers their rows."""
 
-    def __init__(self, layout: Layout, times: TimeSpelling) -> None:
+    def __init__(self, layout: FileLayout, times: TimeSpelling) -> None:
         self._features, self._labels = layout.topology.features, layout.topology.labels
         self._task, self._label_time_field = layout.topology.label_task, layout.label_time_field
         self._times, self._room = times, room_for_categories(layout.topology)
@@ -60,7 +60,7 @@ class Checker:
         """Return two tables, each with an entry for every row."""
         numbers = self._rows + np.arange(len(cells.lines))
         self._rows += len(numbers)
-        checks = Columns()
+        checks = ColumnChecks()
         ids = id_columns(self._layout, self._times, cells, numbers, checks)
         id_faults = dict(checks.faults)
         time_field = self._features.time_field
@@ -75,7 +75,7 @@ class Checker:
         key_by_entity(self._layout, rows, labels)
         return pa.table(rows), pa.table(labels)
 
-    def _times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
+    def _times_ms(self, name: str, cells: Cells, checks: ColumnChecks) -> Ints:
         times_ms = self._times.times_ms(name, cells, checks)
         for i in np.flatnonzero(times_ms > self._times.latest_ms).tolist():
             checks.note_future(i, name, int(times_ms[i]) - self._times.now_ms)
@@ -94,7 +94,7 @@ class Checker:
             self._last_rank = int(ranks[-1])
         return ranks
 
-    def _inputs(self, cells: Cells, times_ms: Ints, checks: Columns) -> dict[str, pa.Array]:
+    def _inputs(self, cells: Cells, times_ms: Ints, checks: ColumnChecks) -> dict[str, pa.Array]:
         features = self._features
         inputs = {source: self._input(source, cells, checks) for source in checking_order(features)}
         if len(features.categories) + len(features.hashes) > FEW_CATEGORIES:
@@ -108,7 +108,7 @@ class Checker:
         columns = {input_column(source): column for source, column in inputs.items()}
         return columns | _refusals(len(cells.lines), reasons, records, checks.ahead_ms)
 
-    def _input(self, source: Source, cells: Cells, checks: Columns) -> pa.Array:
+    def _input(self, source: Source, cells: Cells, checks: ColumnChecks) -> pa.Array:
         column = cells.columns[source.path]
         match source.reading:
             case "number":
@@ -125,7 +125,7 @@ class Checker:
     def _outcomes(
         self, cells: Cells, shared: dict[str, Any], id_faults: dict[int, str], skipped: dict[int, str]
     ) -> dict[str, Any]:
-        settings, checks, length = self._labels, Columns(), len(cells.lines)
+        settings, checks, length = self._labels, ColumnChecks(), len(cells.lines)
         checks.faults |= id_faults
         ranks = times_ms = row_ranks = shared["rank"]
         if self._label_time_field:
@@ -133,27 +133,29 @@ class Checker:
             ranks = np.where(self._usable(times_ms), times_ms, row_ranks)
 
         values = as_list(cells.columns[settings.field]) if settings.field else [None] * length
-        came, own = self._labels_that_came(values), Columns()
+        came, label_checks = self._labels_that_came(values), ColumnChecks()
         if without := {*cells.unread, *skipped, *self._defaults_with_no_time(cells, values, times_ms)}:
             came = [i for i in came if i not in without]
         values = values if len(came) == length else [values[i] for i in came]
         labels: list[Any] = (
             self._times.times_ms(settings.field, cells, checks)[came].astype(np.float64).tolist()
             if settings.minus
-            else own.labels(settings.field, values, self._task, settings.spellings)
+            else label_checks.labels(settings.field, values, self._task, settings.spellings)
         )
-        faults = {came[n]: fault for n, fault in own.faults.items()}
+        faults = {came[n]: fault for n, fault in label_checks.faults.items()}
         faults |= {i: checks.faults[i] for i in checks.faults.keys() & came} if checks.faults else {}
 
         if self._task == "multiclass":
             labels = [None if label is None else class_name(label) for label in labels]
-        places = np.full(length, -1)
-        places[came] = np.arange(len(came))
-        spread = pa.array(places, mask=places < 0)
+        positions = np.full(length, -1)
+        positions[came] = np.arange(len(came))
+        spread = pa.array(positions, mask=positions < 0)
         columns = {"rank": ranks, "label": pa.array(labels, _LABEL_TYPES[self._task]).take(spread)}
         if settings.map:
             # The worker applies the map, so it must get what was written and not what that means.
-            columns["written"] = pa.array(Columns().texts(settings.field, values), pa.string()).take(spread)
+            columns["written"] = pa.array(ColumnChecks().texts(settings.field, values), pa.string()).take(
+                spread
+            )
         # A refused label must still name its row, which would otherwise get the default one.
         written = {name: shared[column] for name, column in self._layout.label_id_columns.items()}
         written |= {settings.field: cells.columns[settings.field]} if settings.field else {}
@@ -168,7 +170,9 @@ class Checker:
         untimed = np.flatnonzero(times_ms == NO_TIME).tolist()
         written = as_list(cells.columns[self._label_time_field]) if untimed else []
         empty = [i for i in untimed if str(written[i]).strip().lower() in MISSING_TEXT]
-        labels = Columns().labels(settings.field, [values[i] for i in empty], self._task, settings.spellings)
+        labels = ColumnChecks().labels(
+            settings.field, [values[i] for i in empty], self._task, settings.spellings
+        )
         return [i for i, label in zip(empty, labels, strict=True) if label == default]
 
     def _labels_that_came(self, values: list[Any]) -> list[int]:
@@ -216,7 +220,7 @@ def _refusals(
 
 
 def id_columns(
-    layout: Layout, times: TimeSpelling, cells: Cells, numbers: Ints, checks: Columns
+    layout: FileLayout, times: TimeSpelling, cells: Cells, numbers: Ints, checks: ColumnChecks
 ) -> dict[str, pa.Array]:
     """`id`; and for a list, each part as it is to be sent, and the first as the `key`."""
     if not (parts := layout.id_parts):
@@ -237,7 +241,7 @@ def id_columns(
     )
 
 
-def _single(name: object, cells: Cells, numbers: Ints, checks: Columns) -> pa.Array:
+def _single(name: object, cells: Cells, numbers: Ints, checks: ColumnChecks) -> pa.Array:
     if not isinstance(name, str):
         return pa.array(numbers).cast(pa.string())
     ids = checked_texts(name, cells.columns[name], checks, LONGEST_ID)
@@ -248,7 +252,7 @@ def _single(name: object, cells: Cells, numbers: Ints, checks: Columns) -> pa.Ar
     return ids
 
 
-def key_by_entity(layout: Layout, rows: dict[str, Any], labels: dict[str, Any]) -> None:
+def key_by_entity(layout: FileLayout, rows: dict[str, Any], labels: dict[str, Any]) -> None:
     """Windows need an entity's rows in one partition. Without `rekey`, their labels must follow."""
     features = layout.topology.features
     if features.windows and features.id_field:

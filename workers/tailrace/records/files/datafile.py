@@ -12,10 +12,10 @@ from tailrace.errors import DataError
 from tailrace.records.files.cells import Cells
 from tailrace.records.files.checks import Checker
 from tailrace.records.files.formats import place_word, read_cells
-from tailrace.records.files.layout import Layout
+from tailrace.records.files.layout import FileLayout
 from tailrace.records.files.numbers import NumberSpelling, respell_booleans
-from tailrace.records.files.order import Cursor, Span, by_position, by_time, without_copies
-from tailrace.records.files.spool import Shelf, SortedTables
+from tailrace.records.files.order import Cursor, FileSpan, by_position, by_time, without_copies
+from tailrace.records.files.spool import SortedTables, Spool
 from tailrace.records.files.times import TimeSpelling
 from tailrace.topology import Topology
 
@@ -23,13 +23,13 @@ from tailrace.topology import Topology
 @dataclass
 class DataFile:
     path: Path
-    layout: Layout
+    layout: FileLayout
     features: SortedTables
     labels: SortedTables
     rows: int = 0
     was_in_order: bool = True
 
-    def spans(self, *, for_merge: bool = False) -> Iterator[Span]:
+    def spans(self, *, for_merge: bool = False) -> Iterator[FileSpan]:
         """Every row and label, in the order in which they arrive. Rows of one time keep the file's order."""
         has_copies = self.layout.label_time_field and self.layout.topology.labels.match == "all"
         rows, labels = (
@@ -50,7 +50,7 @@ def open_data_file(
     date_order: str | None = None,
 ) -> Iterator[DataFile]:
     """`on_read` is told how many rows have been read so far. `date_order` settles 03/04/2024."""
-    layout = Layout(topology, delay)
+    layout = FileLayout(topology, delay)
     with closing(SortedTables()) as features, closing(SortedTables()) as labels:
         data = DataFile(path, layout, features, labels)
         _load(data, on_read, date_order)
@@ -64,7 +64,7 @@ def _load(data: DataFile, on_read: Callable[[int], None] | None, date_order: str
     )
     numbers = NumberSpelling(data.path, data.layout.number_columns + numeric_label)
     times = TimeSpelling(data.path, data.layout.time_units, time.time_ns() // 1_000_000, date_order)
-    with closing(Shelf[Cells]()) as runs:
+    with closing(Spool[Cells]()) as runs:
         for cells in read_cells(data.path, data.layout.wanted):
             numbers.survey(cells)
             times.survey(cells)

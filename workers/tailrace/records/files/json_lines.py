@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.errors import DataError
-from tailrace.records.columns import Columns
-from tailrace.records.documents import Documents
+from tailrace.records.columns import ColumnChecks
+from tailrace.records.documents import FieldReader
 from tailrace.records.files.cells import Cells, Column, Unread, Wanted, missing_column
 
 BYTES_PER_CHUNK = 2**20
@@ -23,14 +23,14 @@ DEEPEST_NAME = 8
 def read_json_lines(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
     names_seen: dict[str, None] = {}
     first_line = 1
-    documents = Documents(column.name for column in wanted)
+    documents = FieldReader(column.name for column in wanted)
     while chunk := file.readlines(BYTES_PER_CHUNK):
         texts = [line.removeprefix(BOM_UTF8).strip() for line in chunk]
         lines = first_line + np.flatnonzero(list(map(bool, texts)))
         first_line += len(chunk)
         if not (texts := list(filter(None, texts))):
             continue
-        checks = Columns()
+        checks = ColumnChecks()
         fields, tombstones = documents.read(texts, checks)
         columns: dict[str, Column] = {}
         for name, values in fields.items():

@@ -11,7 +11,7 @@ from tailrace.topology.ids import Part, parts_of, paths_of
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     topology: Topology
     delay: int | None = None
     """Row i's label arrives just before row i + delay, whatever times the file gives."""
@@ -54,7 +54,9 @@ class Layout:
         of_rows = self.topology.features.id_field
         of_labels = parts_of(self.topology.labels.id_field or of_rows)
         return {
-            own.path: part.path for own, part in zip(of_labels, self.id_parts, strict=False) if part.is_time
+            of_label.path: part.path
+            for of_label, part in zip(of_labels, self.id_parts, strict=False)
+            if part.is_time
         }
 
     @property

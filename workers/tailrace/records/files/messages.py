@@ -11,11 +11,11 @@ import pyarrow as pa
 from tailrace.compiled import Ints
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.files.cells import as_list
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.formats import place_word
-from tailrace.records.files.layout import Layout
+from tailrace.records.files.layout import FileLayout
 from tailrace.records.files.tables import (
     input_column,
     iso_or_none,
@@ -79,7 +79,7 @@ def check_publishable(data: DataFile) -> None:
         for name in both:
             values = _json_values(table, written[name])
             unit = features.time_unit if name == features.time_field else "auto"
-            times_ms = Columns().times_ms(name, values, unit)
+            times_ms = ColumnChecks().times_ms(name, values, unit)
             for i in np.flatnonzero(times_ms != times[name])[:1].tolist():
                 is_unit = times_ms[i] != NO_TIME and name == features.time_field
                 what = "the row's time" if name == features.time_field else "a time"
@@ -105,7 +105,7 @@ def _outgoing(is_label: bool, table: pa.Table, values: list[Value]) -> Iterator[
         yield Outgoing(is_label, key, value, reason is not None)
 
 
-def _row_values(table: pa.Table, layout: Layout) -> list[Value]:
+def _row_values(table: pa.Table, layout: FileLayout) -> list[Value]:
     columns = {name: _json_values(table, column) for name, column in _written(layout).items()}
     for name, times_ms in _times_of(table, layout).items():
         if name not in columns:
@@ -116,7 +116,7 @@ def _row_values(table: pa.Table, layout: Layout) -> list[Value]:
     return list(map(orjson.dumps, _objects(columns)))
 
 
-def _written(layout: Layout) -> dict[str, Source | str]:
+def _written(layout: FileLayout) -> dict[str, Source | str]:
     """The column that gives each field that is more than a time. Text serves for a number too."""
     features = layout.topology.features
     columns: dict[str, Source | str] = {s.path: s for s in features.sources if s.reading != "time"}
@@ -126,12 +126,12 @@ def _written(layout: Layout) -> dict[str, Source | str]:
     return columns | {part.path: part_column(n) for n, part in enumerate(layout.id_parts) if not part.is_time}
 
 
-def _times_of(table: pa.Table, layout: Layout) -> dict[str, Ints]:
+def _times_of(table: pa.Table, layout: FileLayout) -> dict[str, Ints]:
     features = layout.topology.features
     times = {s.path: source_values(table, s) for s in features.sources if s.reading == "time"}
     for n, (path, is_time) in enumerate(layout.id_parts):
         if is_time:
-            times[path] = Columns().times_ms(path, as_list(table[part_column(n)]), "auto")
+            times[path] = ColumnChecks().times_ms(path, as_list(table[part_column(n)]), "auto")
     return times | ({features.time_field: table["rank"].to_numpy()} if features.time_field else {})
 
 
@@ -142,7 +142,7 @@ def _json_values(table: pa.Table, column: Source | str) -> list[Any]:
     return list(map(listed, values)) if column.reading == "tokens" else values
 
 
-def _label_values(table: pa.Table, layout: Layout) -> list[Value]:
+def _label_values(table: pa.Table, layout: FileLayout) -> list[Value]:
     topology = layout.topology
     features, labels = topology.features, topology.labels
     columns = {

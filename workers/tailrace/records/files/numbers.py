@@ -77,9 +77,9 @@ class NumberSpelling:
         return mark
 
     def _likelier_mark(self, name: str) -> str:
-        own = self._evidence[name]
-        if own["."] != own[","]:
-            return "." if own["."] > own[","] else ","
+        counts = self._evidence[name]
+        if counts["."] != counts[","]:
+            return "." if counts["."] > counts[","] else ","
         marks = {mark for evidence in self._evidence.values() for mark in +evidence}
         if len(marks) == 1:
             return marks.pop()

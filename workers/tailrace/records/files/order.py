@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tailrace.compiled import Ints
 
 
-class Span(NamedTuple):
+class FileSpan(NamedTuple):
     """Consecutive events. In both tables, `rank` is now the event's time."""
 
     is_label: NDArray[np.bool_]
@@ -54,7 +54,7 @@ def without_copies(labels: Iterable[pa.Table]) -> Iterator[pa.Table]:
         )
 
 
-def by_time(rows: Cursor, labels: Cursor) -> Iterator[Span]:
+def by_time(rows: Cursor, labels: Cursor) -> Iterator[FileSpan]:
     """Merge two sorted sides, labels first on a tie."""
     while len(rows.head) or len(labels.head):
         row_ms, label_ms = rows.head["rank"].to_numpy(), labels.head["rank"].to_numpy()
@@ -64,7 +64,7 @@ def by_time(rows: Cursor, labels: Cursor) -> Iterator[Span]:
         yield _span(rows.take(n_rows), labels.take(n_labels), label_ms[:n_labels], rows_before)
 
 
-def by_position(rows: Cursor, labels: Cursor, delay: int | None, for_merge: bool) -> Iterator[Span]:
+def by_position(rows: Cursor, labels: Cursor, delay: int | None, for_merge: bool) -> Iterator[FileSpan]:
     """Put row i's label just before row i + delay, or with no delay right after its own row.
 
     `for_merge` is for a reader that knows only the times. It must never find a label early.
@@ -87,9 +87,9 @@ def by_position(rows: Cursor, labels: Cursor, delay: int | None, for_merge: bool
         yield _span(run, labels.take(count), np.full(count, last_ms + 1), np.zeros(count, dtype=np.int64))
 
 
-def _span(rows: pa.Table, labels: pa.Table, times_ms: Ints, rows_before: Ints) -> Span:
+def _span(rows: pa.Table, labels: pa.Table, times_ms: Ints, rows_before: Ints) -> FileSpan:
     came = pc.or_(labels["label"].is_valid(), labels["refused"].is_valid())
     labels = labels.set_column(labels.column_names.index("rank"), "rank", pa.array(times_ms)).filter(came)
     is_label = np.zeros(len(rows) + len(labels), dtype=np.bool_)
     is_label[rows_before[came.to_numpy().astype(np.bool_)] + np.arange(len(labels))] = True
-    return Span(is_label, rows, labels)
+    return FileSpan(is_label, rows, labels)

@@ -16,7 +16,7 @@ FEWEST_ROWS_OUT = 8_192
 Item = TypeVar("Item")
 
 
-class Shelf(Generic[Item]):
+class Spool(Generic[Item]):
     """The file has no name, so nothing else can write to it, and it goes when the process does."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class SortedTables:
     """An external merge sort, by the columns `rank` and then `line`."""
 
     def __init__(self) -> None:
-        self._pieces: Shelf[pa.Table] = Shelf()
+        self._pieces: Spool[pa.Table] = Spool()
         self._firsts: list[tuple[int, int, int]] = []
 
     def add(self, table: pa.Table) -> None:

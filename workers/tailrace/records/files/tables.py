@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tailrace.compiled import Ints
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock, Reject
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.decode import start_of
 from tailrace.records.files.cells import Column, as_list, is_text
 from tailrace.records.inputs import assembled
@@ -43,7 +43,7 @@ def iso_or_none(times_ms: Ints) -> list[str | None]:
     ]
 
 
-def checked_numbers(name: str, column: Column, checks: Columns) -> pa.Array:
+def checked_numbers(name: str, column: Column, checks: ColumnChecks) -> pa.Array:
     if not isinstance(column, list):
         try:
             numbers = column.cast(pa.float64(), safe=False)
@@ -54,7 +54,7 @@ def checked_numbers(name: str, column: Column, checks: Columns) -> pa.Array:
     return pa.array(checks.numbers([name], [as_list(column)], len(column))[:, 0], from_pandas=True)
 
 
-def checked_texts(name: str, column: Column, checks: Columns, longest: int = LONGEST_TEXT) -> pa.Array:
+def checked_texts(name: str, column: Column, checks: ColumnChecks, longest: int = LONGEST_TEXT) -> pa.Array:
     if is_text(column) and (pc.max(pc.binary_length(column)).as_py() or 0) <= longest:
         return column
     return pa.array(checks.texts(name, as_list(column), longest), pa.string())
@@ -82,9 +82,9 @@ def refused_records(table: pa.Table) -> dict[int, tuple[str | None, bytes]]:
     """By position, the reason and the value of each record that takes no part in the join."""
     if table["refused"].null_count == len(table):
         return {}
-    places = pc.indices_nonzero(table["refused"].is_valid())
-    reasons, values = (table[name].take(places).to_pylist() for name in ("reason", "refused"))
-    return dict(zip(places.to_pylist(), zip(reasons, values, strict=True), strict=True))
+    positions = pc.indices_nonzero(table["refused"].is_valid())
+    reasons, values = (table[name].take(positions).to_pylist() for name in ("reason", "refused"))
+    return dict(zip(positions.to_pylist(), zip(reasons, values, strict=True), strict=True))
 
 
 def label_values(table: pa.Table, task: str) -> list[Any]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tailrace.compiled import Ints
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.blocks import NO_TIME
-from tailrace.records.columns import Columns
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.files.cells import Cells, Column, as_list, is_text
 from tailrace.records.files.dates import (
     ORDERS,
@@ -109,7 +109,7 @@ class TimeSpelling:
                 if day != days[order]:
                     self._undecided.setdefault((order, other), seen)
 
-    def times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
+    def times_ms(self, name: str, cells: Cells, checks: ColumnChecks) -> Ints:
         """`NO_TIME` where there is none, with the fault noted in `checks`."""
         column = cells.columns[name]
         times_ms = _plain_iso_ms(column)
@@ -122,16 +122,16 @@ class TimeSpelling:
             return times_ms
         return self._each_ms(name, as_list(column), checks)
 
-    def optional_times_ms(self, name: str, cells: Cells, checks: Columns) -> Ints:
-        times_ms = self.times_ms(name, cells, own := Columns())
-        checks.note_unless_missing(own, as_list(cells.columns[name]) if own.faults else [])
+    def optional_times_ms(self, name: str, cells: Cells, checks: ColumnChecks) -> Ints:
+        times_ms = self.times_ms(name, cells, time_checks := ColumnChecks())
+        checks.note_unless_missing(time_checks, as_list(cells.columns[name]) if time_checks.faults else [])
         return times_ms
 
-    def _each_ms(self, name: str, values: list[Any], checks: Columns) -> Ints:
-        unit, order, as_written = self._unit_of(name), self._order(), Columns()
+    def _each_ms(self, name: str, values: list[Any], checks: ColumnChecks) -> Ints:
+        unit, order, as_written = self._unit_of(name), self._order(), ColumnChecks()
         times_ms = as_written.times_ms(name, values, unit)
         unread = sorted(as_written.faults)
-        respelled = Columns()
+        respelled = ColumnChecks()
         times_ms[unread] = respelled.times_ms(name, [_respelled(values[i], order) for i in unread], unit)
         for n, fault in respelled.faults.items():
             checks.faults.setdefault(unread[n], fault)

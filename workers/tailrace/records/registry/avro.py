@@ -29,10 +29,10 @@ for _kind in ("null", "int", "long", "bytes", "fixed", "record"):
 
 
 def reader_of(schema: Stored, paths: Paths) -> Read:
-    return _Reader(schema, paths).read
+    return _AvroReader(schema, paths).read
 
 
-class _Reader:
+class _AvroReader:
     def __init__(self, schema: Stored, paths: Paths) -> None:
         self._named: dict[str, Any] = {}
         for text in [*(text for _, text in schema.references), schema.text]:

@@ -110,8 +110,8 @@ class Registry:
             if len(self._missing) >= MOST_MISSES_KEPT:
                 self._missing.clear()
             return {
-                schema_id: self._found.get(schema_id) or self._look_up(schema_id, own, topic, fmt)
-                for schema_id, own in hashes.items()
+                schema_id: self._found.get(schema_id) or self._look_up(schema_id, of_id, topic, fmt)
+                for schema_id, of_id in hashes.items()
             }
 
     def _look_up(self, schema_id: int, hashes: set[int], topic: str, fmt: str | None) -> Stored | str:

@@ -52,10 +52,10 @@ _WELL_KNOWN: dict[str, Convert] = {
 
 
 def reader_of(schema: Stored, paths: Paths) -> Read:
-    return _Reader(schema, paths).read
+    return _ProtobufReader(schema, paths).read
 
 
-class _Reader:
+class _ProtobufReader:
     def __init__(self, schema: Stored, paths: Paths) -> None:
         self._file, self._paths = file_of(schema), paths
         self._messages: dict[tuple[int, ...], tuple[Callable[[bytes], Any], Convert]] = {}

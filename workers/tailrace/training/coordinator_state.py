@@ -15,7 +15,7 @@ from tailrace.training.verdicts import Verdicts
 FORMAT = 1
 
 
-class Ledger(Struct):
+class CoordinatorState(Struct):
     format: int = FORMAT
     next_request: int = 0
     """The offset on the requests topic."""
@@ -48,11 +48,11 @@ class Ledger(Struct):
     @classmethod
     def from_bytes(cls, value: bytes | None, topic: str) -> Self:
         try:
-            ledger = msgspec.json.decode(value, type=cls) if value else cls()
+            state = msgspec.json.decode(value, type=cls) if value else cls()
         except msgspec.DecodeError as error:
             raise StateError(f"{topic} ends with a record that is no trainer's ledger: {error}.") from None
-        if ledger.format > FORMAT:
+        if state.format > FORMAT:
             raise StateError(
-                f"{topic} was written in format {ledger.format}, by a newer Tailrace. Upgrade it."
+                f"{topic} was written in format {state.format}, by a newer Tailrace. Upgrade it."
             )
-        return ledger
+        return state
