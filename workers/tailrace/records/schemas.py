@@ -1,11 +1,26 @@
-"""The published records, as models from which their JSON Schemas are made. Times are epoch milliseconds."""
+"""The published records, as models from which their JSON and Avro schemas are made.
 
+Times are epoch milliseconds.
+"""
+
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Answer = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Only:
+    """Marks a field that only some tasks have, and with `key` only topologies that set that key.
+
+    A new field with a `key` goes after the others that have one, so that old Avro records can still be read.
+    """
+
+    tasks: tuple[str, ...]
+    key: str | None = None
 
 
 class Record(BaseModel):
@@ -25,15 +40,15 @@ class Prediction(Record):
 
     Null only while a multiclass task has learned no class, or a clusterer has no clusters.
     """
-    score: float | None = None
+    score: Annotated[float | None, Only(("anomaly",))] = None
     """In an anomaly task: higher is more unusual. Null while the detector is cold."""
-    probability: Probability | None = None
+    probability: Annotated[Probability | None, Only(("binary",))] = None
     """Of true, in a binary task."""
-    probabilities: dict[str, Probability] | None = None
+    probabilities: Annotated[dict[str, Probability] | None, Only(("multiclass",))] = None
     """Of each class learned so far, in a multiclass task."""
-    threshold: float | None = None
+    threshold: Annotated[float | None, Only(("binary", "anomaly"), key="threshold")] = None
     """With a `threshold`: the prediction is true above it. While the models are cold, null and false."""
-    quantiles: dict[str, float | None] | None = None
+    quantiles: Annotated[dict[str, float | None] | None, Only(("regression",), key="quantiles")] = None
     """With `quantiles`: the label's, by level. Each is null until about 20 labels have come."""
     model_version: int = Field(ge=1)
     """Rises in a partition whenever a member starts afresh."""

@@ -1,95 +1,85 @@
 """Outputs as Avro: the same documents as in JSON, converted just before they are sent.
 
-Members, fields and classes are keys of maps, so a schema depends only on the task, and on whether
-predictions have a threshold or quantiles. For the same reason our own outputs are read back without the
-registry.
+Members, fields and classes are keys of maps, so a schema depends only on the task and on how many optional
+fields it has. For the same reason our own outputs are read back without the registry.
 """
 
 import functools
 from collections.abc import Iterable, Sequence
 from io import BytesIO
-from typing import Any
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import orjson
 
 from tailrace.records.encode import Encoded
 from tailrace.records.registry.client import extra, registry_of
 from tailrace.records.registry.framed import HEADER_BYTES, schema_id_of
-from tailrace.records.schemas import RECORDS
+from tailrace.records.schemas import RECORDS, Alert, Only
 from tailrace.topology import Topology
 
-_ALERT_FIELDS = ("kind", "partition", "time", "message")
-_NUMBER = ["null", "double"]
-_VALUE = [*_NUMBER, "string"]
+_PRIMITIVES = {NoneType: "null", bool: "boolean", int: "long", float: "double", str: "string"}
+_LABELS: dict[str, Any] = {"multiclass": bool | int | str, "regression": float, "clustering": int}
+_SHORT = ("partition", "clusters")
+"""The whole numbers that are Avro's `int`. The others are `long`."""
 
 
-def _map(values: object) -> dict[str, object]:
-    return {"type": "map", "values": values}
-
-
-_OPTIONAL = {"threshold": _NUMBER, "quantiles": ["null", _map(_NUMBER)]}
-"""Fields of a prediction, each named after the key that brings it. No task has two."""
-
-
-def avro_schema(output: str, task: str, optional: str | None = None, lists: bool = False) -> dict[str, Any]:
+def avro_schema(output: str, task: str, optional: int = 0, lists: bool = False) -> dict[str, Any]:
     """A later release may only add fields, with defaults, and must go on reading these.
 
-    `lists` adds a last branch for vectors and tokens, which changes no other value's bytes.
+    It ends with the first `optional` of the task's optional fields, so that a record's length says which it
+    has. `lists` adds a last branch for vectors and tokens, which changes no other value's bytes.
     """
-    labels = {"multiclass": ["boolean", "long", "string"], "regression": ["double"], "clustering": ["long"]}
-    label = labels.get(task, ["boolean"])
-    called, chances = ["null", *label], ["null", _map(_NUMBER)]
-    chance: dict[str, Any] = {"probability": _NUMBER} if task == "binary" else {}
-    chance |= {"probabilities": chances} if task == "multiclass" else {}
-    chance |= {"score": _NUMBER} if task == "anomaly" else {}
-    row: dict[str, Any] = {"id": "string", "time": "long"}
-    features = _map([*_VALUE, *([{"type": "array", "items": _VALUE}] if lists else [])])
-    types: dict[str, dict[str, Any]] = {
-        "predictions": row | {"prediction": called} | chance | {"model_version": "long", "cold": "boolean"},
-        "votes": {
-            "id": "string",
-            "votes": _map(chances if task == "multiclass" else _NUMBER),
-            "weights": _map(_NUMBER),
-        },
-        "examples": row
-        | {
-            "label_time": "long",
-            "features": features,
-            "label": label if task == "multiclass" else label[0],
-            "prediction": called,
-            "outcome": "string",
-        },
-        "queries": row | {"deadline": "long", "uncertainty": "double", "features": features},
-        "clusters": {
-            "partition": "int",
-            "time": "long",
-            "request": ["null", "string"],
-            "clusters": "int",
-            "cluster": ["null", "long"],
-            "size": "long",
-            "share": "double",
-            "centre": _map([*_NUMBER, "string"]),
-            "spread": _map(_NUMBER),
-        },
-        "alerts": {
-            "kind": "string",
-            "partition": "int",
-            "time": "long",
-            "message": "string",
-            "figures": "string",
-        },
-        "rejects": {
-            "topic": "string",
-            "partition": "int",
-            "offset": "long",
-            "reason": "string",
-            "value": "string",
-        },
+    label = _LABELS.get(task, bool)
+    value: Any = float | str | list[float | str | None] if lists else float | str
+    vote: Any = dict[str, float] if task == "multiclass" else float
+    narrowed = {
+        "label": label,
+        "prediction": label | None,
+        "votes": dict[str, vote],
+        "features": dict[str, value],
     }
-    fields = [{"name": name, "type": kind} for name, kind in types[output].items()]
-    if optional and output == "predictions":
-        fields.append({"name": optional, "type": _OPTIONAL[optional], "default": None})
+    hints = get_type_hints(RECORDS[output]) | narrowed
+    usual, further = _fields(output, task)
+    fields = [{"name": name, "type": "int" if name in _SHORT else _avro_type(hints[name])} for name in usual]
+    if output == "alerts":
+        fields.append({"name": "figures", "type": "string"})
+    for name in list(further)[:optional]:
+        fields.append({"name": name, "type": _avro_type(hints[name]), "default": None})
     return {"type": "record", "name": RECORDS[output].__name__, "namespace": "tailrace", "fields": fields}
+
+
+def _avro_type(hint: Any) -> Any:
+    """Null comes first in a union. A map's value may always be null, since that is how NaN is written."""
+    origin = get_origin(hint)
+    if origin is None:
+        return _PRIMITIVES[hint]
+    if origin is Literal:
+        return "string"
+    if origin is dict:
+        return {"type": "map", "values": _avro_type(get_args(hint)[1] | None)}
+    if origin is list:
+        return {"type": "array", "items": _avro_type(get_args(hint)[0])}
+    return [_avro_type(branch) for branch in sorted(get_args(hint), key=lambda kind: kind is not NoneType)]
+
+
+@functools.cache
+def _fields(output: str, task: str) -> tuple[list[str], dict[str, str]]:
+    """The fields that each of a task's records has, and the optional ones with the keys that bring them."""
+    usual, optional = [], {}
+    for name, field in RECORDS[output].model_fields.items():
+        only = next((mark for mark in field.metadata if isinstance(mark, Only)), Only((task,)))
+        if task in only.tasks and only.key:
+            optional[name] = only.key
+        elif task in only.tasks:
+            usual.append(name)
+    return usual, optional
+
+
+def _optional_count(output: str, topology: Topology) -> int:
+    """Up to the last optional field that is on. Those before it that are off are written as null."""
+    keys = _fields(output, topology.task)[1].values()
+    return max((count for count, key in enumerate(keys, 1) if getattr(topology, key)), default=0)
 
 
 class OutputWriter:
@@ -97,7 +87,7 @@ class OutputWriter:
 
     def __init__(self, topology: Topology) -> None:
         self._task = topology.task
-        self._optional = next((key for key in _OPTIONAL if getattr(topology, key)), None)
+        self._optional = {output: _optional_count(output, topology) for output in topology.output_topics}
         self._lists = bool(topology.features.of_type("vector", "tokens"))
         self._outputs: dict[str, str] = {}
         self._headers: dict[str, bytes] = {}
@@ -108,8 +98,9 @@ class OutputWriter:
     def register(self) -> None:
         """Call it before making outputs. It may raise `TryLater`; once it has returned, nothing here does."""
         for topic, output in self._outputs.items():
-            schema = orjson.dumps(avro_schema(output, self._task, self._optional, self._lists)).decode()
-            self._headers[topic] = self._registry.register(f"{topic}-value", schema).to_bytes(HEADER_BYTES)
+            schema = avro_schema(output, self._task, self._optional[output], self._lists)
+            schema_id = self._registry.register(f"{topic}-value", orjson.dumps(schema).decode())
+            self._headers[topic] = schema_id.to_bytes(HEADER_BYTES)
 
     def written(self, records: Iterable[tuple[str, Encoded]]) -> list[tuple[str, Encoded]]:
         """Takes records by topic. Those of internal topics stay as they are."""
@@ -119,22 +110,16 @@ class OutputWriter:
         ]
 
     def _as_avro(self, topic: str, values: list[bytes]) -> list[bytes]:
-        output, header, written = self._outputs[topic], self._headers[topic], []
-        schema, write = _parsed(output, self._task, self._optional), self._avro.schemaless_writer
+        output = self._outputs[topic]
+        schema = _parsed(output, self._task, self._optional[output])
+        written = []
         for document in map(orjson.loads, values):
             if output == "alerts":
-                figures = {key: value for key, value in document.items() if key not in _ALERT_FIELDS}
+                figures = {key: value for key, value in document.items() if key not in Alert.model_fields}
                 document["figures"] = orjson.dumps(figures).decode()
-            write(stream := BytesIO(), schema, document)
-            written.append(header + stream.getvalue())
+            self._avro.schemaless_writer(stream := BytesIO(), schema, document)
+            written.append(self._headers[topic] + stream.getvalue())
         return written
-
-
-def read_avro_output(output: str, task: str, value: bytes) -> dict[str, Any] | None:
-    """The document that was written, or None if the value is something else."""
-    own = "quantiles" if task == "regression" else "threshold"
-    documents = (_read(output, _parsed(output, task, optional), value) for optional in (None, own))
-    return next(filter(None, documents), None)
 
 
 def _read(output: str, schema: Any, value: bytes) -> dict[str, Any] | None:
@@ -149,7 +134,7 @@ def _read(output: str, schema: Any, value: bytes) -> dict[str, Any] | None:
 
 
 @functools.cache
-def _parsed(output: str, task: str, optional: str | None) -> Any:
+def _parsed(output: str, task: str, optional: int) -> Any:
     return extra("fastavro").parse_schema(avro_schema(output, task, optional, lists=True))
 
 
@@ -162,7 +147,7 @@ class Published:
     """Reads our own outputs back. Each value may be JSON or Avro, since `outputs.format` may have changed."""
 
     def __init__(self, topology: Topology) -> None:
-        self._task = topology.task
+        self._topology = topology
 
     def read(self, output: str, values: Sequence[bytes | None]) -> list[dict[str, Any] | None]:
         """`output` is a role, such as `votes`. None stands for a value that is no such document."""
@@ -172,5 +157,17 @@ class Published:
         try:
             document = orjson.loads(value)
         except orjson.JSONDecodeError:
-            return read_avro_output(output, self._task, value) if schema_id_of(value) else None
+            return self._from_avro(output, value) if schema_id_of(value) else None
         return document if isinstance(document, dict) else None
+
+    def _from_avro(self, output: str, value: bytes) -> dict[str, Any] | None:
+        task = self._topology.task
+        optional = _fields(output, task)[1]
+        for count in range(len(optional) + 1):
+            if document := _read(output, _parsed(output, task, count), value):
+                for name in list(optional)[: max(count - 1, 0)]:
+                    # It only stood in for a field that is off, and the JSON would not have it.
+                    if document[name] is None and not getattr(self._topology, optional[name]):
+                        del document[name]
+                return document
+        return None
