@@ -16,6 +16,7 @@ from tailrace.backtesting.child import run_here, run_in_child
 from tailrace.backtesting.options import TEST_SHARE, Data, Folding, Options, latency_ms_of
 from tailrace.backtesting.report.verdict import against_baselines, against_first
 from tailrace.backtesting.result import Result
+from tailrace.backtesting.targets import write_report
 from tailrace.errors import DataError
 from tailrace.topology import Topology, parse_topology
 from tailrace.topology.load import open_topology
@@ -34,9 +35,9 @@ class Backtested(Result):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the page that `--report` writes."""
-        from tailrace.backtesting.report.page import write_report
+        from tailrace.backtesting.report.page import report_html
 
-        write_report([self.against, self] if self.against else [self], Path(path))
+        write_report(report_html([self.against, self] if self.against else [self]), Path(path))
 
     def __repr__(self) -> str:
         verdict = against_first(self) or against_baselines(self)

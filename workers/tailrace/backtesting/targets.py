@@ -35,3 +35,8 @@ def writing(option: str, path: Path) -> Iterator[IO[bytes]]:
             yield file
     except OSError as error:
         raise ConfigError(f"{option}: cannot write {path}: {error.strerror}.") from None
+
+
+def write_report(html: str, path: Path) -> None:
+    with writing("--report", path) as file:
+        file.write(html.encode())

@@ -84,7 +84,7 @@ def backtest(
 ) -> None:
     """Replay a file or the topics through the live engine, and score it beside the naive baselines."""
     from tailrace.backtesting.options import Data, Folding, Options, latency_ms_of
-    from tailrace.backtesting.targets import check_target
+    from tailrace.backtesting.targets import check_target, write_report
 
     if predictions and len(paths) > 1:
         raise ConfigError("--predictions holds the predictions of one topology. Backtest each by itself.")
@@ -129,9 +129,9 @@ def backtest(
             with redirect_stdout(out):
                 _show(result, as_json, cost)
     if report:
-        from tailrace.backtesting.report.page import write_report
+        from tailrace.backtesting.report.page import report_html
 
-        write_report(results, report)
+        write_report(report_html(results), report)
         note(f"The report is in {report}.")
 
 

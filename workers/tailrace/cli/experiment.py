@@ -48,7 +48,7 @@ def experiment(
     import orjson
     from rich.console import Console
 
-    from tailrace.backtesting.targets import check_target
+    from tailrace.backtesting.targets import check_target, write_report
     from tailrace.experiments import summary
     from tailrace.experiments.run import Changes, run_experiment
 
@@ -67,9 +67,9 @@ def experiment(
     else:
         Console().print(summary.summary(conducted))
     if report:
-        from tailrace.experiments.report.page import write_report
+        from tailrace.experiments.report.page import report_html
 
-        write_report(conducted, report)
+        write_report(report_html(conducted), report)
         note(f"The report is in {report}.")
     if not conducted.is_whole:
         raise typer.Exit(1)

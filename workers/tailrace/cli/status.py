@@ -38,11 +38,11 @@ def _shown(found: dict[str, Any]) -> "RenderableType":
 
     from tailrace.backtesting.report.grids import of_throughput
     from tailrace.backtesting.report.terminal import compact_table, plain
-    from tailrace.backtesting.report.verdict import HEADINGS, figure
+    from tailrace.backtesting.report.verdict import figure, heading
     from tailrace.evaluation.scores import HEADLINE
 
     metric, retraining = HEADLINE[found["task"]], found["retraining"]
-    headings = ["", "owner", "lag", "waiting", "version", HEADINGS.get(metric, metric), "baseline"]
+    headings = ["", "owner", "lag", "waiting", "version", heading(metric), "baseline"]
     table = compact_table(*headings, *(["serving", "shadow"] if retraining else []))
     scores: dict[str, list[float]] = {}
     for part in found["partitions"]:

@@ -4,17 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tailrace.backtesting.report.verdict import HEADINGS, Conclusion, figure, interval
+from tailrace.backtesting.report.verdict import Conclusion, figure, heading, interval
 from tailrace.evaluation.intervals import CONFIDENCE, Estimate
 from tailrace.experiments.findings import LOWER_IS_BETTER, ArmResult, Findings, as_loss
 
 CEILING_SHARE = 0.02
 """Of a naive predictor's distance from a perfect score. A baseline that is this near leaves no room."""
 MOST_NAMED = 8
-
-
-def heading(metric: str) -> str:
-    return HEADINGS.get(metric, metric)
 
 
 def direction(metric: str) -> str:

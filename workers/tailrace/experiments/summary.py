@@ -8,10 +8,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tailrace.backtesting.report.terminal import STYLES, plain, table_of
+from tailrace.backtesting.report.verdict import heading
 from tailrace.evaluation.formulas import CONTINUAL
 from tailrace.experiments import observations
 from tailrace.experiments.findings import ArmResult, Findings
-from tailrace.experiments.observations import heading, judged, with_error
+from tailrace.experiments.observations import judged, with_error
 from tailrace.experiments.run import Conducted
 
 MOST_FAILURES_SHOWN = 5

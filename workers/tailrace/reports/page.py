@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import ClassVar, Literal
 
-import jinja2
-
 from tailrace.text import printable
 
 
@@ -33,7 +31,9 @@ class Tiles:
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
+    """A table as text."""
+
     kind: ClassVar = "table"
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -52,7 +52,7 @@ class Chart:
     wide: bool
 
 
-Block = ClaimBox | Note | Tiles | Table | Chart
+Block = ClaimBox | Note | Tiles | Grid | Chart
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ class PageSection:
 
 
 def render(title: str, subtitle: str, sections: Sequence[PageSection]) -> str:
+    import jinja2  # A terminal shows grids too, and needs no template.
+
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

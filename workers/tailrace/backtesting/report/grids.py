@@ -1,17 +1,23 @@
 """Tables that the terminal and the report both show: of unsupervised tasks, `--active` and `--budget`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tailrace.backtesting.report.grid import Grid
-from tailrace.backtesting.report.verdict import COLUMNS, HEADINGS, figure, moment
+from tailrace.backtesting.report.verdict import COLUMNS, figure, heading, moment
 from tailrace.backtesting.result import Result
 from tailrace.evaluation.formulas import Metrics
+from tailrace.reports.page import Grid
 from tailrace.text import shortened
 
 MOST_FIELDS, MOST_CLUSTERS = 6, 30
 
 MOST_METRICS = 4
+
+
+def metrics_grid(rows: Sequence[tuple[str, Metrics]], names: Sequence[str], caption: str) -> Grid:
+    cells = [[who, *(figure(metrics.get(name)) for name in names)] for who, metrics in rows]
+    return Grid(["", *map(heading, names)], cells, caption)
 
 
 def unsupervised_grids(result: Result) -> Iterator[Grid]:
@@ -28,7 +34,7 @@ def unsupervised_grids(result: Result) -> Iterator[Grid]:
         yield Grid(["id", "time", "score", *names[:MOST_FIELDS]], rows, f"The highest scores.{_cut(names)}")
     if found.clusters:
         grid = clusters_grid(found.clusters)
-        yield grid._replace(caption=f"The clusters at the end. {grid.caption}")
+        yield replace(grid, caption=f"The clusters at the end. {grid.caption}")
 
 
 def _scores(result: Result) -> Grid:
@@ -37,9 +43,7 @@ def _scores(result: Result) -> Grid:
     if result.recent.scored < result.scored:
         rows.append((f"served, last {result.recent.scored:,}", result.recent.metrics))
     rows.append(("one score for all" if result.task == "anomaly" else "one cluster", result.baseline))
-    names = COLUMNS[result.task]
-    cells = [[who, *(figure(metrics.get(name)) for name in names)] for who, metrics in rows]
-    return Grid(["", *(HEADINGS.get(name, name) for name in names)], cells, "Against the labels.")
+    return metrics_grid(rows, COLUMNS[result.task], "Against the labels.")
 
 
 def clusters_grid(clusters: Sequence[Mapping[str, Any]]) -> Grid:
@@ -83,7 +87,7 @@ def _ratio(value: float | None) -> str:
 
 def scarcity_grids(result: Result) -> Iterator[Grid]:
     names = COLUMNS[result.task][:MOST_METRICS]
-    headings = [HEADINGS.get(name, name) for name in names]
+    headings = list(map(heading, names))
 
     def cells(metrics: Metrics) -> list[str]:
         return [figure(metrics.get(name)) for name in names]

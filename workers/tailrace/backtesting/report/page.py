@@ -2,32 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from tailrace.backtesting.report import plots
 from tailrace.backtesting.report.sections import headline, metrics_tables, sections_of
 from tailrace.backtesting.report.verdict import (
-    HEADINGS,
     Conclusion,
     against_baselines,
     against_first,
     cautions,
     figure,
+    heading,
     interval,
     is_a_date,
     moment,
     not_compared,
 )
 from tailrace.backtesting.result import Result
-from tailrace.backtesting.targets import writing
 from tailrace.reports.charts import chart
-from tailrace.reports.page import Block, ClaimBox, Note, PageSection, Table, render
-
-
-def write_report(results: Sequence[Result], path: Path) -> None:
-    page = report_html(results).encode()
-    with writing("--report", path) as file:
-        file.write(page)
+from tailrace.reports.page import Block, ClaimBox, Grid, Note, PageSection, render
 
 
 def report_html(results: Sequence[Result]) -> str:
@@ -72,7 +64,7 @@ def _comparison(first: Result, others: list[Result]) -> list[Block]:
     if not others:
         return []
     rows = [
-        [result.title, HEADINGS.get(name, name), figure(difference.mean), interval(difference)]
+        [result.title, heading(name), figure(difference.mean), interval(difference)]
         for result in others
         if result.comparison
         for name, difference in result.comparison.differences.items()
@@ -87,7 +79,7 @@ def _comparison(first: Result, others: list[Result]) -> list[Block]:
             [(result.title, result.metrics) for result in (first, *others)],
             "Each on the rows that it scored.",
         ),
-        Table(
+        Grid(
             ["", "metric", "difference", "how sure"],
             rows,
             f"Less the figure of {first.title}, on the rows that both scored. The interval comes from "

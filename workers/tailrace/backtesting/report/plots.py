@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tailrace.backtesting.report.verdict import HEADINGS, baseline_name, figure, is_a_date
+from tailrace.backtesting.report.verdict import HEADINGS, baseline_name, figure, heading, is_a_date
 from tailrace.backtesting.result import Confusion, Result, TimelinePoint, UnsupervisedFindings
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.reports.charts import (
@@ -77,7 +77,7 @@ def quality(axes: Axes, result: Result, timeline: Sequence[TimelinePoint], metri
     ):
         axes.axvline(start, color=GREY, linewidth=0.8, linestyle=":")
     axes.margins(x=0.01, y=0.1)
-    axes.set_ylabel(HEADINGS.get(metric, metric))
+    axes.set_ylabel(heading(metric))
     legend(axes, entries, columns=len(entries))
 
 
@@ -239,7 +239,7 @@ def budget_curve(axes: Axes, result: Result, metric: str) -> None:
         entries.append((axes.axhline(naive, color=GREY, linestyle="--"), baseline_name(result.task)))
     if result.budget and result.budget["eta"] and (served := result.metrics[metric]) is not None:
         entries.append((axes.plot(result.budget["eta"], served, "D", color=RED)[0], "its own budget"))
-    axes.set(xscale="log", xlabel="data throughput η", ylabel=HEADINGS.get(metric, metric))
+    axes.set(xscale="log", xlabel="data throughput η", ylabel=heading(metric))
     axes.set_xticks([point.share for point in curve], [f"{point.share:.0%}" for point in curve])
     axes.minorticks_off()
     legend(axes, entries, columns=len(entries))

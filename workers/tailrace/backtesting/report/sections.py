@@ -8,13 +8,15 @@ from operator import attrgetter
 from rich.filesize import decimal
 
 from tailrace.backtesting.report import plots
-from tailrace.backtesting.report.grids import of_throughput, scarcity_grids, unsupervised_grids
+from tailrace.backtesting.report.grids import metrics_grid, of_throughput, scarcity_grids, unsupervised_grids
 from tailrace.backtesting.report.verdict import (
     COLUMNS,
     HEADINGS,
+    LONGEST_VALUE,
     MEANINGS,
     baseline_name,
     figure,
+    heading,
     moment,
     of_tasks,
 )
@@ -23,10 +25,9 @@ from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.evaluation.scores import HEADLINE
 from tailrace.reports.charts import chart
-from tailrace.reports.page import Block, Note, PageSection, Table, Tiles
+from tailrace.reports.page import Block, Grid, Note, PageSection, Tiles
 
 MOST_ALERTS_OF_A_KIND = 10
-LONGEST_VALUE = 200
 MOST_COLUMNS = 10
 _OF_PROBABILITIES = ("log_loss", "brier", "roc_auc", "pr_auc", "calibration_error")
 
@@ -56,7 +57,7 @@ def headline(result: Result) -> Tiles:
         return f"{short} {figure(result.baseline[name])}"
 
     metrics = result.metrics
-    tiles = [(HEADINGS.get(name, name), figure(metrics[name]), beside(name)) for name in COLUMNS[result.task]]
+    tiles = [(heading(name), figure(metrics[name]), beside(name)) for name in COLUMNS[result.task]]
     for name, other in (
         ("recall", "alert_rate"),
         ("coverage", "interval_width"),
@@ -67,7 +68,7 @@ def headline(result: Result) -> Tiles:
     return Tiles(tiles)
 
 
-def metrics_tables(rows: Sequence[tuple[str, Metrics]], caption: str) -> Iterator[Table]:
+def metrics_tables(rows: Sequence[tuple[str, Metrics]], caption: str) -> Iterator[Grid]:
     """Where one would be too wide, those of the probabilities and of the predicted class stand apart."""
     groups = [list(rows[0][1])]
     if len(groups[0]) > MOST_COLUMNS:
@@ -75,8 +76,7 @@ def metrics_tables(rows: Sequence[tuple[str, Metrics]], caption: str) -> Iterato
             [name for name in groups[0] if (name in _OF_PROBABILITIES) == side] for side in (True, False)
         ]
     for names in groups:
-        cells = [[who, *(figure(metrics.get(name)) for name in names)] for who, metrics in rows]
-        yield Table(["", *(HEADINGS.get(name, name) for name in names)], cells, caption)
+        yield metrics_grid(rows, names, caption)
 
 
 def _quality(result: Result) -> Iterator[Block]:
@@ -182,7 +182,7 @@ def _findings(result: Result) -> Iterator[Block]:
         yield chart(
             f"Each cluster's share of the rows. {each}", partial(plots.cluster_shares, found=found), wide=True
         )
-    yield from (Table(*grid) for grid in unsupervised_grids(result))
+    yield from unsupervised_grids(result)
 
 
 def _scarcity(result: Result) -> Iterator[Block]:
@@ -195,7 +195,7 @@ def _scarcity(result: Result) -> Iterator[Block]:
                 f"Quality against the share learned. {'Lower' if metric == loss else 'Higher'} is better."
             )
             yield chart(caption, partial(plots.budget_curve, result=result, metric=metric))
-    yield from (Table(*grid) for grid in scarcity_grids(result))
+    yield from scarcity_grids(result)
 
 
 def _outcomes(result: Result) -> Iterator[Block]:
@@ -210,7 +210,7 @@ def _outcomes(result: Result) -> Iterator[Block]:
     if rows := [
         [name, f"{count:,}", MEANINGS.get(name, "")] for name, count in result.counts.items() if count
     ]:
-        yield Table(["outcome", "records", ""], rows, "Each record is in one count.", prose=True, wide=False)
+        yield Grid(["outcome", "records", ""], rows, "Each record is in one count.", prose=True, wide=False)
 
 
 def _cost(result: Result) -> Iterator[Block]:
@@ -225,7 +225,7 @@ def _cost(result: Result) -> Iterator[Block]:
     ]
     together = "" if result.members.keys() == result.cost.keys() else " A portfolio's models count as one."
     caption = f"Summed over the partitions.{together}"
-    yield Table(["member", "CPU seconds", "µs a row", "state"], rows, caption, wide=False)
+    yield Grid(["member", "CPU seconds", "µs a row", "state"], rows, caption, wide=False)
     if retraining := result.retraining:
         yield Note(
             f"Retraining ran {retraining.jobs} jobs, taken to last {retraining.latency_ms / 1000:g} s each."
@@ -243,8 +243,8 @@ def _notices(result: Result) -> Iterator[Block]:
         caption = (
             f"{len(rows):,} of {len(result.alerts) + result.alerts_omitted:,} alerts: the first of each kind."
         )
-        yield Table(["time", "partition", "kind", "message"], rows, caption, prose=True)
+        yield Grid(["time", "partition", "kind", "message"], rows, caption, prose=True)
     if rows := [[bad["place"], f"{bad['reason']}: {bad['value'][:LONGEST_VALUE]}"] for bad in result.rejects]:
-        yield Table(
+        yield Grid(
             ["record", "reason"], rows, f"{len(rows)} of {result.counts['rejected']:,} rejects.", prose=True
         )

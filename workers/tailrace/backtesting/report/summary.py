@@ -1,7 +1,7 @@
 """A backtest's result for a terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -13,12 +13,13 @@ from tailrace.backtesting.report.grids import of_throughput, scarcity_grids, uns
 from tailrace.backtesting.report.terminal import STYLES, captioned, compact_table, plain
 from tailrace.backtesting.report.verdict import (
     COLUMNS,
-    HEADINGS,
+    LONGEST_VALUE,
     MEANINGS,
     against_baselines,
     against_first,
     cautions,
     figure,
+    heading,
     moment,
     of_tasks,
 )
@@ -26,7 +27,6 @@ from tailrace.backtesting.result import Result
 from tailrace.evaluation.formulas import CONTINUAL, Metrics
 
 MOST_SHOWN = 5
-LONGEST_VALUE = 200
 OF_SEGMENTS = (
     "accuracy",
     "roc_auc",
@@ -46,31 +46,24 @@ def summary(result: Result) -> RenderableType:
     title = plain(f"{result.title}: {result.rows:,} rows{split}, {result.scored:,} scored", "bold")
     if retraining := result.retraining:
         title.append(f"; {retraining.jobs} retraining jobs of {retraining.latency_ms / 1000:g} s each")
-    scores: list[RenderableType] = (
-        [
-            _scores(result),
-            _further_metrics(result),
-            *_retention(result),
-            *([plain(f"Budget: {of_throughput(result.budget)}")] if result.budget else []),
-            *map(captioned, scarcity_grids(result)),
-            *_segments(result),
-            *_costs(result),
-            Text(),
-        ]
-        if result.scored and not result.unsupervised
-        else []
-    )
+    notices = [*_rejects(result), *_alerts(result)]
+    return Group(title, *_verdicts(result), *_figures(result), _outcomes(result), *notices, Text())
+
+
+def _figures(result: Result) -> Iterator[RenderableType]:
     if result.unsupervised:
-        scores = [
-            Text(),
-            *map(captioned, unsupervised_grids(result)),
-            *_segments(result),
-            *_costs(result),
-            Text(),
-        ]
-    return Group(
-        title, *_verdicts(result), *scores, _outcomes(result), *_rejects(result), *_alerts(result), Text()
-    )
+        yield Text()
+        yield from map(captioned, unsupervised_grids(result))
+    elif result.scored:
+        yield _scores(result)
+        yield _further_metrics(result)
+        yield from _retention(result)
+        if result.budget:
+            yield plain(f"Budget: {of_throughput(result.budget)}")
+        yield from map(captioned, scarcity_grids(result))
+    else:
+        return
+    yield from (*_segments(result), *_costs(result), Text())
 
 
 def _verdicts(result: Result) -> Iterator[Text]:
@@ -79,11 +72,16 @@ def _verdicts(result: Result) -> Iterator[Text]:
     yield from map(plain, cautions(result))
 
 
-def _scores(result: Result) -> Table:
+def _metrics_table(names: Iterable[str]) -> Table:
     table = compact_table()
     table.add_column(overflow="fold")
-    for name in COLUMNS[result.task]:
-        table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
+    for name in names:
+        table.add_column(heading(name), justify="right", no_wrap=True)
+    return table
+
+
+def _scores(result: Result) -> Table:
+    table = _metrics_table(COLUMNS[result.task])
 
     def add(name: str, metrics: Metrics, style: str = "") -> None:
         table.add_row(plain(name), *(figure(metrics.get(key)) for key in COLUMNS[result.task]), style=style)
@@ -117,7 +115,7 @@ def _scores(result: Result) -> Table:
 
 def _further_metrics(result: Result) -> Text:
     further = [
-        f"{HEADINGS.get(name, name)} {figure(value)}"
+        f"{heading(name)} {figure(value)}"
         for name, value in result.metrics.items()
         if name not in COLUMNS[result.task]
     ]
@@ -128,7 +126,7 @@ def _retention(result: Result) -> Iterator[RenderableType]:
     if continual := result.continual:
         table = compact_table("")
         for name in CONTINUAL:
-            table.add_column(HEADINGS.get(name, name), justify="right")
+            table.add_column(heading(name), justify="right")
         members = [(f"  {name}", metrics) for name, metrics in continual.members.items()]
         for who, metrics in (("served", continual.metrics), *members):
             table.add_row(plain(who), *(figure(metrics[name]) for name in CONTINUAL))
@@ -139,10 +137,7 @@ def _segments(result: Result) -> Iterator[Table]:
     if not result.segments:
         return
     names = [name for name in result.segments[0].metrics if name in OF_SEGMENTS]
-    table = compact_table()
-    table.add_column(overflow="fold")
-    for name in ("rows", *names):
-        table.add_column(HEADINGS.get(name, name), justify="right", no_wrap=True)
+    table = _metrics_table(["rows", *names])
     for segment in result.segments:
         figures = (figure(segment.metrics[name]) for name in names)
         table.add_row(plain(f"{segment.field} {segment.value}"), f"{segment.scored:,}", *figures)

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tailrace.backtesting.report.grid import Grid
+from tailrace.reports.page import Grid
 from tailrace.text import printable
 
 STYLES = {-1: "bold green", 0: "bold yellow", 1: "bold red"}

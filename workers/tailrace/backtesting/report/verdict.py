@@ -68,6 +68,8 @@ MEANINGS = {
     "rejected": "rows or labels were refused",
 }
 NOTABLE_SHARE = 0.01
+LONGEST_VALUE = 200
+"""Of a rejected record, as it is shown."""
 _LOSSES = {
     "late": "labels came after labels.wait, so the slowest outcomes are missing from the scores.",
     "orphan": "labels found no row. They may have come long after labels.wait, or have another id.",
@@ -83,6 +85,10 @@ class Conclusion(NamedTuple):
     """-1 for a lower loss, which is good; 1 for a higher; 0 if it cannot be told."""
     claim: str
     evidence: str
+
+
+def heading(metric: str) -> str:
+    return HEADINGS.get(metric, metric)
 
 
 def figure(value: float | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tailrace.backtesting.report.page import claim_of
-from tailrace.backtesting.targets import writing
+from tailrace.backtesting.report.verdict import heading
 from tailrace.experiments import observations
 from tailrace.experiments.arms import spelled
 from tailrace.experiments.definition import DataSet
@@ -13,17 +13,11 @@ from tailrace.experiments.findings import Findings
 from tailrace.experiments.report.results import results_of
 from tailrace.experiments.run import Conducted
 from tailrace.experiments.versions import libraries
-from tailrace.reports.page import Block, Note, PageSection, Table, render
+from tailrace.reports.page import Block, Grid, Note, PageSection, render
 from tailrace.training.spaces import Axis
 
 MOST_FAILURES = 50
 _SHOWN_KEYS = ("models", "ensemble", "drift", "retrain")
-
-
-def write_report(conducted: Conducted, path: Path) -> None:
-    page = report_html(conducted).encode()
-    with writing("--report", path) as file:
-        file.write(page)
 
 
 def report_html(conducted: Conducted) -> str:
@@ -72,15 +66,13 @@ def _implementation(conducted: Conducted) -> Iterator[Block]:
 def _research_question(conducted: Conducted) -> Iterator[Block]:
     experiment = conducted.experiment
     yield from _paragraphs(experiment.hypothesis or "")
-    metrics = " or ".join(
-        dict.fromkeys(observations.heading(findings.metric) for findings in conducted.findings)
-    )
+    metrics = " or ".join(dict.fromkeys(heading(findings.metric) for findings in conducted.findings))
     who = "the winner of the search beat" if experiment.search else "any arm differ from"
     rows = ", on rows that the search never saw" if experiment.search else ""
     yield Note(f"Does {who} the baseline, {experiment.baseline_name}, in {metrics}{rows}?")
 
 
-def _problem(everything: list[Findings]) -> Table:
+def _problem(everything: list[Findings]) -> Grid:
     rows = []
     for findings in everything:
         count = max((run.outcome.rows for run in findings.runs), default=0)
@@ -94,7 +86,7 @@ def _problem(everything: list[Findings]) -> Table:
             ]
         )
     caption = "The rows that a run predicted, and the baseline's fields."
-    return Table(["data", "task", "rows", "fields", "origin"], rows, caption, prose=True)
+    return Grid(["data", "task", "rows", "fields", "origin"], rows, caption, prose=True)
 
 
 def _origin(data: DataSet) -> str:
@@ -115,7 +107,7 @@ def _setup(conducted: Conducted) -> Iterator[Block]:
                 parts.append("It can read a row's task, in the tests too")
         parts += [f"{path} takes {_values(axis)}" for path, axis in arms.axes[name].items()]
         rows.append([name, ". ".join(dict.fromkeys(parts)) + "."])
-    yield Table(["topology", ""], rows, "An arm is a topology with one value of each setting.", prose=True)
+    yield Grid(["topology", ""], rows, "An arm is a topology with one value of each setting.", prose=True)
     if search:
         limits = search.limits.model_dump(exclude_none=True)
         yield Note(
@@ -143,7 +135,7 @@ def _observations(conducted: Conducted) -> Iterator[Block]:
             [run.arm.name, data, str(run.seed), run.outcome.error or ""]
             for data, run in failures[:MOST_FAILURES]
         ]
-        yield Table(
+        yield Grid(
             ["arm", "data", "seed", "error"],
             rows,
             f"{len(rows)} of {len(failures):,} failed runs.",

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from tailrace.backtesting.report.verdict import heading
 from tailrace.evaluation.intervals import loess
 from tailrace.experiments.arms import spelled
 from tailrace.experiments.findings import ArmResult, Findings, as_loss

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tailrace.backtesting.report.plots import retention
-from tailrace.backtesting.report.verdict import figure, interval
+from tailrace.backtesting.report.verdict import figure, heading, interval
 from tailrace.evaluation.scored import MAIN_LOSS
 from tailrace.experiments.findings import ArmResult, Findings
-from tailrace.experiments.observations import direction, heading, judged, p_value
+from tailrace.experiments.observations import direction, judged, p_value
 from tailrace.experiments.report import plots
 from tailrace.experiments.summary import cells, mean_matrix
 from tailrace.reports.charts import SERIES, chart
-from tailrace.reports.page import Block, Note, Table
+from tailrace.reports.page import Block, Grid, Note
 
 MOST_BOXES, MOST_TRIALS_LISTED, MOST_HEAT_MAPS, MOST_SETTINGS = 24, 10, 24, 24
 
@@ -21,7 +21,7 @@ def results_of(findings: Findings) -> Iterator[Block]:
         yield from _search(findings)
     part = "the later rows, which the search never saw" if findings.trials else "all the rows"
     streaming = " Accuracy is that of the predictions served on the way." if findings.data.tasks else ""
-    yield Table(
+    yield Grid(
         *cells(findings, findings.ranked()),
         f"{findings.name}: means over the seeds ± their standard error, on {part}. "
         f"{direction(findings.metric)}{streaming} Time and state are the members' own.",
@@ -102,7 +102,7 @@ def _search(findings: Findings) -> Iterator[Block]:
     remarks = [
         trial.fault or ("A repeat, with fresh seeds." * bool(trial.result.runs[0].repeat)) for trial in listed
     ]
-    yield Table(
+    yield Grid(
         [*headings, ""],
         [[*row, remark] for row, remark in zip(rows, remarks, strict=True)],
         f"The best {len(listed)} of {len(trials)} trials. Being chosen flatters their figures. "
@@ -131,7 +131,7 @@ def _tests(findings: Findings) -> Iterator[Block]:
         if result.difference
     ]
     if rows:
-        yield Table(
+        yield Grid(
             ["", "difference", "p", "corrected p", ""],
             rows,
             f"Paired t-tests over the seeds: {heading(findings.metric)} less that of "
