@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tailrace.topology import load_topology
 from tests.datafiles import TIMED, backtest, table, write_csv
 from tests.streams import BAYES, LOGISTIC, topology

@@ -10,7 +10,7 @@ from tailrace.engine.join import source_buffer
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.group import Source
 from tailrace.records import routed_batches
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tests.engine.routed_world import Learner, World, raw_messages
 from tests.streams import Driver, label, row, topology
 

@@ -11,8 +11,8 @@ from tailrace.engine.pending.window_history import COUNT, MOST_OVERTAKEN, SINCE_
 from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.decode import Decoder
-from tailrace.records.partitioner import partitions_of
 from tailrace.records.placement import spread
+from tailrace.records.routing import partitions_of
 from tests.backtest.running import run
 from tests.datafiles import backtest, write_jsonl
 from tests.fields.payments import FEATURES, LABELS, WINDOWS, by_pandas, payments, records, windows_in

@@ -8,7 +8,7 @@ import pytest
 
 from tailrace.agents.admin.operator import operator
 from tailrace.auditing.audit import auditor
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually
 from tests.scraping import ANY_PORT, Scraped

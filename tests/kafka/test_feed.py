@@ -14,7 +14,7 @@ from tailrace.kafka.embedded import embedded_broker
 from tailrace.kafka.feed import prepare_topics, publish
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.records.files.datafile import open_data_file
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tailrace.topology import load_topology
 from tests.datafiles import TIMED, backtest, table, write_csv
 from tests.kafka.cluster import eventually

@@ -9,8 +9,8 @@ import pytest
 
 from tailrace.agents.worker.placement import PlacementCheck
 from tailrace.records.decode import Decoder
-from tailrace.records.partitioner import partitions_of
 from tailrace.records.placement import _fnv1a, mismatch
+from tailrace.records.routing import partitions_of
 from tests.streams import NOW_MS, label, raw, row, topology
 
 SIZES = [2, 3, 6, 24]

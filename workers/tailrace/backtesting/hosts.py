@@ -15,7 +15,6 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from tailrace.backtesting.partition_run import Brief, PartitionRun, PartitionTal
 from tailrace.engine.events import Events
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ClusterError, ConfigError, TailraceError
+from tailrace.training.local_ray import require_ray
 
 Host = Callable[..., "Future[Any]"]
 """Takes the name of a method of `PartitionRuns`, and its arguments."""
@@ -123,8 +123,7 @@ def join_ray(address: str) -> None:
         raise ConfigError(
             "--ray-address takes the HOST:PORT of a running cluster. For this machine, use --jobs."
         )
-    if not (find_spec("ray") and find_spec("psutil")):
-        raise ConfigError("--ray-address needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
+    require_ray("--ray-address")
     from tailrace.training.ray_host import connect
 
     try:

@@ -89,13 +89,28 @@ class Options:
                 "learned and scored as the default. Leave one of them out."
             )
         copied = self.cross_validate or self.holdout or self.reevaluate or self.active
-        require_fit(
-            topology,
-            active=self.active,
-            budget=self.budget,
-            copied=bool(copied),
-            reevaluate=bool(self.reevaluate),
-        )
+        name = topology.name
+        limits = topology.budget
+        if self.active and not topology.active:
+            raise ConfigError(
+                f"--active: {name} has no `active` block. Add one, such as `active: {{budget: 0.05}}`."
+            )
+        if self.active and topology.warm_start:
+            raise ConfigError(f"--active starts cold. Take `warm_start` out of {name}.")
+        if self.budget and (topology.is_unsupervised or topology.labels.early):
+            raise ConfigError(
+                f"--budget sheds the lessons that labels bring, and {name} learns without waiting."
+            )
+        if copied and limits and (limits.rows_per_second or limits.share < 1):
+            raise ConfigError(
+                "--active, --cross-validate, --holdout and --reevaluate test copies that have no budget. "
+                f"Take `budget` out of {name}."
+            )
+        for member, steps in (topology.models or {}).items():
+            if self.reevaluate and steps[-1].use in MODELS and MODELS[steps[-1].use].learns_unlabelled:
+                raise ConfigError(
+                    f"--reevaluate: {member} would learn from a row each time it is predicted again."
+                )
         if (self.cross_validate or self.holdout) and (topology.labels.early or topology.warm_start):
             raise ConfigError(
                 "--cross-validate and --holdout start cold, and learn each row once. "
@@ -109,8 +124,7 @@ class Options:
         if copied and (topology.retrain or topology.drift.action in ("reset", "recall")):
             raise ConfigError(
                 "--active, --cross-validate, --holdout and --reevaluate test the members and their ensemble "
-                "alone. "
-                f"Take `retrain` and `drift.action` out of {topology.name}."
+                f"alone. Take `retrain` and `drift.action` out of {topology.name}."
             )
 
 
@@ -119,26 +133,3 @@ def latency_ms_of(span: str | None) -> int | None:
         return parse_duration_ms(span) if span else None
     except ValueError as fault:
         raise ConfigError(f"--training-latency: {fault}.") from None
-
-
-def require_fit(topology: Topology, *, active: bool, budget: bool, copied: bool, reevaluate: bool) -> None:
-    """`copied` is whether copies of the members are tested beside the engine."""
-    name, limits = topology.name, topology.budget
-    if active and not topology.active:
-        raise ConfigError(
-            f"--active: {name} has no `active` block. Add one, such as `active: {{budget: 0.05}}`."
-        )
-    if active and topology.warm_start:
-        raise ConfigError(f"--active starts cold. Take `warm_start` out of {name}.")
-    if budget and (topology.is_unsupervised or topology.labels.early):
-        raise ConfigError(f"--budget sheds the lessons that labels bring, and {name} learns without waiting.")
-    if copied and limits and (limits.rows_per_second or limits.share < 1):
-        raise ConfigError(
-            "--active, --cross-validate, --holdout and --reevaluate test copies that have no budget. "
-            f"Take `budget` out of {name}."
-        )
-    for member, steps in (topology.models or {}).items():
-        if reevaluate and steps[-1].use in MODELS and MODELS[steps[-1].use].learns_unlabelled:
-            raise ConfigError(
-                f"--reevaluate: {member} would learn from a row each time it is predicted again."
-            )

@@ -18,7 +18,7 @@ from tailrace.backtesting.schemes.reevaluation import Reevaluation
 from tailrace.backtesting.schemes.task_plan import TaskPlan
 from tailrace.backtesting.schemes.task_tests import TaskTests
 from tailrace.backtesting.segments import Stretches, segments_of
-from tailrace.backtesting.sources.selection import selected
+from tailrace.backtesting.sources.source import selected
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
 from tailrace.engine.messages import Throughput

@@ -7,25 +7,18 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import AsJson, Brokers, TopologyPath, open_topology
+from tailrace.cli.options import AsJson, Brokers, TopologyPath, open_topology, option
 from tailrace.cli.progress import row_progress
 
 
 def audit(
     path: TopologyPath,
     brokers: Brokers = None,
-    row_id: Annotated[
-        str | None, typer.Option("--id", metavar="X", help="Also tell this row's story.")
-    ] = None,
+    row_id: Annotated[str | None, option("X", "Also tell this row's story.", "--id")] = None,
     since: Annotated[
-        str | None,
-        typer.Option(
-            "--from", metavar="TIME", help="Start at the last snapshot before a time, or a span ago."
-        ),
+        str | None, option("TIME", "Start at the last snapshot before a time, or a span ago.", "--from")
     ] = None,
-    partition: Annotated[
-        list[int] | None, typer.Option(metavar="N", min=0, help="Only these partitions.")
-    ] = None,
+    partition: Annotated[list[int] | None, option("N", "Only these partitions.", min=0)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Recompute every vote from the journal, and compare with what was published. Exit 1 on a difference."""

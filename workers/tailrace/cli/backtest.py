@@ -4,21 +4,17 @@ import re
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from tailrace.cli.feed import DateOrder
-from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, open_topology
+from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, open_topology, option
 from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
     from tailrace.backtesting.result import Result
-
-
-def _option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, **settings)
 
 
 def backtest(
@@ -29,29 +25,28 @@ def backtest(
         ),
     ],
     data: Annotated[
-        Path | None, _option("FILE", "Rows and labels: CSV, TSV, JSON Lines or Parquet. Default: the topics.")
+        Path | None, option("FILE", "Rows and labels: CSV, TSV, JSON Lines or Parquet. Default: the topics.")
     ] = None,
     brokers: Brokers = None,
     start: Annotated[
-        str | None, _option("TIME", "The first row's time, or a span before now, such as 7d.", "--from")
+        str | None, option("TIME", "The first row's time, or a span before now, such as 7d.", "--from")
     ] = None,
-    end: Annotated[str | None, _option("TIME", "Rows end here. Their labels may come later.", "--to")] = None,
+    end: Annotated[str | None, option("TIME", "Rows end here. Their labels may come later.", "--to")] = None,
     date_order: DateOrder = None,
     delay: Delay = None,
-    label_share: Annotated[float, _option("SHARE", "Only this share of the labels arrives.")] = 1.0,
+    label_share: Annotated[float, option("SHARE", "Only this share of the labels arrives.")] = 1.0,
     partitions: Annotated[
-        int | None,
-        _option("N", "Split a file's rows as `feed` does. Default: 1.", min=1, max=MOST_PARTITIONS),
+        int | None, option("N", "Split a file's rows as `feed` does. Default: 1.", min=1, max=MOST_PARTITIONS)
     ] = None,
     cross_validate: Annotated[
-        str | None, _option("cross|split|bootstrap", "Also test copies that learn different rows.")
+        str | None, option("cross|split|bootstrap", "Also test copies that learn different rows.")
     ] = None,
-    folds: Annotated[int, _option("N", "Copies in a cross-validation.")] = 10,
+    folds: Annotated[int, option("N", "Copies in a cross-validation.")] = 10,
     holdout: Annotated[
-        str | None, _option("LEARN:TEST", "Also test on stretches of rows that are never learned.")
+        str | None, option("LEARN:TEST", "Also test on stretches of rows that are never learned.")
     ] = None,
     reevaluate: Annotated[
-        int | None, _option("N", "Also predict waiting rows again after every N labels.")
+        int | None, option("N", "Also predict waiting rows again after every N labels.")
     ] = None,
     active: Annotated[
         bool, typer.Option("--active", help="Also learn only the labels that the `active` block asks for.")
@@ -60,23 +55,21 @@ def backtest(
         bool, typer.Option("--budget", help="Replay again, learning ever fewer rows, and show the quality.")
     ] = False,
     tasks: Annotated[
-        str | None, _option("FIELD", "Test what is retained of each task that this field names.")
+        str | None, option("FIELD", "Test what is retained of each task that this field names.")
     ] = None,
-    test_share: Annotated[float, _option("SHARE", "With --tasks: the rows that are never learned.")] = 0.2,
+    test_share: Annotated[float, option("SHARE", "With --tasks: the rows that are never learned.")] = 0.2,
     training_latency: Annotated[
         str | None,
-        _option("SPAN", "How long a retraining job takes. Default: 5m, or 250 rows if they have no time."),
+        option("SPAN", "How long a retraining job takes. Default: 5m, or 250 rows if they have no time."),
     ] = None,
     jobs: Annotated[
-        int | None, _option("N", "Processes that share the partitions. Default: the cores, for large data.")
+        int | None, option("N", "Processes that share the partitions. Default: the cores, for large data.")
     ] = None,
-    ray_address: Annotated[
-        str | None, _option("HOST:PORT", "Run the partitions on this Ray cluster.")
-    ] = None,
+    ray_address: Annotated[str | None, option("HOST:PORT", "Run the partitions on this Ray cluster.")] = None,
     predictions: Annotated[
-        Path | None, _option("OUT.jsonl", "Write each prediction, in the rows' order.")
+        Path | None, option("OUT.jsonl", "Write each prediction, in the rows' order.")
     ] = None,
-    report: Annotated[Path | None, _option("OUT.html", "Write one page with the verdict and charts.")] = None,
+    report: Annotated[Path | None, option("OUT.html", "Write one page with the verdict and charts.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each topology.")] = False,
     cost: Annotated[
         bool, typer.Option("--cost", help="Add the members' time and memory to the JSON.")
@@ -105,9 +98,9 @@ def backtest(
         ray_address=ray_address,
     )
     topologies = [open_topology(path) for path in paths]
-    for option, target in (("--predictions", predictions), ("--report", report)):
+    for name, target in (("--predictions", predictions), ("--report", report)):
         if target:
-            check_target(option, target, [*paths, *filter(None, [data])])
+            check_target(name, target, [*paths, *filter(None, [data])])
 
     from tailrace.backtesting.run import Backtest, predictions_file
 

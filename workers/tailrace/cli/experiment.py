@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import Brokers
+from tailrace.cli.options import Brokers, option
 from tailrace.cli.progress import note
 from tailrace.errors import ConfigError
 
@@ -17,32 +17,22 @@ def experiment(
         Path, typer.Argument(metavar="EXPERIMENT", help="An experiment file.", show_default=False)
     ],
     results: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="Where results are kept and resumed. Default: NAME.results."),
+        Path | None, option("FOLDER", "Where results are kept and resumed. Default: NAME.results.")
     ] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="OUT.html", help="Write one page with charts.")
-    ] = None,
+    report: Annotated[Path | None, option("OUT.html", "Write one page with charts.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each arm.")] = False,
     jobs: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Runs at once. 1 needs no Ray. Default: the cores.")
+        int | None, option("N", "Runs at once. 1 needs no Ray. Default: the cores.", min=1)
     ] = None,
-    ray_address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Run on this Ray cluster.")
-    ] = None,
+    ray_address: Annotated[str | None, option("HOST:PORT", "Run on this Ray cluster.")] = None,
     brokers: Brokers = None,
     data: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=FILE", help="Read this data set from a file. Repeatable."),
+        list[str] | None, option("NAME=FILE", "Read this data set from a file. Repeatable.")
     ] = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this data set. Repeatable.")
-    ] = None,
-    seeds: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use the seeds 1 to N.")] = None,
-    rows: Annotated[
-        int | None, typer.Option(metavar="N", min=10, help="At most N rows of each data set.")
-    ] = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials of the search.")] = None,
+    only: Annotated[list[str] | None, option("NAME", "Only this data set. Repeatable.")] = None,
+    seeds: Annotated[int | None, option("N", "Use the seeds 1 to N.", min=1)] = None,
+    rows: Annotated[int | None, option("N", "At most N rows of each data set.", min=10)] = None,
+    trials: Annotated[int | None, option("N", "Trials of the search.", min=1)] = None,
 ) -> None:
     """Compare topologies and settings over data and seeds, or search for the best. Exit 1 if a run failed."""
     import orjson

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, TopologyPath, open_topology
+from tailrace.cli.options import MOST_PARTITIONS, Brokers, Delay, TopologyPath, open_topology, option
 from tailrace.cli.progress import note, row_progress
 from tailrace.errors import ConfigError
 
 DateOrder = Annotated[
-    str | None,
-    typer.Option(metavar="dmy|mdy|ymd", help="How to read a file's 03/04/24, if no other date settles it."),
+    str | None, option("dmy|mdy|ymd", "How to read a file's 03/04/24, if no other date settles it.")
 ]
 
 
@@ -25,16 +24,9 @@ def feed(
     delay: Delay = None,
     partitions: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            max=MOST_PARTITIONS,
-            help="For topics that it creates. Default: 4, or 1 to cluster.",
-        ),
+        option("N", "For topics that it creates. Default: 4, or 1 to cluster.", min=1, max=MOST_PARTITIONS),
     ] = None,
-    rate: Annotated[
-        float | None, typer.Option(metavar="ROWS_PER_S", help="Default: as fast as Kafka takes them.")
-    ] = None,
+    rate: Annotated[float | None, option("ROWS_PER_S", "Default: as fast as Kafka takes them.")] = None,
     date_order: DateOrder = None,
 ) -> None:
     """Publish a file as features and delayed labels. Missing input topics are created."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from tailrace.cli.feed import DateOrder
+from tailrace.cli.options import option
 from tailrace.cli.progress import note
 from tailrace.errors import ConfigError
 from tailrace.text import printable
@@ -18,26 +19,24 @@ MOST_DOUBTS_SHOWN = 20
 STANDARD_OUTPUT = Path("-")
 
 
-def _text(metavar: str, meaning: str) -> object:
-    return typer.Option(metavar=metavar, help=meaning, show_default=False)
-
-
 def init(
     file: Annotated[
         Path | None,
         typer.Argument(metavar="FILE", help="Rows and labels: CSV, TSV, JSON Lines or Parquet."),
     ] = None,
-    features: Annotated[str | None, _text("TOPIC", "In place of a file: the topic of rows.")] = None,
-    labels: Annotated[str | None, _text("TOPIC", "In place of a file: the topic of labels.")] = None,
-    brokers: Annotated[str | None, _text("HOST:PORT", "Kafka's address.")] = None,
-    kafka: Annotated[list[str] | None, _text("KEY=VALUE", "A librdkafka setting. May be repeated.")] = None,
-    registry: Annotated[str | None, _text("URL", "The schema registry, if the topics need one.")] = None,
-    label: Annotated[str | None, _text("FIELD", "What to predict. Default: a guess.")] = None,
+    features: Annotated[str | None, option("TOPIC", "In place of a file: the topic of rows.")] = None,
+    labels: Annotated[str | None, option("TOPIC", "In place of a file: the topic of labels.")] = None,
+    brokers: Annotated[str | None, option("HOST:PORT", "Kafka's address.")] = None,
+    kafka: Annotated[list[str] | None, option("KEY=VALUE", "A librdkafka setting. May be repeated.")] = None,
+    registry: Annotated[str | None, option("URL", "The schema registry, if the topics need one.")] = None,
+    label: Annotated[str | None, option("FIELD", "What to predict. Default: a guess.")] = None,
     task: Annotated[
-        str | None, _text("KIND", "binary, multiclass, regression, anomaly or clustering. Default: a guess.")
+        str | None, option("KIND", "binary, multiclass, regression, anomaly or clustering. Default: a guess.")
     ] = None,
-    name: Annotated[str | None, _text("TEXT", "The topology's name. Default: the file's or topic's.")] = None,
-    out: Annotated[Path | None, _text("T.yaml", "Where to write; - prints it. Default: NAME.yaml.")] = None,
+    name: Annotated[
+        str | None, option("TEXT", "The topology's name. Default: the file's or topic's.")
+    ] = None,
+    out: Annotated[Path | None, option("T.yaml", "Where to write; - prints it. Default: NAME.yaml.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     date_order: DateOrder = None,
 ) -> None:

@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,25 +10,28 @@ from tailrace.monitoring.logs import LogFormat
 if TYPE_CHECKING:
     from tailrace.topology import Topology
 
+
+def option(metavar: str, meaning: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=meaning, **settings)
+
+
 TopologyPath = Annotated[
     Path, typer.Argument(metavar="TOPOLOGY", help="A topology file.", show_default=False)
 ]
 Brokers = Annotated[
-    str | None,
-    typer.Option(metavar="HOST:PORT", help="Kafka's address. Default: the topology's bootstrap.servers."),
+    str | None, option("HOST:PORT", "Kafka's address. Default: the topology's bootstrap.servers.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Delay = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=1, help="Row i's label arrives just before row i+N, whatever its time."),
+    int | None, option("N", "Row i's label arrives just before row i+N, whatever its time.", min=1)
 ]
 Metrics = Annotated[
     str | None,
-    typer.Option(
-        metavar="HOST:PORT",
-        envvar="TAILRACE_METRICS",
-        help="Where to serve /metrics, /healthz and /readyz, or `off`. "
+    option(
+        "HOST:PORT",
+        "Where to serve /metrics, /healthz and /readyz, or `off`. "
         "Default: 127.0.0.1:9464, or the next free port.",
+        envvar="TAILRACE_METRICS",
     ),
 ]
 Logs = Annotated[

@@ -9,7 +9,7 @@ from tailrace.engine.partition import Partition
 from tailrace.learners.listings import ensembles
 from tailrace.learners.neural.kernels import compile_kernels
 from tailrace.learners.registry import MODELS
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tailrace.state.format3 import upgrade
 from tailrace.topology import parse_topology
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tailrace.cli.options import MOST_PARTITIONS, Brokers, TopologyPath, open_topology
+from tailrace.cli.options import MOST_PARTITIONS, Brokers, TopologyPath, open_topology, option
 from tailrace.cli.run import AcceptGap
 
 
@@ -12,14 +12,10 @@ def repartition(
     path: TopologyPath,
     brokers: Brokers = None,
     partitions: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, max=MOST_PARTITIONS, help="With rekey. Default: as the inputs have."
-        ),
+        int | None, option("N", "With rekey. Default: as the inputs have.", min=1, max=MOST_PARTITIONS)
     ] = None,
     partitioner: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="murmur2, crc32 or fnv1a, if the records do not show which."),
+        str | None, option("NAME", "murmur2, crc32 or fnv1a, if the records do not show which.")
     ] = None,
     accept_gap: AcceptGap = False,
 ) -> None:

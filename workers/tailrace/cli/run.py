@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.options import Brokers, Logs, Metrics, TopologyPath, open_topology
+from tailrace.cli.options import Brokers, Logs, Metrics, TopologyPath, open_topology, option
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.monitoring.logs import LogFormat, start_logging
+from tailrace.training.local_ray import require_ray
 
 if TYPE_CHECKING:
     from tailrace.monitoring.monitor import Monitor
@@ -25,8 +25,7 @@ AcceptGap = Annotated[
 ]
 
 RayAddress = Annotated[
-    str | None,
-    typer.Option(metavar="HOST:PORT", help="A Ray cluster to join. Default: start Ray here, on loopback."),
+    str | None, option("HOST:PORT", "A Ray cluster to join. Default: start Ray here, on loopback.")
 ]
 
 
@@ -84,9 +83,7 @@ def trainer(
             raise ConfigError(f"{path}: has no retrain block. `retrain: {{}}` gives the defaults.")
         if topology.retrain.gpu and not ray_address:
             raise ConfigError(f"{path}: retrain.gpu needs --ray-address: a Ray started here has no GPUs.")
-        if not (find_spec("ray") and find_spec("psutil")):
-            raise ConfigError("The trainer needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
-
+        require_ray("The trainer")
         from tailrace.agents.trainer.app import build_app, start_trainer
         from tailrace.agents.worker.service import serve
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tailrace.cli.options import AsJson, Brokers, TopologyPath, open_topology
+from tailrace.cli.options import AsJson, Brokers, TopologyPath, open_topology, option
 from tailrace.cli.progress import note
 from tailrace.errors import ClusterError, ConfigError
 
@@ -78,9 +78,7 @@ def clusters(
     path: TopologyPath,
     brokers: Brokers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each cluster.")] = False,
-    timeout: Annotated[
-        int, typer.Option(metavar="SECONDS", min=1, max=3_600, help="How long to wait for the workers.")
-    ] = 15,
+    timeout: Annotated[int, option("SECONDS", "How long to wait for the workers.", min=1, max=3_600)] = 15,
 ) -> None:
     """Have the workers publish their macro-clusters now, and show them."""
     topology = open_topology(path)

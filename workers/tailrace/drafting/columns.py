@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Floats
+from tailrace.records.columns import ColumnChecks
 from tailrace.records.files.dates import readings, split_clock
 from tailrace.records.files.times import size_of
 from tailrace.records.times import as_time_ms
@@ -57,7 +58,7 @@ class Column:
     def counts(self) -> Counter[str]:
         """Of the values that are present."""
         counts = Counter(filter(None, self.texts))
-        return Counter({text: n for text, n in counts.items() if text.strip().lower() not in MISSING_TEXT})
+        return Counter({text: n for text, n in counts.items() if not _is_blank(text)})
 
     @cached_property
     def numbers(self) -> Floats:
@@ -66,7 +67,7 @@ class Column:
 
     @cached_property
     def present(self) -> int:
-        blank = {value for value in self.values if isinstance(value, str) and _is_blank(value)}
+        blank = {value for value in self.values if _is_blank(value)}
         return sum(v is not None and not (isinstance(v, str) and v in blank) for v in self.values)
 
     @cached_property
@@ -122,12 +123,8 @@ def _is_blank(value: object) -> bool:
 
 
 def _converted(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
-    def or_none(value: Any) -> Any:
-        try:
-            return convert(value)
-        except ValueError:
-            return None
-
-    if set(map(type, values)) <= {str, type(None)}:
-        return list(map({value: or_none(value) for value in set(values)}.__getitem__, values))
-    return list(map(or_none, values))
+    if set(map(type, values)) <= {str, type(None)}:  # Texts repeat, so convert each once.
+        distinct = list(set(values))
+        converted = dict(zip(distinct, ColumnChecks().each("", distinct, convert, None), strict=True))
+        return list(map(converted.__getitem__, values))
+    return ColumnChecks().each("", values, convert, None)

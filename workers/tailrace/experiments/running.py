@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,7 +21,7 @@ from tailrace.experiments.supply import Supply
 from tailrace.experiments.versions import own_code
 from tailrace.text import printable
 from tailrace.training.jobs import JobFailed
-from tailrace.training.local_ray import local_ray
+from tailrace.training.local_ray import has_ray, local_ray, require_ray
 from tailrace.training.runners import Inline, RayRunner, Runner
 
 Part = Literal["whole", "search", "confirmation"]
@@ -53,10 +52,9 @@ class Workers:
 
     def __init__(self, jobs: int | None, address: str | None, cleanup: ExitStack) -> None:
         self._jobs, self._address, self._cleanup = jobs, address, cleanup
-        has_ray = bool(find_spec("ray") and find_spec("psutil"))
-        if (jobs or 1) > 1 and not has_ray:
-            raise ConfigError("--jobs above 1 needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
-        self._locally = has_ray and (jobs or usable_cores()) > 1
+        if (jobs or 1) > 1:
+            require_ray("--jobs above 1")
+        self._locally = has_ray() and (jobs or usable_cores()) > 1
         self.place = "a Ray cluster" if address else "Ray on one machine" if self._locally else "one process"
 
     @cached_property

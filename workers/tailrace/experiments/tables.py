@@ -1,6 +1,5 @@
 """Rows that an experiment makes or rearranges, held as columns until they are written as a file."""
 
-import difflib
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from tailrace.errors import ConfigError, DataError
 from tailrace.experiments.definition import MOST_ROWS, DataSet, Noise
-from tailrace.models.building import construct, locate
+from tailrace.models.building import construct, locate, require_settings
 from tailrace.records.files.cells import Wanted, as_list
 from tailrace.records.files.formats import column_names, read_cells
 from tailrace.records.files.numbers import NumberSpelling, respell_booleans
@@ -127,11 +126,7 @@ def _generator(key: str, use: str, settings: dict[str, Any], seed: int) -> Any:
         )
     factory = locate(f"{key}.use", use, {})
     parameters = construct(key, inspect.signature, factory).parameters
-    for name in sorted(settings.keys() - parameters.keys()):
-        hint = "".join(
-            f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, parameters, 1, 0)
-        )
-        raise ConfigError(f"{key}.with.{name}: {use} has no such setting.{hint}")
+    require_settings(key, use, settings, parameters)
     seeds = {name: seed for name in parameters if name == "seed" or name.startswith("seed_")}
     given = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
     return construct(f"{key}: {use}", factory, **seeds | given)

@@ -38,23 +38,22 @@ def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapp
     def now_ms() -> int:
         return time.time_ns() // 1_000_000
 
-    if not topology.has_labels:
-        latest = Sampler(settings, partitions).latest(topology.features.topic)
-        rows = {n: decoder.features(raw, now_ms()) for n, raw in latest.items()}
-        sample = Sample(latest, {}, cut_short=False)
-        return Records(topology, rows, {}, sample, (partitions[topology.features.topic], 0))
-    sample = Sampler(settings, partitions).joined(
-        topology.features.topic,
-        topology.labels.topic,
-        lambda raw: decoder.features(raw, now_ms()).ids,
-        lambda raw: decoder.labels(raw, now_ms()).ids,
-    )
+    sampler = Sampler(settings, partitions)
+    if topology.has_labels:
+        sample = sampler.joined(
+            topology.features.topic,
+            topology.labels.topic,
+            lambda raw: decoder.features(raw, now_ms()).ids,
+            lambda raw: decoder.labels(raw, now_ms()).ids,
+        )
+    else:
+        sample = Sample(sampler.latest(topology.features.topic), {}, cut_short=False)
     return Records(
         topology,
         {n: decoder.features(raw, now_ms()) for n, raw in sample.rows.items()},
         {n: decoder.labels(raw, now_ms()) for n, raw in sample.labels.items()},
         sample,
-        (partitions[topology.features.topic], partitions[topology.labels.topic]),
+        (partitions[topology.features.topic], partitions.get(topology.labels.topic, 0)),
     )
 
 

@@ -51,8 +51,7 @@ def _contained(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
 
 
 def _registry(topology: Topology) -> Iterator[Finding]:
-    check_registry(topology)
-    if topology.features.uses_registry or topology.labels.uses_registry or topology.outputs.format != "json":
+    if check_registry(topology):
         yield Finding("pass", "registry", "The schema registry answers.")
 
 

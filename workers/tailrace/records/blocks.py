@@ -1,7 +1,9 @@
 """Runs of one partition's records, decoded and checked, as columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,12 +55,16 @@ class Block:
 
     def accepted(self) -> Self:
         """Only the records that take part in the join."""
-        if all(self.ids):
-            return self
-        kept = [i for i, row_id in enumerate(self.ids) if row_id is not None]
+        return self if all(self.ids) else self.taken(self.accepted_at())
+
+    def accepted_at(self) -> Ints:
+        return np.flatnonzero([row_id is not None for row_id in self.ids])
+
+    def taken(self, positions: Ints) -> Self:
+        picks = positions.tolist()
         columns: list[Any] = [getattr(self, column) for column in self.__match_args__]
         for n, values in enumerate(columns):
-            columns[n] = [values[i] for i in kept] if isinstance(values, list) else values[kept]
+            columns[n] = [values[i] for i in picks] if isinstance(values, list) else values[positions]
         return type(self)(*columns)
 
     @classmethod
@@ -66,14 +72,9 @@ class Block:
         if len(blocks) == 1:
             return blocks[0]
         columns: dict[str, Any] = {}
-        for column in fields(cls):
-            parts = [getattr(block, column.name) for block in blocks]
-            if isinstance(parts[0], list):
-                columns[column.name] = []
-                for part in parts:
-                    columns[column.name] += part
-            else:
-                columns[column.name] = np.concatenate(parts)
+        for name in cls.__match_args__:
+            parts = [getattr(block, name) for block in blocks]
+            columns[name] = reduce(iadd, parts, []) if isinstance(parts[0], list) else np.concatenate(parts)
         return cls(**columns)
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tailrace.compiled import Ints
 from tailrace.records.blocks import Block, FeatureBlock
 from tailrace.records.inputs import history_inputs
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tailrace.topology import Topology
 
 CHANCE = 1e-9

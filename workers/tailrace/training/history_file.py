@@ -69,7 +69,7 @@ class HistoryFile:
             cursor.take(min(BATCH_ROWS, start - passed))
         while not progress.is_done:
             block = feature_block(cursor.take(min(BATCH_ROWS, end - start)), self._topology)
-            at, start = _accepted(block.ids) + start - first, start + len(block)
+            at, start = block.accepted_at() + start - first, start + len(block)
             outcomes = labels[at].tolist()
             learned = progress.learned + sum(label is not None for label in outcomes)
             progress = replace(progress, rows=start - first, learned=learned, is_done=start == end)
@@ -82,7 +82,7 @@ class HistoryFile:
         labels, known_ms = np.full(end - first, None), np.zeros(end - first, np.int64)
         times_ms, read = np.zeros_like(known_ms), list[Any]()
         for position, events in self._events(first, before_ms):
-            rows = position - first + _accepted(events.features.ids)
+            rows = position - first + events.features.accepted_at()
             block, given = events.features.accepted(), events.labels.labels
             times_ms[rows[rows >= 0]] = block.times_ms[rows >= 0]
             numbers = len(read) + np.arange(len(given), dtype=np.float64)
@@ -111,7 +111,3 @@ class HistoryFile:
                 if known < len(events):
                     return
             position += len(rows)
-
-
-def _accepted(ids: list[str | None]) -> Ints:
-    return np.flatnonzero([row_id is not None for row_id in ids])

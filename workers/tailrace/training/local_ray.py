@@ -10,9 +10,21 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
+from tailrace.errors import ConfigError
+
 OBJECT_STORE_BYTES = 1_000_000_000
+
+
+def has_ray() -> bool:
+    return bool(find_spec("ray") and find_spec("psutil"))
+
+
+def require_ray(who: str) -> None:
+    if not has_ray():
+        raise ConfigError(f"{who} needs Ray. In Tailrace's folder, run: pip install '.[ray]'")
 
 
 def loopback_environment(home: Path) -> dict[str, str]:

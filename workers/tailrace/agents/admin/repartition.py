@@ -12,7 +12,7 @@ from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.engine.split import part_of
 from tailrace.errors import ClusterError, ConfigError
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
 from tailrace.state.segments import Offsets

@@ -63,7 +63,9 @@ def _figures(result: Result) -> Iterator[RenderableType]:
         yield from map(captioned, scarcity_grids(result))
     else:
         return
-    yield from (*_segments(result), *_costs(result), Text())
+    yield from _segments(result)
+    yield from _costs(result)
+    yield Text()
 
 
 def _verdicts(result: Result) -> Iterator[Text]:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
-from tailrace.backtesting.sources.selection import taken
 from tailrace.backtesting.sources.source import EventSource
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
@@ -128,7 +127,7 @@ def _gathered(source: EventSource, offsets: list[dict[int, tuple[int, str]]]) ->
     for runs in source.spans():
         for n, events in runs:
             if len(found := np.flatnonzero(np.isin(events.features.offsets, wanted[n]))):
-                parts[n].append(taken(events.features, found))
+                parts[n].append(events.features.taken(found))
     return [FeatureBlock.joined(blocks).accepted() if blocks else FeatureBlock.empty() for blocks in parts]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tailrace.backtesting.result import Continual
 from tailrace.backtesting.schemes.task_plan import TaskPlan, best_constant, held_out
-from tailrace.backtesting.sources.selection import selected
+from tailrace.backtesting.sources.source import selected
 from tailrace.compiled import Floats
 from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.partition import Partition

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.backtesting.sources.windowed import windowed_spans
-from tailrace.engine.events import Events
+from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.records.blocks import FOREVER
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.formats import place_word
 from tailrace.records.files.order import FileSpan
 from tailrace.records.files.tables import feature_block, keys_of, label_block
-from tailrace.records.partitioner import partitions_of
+from tailrace.records.routing import partitions_of
 
 Spans = Iterator[list[tuple[int, Events]]]
 
@@ -67,3 +68,11 @@ class FileSource:
         for n in np.unique(of_events).tolist():
             rows, labels = span.rows.filter(of_rows == n), span.labels.filter(of_labels == n)
             yield n, FileSpan(span.is_label[of_events == n], rows, labels)
+
+
+def selected(events: Events, keep: NDArray[np.bool_]) -> Events:
+    if keep.all():
+        return events
+    rows, labels = (np.flatnonzero(keep[events.kinds == kind]) for kind in (ROW, LABEL))
+    records = events.features.taken(rows), events.labels.taken(labels)
+    return Events(events.kinds[keep], events.read[keep], events.times_ms[keep], *records)

@@ -6,8 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from tailrace.backtesting.sources.selection import selected
-from tailrace.backtesting.sources.source import EventSource, Spans
+from tailrace.backtesting.sources.source import EventSource, Spans, selected
 from tailrace.engine.events import LABEL, LABELS_READ, OTHER_LABEL, ROW, TICK, Events
 from tailrace.errors import ConfigError
 from tailrace.records.blocks import FOREVER, NO_TIME

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.backtesting.sources.aligning import aligned
-from tailrace.backtesting.sources.rerouting import rerouted
+from tailrace.backtesting.sources.rerouting import aligned, rerouted
 from tailrace.backtesting.sources.source import Spans
 from tailrace.backtesting.sources.time_range import TimeRange
 from tailrace.backtesting.sources.windowed import windowed_streams

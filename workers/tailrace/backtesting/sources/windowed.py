@@ -12,8 +12,8 @@ from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.files.order import FileSpan
 from tailrace.records.files.tables import FILLED, feature_block, keys_of
-from tailrace.records.partitioner import partitions_of
 from tailrace.records.placement import spread
+from tailrace.records.routing import partitions_of
 from tailrace.topology import Topology
 
 SPANS_CHECKED = 4

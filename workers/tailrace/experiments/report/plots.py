@@ -12,7 +12,6 @@ from tailrace.backtesting.report.verdict import heading
 from tailrace.evaluation.intervals import loess
 from tailrace.experiments.arms import spelled
 from tailrace.experiments.findings import ArmResult, Findings, as_loss
-from tailrace.experiments.observations import heading
 from tailrace.reports.charts import BLUE, GREY, LONGEST_IN_LEGEND, RED, SERIES, legend, log_axis
 from tailrace.text import shortened
 

@@ -29,11 +29,10 @@ from tailrace.records.files.tables import (
     checked_texts,
     input_column,
     iso_or_none,
-    iso_times,
     part_column,
 )
 from tailrace.records.files.times import TimeSpelling
-from tailrace.records.ids import joined, part_texts, time_texts
+from tailrace.records.ids import LONG_KEY, joined, part_texts, time_texts
 from tailrace.records.inputs import checked, checking_order
 from tailrace.records.limits import LONGEST_ID, room_for_categories
 from tailrace.records.skipping import skipped_by
@@ -195,10 +194,7 @@ def _records(
     columns = {name: as_list(column) for name, column in fields.items()}
     if time_field and time_field not in fields:
         written = as_list(cells.columns.get(time_field, [None] * len(times_ms)))
-        read = iso_times(np.where(times_ms == NO_TIME, 0, times_ms))
-        columns[time_field] = [
-            w if t == NO_TIME else r for w, r, t in zip(written, read, times_ms, strict=True)
-        ]
+        columns[time_field] = [iso or cell for iso, cell in zip(iso_or_none(times_ms), written, strict=True)]
     # Python's own encoder can write NaN, and text that is not valid Unicode.
     return {
         i: json.dumps({name: values[i] for name, values in columns.items()}, default=str).encode()
@@ -248,7 +244,7 @@ def _single(name: object, cells: Cells, numbers: Ints, checks: ColumnChecks) -> 
     for i in pc.indices_nonzero(ids.is_null()).to_pylist():
         checks.faults.setdefault(i, f"field {name!r} is missing, so the row has no id")
     for i in pc.indices_nonzero(pc.greater(pc.binary_length(ids), LONGEST_ID)).to_pylist():
-        checks.faults.setdefault(i, f"the key is longer than {LONGEST_ID} bytes")
+        checks.faults.setdefault(i, LONG_KEY)
     return ids
 
 

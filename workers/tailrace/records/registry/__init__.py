@@ -8,10 +8,12 @@ from tailrace.topology import Topology
 from tailrace.topology.values import Moment, as_text
 
 
-def check_registry(topology: Topology) -> None:
-    """Raise if the topology needs a registry that cannot be used. It registers nothing."""
+def check_registry(topology: Topology) -> bool:
+    """Whether the topology needs a registry. Raises if that cannot be used. It registers nothing."""
     if topology.features.uses_registry or topology.labels.uses_registry or topology.outputs.format != "json":
         registry_of(topology.registry).check()
+        return True
+    return False
 
 
 def sample(
