@@ -222,7 +222,7 @@ def test_rows_that_wait_on_disk_change_no_result(tmp_path, monkeypatch):
     monkeypatch.setattr(
         DiskPageStore, "put", lambda page_store, *page: written.append(put(page_store, *page))
     )
-    monkeypatch.setattr(partition_run, "MOST_WAITS_ENDED", 3_000)
+    monkeypatch.setattr(partition_run, "MAX_EXPIRATIONS", 3_000)
     monkeypatch.setattr(spool, "FEWEST_ROWS_OUT", 1_000)
     assert (
         on_rows(tmp_path, rows, topology(state={"memory": "1KB"}, **settings), holdout=(90, 10)) == in_memory

@@ -100,10 +100,8 @@ class Auditor:
         return marks[max(sum(mark.taken_ms <= since_ms for mark in marks) - 1, 0) :]
 
     def _unwritten(self, number: int) -> AuditFindings:
-        findings, logs = (
-            AuditFindings(number, notes=["It has applied no record yet."]),
-            self.logs("predictions"),
-        )
+        findings = AuditFindings(number, notes=["It has applied no record yet."])
+        logs = self.logs("predictions")
         source = Source(self.topology.output_topics["predictions"], number)
         start, end = logs.bounds(source)
         stray = next(
@@ -126,7 +124,10 @@ class _Stretch:
         row_id: str | None,
         on_rows: Callable[[int], None],
     ) -> None:
-        self.findings, self._logs, self._replayer, self._on_rows = findings, auditor.logs, replayer, on_rows
+        self.findings = findings
+        self._logs = auditor.logs
+        self._replayer = replayer
+        self._on_rows = on_rows
         self._journal = Journal(auditor.topology, findings.partition, auditor.keys, auditor.logs("journal"))
         self._topology, self._id = auditor.topology, row_id
         self._story: Story | None = None

@@ -22,7 +22,9 @@ class OutputComparison:
     def __init__(
         self, output: str, source: Source, start: int, end: int, logs: PartitionReader, published: Published
     ) -> None:
-        self._output, self._topic, self._published = output, source.topic, published
+        self._output = output
+        self._topic = source.topic
+        self._published = published
         self._records = chain.from_iterable(logs.read(source, start, end))
         self._ahead: deque[Message] = deque()
 

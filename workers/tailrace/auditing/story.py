@@ -24,7 +24,9 @@ class Story:
         self._partition, partition.on_played = partition, self._on_played
 
     def _on_played(self, played: Played) -> None:
-        ids, steps, plan = self._partition.table["ids"], played.steps, played.plan
+        ids = self._partition.table["ids"]
+        steps = played.steps
+        plan = played.plan
         for step in np.flatnonzero(ids[steps.slots] == self._id).tolist():
             slot, label = int(steps.slots[step]), steps.labels[step]
             if np.isnan(label):

@@ -26,10 +26,8 @@ def lines(name: str, partitions: Sequence[AuditFindings], row_id: str | None) ->
         )
     since = [findings.since_ms for findings in partitions if findings.since_ms is not None]
     if since:
-        rows, topics = (
-            sum(f.rows for f in partitions),
-            ", ".join(f"{n:,} of {t}" for t, n in compared.items() if n),
-        )
+        rows = sum(f.rows for f in partitions)
+        topics = ", ".join(f"{n:,} of {t}" for t, n in compared.items() if n)
         yield f"Recomputed {rows:,} rows, each partition's since {_when(max(since))} or earlier."
         yield f"Compared {topics or 'no record'}."
     count = sum(findings.differences for findings in partitions)

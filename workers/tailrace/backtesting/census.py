@@ -108,7 +108,7 @@ def _joined(stretches: Sequence[_Counts]) -> _Counts:
 
 
 def figures(parts: Sequence[Counted], further: dict[str, Any]) -> dict[str, Any]:
-    """The fields of `Result` that such a task fills in its own way."""
+    """The fields of `Result` that an anomaly or a clustering task fills differently."""
     total = _figures(pooled(part.scores.total for part in parts))
     return vars(total) | {
         "metrics": total.metrics | further,

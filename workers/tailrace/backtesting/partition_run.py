@@ -37,8 +37,8 @@ from tailrace.state.page_store import DiskPageStore
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
-MOST_WAITS_ENDED = 50_000
-"""In one run. A jump in time would otherwise bring every spilled row back at once."""
+MAX_EXPIRATIONS = 50_000
+"""Waits that one call may end. A jump in time would otherwise bring every spilled row back at once."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class PartitionRun:
     def _apply(self, events: Events) -> list[Produced]:
         partition, produced = self.partition, []
         while True:
-            applied = partition.apply(events, MOST_WAITS_ENDED)
+            applied = partition.apply(events, MAX_EXPIRATIONS)
             produced.append(self._produce(applied.outputs))
             self._spill()
             if not partition.join.has_waits_to_end:
@@ -262,7 +262,9 @@ class PartitionRun:
 
 
 def _schemes(brief: Brief, partition: Partition, number: int) -> dict[str, Scheme]:
-    topology, options, schemes = brief.topology, brief.options, dict[str, Scheme]()
+    topology = brief.topology
+    options = brief.options
+    schemes = dict[str, Scheme]()
     if folding := options.cross_validate:
         schemes["cross_validation"] = CrossValidation(topology, partition, number, folding, options.folds)
     if options.holdout:

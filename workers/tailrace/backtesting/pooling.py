@@ -28,7 +28,9 @@ MOST_STRETCHES, FEWEST_ROWS_A_STRETCH = 60, 50
 
 class PooledTallies:
     def __init__(self, brief: Brief, tallies: Sequence[PartitionTally], more_may_come: bool) -> None:
-        self._brief, self._tallies, self._task = brief, tallies, brief.topology.task
+        self._brief = brief
+        self._tallies = tallies
+        self._task = brief.topology.task
         named = {class_name(known): known for tally in tallies for known in tally.classes}
         # Numbers by their size, and then words.
         self._classes = sorted(named.values(), key=lambda known: (isinstance(known, str), known))
@@ -108,7 +110,9 @@ class PooledTallies:
         if not ends_ms:
             return None
         warm.sums = sums[sums[:, 1] / sums[:, 0] > max(ends_ms)]
-        total, rows, first = warm.sums.sum(axis=0), sums[:, 0].sum(), self._loss_column(whole)
+        total = warm.sums.sum(axis=0)
+        rows = sums[:, 0].sum()
+        first = self._loss_column(whole)
         if not total[0] or rows - total[0] <= NOTABLE_SHARE * rows:
             return None
         means = (total[first : first + 3] / total[0]).tolist()
@@ -127,7 +131,9 @@ class PooledTallies:
         return self._stretches(whole, min(scored // FEWEST_ROWS_A_STRETCH + 1, MOST_STRETCHES))
 
     def _stretches(self, whole: PrequentialFigures, count: int) -> list[TimelinePoint]:
-        stretches, names, voices = [], whole.row_metrics, whole.total.names[1:-2]
+        stretches = []
+        names = whole.row_metrics
+        voices = whole.total.names[1:-2]
         for sums in whole.timeline.groups(count):
             time_ms, *means = (sums[1:] / sums[0]).tolist()
             values, weights = means[: 3 * len(names)], means[3 * len(names) :]

@@ -24,7 +24,7 @@ from tailrace.training.warm_start import with_history
 MOST_ALERTS = 10_000
 MOST_REJECTS = 10
 FEWEST_ROWS_A_PROCESS = 50_000
-"""By default. Starting one costs as much as replaying that many."""
+"""Unless --jobs says otherwise. Starting a process takes as long as replaying this many rows."""
 CALLS_AHEAD_A_HOST = 2
 
 OnPredictions = Callable[[Ints, list[bytes]], None]
@@ -42,7 +42,9 @@ class Replay:
         tasks: TaskPlan | None = None,
     ) -> None:
         self._tasks = tasks
-        self._topology, self._partitions, self._options = topology, partitions, options or Options()
+        self._topology = topology
+        self._partitions = partitions
+        self._options = options or Options()
         self._alerts: list[dict[str, Any]] = []
         self._alerts_omitted = self._rows = 0
         self._rejects: list[dict[str, Any]] = []
@@ -56,11 +58,9 @@ class Replay:
         on_row_scores: Callable[[RowScores], None] | None = None,
     ) -> Result:
         """`on_progress` is told how many rows have been replayed so far."""
-        self._on_predictions, self._on_progress, self._on_row_scores = (
-            on_predictions,
-            on_progress,
-            on_row_scores,
-        )
+        self._on_predictions = on_predictions
+        self._on_progress = on_progress
+        self._on_row_scores = on_row_scores
         topology = self._topology
         open_after_ms = source.end_ms - topology.labels.wait_ms
         brief = Brief(

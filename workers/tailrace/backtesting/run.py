@@ -175,9 +175,11 @@ def predictions_file(path: Path) -> Iterator[OnPredictions]:
 def with_curve(
     result: Result, topology: Topology, options: Options, replay: Callable[[Topology, Options], Result]
 ) -> Result:
-    """Each share takes the place of the topology's own limits. Its sample and its threads stay."""
+    """`--budget`: replay at ever smaller shares. The topology keeps its `sample` and `threads`."""
     plain = replace(options, active=False, cross_validate=None, holdout=None, reevaluate=None)
-    configured, points, cpu_s = topology.budget or Budget(share=1), [], []
+    configured = topology.budget or Budget(share=1)
+    points = []
+    cpu_s = []
     for share in SHARES:
         budget = Budget(share=share, sample=configured.sample, threads=configured.threads)
         found = replay(topology.model_copy(update={"budget": budget}), plain)

@@ -54,7 +54,9 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
     target = guess_target(label, choices.task, str(path))
     others = [column for column in columns if column is not label]
 
-    of_rows, of_labels, delays_ms = [], [], np.empty(0)
+    of_rows = []
+    of_labels = []
+    delays_ms = np.empty(0)
     if row_id := next(filter(_names_each_row, others), None):
         others.remove(row_id)
         of_rows.append(DraftKey("id_field", row_id.name, "labels are joined on it"))

@@ -71,10 +71,8 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
         why = further if sample.cut_short else "Check features.id_field."
         doubts.append(f"No row was found for {1 - found:.0%} of the sampled labels. {why}")
 
-    of_rows, of_labels = (
-        [DraftKey("topic", features), *row_reader.formats],
-        [DraftKey("topic", labels), *label_reader.formats],
-    )
+    of_rows = [DraftKey("topic", features), *row_reader.formats]
+    of_labels = [DraftKey("topic", labels), *label_reader.formats]
     of_rows += [DraftKey("id_field", id_field, "labels are joined on it")] if id_field else []
     of_labels += [DraftKey("field", label.name)]
     if at and known:

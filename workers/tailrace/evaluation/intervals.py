@@ -31,7 +31,7 @@ class Difference:
 
 
 def gap(ours: Floats, theirs: Floats) -> Floats:
-    """Without what is only rounding, which can be steady enough to pass for a finding."""
+    """The differences, with 0 for a rounding error: those can be steady enough to look significant."""
     return np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, ours - theirs)
 
 

@@ -142,7 +142,7 @@ class Measures:
         true, called, _ = by_class = widened(self._by_class[n], max(len(self.confusion), 2))
         metrics = {
             "accuracy": ratio(hits, rows),
-            # It names a class and gives no probabilities.
+            # The previous label is a class with no probabilities, so it has no log loss.
             "log_loss": None if name == PREVIOUS else ratio(self._sum("log_loss", n), rows),
             "brier": ratio(self._sum("brier", n), rows),
         }

@@ -23,7 +23,9 @@ class PrequentialFigures:
         self.row_metrics = list(row_metrics(task, np.empty(0), np.empty((0, 1, 2))))
         self.timeline = Bins(MOST_TIME_BINS, columns=1 + 3 * len(self.row_metrics) + voices)
         """By the rows' time: that time; each row metric of the first predictor and baselines; weights."""
-        self._task, self._window, self._fading = task, window, 1 - 1 / window
+        self._task = task
+        self._window = window
+        self._fading = 1 - 1 / window
         self._held: list[Scored] = []
         self._rows_held = 0
         self._latest: list[Scored] = []
@@ -45,7 +47,9 @@ class PrequentialFigures:
             self._sum_up(Scored.joined(self._held))
         for rows in self._latest:
             self.recent.update(rows.labels, rows.answers, decisions=rows.decisions)
-        self._held, self._rows_held, self._latest = [], 0, []
+        self._held = []
+        self._rows_held = 0
+        self._latest = []
 
     def _sum_up(self, rows: Scored) -> None:
         self.total.update(rows.labels, rows.answers, decisions=rows.decisions)

@@ -68,7 +68,9 @@ class Segment(Part, kind="segment"):
 
     def further_metrics(self) -> Metrics:
         """Those that the topology's own settings call for."""
-        topology, sums, metrics = self._topology, self.totals, Metrics()
+        topology = self._topology
+        sums = self.totals
+        metrics = Metrics()
         if threshold := topology.threshold:
             metrics["alert_rate"] = ratio(sums["called"], sums["predicted"])
             if threshold.costs:
@@ -96,7 +98,9 @@ def _terms(topology: Topology, rows: Settled) -> dict[str, NDArray[Any]]:
         terms["persistence_error"] = np.abs(rows.persistence - rows.labels)
         terms["error_beside"] = known * np.abs(rows.served[:, 0] - rows.labels)
     if topology.quantiles:
-        low, high, levels = rows.quantiles[:, 0], rows.quantiles[:, -1], np.array(topology.quantiles)
+        low = rows.quantiles[:, 0]
+        high = rows.quantiles[:, -1]
+        levels = np.array(topology.quantiles)
         above = rows.labels[:, np.newaxis] - rows.quantiles
         terms["with_quantiles"], terms["width"] = ~np.isnan(low), high - low
         terms["covered"] = (low <= rows.labels) & (rows.labels <= high)

@@ -61,7 +61,8 @@ def measure(
         return Outcome("This Ray node has another version of Tailrace or River.")
     try:
         with redirect_stdout(sys.stderr):
-            # Or a process's first run would pay for compiling, and load libraries that escape the limit.
+            # Otherwise a process's first run would pay for compiling, and would load libraries too late
+            # for the limit on threads to reach them.
             warm_up(topology, on_compile=lambda message: None)
             # With more threads, sums would depend on the machine, and their time would not be counted.
             with threadpool_limits(1):

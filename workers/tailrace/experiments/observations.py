@@ -81,7 +81,9 @@ def floor_and_ceiling(findings: Findings) -> Conclusion:
 
 
 def of_winner(findings: Findings) -> Conclusion:
-    winner, confirmation, baseline = findings.winner, findings.confirmation, findings.results[0]
+    winner = findings.winner
+    confirmation = findings.confirmation
+    baseline = findings.results[0]
     if not (winner and confirmation):
         return Conclusion(
             1, "The search has no winner", f"No trial could win. The first: {findings.trials[0].fault}"

@@ -36,7 +36,10 @@ class Recording:
     ) -> Self:
         if most_rows and (until_ms := _time_after(source, most_rows)) is not None:
             source = Narrowed(source, TimeRange(end_ms=until_ms), wait_ms)
-        packed, digest, rows, last_ms = [], xxh3_128(), 0, NO_TIME
+        packed = []
+        digest = xxh3_128()
+        rows = 0
+        last_ms = NO_TIME
         for runs in _in_short_runs(source.spans()):
             packed.append(pickle.dumps(runs, protocol=5))
             if (most_bytes := most_bytes - len(packed[-1])) < 0:

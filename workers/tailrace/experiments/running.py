@@ -106,10 +106,8 @@ class Bench:
             except ConfigError as error:
                 outcomes[n] = self._told(run, Outcome(str(error)))
                 continue
-            recording, options = (
-                self._supply.recording(topology, run.seed, run.arm.joint),
-                self._supply.options,
-            )
+            recording = self._supply.recording(topology, run.seed, run.arm.joint)
+            options = self._supply.options
             if self._search:
                 stretches_ms, earlier = self._cut(
                     recording, self._search.confirm_share, topology.labels.wait_ms

@@ -134,7 +134,9 @@ def _generator(key: str, use: str, settings: dict[str, Any], seed: int) -> Any:
 
 def _concept_of(data: DataSet, count: int, seed: int) -> list[int]:
     """For each row. As in River and MOA, the new concept's chance follows a sigmoid."""
-    rows, concepts, random = np.arange(count), np.zeros(count, np.int64), np.random.default_rng([seed, 1])
+    rows = np.arange(count)
+    concepts = np.zeros(count, np.int64)
+    random = np.random.default_rng([seed, 1])
     for n, change in enumerate(data.drift, 1):
         chance = (
             (1 + np.tanh(2 * (rows - change.at) / change.width)) / 2 if change.width else rows >= change.at
@@ -161,7 +163,9 @@ def read(path: Path, label: str, numbers: Collection[str], most: int | None) -> 
     """The columns of a file, with its numbers as a backtest reads them."""
     names = list(dict.fromkeys([*filter(None, column_names(path)), label]))
     numeric = [name for name in names if name in numbers]
-    spelling, runs, count = NumberSpelling(path, numeric), [], 0
+    spelling = NumberSpelling(path, numeric)
+    runs = []
+    count = 0
     for cells in read_cells(path, [Wanted(name, "labels.field") for name in names]):
         for i, unread in cells.unread.items():
             raise DataError(f"{path}: line {cells.lines[i]} cannot be rearranged: {unread.reason or 'null'}.")

@@ -12,7 +12,9 @@ LONGEST_BATCH_S = 300
 
 class Membership:
     def __init__(self, group: Group, kafka: KafkaSettings, transaction_s: float, counters: Counters) -> None:
-        self._group, self._counters, self._rebalances = group, counters, group.rebalances
+        self._group = group
+        self._counters = counters
+        self._rebalances = group.rebalances
         counters.start_at_zero(catalog.REBALANCES)
         poll_interval_s = float(kafka.group_member().get("max.poll.interval.ms", 0)) / 1000
         # A commit may wait out the time-out twice: for its offsets, and for its end.

@@ -141,7 +141,9 @@ class CommittedWork:
             for series, total in partition.totals.items():
                 if (growth := total - before.get(series, 0)) > 0:
                     self.counters.add(*series, amount=growth)
-        partition.alerts, partition.records, partition.label_delays_ms = [], [0, 0], []
+        partition.alerts = []
+        partition.records = [0, 0]
+        partition.label_delays_ms = []
 
     def samples(self) -> Iterator[MetricSample]:
         for sample in self.counters.samples():

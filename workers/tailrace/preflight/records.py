@@ -83,7 +83,9 @@ class Records:
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
-        rows, labels, match_all = self._rows, self._labels, self.topology.labels.match == "all"
+        rows = self._rows
+        labels = self._labels
+        match_all = self.topology.labels.match == "all"
         pairs = paired(rows.ids, rows.times_ms.tolist(), labels.ids, labels.times_ms.tolist(), match_all)
         return [(i, j) for i, j in pairs if labels.labels[j] is not None]
 

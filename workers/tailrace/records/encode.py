@@ -27,7 +27,9 @@ class Encoded(NamedTuple):
 
 class Encoder:
     def __init__(self, topology: Topology, partition: int) -> None:
-        self._topology, self._task, self._partition = topology, topology.task, partition
+        self._topology = topology
+        self._task = topology.task
+        self._partition = partition
         self._topics = topology.output_topics
         # The rest is room for the key, and for Avro, whose numbers can be longer than JSON's.
         self._largest_bytes = 0.8 * largest_output_bytes(topology)

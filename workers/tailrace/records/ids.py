@@ -111,7 +111,9 @@ class Keys:
     """A decoded key gives its content, whatever schema wrote it."""
 
     def __init__(self, side: Features | Labels, section: str, registry: Mapping[str, object]) -> None:
-        self._section, self._field, self._format = section, side.key_field, side.key_format
+        self._section = section
+        self._field = side.key_field
+        self._format = side.key_format
         self._framed = None
         if side.key_format != "text":
             paths = [side.key_field] if side.key_field else None

@@ -116,7 +116,9 @@ def from_examples(
     features: Features, column: Callable[[str], Sequence[Any]], count: int
 ) -> tuple[Floats, list[Texts]]:
     """The columns of examples' `features`. A value that does not fit its field's type today is missing."""
-    numbers, texts, ignored = [np.empty((count, 0))], list[Texts](), ColumnChecks()
+    numbers = [np.empty((count, 0))]
+    texts = list[Texts]()
+    ignored = ColumnChecks()
     columns = features.columns
     for name in features.fields:
         source, values = features.source_of(name), list(column(name))

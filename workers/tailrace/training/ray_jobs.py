@@ -38,7 +38,9 @@ class _Example(msgspec.Struct):
 def read_examples(topology: Topology, kafka: KafkaSettings, partition: int, most: int) -> ExampleSet:
     """The latest examples of one partition."""
     logs, source = PartitionReader(kafka), Source(topology.output_topics["examples"], partition)
-    published, parts, count = Published(topology), deque([_as_set(topology, [])]), 0
+    published = Published(topology)
+    parts = deque([_as_set(topology, [])])
+    count = 0
     try:
         first, end = logs.bounds(source)
         # At worst each example has a transaction's marker beside it.

@@ -169,7 +169,7 @@ class Tuner:
         return []
 
     def _incumbent(self) -> list[SearchTrial]:
-        """The best point may owe its place to luck, unless a repeat has shown that there is no noise."""
+        """Measure the best point again, since it may lead by luck. Two equal losses show that it does not."""
         loss, point = self.ranking()[0]
         losses = self._losses[_key(point)]
         worth_it = np.isfinite(loss) and len(set(losses)) == len(losses) <= MOST_REPEATS

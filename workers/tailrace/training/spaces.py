@@ -82,7 +82,9 @@ class SearchSpace:
 
     def grid_sample(self, count: int, seed: int) -> Iterator[Params]:
         """Different points, in a random order. The grid may be far too large to list."""
-        drawn, size, source = set[int](), self.grid_size, random.Random(seed)
+        drawn = set[int]()
+        size = self.grid_size
+        source = random.Random(seed)
         while len(drawn) < min(count, size):
             if (index := source.randrange(size)) not in drawn:
                 drawn.add(index)

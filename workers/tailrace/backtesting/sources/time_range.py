@@ -69,7 +69,9 @@ class _Edges:
     """Near both ends of the range, labels of rows outside it are left out. They would count as orphans."""
 
     def __init__(self, chosen: TimeRange, wait_ms: int) -> None:
-        self._start_ms, self._end_ms, self._wait_ms = chosen.start_ms, chosen.end_ms, wait_ms
+        self._start_ms = chosen.start_ms
+        self._end_ms = chosen.end_ms
+        self._wait_ms = wait_ms
         self._clock_ms = NO_TIME
         self._earlier: set[str | None] = set()
         self._last: set[str | None] = set()

@@ -29,11 +29,11 @@ RECORDS_A_RUN = 8_192
 
 
 class TopicEnds:
-    """One for all topologies of a run, so that they read each topic to the same end."""
+    """Shared by the topologies of a run, so that they read each topic to the same end."""
 
     def __init__(self, now_ms: int, chosen: TimeRange, longest_wait_ms: int) -> None:
         self.now_ms, self.chosen = now_ms, chosen
-        # A record's own time is at most so far ahead of its Kafka timestamp.
+        # A record's event time may be up to FURTHEST_AHEAD_MS ahead of its Kafka timestamp.
         self._since_ms = chosen.start_ms - longest_wait_ms - FURTHEST_AHEAD_MS
         self._extents: dict[tuple[str, str], list[Extent]] = {}
 
@@ -49,7 +49,9 @@ class TopicSource:
     def __init__(
         self, topology: Topology, settings: KafkaSettings, history: History, moment: TopicEnds
     ) -> None:
-        self._topology, self._history, self._now_ms = topology, history, moment.now_ms
+        self._topology = topology
+        self._history = history
+        self._now_ms = moment.now_ms
         self._decoder, topics = Decoder(topology), Topics(topology, settings)
         topics.require(on_topics("Read", topology.input_topics))
         self.partitions = topics.input_partitions()
@@ -61,7 +63,7 @@ class TopicSource:
         )
         self._labels = labels[0] if labels else []
         self._counts = dict(zip(inputs, map(len, (self._features, *labels)), strict=True))
-        # One record may be so far ahead of those that follow it.
+        # Read a little further, since one record may be FURTHEST_AHEAD_MS ahead of those after it.
         self._until_ms = moment.chosen.end_ms + topology.labels.wait_ms + FURTHEST_AHEAD_MS
         self.rows = sum(extent.end - extent.start for extent in self._features)
         # As for a worker, only records move a time field's clock.
@@ -108,7 +110,10 @@ class TopicSource:
         most = max(RECORDS_HELD // self._counts[topic], FEWEST_RECORDS_A_READ)
         while position < extent.end:
             # One consumer serves all partitions, so a read must be over before any of it is given out.
-            blocks, held, start, position = [], 0, position, extent.end
+            blocks = []
+            held = 0
+            start = position
+            position = extent.end
             for raw in self._history.read(extent.source, start, extent.end):
                 block = replace(
                     decode(raw, self._now_ms), offsets=raw.offsets * self._counts[topic] + partition
@@ -125,7 +130,9 @@ class TopicSource:
                 yield joined
 
     def _last_time_ms(self, extent: Extent) -> int:
-        end, window, latest_ms = extent.end, 64, NO_TIME
+        end = extent.end
+        window = 64
+        latest_ms = NO_TIME
         while end > extent.start and latest_ms == NO_TIME:
             start = max(extent.start, end - window)
             for raw in self._history.read(extent.source, start, end):

@@ -96,7 +96,9 @@ def _origin(data: DataSet) -> str:
 
 
 def _setup(conducted: Conducted) -> Iterator[Block]:
-    arms, search, rows = conducted.arms, conducted.experiment.search, []
+    arms = conducted.arms
+    search = conducted.experiment.search
+    rows = []
     for name, document in arms.documents.items():
         # Never the whole document: it may hold passwords.
         parts = [f"{key}: {spelled(document[key])}" for key in _SHOWN_KEYS if key in document]

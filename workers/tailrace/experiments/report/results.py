@@ -35,16 +35,16 @@ def results_of(findings: Findings) -> Iterator[Block]:
 
 def _best(findings: Findings, most: int) -> list[ArmResult]:
     """The best arms, and the baseline."""
-    ranked, baseline = (
-        [result for result in findings.ranked() if result.values(findings.metric)],
-        findings.results[0],
-    )
+    ranked = [result for result in findings.ranked() if result.values(findings.metric)]
+    baseline = findings.results[0]
     others = [result for result in ranked if result is not baseline][: most - 1]
     return [result for result in ranked if result is baseline or any(result is other for other in others)]
 
 
 def _distributions(findings: Findings) -> Iterator[Block]:
-    metric, many, few = findings.metric, _best(findings, MOST_BOXES), _best(findings, len(SERIES))
+    metric = findings.metric
+    many = _best(findings, MOST_BOXES)
+    few = _best(findings, len(SERIES))
     if not few:
         return
 

@@ -124,7 +124,9 @@ class Checker:
     def _outcomes(
         self, cells: Cells, shared: dict[str, Any], id_faults: dict[int, str], skipped: dict[int, str]
     ) -> dict[str, Any]:
-        settings, checks, length = self._labels, ColumnChecks(), len(cells.lines)
+        settings = self._labels
+        checks = ColumnChecks()
+        length = len(cells.lines)
         checks.faults |= id_faults
         ranks = times_ms = row_ranks = shared["rank"]
         if self._label_time_field:

@@ -32,10 +32,8 @@ class DataFile:
     def spans(self, *, for_merge: bool = False) -> Iterator[FileSpan]:
         """Every row and label, in the order in which they arrive. Rows of one time keep the file's order."""
         has_copies = self.layout.label_time_field and self.layout.topology.labels.match == "all"
-        rows, labels = (
-            Cursor(self.features),
-            Cursor(without_copies(self.labels) if has_copies else self.labels),
-        )
+        rows = Cursor(self.features)
+        labels = Cursor(without_copies(self.labels) if has_copies else self.labels)
         if self.layout.label_time_field:
             return by_time(rows, labels)
         return by_position(rows, labels, self.layout.delay, for_merge)

@@ -126,7 +126,9 @@ class Blocks:
     """Turns the blocks of lines under a header into cells, in order."""
 
     def __init__(self, path: Path, header: Header, positions: dict[str, int]) -> None:
-        self._path, self._delimiter, self._positions = path, header.delimiter, positions
+        self._path = path
+        self._delimiter = header.delimiter
+        self._positions = positions
         self._width = len(header.names)
         self.next_line = header.line + 1
 

@@ -31,7 +31,7 @@ class NumberSpelling:
         """For each column and mark, the numbers that make sense only if it is the decimal mark."""
         self._doubts: dict[str, tuple[int, str]] = {}
         self._sure: set[str] = set()
-        """Decimal marks that a number such as 1.234,5 shows, which is no slip."""
+        """Decimal marks that are proved by a number such as 1.234,5, which cannot be a typing mistake."""
         self._thousands: Counter[tuple[str, str]] = Counter()
         """For each column and mark, the numbers that it would read as thousands, and the other would not."""
         self._first_thousand: dict[tuple[str, str], tuple[int, str]] = {}

@@ -128,7 +128,9 @@ class TimeSpelling:
         return times_ms
 
     def _each_ms(self, name: str, values: list[Any], checks: ColumnChecks) -> Ints:
-        unit, order, as_written = self._unit_of(name), self._order(), ColumnChecks()
+        unit = self._unit_of(name)
+        order = self._order()
+        as_written = ColumnChecks()
         times_ms = as_written.times_ms(name, values, unit)
         unread = sorted(as_written.faults)
         respelled = ColumnChecks()

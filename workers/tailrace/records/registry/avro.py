@@ -47,7 +47,9 @@ class _AvroReader:
         self._schema = fastavro.parse_schema({"type": "record", "name": "Whole", "fields": whole})
 
     def read(self, value: bytes) -> object:
-        stream, self._left, self._empty_left = BytesIO(value), MOST_AVRO_RECORDS, MOST_EMPTY_ITEMS
+        stream = BytesIO(value)
+        self._left = MOST_AVRO_RECORDS
+        self._empty_left = MOST_EMPTY_ITEMS
         stream.seek(HEADER_BYTES)
         document: Any = fastavro.schemaless_reader(stream, self._schema, None)
         if stream.tell() != len(value):

@@ -116,7 +116,7 @@ class Registry:
 
     def _look_up(self, schema_id: int, hashes: set[int], topic: str, fmt: str | None) -> Stored | str:
         began_s, answer = time.monotonic(), self._missing.get(schema_id)
-        # A batch that gave way is read again, and must then get further.
+        # A batch that raised TryLater is read again. Trusting its earlier misses lets it get further.
         if answer is None or not (began_s < answer.asked_s + MISS_TRUSTED_S or hashes <= self._refused):
             if patience_s.get() <= 0:
                 self._flood_until_s = began_s + FLOOD_OVER_AFTER_S

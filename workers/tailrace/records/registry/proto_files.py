@@ -49,7 +49,9 @@ def file_of(schema: Stored) -> FileDescriptor:
 def _compiled(text: str, files: dict[str, FileDescriptorProto]) -> FileDescriptorProto:
     """protoc finds imports only among `files` and in a folder that holds nothing else."""
     with tempfile.TemporaryDirectory(prefix="tailrace-") as folder:
-        source, known, made = Path(folder, "source"), Path(folder, "known"), Path(folder, "made")
+        source = Path(folder, "source")
+        known = Path(folder, "known")
+        made = Path(folder, "made")
         source.mkdir()
         (source / _ROOT).write_text(text, encoding="utf-8")
         known.write_bytes(FileDescriptorSet(file=files.values()).SerializeToString())
