@@ -1,11 +1,16 @@
 """Avro outputs hold what the JSON ones hold, for Confluent's deserializer and for us."""
 
+from functools import cache
+from typing import Annotated
+
 import orjson
 import pytest
 
 from tailrace.errors import ConfigError
 from tailrace.records.encode import Encoded
+from tailrace.records.registry import outputs
 from tailrace.records.registry.outputs import OutputWriter, Published
+from tailrace.records.schemas import RECORDS, Only, Prediction
 from tests.records.registries import avro_reader
 from tests.streams import Driver, examples, label, row, stream, topology, topology_document
 
@@ -65,3 +70,37 @@ def test_a_subject_that_refuses_our_schema_is_named(registry):
     )
     with pytest.raises(ConfigError, match=r"t\.predictions-value .*409"):
         OutputWriter(avro_outputs(registry)).register()
+
+
+@pytest.fixture
+def with_margin(monkeypatch):
+    """Predictions gain a second optional field, which `active` brings."""
+
+    class WithMargin(Prediction):
+        margin: Annotated[float | None, Only(("binary",), key="active")] = None
+
+    monkeypatch.setitem(RECORDS, "predictions", WithMargin)
+    for cached in ("_fields", "_parsed"):
+        monkeypatch.setattr(outputs, cached, cache(getattr(outputs, cached).__wrapped__))
+
+
+@pytest.mark.parametrize(
+    ("settings", "further"),
+    [
+        ({}, {}),
+        ({"threshold": 0.3}, {"threshold": 0.3}),
+        ({"active": {"budget": 0.1}}, {"margin": 0.2}),
+        ({"threshold": 0.3, "active": {"budget": 0.1}}, {"threshold": None, "margin": 0.2}),
+    ],
+)
+def test_a_further_optional_field_needs_only_its_declaration(registry, with_margin, settings, further):
+    chosen = avro_outputs(registry, **settings)
+    usual = {"id": "a", "time": 1, "prediction": True, "probability": 0.5, "model_version": 1, "cold": False}
+    writer = OutputWriter(chosen)
+    writer.register()
+
+    plain = Encoded([b"a"], [orjson.dumps(usual | further)])
+    ((_, avro),) = writer.written([(chosen.output_topics["predictions"], plain)])
+
+    assert avro.values != plain.values
+    assert Published(chosen).read("predictions", avro.values) == [usual | further]
