@@ -24,7 +24,7 @@ def numbered(count, is_true=lambda n: n % 2 == 0):
 
 
 def lessons(driver):
-    return driver.partition.members.members[0].player.model.lessons
+    return driver.partition.members.members[0].player.estimator.lessons
 
 
 def throughput(run):
@@ -67,7 +67,7 @@ def test_a_failure_is_reported_at_its_own_row():
         "twin": REMEMBERING["model"]
     }
     driver = Driver(models=models, budget={"share": 0.3}).send(*numbered(100))
-    number = driver.partition.members.members[1].player.model.lessons[19][0]
+    number = driver.partition.members.members[1].player.estimator.lessons[19][0]
     assert [alert["time"] for alert in driver.alerts_of("model_failed")] == [10 * (number + 1)]
 
 

@@ -15,7 +15,7 @@ MIXED = {"fields": {"city": "category", "size": "number"}}
 
 
 def model_of(driver):
-    return driver.partition.members.members[0].player.model
+    return driver.partition.members.members[0].player.estimator
 
 
 @pytest.mark.parametrize(("categories", "city"), [("one_hot", {"city_Oslo": 1}), ("raw", {"city": "Oslo"})])
@@ -153,7 +153,7 @@ def test_nested_entries_pipelines_and_seeds():
     bag = {"use": "river.ensemble.BaggingClassifier", "with": {"model": [SCALER, logistic], "n_models": 2}}
     models = {"bag": [select, bag], "own": {"use": "river.forest.ARFClassifier", "with": {"seed": 5}}}
     bagged, own = (
-        member.player.model for member in Partition(topology(models=models, seed=9)).members.members
+        member.player.estimator for member in Partition(topology(models=models, seed=9)).members.members
     )
     assert (bagged[0].keys, bagged[1].seed) == ({"a"}, 9)
     assert isinstance(bagged[1].model[0], preprocessing.StandardScaler)

@@ -85,7 +85,7 @@ def test_label_spreading_answers_as_scikit_learn_on_its_window():
     )
     votes = np.zeros((200, 1, 2))
     player.play(tape._replace(rows=tape.rows[:168], labels=tape.labels[:168]), None, votes, 0)
-    scaled = player.parts["space"].points(tape)
+    scaled = player._space.points(tape)
     player.play(tape._replace(rows=tape.rows[168:], labels=tape.labels[168:]), None, votes, 0)
     theirs = LabelSpreading("knn", alpha=0.5).fit(
         np.r_[scaled[:40], scaled[72:168]], np.r_[labels[:40], [-1] * 96]

@@ -64,7 +64,10 @@ def test_an_imported_model_learns_from_tokens_in_bounded_memory():
     of_rows, of_labels = records(payments(400))
     fields = {name: EVERY_TYPE[name] for name in ("image", "shop", "words", "day")}
     weights = (
-        Driver(defined(fields)).send(*of_rows, *of_labels).partition.members.members[1].player.model.weights
+        Driver(defined(fields))
+        .send(*of_rows, *of_labels)
+        .partition.members.members[1]
+        .player.estimator.weights
     )
     assert 8 < sum(name.startswith("shop_") for name in weights) <= 16
     assert {"image[5]", "day_6", "words_4 tokens"} <= set(weights)

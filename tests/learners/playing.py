@@ -144,8 +144,20 @@ def errors(stream: Stream, answers: np.ndarray) -> np.ndarray:
     return (answers.argmax(axis=-1) != labels).astype(float)
 
 
+def bare(state):
+    """A state without the kind and version of each part."""
+    if not isinstance(state, dict):
+        return state
+    if state.keys() == {"kind", "version", "data"}:
+        return bare(state["data"])
+    return {key: bare(value) for key, value in state.items()}
+
+
 def leaves_of(state) -> list:
-    if isinstance(state, dict | list):
+    state = bare(state)
+    if state is None:
+        return []
+    if isinstance(state, dict | list | tuple):
         return [
             leaf
             for part in (state.values() if isinstance(state, dict) else state)

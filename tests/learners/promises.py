@@ -134,6 +134,13 @@ def assert_sane(stream, votes):
         np.testing.assert_allclose(votes.sum(axis=2), 1, atol=1e-6)
 
 
+def saved_parts(player):
+    """The states of the parts that a player is made of."""
+    data = player.state()["data"]
+    children = data.get("parts", data)
+    return {title: state for title, state in children.items() if isinstance(state, dict) and "kind" in state}
+
+
 class Promises:
     @supervised
     def test_it_learns(self, learner):
@@ -280,8 +287,8 @@ class Promises:
         stream = learner.stream.head(100)
         player = learner.player(stream)
         playing.play(lambda: player, stream)
-        for title, part in getattr(player, "parts", {}).items():
-            assert any(np.nan_to_num(leaf).any() for leaf in leaves_of(part.state())), title
+        for title, part in saved_parts(player).items():
+            assert any(np.nan_to_num(leaf).any() for leaf in leaves_of(part)), title
 
     @only(lambda learner: learner.is_ours and learner.task in ("multiclass", "regression"))
     def test_it_passes_rivers_estimator_checks(self, learner):

@@ -19,7 +19,7 @@ from tailrace.learners.tape import Layout
 from tailrace.learners.trees.learn_pp import Chunks, _Inputs
 from tailrace.learners.trees.pool import FORK
 from tailrace.learners.trees.structure import descend
-from tests.learners.playing import Stream, errors, estimator, make_stream, play_model
+from tests.learners.playing import Stream, bare, errors, estimator, make_stream, play_model
 from tests.learners.test_oracles import numbers_only, train_then_test, unscaled_steps
 
 POINTS, SIDES = make_moons(2000, noise=0.2, random_state=0)
@@ -157,7 +157,7 @@ def test_elm_is_the_ridge_regression_on_its_hidden_layer(task):
         if task == "multiclass":
             model.widen(int(stream.labels[: step + 1].max()) + 1)
         model.play(Steps(*(part[step : step + 1] for part in steps)))
-    state = model.state()["layers"]
+    state = bare(model.state())["layers"]
     hidden = expit(np.c_[steps.scaled, np.ones(600)] @ state["weights"])
     targets = (
         np.eye(4)[stream.labels.astype(int)] if task == "multiclass" else stream.labels - stream.labels[0]

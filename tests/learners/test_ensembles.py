@@ -9,7 +9,7 @@ from tailrace.learners.ensembles import Exponential, Stacking, Weighted
 from tailrace.learners.ensembles.chain import Chain
 from tailrace.learners.listings.ensembles import ENTRIES
 from tailrace.learners.registry import ENSEMBLES, default_ensemble
-from tests.learners.playing import TASKS, cut, errors, make_stream, serve, steps_of
+from tests.learners.playing import TASKS, bare, cut, errors, make_stream, serve, steps_of
 
 
 def ensembles(*names):
@@ -199,7 +199,7 @@ def test_rows_that_share_one_error_move_the_full_stacks_little():
         votes = np.tile([[0.4, 0.6], [0.5, 0.5]], (600, 1, 1))
         stacking = Stacking(stream.layout, ("a", "b"))
         serve(lambda: stacking, stream, votes)
-        return 1 / stacking.state()["stacks"]["covariances"][1, 0, 0]
+        return 1 / bare(stacking.state())["stacks"]["covariances"][1, 0, 0]
 
     in_runs = np.arange(600) // 30 % 2
     assert certainty(in_runs) < 0.5 * certainty(np.random.default_rng(0).permutation(in_runs))

@@ -7,7 +7,7 @@ from river.datasets import synth
 from tailrace.learners.trees import bins
 from tailrace.learners.trees.pool import BRANCHES, LEAVES
 from tailrace.learners.trees.structure import descend
-from tests.learners.playing import Stream, errors, estimator, make_stream, play, play_model, size_of
+from tests.learners.playing import Stream, bare, errors, estimator, make_stream, play, play_model, size_of
 from tests.learners.test_oracles import numbers_only
 
 CAPYMOA_FIMT_DD_RMSE = 2.47
@@ -26,7 +26,7 @@ def late_rmse(stream, votes) -> float:
 def played(name, stream, **settings):
     """Return the model and its votes, having checked that each node is in one tree or spare."""
     player = estimator(name, stream.task, **settings).player(stream.layout)
-    votes, model = play(lambda: player, stream), player.parts["model"]
+    votes, model = play(lambda: player, stream), player._model
     pool, links = model.pool, []
     for root, n_leaves in pool.heads[pool.heads["n_leaves"] > 0].tolist():
         below = [root]
@@ -81,7 +81,7 @@ def test_fimt_dd_is_close_to_capymoas_on_friedman():
 def test_fimt_dd_regrows_what_drifts_and_leaves_a_steady_stream_alone():
     stream = flipping("regression", 16_000, 8000)
     steady, _ = played("fimt_dd", stream.head(8000))
-    assert steady.state()["events"]["alarms"] == 0
+    assert bare(steady.state())["events"]["alarms"] == 0
 
     numbers = stream.numbers.copy()
     numbers[8000:] = numbers[8000:, ::-1]  # Now the splits are on the wrong field.
@@ -89,7 +89,7 @@ def test_fimt_dd_regrows_what_drifts_and_leaves_a_steady_stream_alone():
     model, votes = played("fimt_dd", stream)
     _, deaf_votes = played("fimt_dd", stream, drift_threshold=1e9, max_leaves=4)
     _, capped_votes = played("fimt_dd", stream, max_leaves=4)
-    assert model.state()["events"]["swaps"] > 0
+    assert bare(model.state())["events"]["swaps"] > 0
     assert errors(stream, votes)[14_000:].mean() < 0.15
     assert errors(stream, capped_votes)[14_000:].mean() < 0.5 * errors(stream, deaf_votes)[14_000:].mean()
 
@@ -100,7 +100,7 @@ def test_fimt_dd_loses_no_node_under_a_storm_of_alarms(max_leaves):
     model, votes = played("fimt_dd", flipping("regression", 6000, 700), **eager)
     assert model.pool.heads["n_leaves"][0] <= max_leaves
     assert np.isfinite(votes[1:]).all()
-    events = model.state()["events"]
+    events = bare(model.state())["events"]
     assert max_leaves == 1 or events["alarms"] > events["swaps"] > 2
 
 
@@ -118,7 +118,7 @@ def test_soknl_answers_with_the_mean_of_the_k_nearest_leaves(k):
     play(lambda: player, stream)
     answers = play(lambda: player, stream, steps=(np.arange(20), np.full(20, np.nan)))[:20, 0, 0]
 
-    state, pool = player.state()["model"], player.parts["model"].pool
+    state, pool = bare(player.state())["model"], player._model.pool
     scales, roots = state["scales"], pool.heads["root"][state["seats"]["live"]]
     for row, answer in zip(stream.numbers, answers, strict=False):
         leaves = [descend(pool.branches, root, row) for root in roots]

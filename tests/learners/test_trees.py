@@ -7,6 +7,7 @@ import river.tree
 from river.datasets import synth
 
 from tailrace.learners.trees import ForestClassifier
+from tests.learners.playing import bare
 from tests.learners.tree_tapes import KINDS, TASKS, Stream, in_band, uniform_numbers
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -49,7 +50,7 @@ def test_first_split_is_on_the_field_that_rivers_tree_picks():
     for row, label in zip(numbers, stream.labels, strict=True):
         peer.learn_one(dict(enumerate(row.tolist())), bool(label))
 
-    branches = player.state()["branches"]
+    branches = bare(player.state())["branches"]
     assert branches["column"].tolist() == [peer.to_dataframe()["feature"].iloc[0]] == [4]
     # Cuts are the first rows' values, so the best is the one nearest the true border.
     assert branches["cut"][0] == min(numbers[:8, 4], key=lambda cut: abs(cut - 0.5))

@@ -11,6 +11,7 @@ import tailrace
 from tailrace.learners.tape import Tape
 from tailrace.learners.trees import forest
 from tailrace.packing import pack, unpack
+from tests.learners.playing import bare
 from tests.learners.tree_tapes import KINDS, NO_NOTES, TASKS, Stream, in_band, uniform_numbers
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -32,7 +33,7 @@ def restless_stream(task, n_rows=12_000):
 
 def depths(player):
     """Walk each tree of a snapshot, checking that links and parents agree, and return its leaves' depths."""
-    state, found = player.state(), []
+    state, found = bare(player.state()), []
     first_leaf = first_branch = 0
     for root, n_leaves in zip(state["heads"]["root"], state["heads"]["n_leaves"], strict=True):
         waiting, depth_of_leaf = [(root, -1, 0)] if n_leaves else [], {}
@@ -94,7 +95,7 @@ def test_a_snapshot_is_a_copy():
     stream = restless_stream("binary", 2000)
     player = stream.player("forest")
     stream.play(player, stop=1000)
-    state = player.state()
+    state = bare(player.state())
     before = pack(state)
     stream.play(player, 1000)
     assert pack(state) == before
@@ -177,13 +178,13 @@ def test_the_table_of_codes_keeps_the_earliest_within_the_cap():
     player = stream.player("tree", max_size=0.01)
     right = (stream.play(player).argmax(axis=1) == stream.labels)[15_000:]
 
-    n_kept = player.state()["code_counts"].shape[1]
+    n_kept = bare(player.state())["code_counts"].shape[1]
     assert 0 < n_kept < 1000
     assert player.counts["codes_past_cap"] == (codes >= n_kept).sum()
     assert right[codes[15_000:, 0] < n_kept].mean() > 0.95
 
     player.widen(10)
-    state = player.state()
+    state = bare(player.state())
     assert 0 < state["code_counts"].nbytes + state["code_effects"].nbytes <= 0.01 * 2**20
 
 

@@ -183,7 +183,7 @@ def test_no_member_learns_a_row_that_is_held_out(delay):
     pairs = list(examples(200, "regression"))
     models = {"rote": "tests.models.Memorises", "mean": "mean"}
     driver = Driver(task="regression", models=models, ensemble=HOLDOUT).send(*stream(pairs, delay))
-    learned = driver.partition.members.members[0].player.model.learned
+    learned = driver.partition.members.members[0].player.estimator.learned
     assert [i for i, (x, _) in enumerate(pairs) if x["a"] not in learned] == list(range(9, 200, 10))
 
 

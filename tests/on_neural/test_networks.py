@@ -186,7 +186,7 @@ def test_growth_keeps_the_weights_and_the_optimisers_moments():
     outputs = network(x)
     assert network.grow(7) == 7
     torch.testing.assert_close(network(x)[:, :2], outputs)
-    moments, had = (state["optimizer"]["4"]["exp_avg"] for state in (network.state(), before))
+    moments, had = (state["data"]["optimizer"]["4"]["exp_avg"] for state in (network.state(), before))
     assert had.any()
     np.testing.assert_array_equal(moments, np.vstack([had, np.zeros((5, 16))]))
 

@@ -15,7 +15,7 @@ from tailrace.learners.neural.strategies.aser import shapley_values
 from tailrace.learners.neural.strategies.remind import ProductQuantiser
 from tailrace.learners.neural.strategies.scr import contrastive_loss
 from tailrace.packing import pack, unpack
-from tests.learners.playing import leaves_of, make_stream
+from tests.learners.playing import bare, leaves_of, make_stream
 from tests.on_neural.members import (
     CHEAP,
     NETS,
@@ -180,12 +180,14 @@ def test_a_quantiser_restores_pieces_that_it_has_entries_for():
 
 def test_remind_freezes_its_lower_layer_and_keeps_no_rows_after_its_warmup():
     player = trained(LEARNED.part(slice(250)), strategy="remind", **BY_FIELD)
-    frozen = pack([player.state()["scale"], player.state()["strategy"]["lower"]])
+    frozen = pack(
+        [bare(player.state())["loop"]["scale"], bare(player.state())["loop"]["strategy"]["parts"]["lower"]]
+    )
     teach(player, LEARNED, slice(250, None))
-    state = player.state()
-    assert pack([state["scale"], state["strategy"]["lower"]]) == frozen
-    assert state["strategy"]["memory"]["numbers"].nbytes == 200 * 32
-    assert not len(state["strategy"]["first_rows"]["numbers"])
+    state = bare(player.state())
+    assert pack([state["loop"]["scale"], state["loop"]["strategy"]["parts"]["lower"]]) == frozen
+    assert state["loop"]["strategy"]["parts"]["memory"]["numbers"].nbytes == 200 * 32
+    assert not len(state["loop"]["strategy"]["parts"]["first_rows"]["numbers"])
 
 
 def test_surprisenets_frozen_outputs_never_change_and_further_tasks_are_refused():
@@ -367,4 +369,4 @@ def test_a_pool_passes_over_a_network_that_does_not_learn_and_trains_two_in_turn
 def test_a_pool_skips_the_batches_that_it_already_knows():
     stream = make_stream("binary", n_rows=600)
     player = trained(stream, "cand", learning_rates=[0.01], widths=[32], skip_below=0.3)
-    assert 3 < player.state()["strategy"]["0"]["optimizer"]["0"]["step"] < 40
+    assert 3 < bare(player.state())["loop"]["strategy"]["parts"]["0"]["optimizer"]["0"]["step"] < 40

@@ -35,5 +35,5 @@ def test_the_pickles_of_format_3_gain_the_versions_that_it_recorded():
     assert with_libraries(old | {"c": {"pickle": plain}}, "0.1") == {
         "a": [{"pickle": rivers, "rows": 3, "libraries": {"river": "0.1"}}],
         "b": {"pickle": scikits, "libraries": {"scikit-learn": "1.0"}},
-        "c": {"pickle": plain, "libraries": {}},
+        "c": {"pickle": plain, "libraries": {"river": "0.1"}},
     }

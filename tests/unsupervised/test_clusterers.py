@@ -127,4 +127,4 @@ def test_numbers_start_again_after_a_thousand_and_pass_over_those_in_use():
         macro.replace(Groups.of(np.arange(2), np.array([2.0, 1.0]), np.array([[0.0], [10.0 * n]])))
         given.append(macro.live.numbers.tolist())
     assert given == [[0, 1 + n % 999] for n in range(1_010)]
-    assert len(macro.state()["retired"]["numbers"]) == MOST_RETIRED
+    assert len(Groups(*macro.state()["data"]["retired"]).numbers) == MOST_RETIRED

@@ -95,7 +95,7 @@ class Part:
             if holds_parts(declared):
                 _load_in_place(getattr(self, name), value)
             else:
-                setattr(self, name, msgspec.convert(value, declared))
+                setattr(self, name, msgspec.convert(value, declared, dec_hook=_copied))
 
 
 class NewerState(Exception):
@@ -134,6 +134,11 @@ def _load_in_place(held: Any, stored: Any) -> None:
         return
     for key, state in stored.items():
         held[key].load(state)
+
+
+def _copied(declared: type, value: Any) -> Any:
+    """A part changes its arrays in place, so it must not share them with the state that it loaded."""
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _plain(value: object) -> Any:

@@ -16,7 +16,6 @@ from tailrace.engine.pending.shape import (
 from tailrace.engine.stages.drift.stage import DRIFT
 from tailrace.engine.stages.table import outlives
 from tailrace.engine.voting import RETRAINED
-from tailrace.models.adapters.river import ImportedPlayer
 from tailrace.models.building import DEFAULT_MODELS
 from tailrace.models.member import NOT_YET
 from tailrace.models.resampling import RESAMPLING_KEYS
@@ -171,7 +170,7 @@ def _kept(
         and member.name not in lost
         and member.standing.answers_from != NOT_YET
         # An imported model takes a dict of whatever fields there are.
-        and (not new_inputs or isinstance(member.player, ImportedPlayer) or member.name in old.lost)
+        and (not new_inputs or member.player.takes_any_fields or member.name in old.lost)
     ]
     # Members in shadow cannot serve alone. They are rebuilt with the rest, and seated at once.
     any_votes = any(member.standing.votes_from != NOT_YET for member in kept)

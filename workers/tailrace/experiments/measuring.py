@@ -19,7 +19,7 @@ from tailrace.errors import TailraceError
 from tailrace.evaluation.formulas import Metrics
 from tailrace.experiments.recording import Recording
 from tailrace.experiments.versions import own_code
-from tailrace.learners.failures import described
+from tailrace.learners.foreign import described
 from tailrace.topology import Topology
 
 LONGEST_ERROR = 400

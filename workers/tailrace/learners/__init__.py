@@ -6,7 +6,10 @@ Importing this package loads nothing: an estimator's module is imported when it 
 from importlib import import_module
 from typing import Any
 
+from tailrace.learners.first_release import resolve_old_names
 from tailrace.learners.registry import MODELS
+
+resolve_old_names()
 
 _EXPORTS = {
     name: (module, entry.extra)

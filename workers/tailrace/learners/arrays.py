@@ -1,50 +1,52 @@
 """State that is a named tuple of arrays: kernels take it whole, and a snapshot is its fields."""
 
-from collections.abc import Mapping
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+import inspect
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrace.parts import Data, Part
+
 Memory = TypeVar("Memory", bound=NamedTuple)
 
 
-class ArrayState(Generic[Memory]):
-    """Implements `state` and `load` for a class that keeps all that it learns in `memory`."""
+class ArrayState(Part, Generic[Memory]):
+    """A part whose state is the fields of its `memory`, and anything else that it declares."""
 
     memory: Memory
+    _memory_fields: ClassVar[dict[str, Any]] = {}
 
-    def state(self) -> dict[str, Any]:
-        return self.memory._asdict()
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        for base in vars(cls).get("__orig_bases__", ()):
+            if get_origin(base) is ArrayState:
+                cls._memory_fields = fields_of(*get_args(base))
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return cls._memory_fields | super().declaration()
+
+    def _data(self) -> Data:
+        return self.memory._asdict() | super()._data()
+
+    def _take(self, data: Data) -> None:
         for name, array in self.memory._asdict().items():
-            saved = np.asarray(state[name])
+            saved = np.asarray(data[name])
             if saved.shape != array.shape:
                 raise ValueError(
                     f"{type(self).__name__}: the saved {name!r} has shape {saved.shape}, "
                     f"but these settings need {array.shape}."
                 )
             array[...] = saved
+        super()._take(data)
 
 
-class Saved(Protocol):
-    def state(self) -> dict[str, Any]: ...
-
-    def load(self, state: Mapping[str, Any]) -> None: ...
-
-
-class Parts:
-    """Implements `state` and `load` for a class that learns only through its `parts`."""
-
-    parts: Mapping[str, Saved]
-
-    def state(self) -> dict[str, Any]:
-        return {name: part.state() for name, part in self.parts.items()}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        for name, part in self.parts.items():
-            part.load(state[name])
+def fields_of(*named_tuples: type) -> dict[str, Any]:
+    """The type of each of their fields."""
+    return {
+        name: declared for each in named_tuples for name, declared in inspect.get_annotations(each).items()
+    }
 
 
 def padded(array: NDArray[Any], axis: int, size: int, fill: float = 0.0) -> NDArray[Any]:

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Codes, Floats, Singles, helper, lean_kernel
-from tailrace.learners.arrays import ArrayState, Parts, padded
+from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.calibration import calibrate
 from tailrace.learners.scaling import SpikeFilter
 from tailrace.learners.settings import between, whole
-from tailrace.learners.steps import ModelPlayer, Steps
+from tailrace.learners.steps import Model, ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player
 from tailrace.learners.trees.chance import Generator, uniform
+from tailrace.parts import Stored
 
 FIRST_SHARPNESS = 3.0
 FIRST, LOWEST, HIGHEST = range(3)
@@ -116,7 +117,7 @@ def _play(
             scores[0] = min(max(seen[FIRST] + scores[0], seen[LOWEST]), seen[HIGHEST])
 
 
-class _Layers(ArrayState[Machine]):
+class _Layers(ArrayState[Machine], kind="elm_layers"):
     def __init__(self, layout: Layout, n_hidden: int, penalty: float, seed: int | None) -> None:
         rng = np.random.default_rng(seed)
         self.memory = Machine(
@@ -129,13 +130,15 @@ class _Layers(ArrayState[Machine]):
         )
 
 
-class ExtremeMachine(Parts):
+class ExtremeMachine(Model, kind="elm"):
+    _layers: Stored[_Layers]
+    _spikes: Stored[SpikeFilter]
+
     def __init__(
         self, layout: Layout, n_hidden: int, penalty: float, forgetting: float, seed: int | None
     ) -> None:
         self._settings = Settings(layout.task != "regression", penalty, forgetting)
         self._layers, self._spikes = _Layers(layout, n_hidden, penalty, seed), SpikeFilter()
-        self.parts = {"layers": self._layers, "spikes": self._spikes}
 
     def widen(self, width: int) -> None:
         old = self._layers.memory

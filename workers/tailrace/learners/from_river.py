@@ -8,21 +8,18 @@ Hashed values and tokens share a fixed number of either.
 import abc
 import math
 import random
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
 
-from tailrace.compiled import Floats, Singles
 from tailrace.learners.bags import bag_of
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.failures import described
-from tailrace.learners.pickles import from_first_release, loaded, saved
+from tailrace.learners.foreign import Pickling, RowByRow, first_pickle
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import gather_codes, with_capped_codes
 from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.parts import Data, Stored
 
 MOST_TREE_CODES = 256
 TREE_HASHES, LINEAR_HASHES = 64, 2**18
@@ -32,31 +29,23 @@ RANDOM_TREE_TIE = 0.2
 """A leaf that drew useless fields must split on a tie to draw again. River's 0.05 takes thousands of rows."""
 
 
-class RiverPlayer(Player):
+class RiverPlayer(RowByRow, Pickling, kind="river_classic", version=2):
     """Fields are numbered, so that nothing depends on how Python hashes their names."""
 
-    may_raise = True
+    _scaler: Stored[Scaler]
+    _origin: Stored[float] = math.nan
+    """The first label. A regressor learns distances from it, so it need not first find their level."""
 
-    def __init__(self, layout: Layout, model: Any, one_hot: bool) -> None:
-        self.errors: dict[int, str] = {}
-        self._layout, self._model, self._one_hot = with_capped_codes(layout), model, one_hot
+    def __init__(self, layout: Layout, estimator: Any, one_hot: bool) -> None:
+        self.estimator = estimator
+        self._layout = with_capped_codes(layout)
+        self._one_hot = one_hot
         self._scaler = Scaler(layout.n_numbers)
-        self._origin = math.nan
-        """The first label. A regressor learns distances from it, so it need not first find their level."""
 
-    def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
-        self.errors = {}
-        steps = zip(tape.rows.tolist(), tape.labels.tolist(), self._inputs(tape), strict=True)
-        for step, (row, label, x) in enumerate(steps):
-            try:
-                if label != label:
-                    votes[row, first] = self._answer(x, votes.shape[2])
-                else:
-                    self._learn(x, label)
-            except Exception as error:
-                self.errors[step] = described(error)
-                if label != label:
-                    votes[row, first] = math.inf
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        data["pickled"] = first_pickle(data.pop("model"), "river")
+        return data
 
     def _inputs(self, tape: Tape) -> list[dict[int, float]]:
         scaled = self._scaler.play(tape.labels, tape.numbers.take(tape.rows, axis=0)).tolist()
@@ -80,28 +69,29 @@ class RiverPlayer(Player):
         if math.isnan(self._origin):
             self._origin = label
         if self._layout.task != "regression":
-            self._model.learn_one(x, bool(label) if self._layout.task == "binary" else int(label))
+            self.estimator.learn_one(x, bool(label) if self._layout.task == "binary" else int(label))
             return
         # A step that overshoots the label makes the next one overshoot further.
-        overshoot = 2 * self._model.optimizer.learning_rate * sum(value * value for value in x.values())
-        self._model.learn_one(x, label - self._origin, w=1 / max(overshoot, 1.0))
+        overshoot = 2 * self.estimator.optimizer.learning_rate * sum(value * value for value in x.values())
+        self.estimator.learn_one(x, label - self._origin, w=1 / max(overshoot, 1.0))
 
-    def _answer(self, x: dict[int, float], width: int) -> Any:
+    def _answer(self, estimator: Any, x: dict[int, float], width: int) -> list[float] | None:
         if math.isnan(self._origin):
-            return math.nan
+            return None
         if self._layout.task == "regression":
-            return self._origin + self._model.predict_one(x)
-        named = self._model.predict_proba_one(x)
+            return [self._origin + estimator.predict_one(x)]
+        named = estimator.predict_proba_one(x)
         chances = [named.get(k, 0.0) for k in range(width)]
-        # Trees that have all drawn no row yet know nothing.
-        return np.array(chances) / sum(chances) if any(chances) else np.eye(width)[int(self._origin)]
+        if not any(chances):  # Trees that have all drawn no row yet know nothing.
+            return [float(k == self._origin) for k in range(width)]
+        total = sum(chances)
+        return [chance / total for chance in chances]
 
-    def state(self) -> dict[str, Any]:
-        return {"model": asdict(saved(self._model)), "scaler": self._scaler.state(), "origin": self._origin}
+    def _trial_row(self) -> list[int]:
+        return [0] * max(_attributes(self._layout), 1)
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._model, self._origin = loaded(from_first_release(state["model"], "river")), state["origin"]
-        self._scaler.load(state["scaler"])
+    def _try(self, estimator: Any, row: list[int]) -> None:
+        estimator.predict_one(dict(enumerate(row)))
 
 
 class _SGD(CompiledEstimator):

@@ -5,19 +5,19 @@ calibrated, and the values of its first rows do not take the blame for a bias th
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel, subroutine
-from tailrace.learners.arrays import Parts, padded
+from tailrace.learners.arrays import padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import softmax
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import cast_votes, gather_codes, with_capped_codes
 from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.parts import Data, Stored
 
 LARGEST_ERROR = 3.0
 """In the labels' standard deviations. A wild label moves the weights no further than this."""
@@ -142,7 +142,16 @@ def _play(
                 _step(sums, _slot(plan, places[i], k), answer[k] * values[i], rates)
 
 
-class FTRL(Player):
+class FTRL(Player, kind="ftrl", version=2):
+    _scaler: Stored[Scaler]
+    _seen: Stored[Floats]
+    _classes: Stored[Floats]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        touched = (data.pop("slots"), data.pop("sums"))
+        return data | {"touched": touched}
+
     def __init__(self, layout: Layout, rates: Rates, bits: int) -> None:
         self._layout, self._rates = with_capped_codes(layout), rates
         block = 1 + layout.n_numbers + layout.n_categories * self._layout.max_codes
@@ -169,36 +178,42 @@ class FTRL(Player):
         _play(tape.labels, *inputs, answers, *memory, self._plan, self._rates, *scratch)
         cast_votes(tape.rows, tape.labels, answers, votes, first)
 
-    def state(self) -> dict[str, Any]:
-        """Only the weights that have been touched."""
+    @property
+    def _touched(self) -> Stored[tuple[Codes, Singles]]:
+        """The slots of the weights that have been touched, and their sums."""
         slots = np.flatnonzero(self._sums.view(np.int64)).astype(np.int32)
-        learned = {"slots": slots, "sums": self._sums[slots], "seen": self._seen, "classes": self._classes}
-        return learned | {"scaler": self._scaler.state()}
+        return slots, self._sums[slots]
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._sums[state["slots"]] = state["sums"]
-        self._seen[:], self._classes[:] = state["seen"], state["classes"]
-        self._scaler.load(state["scaler"])
+    @_touched.setter
+    def _touched(self, touched: tuple[Codes, Singles]) -> None:
+        slots, sums = touched
+        self._sums[slots] = sums
 
 
-class WithFTRL(Parts, Player):
+class WithFTRL(Player, kind="with_ftrl", version=2):
     """A player of several voices that read no hashes, with one more that does."""
 
+    _others: Stored[Player]
+    _ftrl: Stored[Player]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"others": data["player"], "ftrl": data["ftrl"]}
+
     def __init__(self, player: Player, layout: Layout) -> None:
-        self._player, self._ftrl = player, FTRLClassifier().player(layout)
-        self.parts = {"player": player, "ftrl": self._ftrl}
+        self._others, self._ftrl = player, FTRLClassifier().player(layout)
         self.voices = (*player.voices, "ftrl")
         self.naive_voices = player.naive_voices
         self.note_width = player.note_width
 
     def widen(self, width: int) -> None:
-        self._player.widen(width)
-        self.note_width = self._player.note_width
+        self._others.widen(width)
+        self.note_width = self._others.note_width
         self._ftrl.widen(width)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
-        self._player.play(tape, notes, votes, first)
-        self._ftrl.play(tape, notes, votes, first + len(self._player.voices))
+        self._others.play(tape, notes, votes, first)
+        self._ftrl.play(tape, notes, votes, first + len(self._others.voices))
 
 
 class _FTRL(CompiledEstimator):

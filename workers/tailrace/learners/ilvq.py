@@ -16,7 +16,7 @@ from tailrace.learners.calibration import calibrate
 from tailrace.learners.numerics import new_generator, uniform
 from tailrace.learners.points import copy_point, points_of, squared_distances
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
 from tailrace.learners.tape import Layout, Player
 
 CANDIDATES = 20
@@ -164,7 +164,7 @@ def _play(
                 _add(book, _best_candidate(book, n_numbers, scratch), nearest)
 
 
-class Prototypes(ArrayState[Codebook]):
+class Prototypes(ArrayState[Codebook], Model, kind="ilvq"):
     def __init__(
         self, layout: Layout, size: int, window: int, rate: float, mistakes: int, seed: int | None
     ) -> None:

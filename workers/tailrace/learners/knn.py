@@ -10,7 +10,7 @@ from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
 from tailrace.learners.tape import Layout, Player
 
 CLOSE = 1e-3
@@ -114,7 +114,7 @@ def _play(
             _vote(search, min(reach, len(search.nearest)), classify, power, answers[index, step])
 
 
-class Neighbours(ArrayState[Window]):
+class Neighbours(ArrayState[Window], Model, kind="knn"):
     """Answers for several `spans` of the latest rows, in rising order, from one scan."""
 
     def __init__(self, layout: Layout, n_neighbors: int, spans: tuple[int, ...], power: int) -> None:

@@ -11,7 +11,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import softmax
 from tailrace.learners.settings import positive
-from tailrace.learners.steps import ModelPlayer, Steps
+from tailrace.learners.steps import Model, ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player
 
 CODE_RATE = 0.3
@@ -102,7 +102,7 @@ def _play(
             _descend(steps, step, weights, answer, min(rate / math.sqrt(square), 1 / square), code_rate)
 
 
-class Linear(ArrayState[Weights]):
+class Linear(ArrayState[Weights], Model, kind="linear"):
     """The step size falls as 1/sqrt(n) until it reaches `learning_rate`."""
 
     def __init__(self, layout: Layout, learning_rate: float) -> None:

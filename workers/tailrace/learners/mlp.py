@@ -14,7 +14,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import new_generator, softmax, uniform
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
 from tailrace.learners.tape import Layout, Player
 
 REPLAY_ROWS = 4000
@@ -177,7 +177,7 @@ def _play(
             outputs[0] = scale[0] + scale[1] * outputs[0]
 
 
-class Perceptron(ArrayState[Network]):
+class Perceptron(ArrayState[Network], Model, kind="mlp"):
     def __init__(self, layout: Layout, n_hidden: int, replays: int, rate: float, seed: int | None) -> None:
         n_columns, size = layout.n_numbers + 1, capped_window(REPLAY_ROWS, layout)
         first = np.random.default_rng(seed).normal(0, 1 / math.sqrt(n_columns), (n_columns, n_hidden))

@@ -10,7 +10,7 @@ from tailrace.compiled import Codes, Floats, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import ModelPlayer, Steps
+from tailrace.learners.steps import Model, ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player
 
 FIELD_FADE = 0.998
@@ -38,7 +38,7 @@ def _play_mean(labels: Floats, answers: Floats, average: Average, classify: bool
             value[k] = target if average.seen[0] == 1 else value[k] + (target - value[k]) / average.seen[0]
 
 
-class Mean(ArrayState[Average]):
+class Mean(ArrayState[Average], Model, kind="mean_label"):
     """The mean label. Past `memory` labels it fades, so a memory of 1 repeats the last label."""
 
     def __init__(self, layout: Layout, memory: int) -> None:
@@ -95,7 +95,7 @@ def _play_echoes(labels: Floats, codes: Codes, repeated: Floats, echoes: Echoes,
         echoes.latest[0] = label
 
 
-class CategoryLast(ArrayState[Echoes]):
+class CategoryLast(ArrayState[Echoes], Model, kind="category_last"):
     """The last label of the row's category, in the field where that has lately been closest."""
 
     def __init__(self, layout: Layout) -> None:

@@ -11,7 +11,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.numerics import softmax
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import ModelPlayer, Steps
+from tailrace.learners.steps import Model, ModelPlayer, Steps
 from tailrace.learners.tape import Layout, Player
 
 LARGEST_SQUARE = 100.0
@@ -116,7 +116,7 @@ def _play(steps: Steps, answers: Floats, counts: Counts, memory: int) -> None:
             softmax(answers[step])
 
 
-class NaiveBayes(ArrayState[Counts]):
+class NaiveBayes(ArrayState[Counts], Model, kind="naive_bayes"):
     def __init__(self, layout: Layout, memory: int) -> None:
         places = layout.first_width + 1
         self.memory = Counts(
@@ -131,7 +131,7 @@ class NaiveBayes(ArrayState[Counts]):
         self._memory_rows = memory
 
     def widen(self, width: int) -> None:
-        *by_class, known_codes = self.state().values()
+        *by_class, known_codes = self.memory
         widened = (np.concatenate([padded(a[..., :-1], -1, width), a[..., -1:]], axis=-1) for a in by_class)
         self.memory = Counts._make([*widened, known_codes])
 

@@ -1,22 +1,25 @@
 """`model_per`: a player or an ensemble of its own for each combination of some categories' values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.learners.tape import Ensemble, Player, Tape
+from tailrace.learners.tape import Ensemble, Player, Stateful, Tape
+from tailrace.parts import Data, Stored
 
 Key = tuple[int, ...]
 
 
-class PerSegment(Player, Ensemble):
+class PerSegment(Player, Ensemble, kind="per_segment"):
     """It plays as its parts do. Segments get their own in order of first appearance, up to `most`.
 
     Later ones, and rows that lack a value, go to a shared part. No part is ever dropped, so a row is
     learned by the part that predicted it.
     """
+
+    parts: Stored[list[Stateful]]
 
     takes_any_fields = False  # Its parts are found by the codes of the categories.
     changes_when_predicting = True  # A segment gets its part at its first prediction.
@@ -47,7 +50,7 @@ class PerSegment(Player, Ensemble):
         self.errors: dict[int, str] = {}
         for number in np.unique(numbers).tolist() or [0]:
             steps = np.flatnonzero(numbers == number)
-            part = self.parts[number]
+            part: Any = self.parts[number]
             part.play(tape._replace(rows=tape.rows[steps], labels=tape.labels[steps]), *columns, **named)
             if self.may_raise:
                 self.errors |= {int(steps[step]): error for step, error in part.errors.items()}
@@ -68,14 +71,15 @@ class PerSegment(Player, Ensemble):
                 self.parts[-1].widen(self._width)
         return self._numbers.get(key, 0)
 
-    def state(self) -> dict[str, Any]:
-        return {"keys": list(self._numbers), "parts": [part.state() for part in self.parts]}
+    @property
+    def _keys(self) -> Stored[list[Key]]:
+        return list(self._numbers)
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        for key in state["keys"]:
+    def _take(self, data: Data) -> None:
+        for key in data["keys"]:
             self._number(tuple(key))
-        for part, own in zip(self.parts, state["parts"], strict=True):
-            part.load(own)
+        for part, state in zip(self.parts, data["parts"], strict=True):
+            part.load(state)
 
 
 def first_part(player: Any) -> Any:

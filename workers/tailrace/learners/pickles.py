@@ -5,7 +5,6 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from typing import Any
@@ -42,14 +41,14 @@ class Pickled(Struct):
 def saved(model: object) -> Pickled:
     data, packages = _with_room(model)
     names = sorted(LIBRARIES[package] for package in packages & LIBRARIES.keys())
-    return Pickled(data, {name: _version(name) for name in names})
+    return Pickled(data, {name: version_of(name) for name in names})
 
 
 def loaded(stored: Pickled) -> Any:
     for library, version in stored.libraries.items():
         # Such a pickle may well load, and then fail on use or answer wrongly.
-        if version != _version(library):
-            raise ValueError(f"it was saved under {library} {version}, and this is {_version(library)}")
+        if version != version_of(library):
+            raise ValueError(f"it was saved under {library} {version}, and this is {version_of(library)}")
     return pickle.loads(stored.pickle)
 
 
@@ -58,7 +57,7 @@ def pickled(model: object) -> bytes:
 
 
 @functools.cache
-def _version(library: str) -> str:
+def version_of(library: str) -> str:
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:
@@ -128,9 +127,3 @@ def _dumps_in_python(model: object) -> tuple[bytes, set[str]]:
     sys.setrecursionlimit(_DEEPEST_PICKLE * _PYTHON_FRAMES_PER_C_CALL)
     pickler.dump(model)
     return file.getvalue(), pickler.packages
-
-
-def from_first_release(stored: Mapping[str, Any], library: str) -> Pickled:
-    """Release 0.3.0 kept at most one `version` beside a pickle: that of the `library` that made the model."""
-    known = {library: stored["version"]} if "version" in stored else {}
-    return Pickled(stored["pickle"], stored.get("libraries", known))

@@ -74,7 +74,7 @@ def _play(labels: Floats, values: Floats, scaled: Singles, moments: Moments) -> 
             )
 
 
-class Scaler(ArrayState[Moments]):
+class Scaler(ArrayState[Moments], kind="scaler"):
     def __init__(self, n_columns: int) -> None:
         self.memory = Moments(*(np.zeros(n_columns) for _ in Moments._fields))
 
@@ -111,7 +111,7 @@ def _tame(labels: Floats, spread: Spread) -> None:
         spread.variance[0] = (1 - share) * (spread.variance[0] + share * gap * gap)
 
 
-class SpikeFilter(ArrayState[Spread]):
+class SpikeFilter(ArrayState[Spread], kind="spike_filter"):
     """Shortens a lone wild label, which would spoil every mean for long. A second in a row is believed."""
 
     def __init__(self) -> None:

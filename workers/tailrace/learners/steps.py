@@ -1,16 +1,16 @@
 """A tape's rows, gathered step by step and scaled once, so that several models can share the work."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Codes, Floats, Ints, Singles, lean_kernel
-from tailrace.learners.arrays import Parts
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.parts import Data, Part, Stored
 
 MOST_CODES = 32_768
 """Shared out among the category fields, since a model keeps weights for each code and class."""
@@ -32,15 +32,13 @@ class Steps(NamedTuple):
     """[step, field]: -1 where missing."""
 
 
-class Model(Protocol):
+class Model(Part):
     def play(self, steps: Steps) -> Floats:
         """Return [step, width]. Only the answers of predicting steps mean anything; NaN is no opinion."""
+        raise NotImplementedError
 
-    def widen(self, width: int) -> None: ...
-
-    def state(self) -> dict[str, Any]: ...
-
-    def load(self, state: Mapping[str, Any]) -> None: ...
+    def widen(self, width: int) -> None:
+        """Make room for `width` classes."""
 
 
 def with_capped_codes(layout: Layout) -> Layout:
@@ -69,11 +67,18 @@ def cast_votes(rows: Ints, labels: Floats, answers: Floats, votes: Floats, voice
                 votes[rows[step], voice, k] = answers[step, k]
 
 
-class ModelPlayer(Parts, Player):
+class ModelPlayer(Player, kind="single_model", version=2):
     """Plays one model on the fields as they come, without label history.
 
     A model that is not `scaled` gets no standard scores, and no scaler is kept for it.
     """
+
+    _model: Stored[Model]
+    _scaler: Stored[Scaler | None]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"scaler": None} | data
 
     def __init__(
         self, layout: Layout, build: Callable[[Layout], Model], naive: bool = False, scaled: bool = True
@@ -81,7 +86,6 @@ class ModelPlayer(Parts, Player):
         self._layout = with_capped_codes(layout)
         self._scaler = Scaler(layout.n_numbers) if scaled else None
         self._model = build(self._layout)
-        self.parts = {"model": self._model, **({"scaler": self._scaler} if self._scaler else {})}
         self.naive_voices = self.voices if naive else ()
 
     def widen(self, width: int) -> None:

@@ -20,7 +20,7 @@ class Ring(NamedTuple):
     """[1]"""
 
 
-class Window(ArrayState[Ring]):
+class Window(ArrayState[Ring], kind="row_window"):
     def __init__(self, layout: Layout, size: int) -> None:
         if size * (layout.n_numbers + layout.n_categories + layout.n_hashes) > MOST_CELLS:
             raise ValueError(f"a window of {size:,} such rows is over the limit of {MOST_CELLS:,} values")

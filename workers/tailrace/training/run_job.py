@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.learners.failures import described
+from tailrace.learners.foreign import described
 from tailrace.learners.pickles import pickled
 from tailrace.models.examples import ExampleSet
 from tailrace.topology import Topology

@@ -20,7 +20,7 @@ from tailrace.kafka.journal import output_ends
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
-from tailrace.learners.failures import described
+from tailrace.learners.foreign import described
 from tailrace.monitoring.work import Uncommitted
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.outputs import Alert, Notice

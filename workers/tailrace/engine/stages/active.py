@@ -84,7 +84,7 @@ def _choose(values: Floats, memory: Memory, strategy: int, budget: float, asked:
         memory.counts[1] += asked[row]
 
 
-class Asker(ArrayState[Memory]):
+class Asker(ArrayState[Memory], kind="asker"):
     """Each row earns `budget` of a query, and a query is made only once a whole one has been earned."""
 
     def __init__(self, topology: Topology) -> None:

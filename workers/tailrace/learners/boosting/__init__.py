@@ -14,14 +14,14 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.boosting.kernels import BINS, EDGE_SAMPLE, Grove, Scratch, Settings, play
 from tailrace.learners.numerics import new_generator
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
 from tailrace.learners.tape import Layout, Player
 
 FEWEST_OFFERED = 14
 """Columns that a tree may cut on. Of a wide row it is offered a quarter."""
 
 
-class Boosting(ArrayState[Grove]):
+class Boosting(ArrayState[Grove], Model, kind="boosted_trees"):
     def __init__(
         self, layout: Layout, n_trees: int, depth: int, window: int, shrinkage: float, seed: int | None
     ) -> None:

@@ -1,7 +1,7 @@
 """Rules that learn nothing: each row's votes alone decide (as in IBM's SAIL, 2021)."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def _mean_of(votes: Floats, chosen: Awake) -> tuple[Floats, Floats]:
     return total(np.where(chosen[:, :, np.newaxis], votes, 0), 1)[:, 0] / count, chosen / count
 
 
-class Aggregate(Ensemble, abc.ABC):
+class Aggregate(Ensemble, abc.ABC, kind="aggregate"):
     def __init__(
         self,
         layout: Layout,
@@ -57,12 +57,6 @@ class Aggregate(Ensemble, abc.ABC):
         """[class]: its place among the labels, with numbers before text."""
         labels = self._classes[:width] or range(width)
         return np.argsort(sorted(range(width), key=lambda k: (isinstance(labels[k], str), labels[k])))
-
-    def state(self) -> dict[str, Any]:
-        return {}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        """There is nothing to take up."""
 
 
 class Majority(Aggregate):

@@ -76,7 +76,7 @@ def _play(tape: Tape, votes: Floats, naive: Ints, notes: Singles, answers: Float
             _forecast(tally, may_repeat, answers[step])
 
 
-class Chain(ArrayState[Tally]):
+class Chain(ArrayState[Tally], kind="class_chain"):
     """It speaks for the naive voices: not at all without them, and of the latest label only if they do.
 
     It keeps the first of a row's notes.

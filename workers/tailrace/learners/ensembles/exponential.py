@@ -65,7 +65,7 @@ def _play(
             logs[voice] -= highest
 
 
-class Exponential(ArrayState[Record], Ensemble):
+class Exponential(ArrayState[Record], Ensemble, kind="exponential_weights"):
     """A voice's weight is exp(-`rate` times the sum of its squared errors)."""
 
     def __init__(

@@ -84,7 +84,7 @@ def _play(
                     covariance[j, j] += DRIFT * (j < last and covariance[j, j] < 1)
 
 
-class LinearStack(ArrayState[Filter], Ensemble):
+class LinearStack(ArrayState[Filter], Ensemble, kind="linear_stack"):
     def __init__(self, layout: Layout, voices: tuple[str, ...]) -> None:
         size = len(voices) + 2
         self.memory = Filter(np.zeros(size), np.diag([FIRST_VARIANCE] * (size - 1) + [0.0]), np.zeros(2))

@@ -25,7 +25,7 @@ class Ranking(NamedTuple):
     """[row, voice, width]"""
 
 
-class Selector(ArrayState[Ranking], Ensemble):
+class Selector(ArrayState[Ranking], Ensemble, kind="selector"):
     """Where the best voice abstains, the next is served. Of voices that score alike, the better so far."""
 
     def __init__(

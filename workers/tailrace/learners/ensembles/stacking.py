@@ -19,11 +19,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel, subroutine
-from tailrace.learners.arrays import ArrayState, Parts
+from tailrace.learners.arrays import ArrayState
 from tailrace.learners.ensembles.chain import Chain
 from tailrace.learners.ensembles.weighted import Weighted, slots_of
 from tailrace.learners.numerics import softmax
 from tailrace.learners.tape import Ensemble, Layout, Tape
+from tailrace.parts import Stored
 
 CANDIDATES = ("weighted", "naive", "steady", "quick", "chain")
 CHAIN = CANDIDATES.index("chain")
@@ -249,7 +250,7 @@ def _serve(
                 weights[row, voice] += shares[step, 1 + stack] / total * sizes[step, stack, voice]
 
 
-class _Stacks(ArrayState[Coefficients]):
+class _Stacks(ArrayState[Coefficients], kind="stack_coefficients"):
     def __init__(self, voices: tuple[str, ...], naive: tuple[str, ...]) -> None:
         heard = np.ones((len(DRIFTS), len(voices)))
         heard[0] = [voice in (naive or voices) for voice in voices]
@@ -259,8 +260,13 @@ class _Stacks(ArrayState[Coefficients]):
         )
 
 
-class Stacking(Parts, Ensemble):
+class Stacking(Ensemble, kind="stacking"):
     """The weights that it reports are the sizes of the voices' coefficients, as shares of 1."""
+
+    _mean: Stored[Weighted]
+    _stacks: Stored[_Stacks]
+    _chain: Stored[Chain]
+    _choice: Stored[Weighted]
 
     def __init__(self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = ()) -> None:
         self._mean = Weighted(layout, voices, naive)
@@ -268,12 +274,6 @@ class Stacking(Parts, Ensemble):
         self._naive = slots_of(naive, voices)
         self._chain = Chain(layout, self._naive)
         self._choice = Weighted(layout, CANDIDATES, tuple(CANDIDATES[at] for at in CAUTIOUS), memory=2000)
-        self.parts = {
-            "mean": self._mean,
-            "stacks": self._stacks,
-            "chain": self._chain,
-            "choice": self._choice,
-        }
         self.widen(layout.first_width)
 
     def widen(self, width: int) -> None:

@@ -6,31 +6,37 @@ from collections.abc import Callable
 import numpy as np
 
 from tailrace.compiled import Floats, Singles
-from tailrace.learners.arrays import Parts
 from tailrace.learners.tape import Ensemble, Layout, Player, Tape
+from tailrace.parts import Data, Stored
 
 
-class Voted(Parts, Player):
+class Voted(Player, kind="voted", version=2):
     """Serves a standalone estimator, which learns a row on the very tape that predicts it.
 
     So the voices' votes and notes need not outlive a tape. The engine, whose rows wait, keeps its own.
     """
 
+    _member: Stored[Player]
+    _ensemble: Stored[Ensemble]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"member": data["player"], "ensemble": data["ensemble"]}
+
     def __init__(self, layout: Layout, player: Player, ensemble: Callable[..., Ensemble]) -> None:
-        self._player = player
+        self._member = player
         self._ensemble = ensemble(layout, player.voices, naive=player.naive_voices)
-        self.parts = {"player": self._player, "ensemble": self._ensemble}
 
     def widen(self, width: int) -> None:
-        self._player.widen(width)
+        self._member.widen(width)
         self._ensemble.widen(width)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         n_rows, _, width = votes.shape
-        n_voices = len(self._player.voices)
+        n_voices = len(self._member.voices)
         # The baseline's place stays NaN: when no voice has an opinion, neither has this player.
         own_votes = np.full((n_rows, n_voices + 1, width), math.nan)
-        self._player.play(tape, np.zeros((n_rows, self._player.note_width), np.float32), own_votes, 0)
+        self._member.play(tape, np.zeros((n_rows, self._member.note_width), np.float32), own_votes, 0)
         served, weights = np.empty((n_rows, width)), np.empty((n_rows, n_voices))
         own_notes = np.zeros((n_rows, self._ensemble.note_width), np.float32)
         self._ensemble.play(tape, own_notes, own_votes, served, weights)

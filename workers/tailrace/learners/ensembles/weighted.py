@@ -19,8 +19,7 @@ Brier score, to which a chance of 1 in 100 is much the same as none.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -218,7 +217,7 @@ def slots_of(chosen: tuple[str, ...], voices: tuple[str, ...]) -> Ints:
     return np.array([place for place, voice in enumerate(voices) if voice in chosen], np.int64)
 
 
-class Weighted(ArrayState[Standings], Ensemble):
+class Weighted(ArrayState[Standings], Ensemble, kind="weighted_vote"):
     """Serves a weighted mean of the votes. The weights sum to 1, or are all 0 when the baseline is served.
 
     `rate` is how sharply weight follows regret, and `memory` how many labels a loss counts for.
@@ -241,10 +240,6 @@ class Weighted(ArrayState[Standings], Ensemble):
         )
         memory = whole("memory", memory, 2, 10**9)
         self._settings = (slots_of(naive, voices), classify, positive("rate", rate, 100), memory)
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        # Retrained models are stored without a format, so no migration can give them this key.
-        super().load({"balance": even_balance(), **state})
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         self.weigh(tape, votes, served, weights)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats, lean_kernel
-from tailrace.learners.arrays import ArrayState, Parts, padded
+from tailrace.learners.arrays import ArrayState, padded
+from tailrace.learners.few_labels.player import Learner
 from tailrace.learners.few_labels.representations import Clusters, Draws
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.tape import Layout, Tape
+from tailrace.parts import Stored
 
 PRIOR_LABELS = 0.5
 """The weight of the classes' overall shares in each cluster. One label then proves nothing."""
@@ -43,17 +45,20 @@ class _Counts(NamedTuple):
     totals: Floats
 
 
-class _Tally(ArrayState[_Counts]):
+class _Tally(ArrayState[_Counts], kind="cluster_labels"):
     def __init__(self, n_clusters: int, width: int) -> None:
         self.memory = _Counts(np.zeros((n_clusters + 1, width)), np.zeros(n_clusters + 1))
 
 
-class LabelledClusters(Parts):
+class LabelledClusters(Learner, kind="cluster_and_label"):
+    _clusters: Stored[Clusters]
+    _tally: Stored[_Tally]
+    _draws: Stored[Draws]
+
     def __init__(self, layout: Layout, space: Space, n_clusters: int, memory: int, seed: int | None) -> None:
         self._space, self._fade, self._draws = space, 1 - 1 / memory, Draws(seed)
         self._clusters = Clusters(space, n_clusters, self._draws.at(0))
         self._tally = _Tally(n_clusters, layout.first_width)
-        self.parts = {"clusters": self._clusters, "tally": self._tally, "draws": self._draws}
 
     def widen(self, width: int) -> None:
         self._tally.memory = self._tally.memory._replace(counts=padded(self._tally.memory.counts, 1, width))

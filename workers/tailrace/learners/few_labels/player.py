@@ -1,28 +1,30 @@
 """Shows a learner every row, in batches of a fixed size, so that the cut of the tapes changes nothing."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles
-from tailrace.learners.arrays import Parts, Saved
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import cast_votes
 from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.window import Window
+from tailrace.parts import Part, Stored
 
 BATCH = 32
 
 
-class Learner(Saved, Protocol):
+class Learner(Part):
     def play(self, steps: Tape) -> Floats:
         """Answer the steps with no label, and learn the others. Return [step, width]."""
+        raise NotImplementedError
 
     def see(self, batch: Tape, seen: int) -> None:
         """Learn from `BATCH` rows, without their labels. They are the last of `seen`."""
+        raise NotImplementedError
 
-    def widen(self, width: int) -> None: ...
+    def widen(self, width: int) -> None:
+        raise NotImplementedError
 
 
 def lessons_of(tape: Tape) -> Ints:
@@ -40,15 +42,18 @@ def is_refit_due(seen: int, every: int | None) -> bool:
     return seen.bit_count() == 1 if seen < every else seen % every < BATCH
 
 
-class SeeingPlayer(Parts, Player):
+class SeeingPlayer(Player, kind="semi_supervised"):
     """It keeps no notes with waiting rows, so the engine never rehearses a prediction with it."""
+
+    _space: Stored[Space]
+    _batch: Stored[Window]
+    learner: Stored[Learner]
 
     def __init__(self, layout: Layout, build: Callable[[Layout, Space], Learner], alone: bool) -> None:
         """It sees a row when it predicts it. One that is used `alone` does when it learns it."""
         self._space, self._batch, self._alone = Space(layout), Window(layout, BATCH), alone
         self.changes_when_predicting = not alone
         self.learner = build(layout, self._space)
-        self.parts = {"space": self._space, "batch": self._batch, "learner": self.learner}
 
     def widen(self, width: int) -> None:
         self.learner.widen(width)

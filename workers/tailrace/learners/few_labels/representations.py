@@ -5,17 +5,18 @@ and their answer for a row depends, in the last bits, on the rows beside it.
 """
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats
-from tailrace.learners.arrays import ArrayState, Saved
+from tailrace.learners.arrays import ArrayState
 from tailrace.learners.few_labels.kernels import product, squared_distances
 from tailrace.learners.few_labels.player import BATCH
 from tailrace.learners.few_labels.space import Space
+from tailrace.parts import Part
 
 CLUSTER_MEMORY = 5_000
 """In rows."""
@@ -25,11 +26,13 @@ ADAM_RATE, ADAM_FADES, ADAM_EPSILON = 0.005, (0.9, 0.999), 1e-8
 RBM_RATE = 0.1
 
 
-class Representation(Saved, Protocol):
-    def update(self, points: Floats, random: Generator) -> object: ...
+class Representation(Part):
+    def update(self, points: Floats, random: Generator) -> object:
+        raise NotImplementedError
 
     def transform(self, points: Floats) -> Floats:
         """Return [point, size], with NaN for what is not known yet."""
+        raise NotImplementedError
 
 
 class _Centres(NamedTuple):
@@ -37,7 +40,7 @@ class _Centres(NamedTuple):
     counts: Floats
 
 
-class Clusters(ArrayState[_Centres]):
+class Clusters(ArrayState[_Centres], Representation, kind="cluster_features"):
     """Distances to the centres of a mini-batch k-means that forgets."""
 
     def __init__(self, space: Space, size: int, random: Generator) -> None:
@@ -85,7 +88,7 @@ class _Network(NamedTuple):
     """[1]"""
 
 
-class Autoencoder(ArrayState[_Network]):
+class Autoencoder(ArrayState[_Network], Representation, kind="autoencoder"):
     """The rectified hidden layer of a network that Adam trains to give back its input."""
 
     def __init__(self, space: Space, size: int, random: Generator) -> None:
@@ -126,7 +129,7 @@ class _Machine(NamedTuple):
     """[BATCH, hidden]"""
 
 
-class BoltzmannMachine(ArrayState[_Machine]):
+class BoltzmannMachine(ArrayState[_Machine], Representation, kind="rbm"):
     """The hidden units of a restricted one, trained by persistent contrastive divergence."""
 
     def __init__(self, space: Space, size: int, random: Generator) -> None:
@@ -158,7 +161,7 @@ class _Seed(NamedTuple):
     seed: NDArray[np.int64]
 
 
-class Draws(ArrayState[_Seed]):
+class Draws(ArrayState[_Seed], kind="batch_seed"):
     """A generator for each batch, so that the seed is the whole state."""
 
     def __init__(self, seed: int | None) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.random import Generator
 
 from tailrace.compiled import Floats
-from tailrace.learners.arrays import Parts, Saved
-from tailrace.learners.few_labels.player import is_refit_due, lessons_of
+from tailrace.learners.few_labels.player import Learner, is_refit_due, lessons_of
 from tailrace.learners.few_labels.representations import Draws, Representation
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import capped_window
 from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.window import Window
+from tailrace.parts import Stored
 
 
 class Recipe(NamedTuple):
@@ -31,7 +31,13 @@ class Recipe(NamedTuple):
     seed: int | None
 
 
-class Represented(Parts):
+class Represented(Learner, kind="represented"):
+    _labelled: Stored[Window]
+    _draws: Stored[Draws]
+    _moving: Stored[Representation]
+    _held: Stored[Representation]
+    _supervised: Stored[Player]
+
     def __init__(self, layout: Layout, space: Space, recipe: Recipe) -> None:
         names = (*layout.number_names, *(f"(representation)[{n}]" for n in range(recipe.size)))
         self._layout = replace(
@@ -48,8 +54,6 @@ class Represented(Parts):
         self._supervised = self._recipe.supervised(self._layout)
         if self._width > self._layout.first_width:
             self._supervised.widen(self._width)
-        parts: dict[str, Saved] = {"labelled": self._labelled, "draws": self._draws}
-        self.parts = parts | {"moving": self._moving, "held": self._held, "supervised": self._supervised}
 
     def widen(self, width: int) -> None:
         self._width = width

@@ -1,20 +1,24 @@
 """Rows as the points between which the learners with few labels measure."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.tape import Layout, Tape
+from tailrace.parts import Data, Part, Stored
 
 COLUMNS_A_CATEGORY = 8
 """Further values of a field share these."""
 
 
-class Space:
+class Space(Part, kind="row_space", version=2):
     """Standard scores by all the rows seen, labelled or not, and then a column for each category value."""
+
+    _scaler: Stored[Scaler]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"scaler": data}
 
     def __init__(self, layout: Layout) -> None:
         self._scaler = Scaler(layout.n_numbers)
@@ -33,9 +37,3 @@ class Space:
             value = codes[step, field] % COLUMNS_A_CATEGORY
             points[step, self.n_numbers + COLUMNS_A_CATEGORY * field + value] = 1
         return points
-
-    def state(self) -> dict[str, Any]:
-        return self._scaler.state()
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._scaler.load(state)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.learners.arrays import ArrayState, Parts, padded
+from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.few_labels.kernels import neighbours, vote_nearby
-from tailrace.learners.few_labels.player import is_refit_due, lessons_of
+from tailrace.learners.few_labels.player import Learner, is_refit_due, lessons_of
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import capped_window
 from tailrace.learners.tape import Layout, Tape
 from tailrace.learners.window import Window
+from tailrace.parts import Stored
 
 FRESH_LABELS = 100
 """The least room for labels that come between two fits. The oldest of them gives way."""
@@ -34,12 +35,16 @@ class _Points(NamedTuple):
     """[2]: the points of the last fit, and the labels since."""
 
 
-class _Fitted(ArrayState[_Points]):
+class _Fitted(ArrayState[_Points], kind="spread_points"):
     def __init__(self, dimensions: int, size: int, width: int) -> None:
         self.memory = _Points(np.zeros((dimensions, size)), np.zeros((size, width)), np.zeros(2, np.int64))
 
 
-class SpreadLabels(Parts):
+class SpreadLabels(Learner, kind="label_spreading"):
+    _seen: Stored[Window]
+    _labelled: Stored[Window]
+    _fitted: Stored[_Fitted]
+
     def __init__(self, layout: Layout, space: Space, settings: Spreading) -> None:
         self._space, self._settings = space, settings
         self._seen = Window(layout, capped_window(settings.window, layout))
@@ -47,7 +52,6 @@ class SpreadLabels(Parts):
         size = self._seen.size + self._labelled.size + FRESH_LABELS
         self._fitted = _Fitted(space.dimensions, size, layout.first_width)
         self._scratch = np.empty(size), np.empty(settings.n_neighbors, np.int64)
-        self.parts = {"seen": self._seen, "labelled": self._labelled, "fitted": self._fitted}
         neighbours(np.empty((0, 1)), 1)  # An empty tape would not compile it.
 
     def widen(self, width: int) -> None:

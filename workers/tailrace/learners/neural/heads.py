@@ -1,6 +1,5 @@
 """What a network's outputs mean: a unit for each class, or for each class of each task."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tailrace.learners.neural.inputs import Inputs, Standardiser
 from tailrace.learners.neural.kernels import answer, decode, find_units
 from tailrace.learners.neural.memory import Batch
 from tailrace.learners.neural.tensors import tensor_of
+from tailrace.parts import Part, Stored
 
 MOST_UNITS = 1_000
 NEVER = -1e9
@@ -22,8 +22,10 @@ SQUARED_WITHIN = 2.0
 """In deviations of the label. A larger error counts by its size, which bounds a step."""
 
 
-class Heads:
+class Heads(Part, kind="heads"):
     """Units are given out in order of first need. Unless `by_task`, all rows are of task 0."""
+
+    labels: Stored[Standardiser]
 
     def __init__(self, task: str, by_task: bool, scale: bool) -> None:
         self.classify, self._binary, self.by_task = task != "regression", task == "binary", by_task
@@ -85,9 +87,10 @@ class Heads:
         if not self.classify:
             decode(answers, self.labels.scale, self.labels.widest)
 
-    def state(self) -> dict[str, Any]:
-        return {"units": self._meanings, "labels": self.labels.state()}
+    @property
+    def _units(self) -> Stored[Ints]:
+        return self._meanings
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.assign(state["units"])
-        self.labels.load(state["labels"])
+    @_units.setter
+    def _units(self, meanings: Ints) -> None:
+        self.assign(meanings)

@@ -2,11 +2,10 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tailrace.compiled import Codes, Floats
@@ -16,13 +15,20 @@ from tailrace.learners.neural.kernels import encode, observe
 from tailrace.learners.neural.network import built_model
 from tailrace.learners.neural.tensors import array_of, tensor_of
 from tailrace.learners.scaling import WIDEST_OUTPUT, Scaler
+from tailrace.parts import Data, Part, Stored
 
 
-class Standardiser:
+class Standardiser(Part, kind="standardiser", version=2):
     """It changes only between batches.
 
     The columns of each of `vectors` share one mean and one deviation, which keeps an image an image.
     """
+
+    _columns: Stored[Scaler]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"columns": data}
 
     def __init__(self, n_columns: int, vectors: list[tuple[int, int]], active: bool) -> None:
         self._columns, self._active = Scaler(n_columns), active
@@ -34,16 +40,16 @@ class Standardiser:
         if self._active:
             observe(values, self._columns.memory, self._vectors, self.scale)
 
-    def state(self) -> dict[str, Any]:
-        return self._columns.state()
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._columns.load(state)
+    def _take(self, data: Data) -> None:
+        super()._take(data)
         self.observe(np.empty((0, self.scale.shape[1])))
 
 
-class Extractor:
+class Extractor(Part, kind="extractor"):
     """A frozen network in front. It gets the numbers unscaled, as it was trained on them elsewhere."""
+
+    _digest: Stored[NDArray[np.uint8]]
+    """Its weights never change, and may be many, so a snapshot only identifies them."""
 
     def __init__(self, blueprint: Blueprint, n_numbers: int) -> None:
         self._model, outputs = built_model(blueprint, seed=0, n_inputs=n_numbers)
@@ -59,12 +65,8 @@ class Extractor:
             x = tensor_of(np.nan_to_num(numbers).astype(np.float32), self._device)
             return array_of(self._model(x, training=False).reshape(len(x), -1).double())
 
-    def state(self) -> dict[str, Any]:
-        """Its weights never change, and may be many, so a snapshot only identifies them."""
-        return {"digest": self._digest}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        if not np.array_equal(state["digest"], self._digest):
+    def _take(self, data: Data) -> None:
+        if not np.array_equal(data["digest"], self._digest):
             raise ValueError("the extractor's weights are not those that the member learned on")
 
 

@@ -1,20 +1,21 @@
 """What the training loop gives a strategy to work with."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tailrace.learners.neural.heads import Heads
 from tailrace.learners.neural.inputs import Inputs
 from tailrace.learners.neural.memory import Batch
 from tailrace.learners.neural.network import Network, Recipe
+from tailrace.parts import Data, Part, Stored
 
 
 @dataclass
-class Kit:
+class Kit(Part, kind="kit", version=2):
     inputs: Inputs
     heads: Heads
     recipe: Recipe
@@ -22,7 +23,7 @@ class Kit:
     no_rows: Batch
     """Shows the shape of a row."""
     has_extractor: bool
-    seed: int
+    seed: Stored[int]
     offline: bool = False
     """Whether nothing is asked of it until all rows are in, as in a retraining job."""
     rng: np.random.Generator = field(init=False)
@@ -45,16 +46,21 @@ class Kit:
             self.seed + number,
         )
 
-    def state(self) -> dict[str, Any]:
-        saved: Any = self.rng.bit_generator.state
-        spare = np.array([saved["has_uint32"], saved["uinteger"]], np.uint64)
-        return {"seed": self.seed, "words": saved["state"]["state"], "spare": spare}
+    @property
+    def _generator(self) -> Stored[tuple[NDArray[np.uint64], int, int]]:
+        state: Any = self.rng.bit_generator.state
+        return state["state"]["state"], state["has_uint32"], state["uinteger"]
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.seed, (has_spare, spare) = int(state["seed"]), state["spare"].tolist()
+    @_generator.setter
+    def _generator(self, stored: tuple[NDArray[np.uint64], int, int]) -> None:
+        words, has_spare, spare = stored
         self.rng.bit_generator.state = {
             "bit_generator": "SFC64",
-            "state": {"state": state["words"]},
+            "state": {"state": words},
             "has_uint32": has_spare,
             "uinteger": spare,
         }
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"seed": data["seed"], "generator": (data["words"], *data["spare"].tolist())}

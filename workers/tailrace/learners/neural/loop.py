@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from tailrace.compiled import Codes, Floats, Ints
-from tailrace.learners.arrays import Parts, Saved
 from tailrace.learners.neural import LARGEST_BATCH
 from tailrace.learners.neural.blueprint import Blueprint
 from tailrace.learners.neural.boundaries import FALSE_ALARM_RATE, NewTasks
@@ -22,6 +21,7 @@ from tailrace.learners.neural.tensors import array_of
 from tailrace.learners.neural.windows import LossWindows
 from tailrace.learners.settings import whole
 from tailrace.learners.tape import Layout
+from tailrace.parts import Data, Part, Stored
 
 DEFAULT_BATCH_SIZE = 32
 _TASK_0 = np.zeros(LARGEST_BATCH, np.int64)
@@ -39,8 +39,14 @@ class Plan:
     task_known: bool = False
 
 
-class Loop(Parts):
+class Loop(Part, kind="training_loop", version=2):
     """Its rows have all the layout's columns. The task's is taken out here, so it is never an input."""
+
+    kit: Stored[Kit]
+    _extractor: Stored[Extractor | None]
+    _new_tasks: Stored[NewTasks | None]
+    _drift: Stored[LossWindows | None]
+    strategy: Stored[Strategy]
 
     def __init__(self, layout: Layout, plan: Plan, strategy: Strategy) -> None:
         compile_kernels()  # Now, and not while rows wait.
@@ -71,16 +77,20 @@ class Loop(Parts):
         by_field = strategy.needs_boundaries and plan.task_field is not None
         self._new_tasks = NewTasks() if by_field else None
         self._drift = LossWindows(1, FALSE_ALARM_RATE) if strategy.needs_boundaries and not by_field else None
-        parts: dict[str, Saved | None] = {
-            "random": kit,
-            "extractor": self._extractor,
-            "scale": standardiser if plan.scale else None,
-            "heads": kit.heads,
-            "tasks": self._new_tasks,
-            "drift": self._drift,
-            "strategy": strategy,
-        }
-        self.parts = {name: part for name, part in parts.items() if part is not None}
+
+    @property
+    def _scale(self) -> Stored[Standardiser]:
+        return self.kit.inputs.standardiser
+
+    @property
+    def _heads(self) -> Stored[Heads]:
+        return self.kit.heads
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        data["kit"] = data.pop("random")
+        data["new_tasks"] = data.pop("tasks", None)
+        return dict.fromkeys(("extractor", "scale", "drift")) | data
 
     def _split(self, codes: Codes) -> tuple[Codes, Ints]:
         """Return the codes that are inputs, and the task whose head answers each row."""

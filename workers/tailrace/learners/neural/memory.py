@@ -1,13 +1,13 @@
 """Labelled rows as arrays, and stores of them that differ in which row makes way when they are full."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Codes, Floats, Ints, Singles
-from tailrace.learners.arrays import padded
+from tailrace.learners.arrays import fields_of, padded
+from tailrace.parts import Data, Part
 
 MOST_BYTES = 256 * 2**20
 
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
         return cls(np.zeros((size, n_numbers), dtype), codes, np.zeros(size), np.zeros(size, np.int64))
 
 
-class Recent:
+class Recent(Part, kind="replay_memory"):
     """Keeps the latest rows."""
 
     def __init__(self, capacity: int, like: Batch, rng: np.random.Generator) -> None:
@@ -91,14 +91,18 @@ class Recent:
     def clear(self) -> None:
         self.size = self.seen = 0
 
-    def state(self) -> dict[str, Any]:
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return {"seen": int, "logits": Singles} | fields_of(Batch)
+
+    def _data(self) -> Data:
         return {"seen": self.seen, "logits": self.logits[: self.size], **self.rows._asdict()}
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.seen, self.size = int(state["seen"]), len(state["labels"])
-        self.logits = padded(state["logits"], 0, self.capacity)
+    def _take(self, data: Data) -> None:
+        self.seen, self.size = int(data["seen"]), len(data["labels"])
+        self.logits = padded(data["logits"], 0, self.capacity)
         for name, kept in self._rows._asdict().items():
-            kept[: self.size] = state[name]
+            kept[: self.size] = data[name]
 
 
 class Reservoir(Recent):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tailrace.errors import ConfigError
@@ -18,6 +19,7 @@ from tailrace.learners.neural.device import device
 from tailrace.learners.neural.isolation import seeded
 from tailrace.learners.neural.models import TorchModel, as_logits, model_of, squashing
 from tailrace.learners.neural.tensors import as_arrays, as_tensors, lengthened, write_corner
+from tailrace.parts import Data, Part
 
 OPTIMIZERS = {
     "sgd": "torch.optim.SGD",
@@ -70,7 +72,7 @@ def built_model(blueprint: Blueprint, seed: int, **sizes: int) -> tuple[TorchMod
     return model, outputs
 
 
-class Network:
+class Network(Part, kind="network"):
     """If `classify`, it answers with logits, whatever the model's last layer is."""
 
     def __init__(self, recipe: Recipe, n_inputs: int, n_outputs: int, classify: bool, seed: int) -> None:
@@ -158,6 +160,9 @@ class Network:
             )
         return self.n_outputs
 
+    def copy_weights(self, other: "Network") -> None:
+        self._take(other._data() | {"optimizer": {}})
+
     def _optimised(self) -> list[Tensor]:
         groups = self._optimizer.param_groups if self._optimizer else []
         return [parameter for group in groups for parameter in group["params"]]
@@ -170,19 +175,28 @@ class Network:
         if self._optimizer:
             self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
-    def state(self) -> dict[str, Any]:
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return {
+            "n_outputs": int,
+            "seed": int,
+            "weights": dict[str, NDArray[Any]],
+            "optimizer": dict[str, Any],
+        }
+
+    def _data(self) -> Data:
         weights, moments = as_arrays(self.model.tensors()), as_arrays(self._moments())
         return {"n_outputs": self._asked, "seed": self._seed, "weights": weights, "optimizer": moments}
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._seed = int(state["seed"])
-        self.grow(int(state["n_outputs"]))
-        tensors, saved = self.model.tensors(), as_tensors(state["weights"])
+    def _take(self, data: Data) -> None:
+        self._seed = int(data["seed"])
+        self.grow(int(data["n_outputs"]))
+        tensors, saved = self.model.tensors(), as_tensors(data["weights"])
         for name in sorted(tensors.keys() | saved.keys()):
             if name not in tensors or name not in saved or tensors[name].shape != saved[name].shape:
                 raise ValueError(f"the network has changed since it was saved, in its tensor {name}")
             write_corner(tensors[name], saved[name])
-        self._set_moments({int(n): as_tensors(kept) for n, kept in state["optimizer"].items()})
+        self._set_moments({int(n): as_tensors(kept) for n, kept in data["optimizer"].items()})
 
 
 def _grown(moment: Any, was: tuple[int, ...], now: tuple[int, ...]) -> Any:

@@ -4,19 +4,19 @@ Labelled rows wait until they fill a batch, and nothing changes between two batc
 blocks of one size, padded if need be, since BLAS orders its sums by the shapes that it is given.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from tailrace.compiled import Codes, Floats, Ints, Singles
-from tailrace.learners.failures import described
+from tailrace.learners.foreign import described
 from tailrace.learners.neural.device import device
 from tailrace.learners.neural.isolation import isolated, reseed
 from tailrace.learners.neural.loop import Loop, Plan
 from tailrace.learners.neural.strategies.base import Strategy
 from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.parts import Data, Stored
 
 BLOCK_STEP, LARGEST_BLOCK = 16, 64
 UNTRIED = 0
@@ -25,7 +25,12 @@ RETRIALS = {8**n for n in range(16)}
 Rows = tuple[Floats, Codes]
 
 
-class NetworkPlayer(Player):
+class NetworkPlayer(Player, kind="neural", version=2):
+    loop: Stored[Loop]
+    _waiting: Stored[Rows]
+    _waiting_labels: Stored[Floats]
+    _batches: Stored[int]
+
     may_raise = True
 
     def __init__(self, layout: Layout, plan: Plan, strategy: Strategy) -> None:
@@ -139,16 +144,16 @@ class NetworkPlayer(Player):
             self.loop.strategy.catch_up()
             self._try_blocks()
 
-    def state(self) -> dict[str, Any]:
-        return {
-            **self.loop.state(),
-            "waiting": [*self._waiting, self._waiting_labels],
-            "batches": self._batches,
-            "block": self._block if device() == "cpu" else UNTRIED,
-        }
+    @property
+    def _tried_block(self) -> Stored[int]:
+        return self._block if device() == "cpu" else UNTRIED
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.loop.load(state)
-        numbers, codes, self._waiting_labels = state["waiting"]
-        self._waiting = (numbers, codes)
-        self._batches, self._block = int(state["batches"]), int(state["block"])
+    @_tried_block.setter
+    def _tried_block(self, block: int) -> None:
+        self._block = block
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        numbers, codes, labels = data.pop("waiting")
+        own = {"batches": data.pop("batches"), "tried_block": data.pop("block")}
+        return own | {"loop": data, "waiting": (numbers, codes), "waiting_labels": labels}

@@ -113,7 +113,7 @@ def _play(
             _learn(labels[step], note, inputs[step, 0], codes[step], past)
 
 
-class History(ArrayState[Past]):
+class History(ArrayState[Past], kind="label_history"):
     """Recent labels, their fading means, and those of the row's categories, for binary labels and numbers.
 
     Numbers are told relative to an *anchor*, which is the first input: a first guess that lies at the last

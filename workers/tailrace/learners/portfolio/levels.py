@@ -47,7 +47,7 @@ def _play(labels: Floats, values: Floats, codes: Codes, lanes: Lanes) -> None:
                 lanes.untried[0] += 1
 
 
-class Levels(ArrayState[Lanes]):
+class Levels(ArrayState[Lanes], kind="number_levels"):
     def __init__(self, n_numbers: int) -> None:
         self.n_lanes = min(n_numbers, MOST_LANES)
         self.memory = Lanes(

@@ -3,11 +3,11 @@
 import abc
 import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from tailrace.compiled import Floats, Singles
-from tailrace.learners.arrays import Parts, Saved
 from tailrace.learners.boosting import Boosting
 from tailrace.learners.knn import Neighbours
 from tailrace.learners.linear import Linear
@@ -20,16 +20,30 @@ from tailrace.learners.portfolio.levels import MOST_LEVELS, Levels
 from tailrace.learners.scaling import Scaler, SpikeFilter
 from tailrace.learners.steps import Model, Steps, cast_votes, gather_codes, with_capped_codes
 from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.parts import Data, Part, Stored
 
 MEAN_MEMORY = 10_000
 
+Name = Literal[
+    "levels", "scaler", "history", "spikes", "tamed_mean", "mean", "last_label", "category_last", "knn",
+    "linear_newton", "linear_fast", "linear_slow", "naive_bayes", "mlp", "mlp_fields", "trees",
+    "trees_fields",
+]  # fmt: skip
+"""Of each part that a portfolio may have. The task and the settings decide which it does have."""
 
-class _Portfolio(Parts, Player, abc.ABC):
+
+class _Portfolio(Player, abc.ABC):
     """Prepares the inputs, and gives the naive voices.
 
     Numbers are the stream's fields and then its label history. Categories are the stream's fields, then its
     few-valued numbers, and then the history of a multiclass stream.
     """
+
+    _parts: Stored[dict[Name, Part]]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"parts": data}
 
     def __init__(self, layout: Layout, history: bool) -> None:
         self._levels = Levels(layout.n_numbers)
@@ -42,12 +56,11 @@ class _Portfolio(Parts, Player, abc.ABC):
         self._category_last = CategoryLast(coded)
         # Neighbours go by the fields alone: history would crowd them out of the distance.
         self._neighbours = Neighbours(self._fields, n_neighbors=10, spans=(100, 1500), power=3)
-        self._parts: dict[str, Saved] = {
+        self._parts = {
             "levels": self._levels,
             "mean": self._mean,
             "knn": self._neighbours,
         }
-        self.parts = self._parts
 
         self._uses_history = history
         self._history: History | None = None
@@ -103,11 +116,11 @@ class _Portfolio(Parts, Player, abc.ABC):
         """Return the answers of the voices that are not naive."""
 
 
-class ClassPortfolio(_Portfolio):
+class ClassPortfolio(_Portfolio, kind="class_portfolio", version=2):
     def __init__(self, layout: Layout, history: bool, seed: int | None) -> None:
         super().__init__(layout, history)
         inputs = self._inputs
-        self._models: dict[str, Model] = {
+        self._models: dict[Name, Model] = {
             "linear_newton": Newton(inputs, memory=1000),
             "linear_fast": Linear(inputs, learning_rate=0.5),
             "linear_slow": Linear(inputs, learning_rate=0.01),
@@ -131,7 +144,7 @@ class ClassPortfolio(_Portfolio):
         return [*(model.play(steps) for model in self._models.values()), *self._neighbours.play_spans(steps)]
 
 
-class NumberPortfolio(_Portfolio):
+class NumberPortfolio(_Portfolio, kind="number_portfolio", version=2):
     """The linear models correct a first guess, and most others learn what the slow linear model misses.
 
     So they can follow a trend beyond the labels that they have seen, which trees and neighbours cannot.
@@ -143,15 +156,15 @@ class NumberPortfolio(_Portfolio):
         self._spikes = SpikeFilter()
         self._tamed_mean = Mean(layout, MEAN_MEMORY)
         inputs, fields = self._inputs, self._fields
-        self._linear: dict[str, Model] = {
+        self._linear: dict[Name, Model] = {
             "linear_slow": Newton(inputs, memory=5000, ridge=5.0),
             "linear_fast": Newton(inputs, memory=200, ridge=2.0),
         }
-        self._direct: dict[str, Model] = {
+        self._direct: dict[Name, Model] = {
             "mlp_fields": Perceptron(fields, n_hidden=32, replays=4, rate=0.1, seed=seed),
             "trees_fields": Boosting(fields, n_trees=24, depth=5, window=3000, shrinkage=0.5, seed=seed),
         }
-        self._refining: dict[str, Model] = {
+        self._refining: dict[Name, Model] = {
             "mlp": Perceptron(inputs, n_hidden=32, replays=8, rate=0.1, seed=seed),
             "trees": Boosting(self._tree_inputs, n_trees=24, depth=4, window=3000, shrinkage=0.5, seed=seed),
         }

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from river import base
 
 from tailrace.compiled import Floats
-from tailrace.learners.failures import described
 from tailrace.learners.fitting import fresh
+from tailrace.learners.foreign import described
 from tailrace.learners.tape import Task
 
 BLOCK = 64

@@ -1,10 +1,10 @@
 """A scikit-learn estimator or pipeline that learns each small batch of labels through `partial_fit`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tailrace.compiled import Floats
 from tailrace.learners.bags import BAG_COLUMNS
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.fitting import fresh
@@ -12,6 +12,7 @@ from tailrace.learners.scikit.calls import checked, seeded, steps_of, takes_miss
 from tailrace.learners.scikit.player import Encoding, Fitted, ScikitPlayer
 from tailrace.learners.settings import whole
 from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.parts import Stored
 
 RELEARNED_ROWS = 2_048
 
@@ -26,8 +27,10 @@ def is_incremental(model: Any) -> bool:
     )
 
 
-class PartialFitPlayer(ScikitPlayer):
+class PartialFitPlayer(ScikitPlayer, kind="partial_fit", version=2):
     """scikit-learn fixes the classes at the first call. After a new one, a fresh model relearns."""
+
+    _totals: Stored[Floats]
 
     def __init__(self, layout: Layout, template: Any, batch: int, encoding: Encoding) -> None:
         batches = max(RELEARNED_ROWS // batch, 1) if layout.task == "multiclass" else 1
@@ -64,13 +67,6 @@ class PartialFitPlayer(ScikitPlayer):
             inputs = step.transform(inputs)
         classes = {"classes": np.arange(len(self._prior))} if is_first and self._has_classes else {}
         last.partial_fit(inputs, targets, **classes)
-
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"totals": self._totals}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        super().load(state)
-        self._totals[...] = state["totals"]
 
 
 class _PartialFit(CompiledEstimator):

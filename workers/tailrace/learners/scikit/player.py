@@ -1,21 +1,19 @@
 """Plays a tape on a scikit-learn estimator that learns every so many labels, and answers in between."""
 
 import abc
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict
 
 from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.arrays import padded
 from tailrace.learners.bags import bag_of
-from tailrace.learners.failures import described
-from tailrace.learners.pickles import from_first_release, loaded, saved
+from tailrace.learners.foreign import Pickling, described, first_pickle
 from tailrace.learners.schedule import stretches
 from tailrace.learners.scikit.calls import answers_of, in_blocks, on_one_thread
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Tape
 from tailrace.learners.window import Window
+from tailrace.parts import Data, Stored
 
 
 class Fitted(NamedTuple):
@@ -41,10 +39,12 @@ class Encoding(NamedTuple):
     hash_columns: int
 
 
-class ScikitPlayer(Player, abc.ABC):
+class ScikitPlayer(Pickling, abc.ABC):
     """Until it has a model, it answers with the mean label or the classes' shares. A detector abstains."""
 
     may_raise = True
+    _window: Stored[Window]
+    _prior: Stored[Floats]
 
     def __init__(self, layout: Layout, template: Any, window: int, every: int, encoding: Encoding) -> None:
         self.errors: dict[int, str] = {}
@@ -105,11 +105,26 @@ class ScikitPlayer(Player, abc.ABC):
         answers[:, classes] = own
         return answers
 
-    def state(self) -> dict[str, Any]:
-        fitted = self._fitted and tuple(self._fitted)
-        return {"window": self._window.state(), "prior": self._prior, "model": asdict(saved(fitted))}
+    @property
+    def estimator(self) -> Any:
+        """As a plain tuple, so that its pickle names no class of ours."""
+        return self._fitted and tuple(self._fitted)
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        fitted = loaded(from_first_release(state["model"], "scikit-learn"))
-        self._fitted, self._prior = fitted and Fitted(*fitted), np.array(state["prior"])
-        self._window.load(state["window"])
+    @estimator.setter
+    def estimator(self, fitted: Any) -> None:
+        self._fitted = fitted and Fitted(*fitted)
+
+    def _trial_row(self) -> list[int] | None:
+        if self._fitted is None:
+            return None
+        _, fill, values, hash_columns = self._fitted
+        return [0] * max(len(fill) + sum(map(len, values)) + hash_columns, 1)
+
+    def _try(self, estimator: Any, row: list[int]) -> None:
+        with on_one_thread(self._template):
+            answers_of(Fitted(*estimator).model, np.array([row], np.float64), self._task)
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        data["pickled"] = first_pickle(data.pop("model"), "scikit-learn")
+        return data

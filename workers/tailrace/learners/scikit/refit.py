@@ -1,6 +1,5 @@
 """Any scikit-learn estimator, fitted afresh on the latest rows every so many labels."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from tailrace.learners.settings import whole
 from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.unsupervised.estimators import CompiledDetector
 from tailrace.learners.window import Window
+from tailrace.parts import Stored
 
 FEWEST_ROWS = 16
 EARLY_ROWS = 256
@@ -29,7 +29,9 @@ def _not_semi_supervised(model: Any) -> ValueError:
     )
 
 
-class RefitPlayer(ScikitPlayer):
+class RefitPlayer(ScikitPlayer, kind="refit", version=2):
+    _predicted: Stored[Window]
+
     def __init__(
         self, layout: Layout, template: Any, window: int, every: int, encoding: Encoding, unlabelled: int
     ) -> None:
@@ -75,13 +77,6 @@ class RefitPlayer(ScikitPlayer):
     def _commonest(self, codes: Codes) -> Ints:
         values, counts = np.unique(codes[codes >= 0], return_counts=True)
         return np.sort(values[np.argsort(-counts, kind="stable")[: self._max_values]]).astype(np.int64)
-
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"predicted": self._predicted.state()}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        super().load(state)
-        self._predicted.load(state["predicted"])
 
 
 class _Refit(CompiledEstimator):

@@ -14,7 +14,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.points import points_of
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
 from tailrace.learners.svm.kernels import (
     BOUND,
     GRADIENT,
@@ -27,7 +27,7 @@ from tailrace.learners.svm.kernels import (
 from tailrace.learners.tape import Layout, Player
 
 
-class SupportVectors(ArrayState[Machines]):
+class SupportVectors(ArrayState[Machines], Model, kind="svm"):
     def __init__(
         self, layout: Layout, size: int, cost: float, gamma: float | None, tolerance: float, exact: bool
     ) -> None:

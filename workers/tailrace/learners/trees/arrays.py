@@ -7,7 +7,7 @@ Each tree keeps its leaves, and its branches, packed at the front of its arrays.
 either: a branch by its index, a leaf by `~index`.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,18 +100,18 @@ class Settings(NamedTuple):
 
 
 class Trees(NamedTuple):
-    heads: Records
-    """[tree] of TREE."""
-    branches: Records
-    """[tree, branch] of BRANCH."""
-    leaves: Records
-    """[tree, leaf] of LEAF."""
+    heads: Annotated[Records, TREE]
+    """[tree]"""
+    branches: Annotated[Records, BRANCH]
+    """[tree, branch]"""
+    leaves: Annotated[Records, LEAF]
+    """[tree, leaf]"""
     means: Floats
     """[tree, leaf, output]: the fading mean of the leaf's labels."""
     slopes: Floats
     """[tree, leaf, output, input]: the leaf's linear model."""
-    watches: Records
-    """[tree, leaf, watch] of WATCH: the columns on which the leaf might split."""
+    watches: Annotated[Records, WATCH]
+    """[tree, leaf, watch]: the columns on which the leaf might split."""
     sums: Floats
     """[tree, leaf, output]: over the rows that the search has counted."""
     left_sums: Singles
@@ -124,8 +124,8 @@ LEAF_ARRAYS = ("leaves", "means", "slopes", "watches", "sums", "left_sums")
 class Summary(NamedTuple):
     """What all the trees share about the stream."""
 
-    scales: Records
-    """[number] of SCALE, and a last one for the label."""
+    scales: Annotated[Records, SCALE]
+    """[number], and a last one for the label."""
     label_range: Floats
     """The least and the greatest label that was believed."""
     label_means: Floats
@@ -137,12 +137,12 @@ class Summary(NamedTuple):
 
 
 class Forest(NamedTuple):
-    seats: Records
-    """[seat] of SEAT."""
-    windows: Records
-    """[seat, 2] of WINDOW: for a warning, and for a drift."""
-    counts: Records
-    """[1] of COUNTS."""
+    seats: Annotated[Records, SEAT]
+    """[seat]"""
+    windows: Annotated[Records, WINDOW]
+    """[seat, 2]: for a warning, and for a drift."""
+    counts: Annotated[Records, COUNTS]
+    """[1]"""
     generator: Generator
 
 

@@ -6,7 +6,7 @@ bins is judged on exact sums.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -34,10 +34,10 @@ class Rule(NamedTuple):
 
 
 class Searches(NamedTuple):
-    searches: Records
-    """[leaf] of SEARCH."""
-    watches: Records
-    """[leaf, watch] of WATCH."""
+    searches: Annotated[Records, SEARCH]
+    """[leaf]"""
+    watches: Annotated[Records, WATCH]
+    """[leaf, watch]"""
     bins: Floats
     """[leaf, watch, bin, LOW to SQUARES]. The last bin is room to insert before merging."""
 

@@ -5,11 +5,12 @@ learns the same rows, and takes the branch's place if it does better.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats, helper, lean_kernel, subroutine
+from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledRegressor
 from tailrace.learners.settings import between, positive, whole
 from tailrace.learners.steps import ModelPlayer, Steps
@@ -53,12 +54,12 @@ class Settings(NamedTuple):
 
 
 class Drift(NamedTuple):
-    monitors: Records
-    """[branch] of MONITOR."""
-    trials: Records
-    """[tree] of TRIAL."""
-    events: Records
-    """[1] of COUNTS."""
+    monitors: Annotated[Records, MONITOR]
+    """[branch]"""
+    trials: Annotated[Records, TRIAL]
+    """[tree]"""
+    events: Annotated[Records, COUNTS]
+    """[1]"""
 
 
 @subroutine
@@ -223,7 +224,7 @@ def _play(
             link = pool.branches[link]["children"][side_of(pool.branches[link], columns)]
 
 
-class ModelTree(PooledState):
+class ModelTree(PooledState, kind="fimt_dd"):
     def __init__(self, layout: Layout, settings: Settings, max_size: float) -> None:
         self._reader = reader = Reader(layout)
         affordable = affordable_leaves(max_size, reader.n_columns, N_BINS, reader.n_inputs) - MOST_TRIALS
@@ -234,11 +235,12 @@ class ModelTree(PooledState):
         self._slopes = np.zeros((size, reader.n_inputs))
         self._drift = Drift(np.zeros(size, MONITOR), np.zeros(1 + MOST_TRIALS, TRIAL), np.zeros(1, COUNTS))
 
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return fields_of(Pool, Searches, Drift) | Reader.FIELDS | {"slopes": Floats}
+
     def _arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return self._leaves._asdict() | {"slopes": self._slopes}, self._drift._asdict() | self._reader.arrays
-
-    def widen(self, width: int) -> None:
-        """A regression has one output."""
 
     def play(self, steps: Steps) -> Floats:
         answers, rows = np.full((len(steps.labels), 1), math.nan), self._reader.play(steps)

@@ -5,22 +5,22 @@ scikit-learn fits the trees. They are then kept as arrays, and walked by compile
 
 import math
 import warnings
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles, lean_kernel
-from tailrace.learners.arrays import padded
+from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.calibration import calibrate
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
 from tailrace.learners.tape import Layout, Player
 from tailrace.learners.trees.arrays import Records
 from tailrace.learners.trees.pool import FORK, columns_of
 from tailrace.learners.trees.storage import restore, save
 from tailrace.learners.trees.structure import descend
+from tailrace.parts import Data
 
 ATTEMPTS_PER_TREE = 3
 SAMPLED_SHARE = 2 / 3
@@ -33,8 +33,8 @@ FIRST_SHARPNESS = 3.0
 
 
 class Committee(NamedTuple):
-    branches: Records
-    """[tree, branch] of FORK. A link to a leaf is `~class`."""
+    branches: Annotated[Records, FORK]
+    """[tree, branch]. A link to a leaf is `~class`."""
     roots: Ints
     """[tree]"""
     says: Floats
@@ -121,7 +121,7 @@ class _Inputs:
         return int(links[0])
 
 
-class Chunks:
+class Chunks(ArrayState[Committee], Model, kind="learn_pp"):
     def __init__(
         self, layout: Layout, chunk_size: int, n_trees: int, depth: int, n_chunks: int, seed: int | None
     ) -> None:
@@ -193,12 +193,12 @@ class Chunks:
         guesses: Ints = self._cart.predict(matrix, check_input=False)
         return guesses
 
-    def state(self) -> dict[str, Any]:
+    def _data(self) -> Data:
         return {name: save(array) for name, array in self.memory._asdict().items()}
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    def _take(self, data: Data) -> None:
         for name, array in self.memory._asdict().items():
-            restore(array, state[name])
+            restore(array, data[name])
 
 
 class LearnPPClassifier(CompiledClassifier):

@@ -1,11 +1,12 @@
 """An online random forest (Saffari et al., 2009): bagged trees whose leaves try random tests."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats, Singles, helper, lean_kernel, subroutine
+from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import ModelPlayer, Steps
@@ -39,10 +40,10 @@ class Settings(NamedTuple):
 class Leaves(NamedTuple):
     counts: Floats
     """[leaf, class]"""
-    searches: Records
-    """[leaf] of SEARCH."""
-    tests: Records
-    """[leaf, test] of TEST."""
+    searches: Annotated[Records, SEARCH]
+    """[leaf]"""
+    tests: Annotated[Records, TEST]
+    """[leaf, test]"""
     sides: Singles
     """[leaf, class, test, side]: the weight that each test sent each way. Missing values go neither."""
 
@@ -197,7 +198,7 @@ def _play(
                     _start_search(leaves, leaf)
 
 
-class RandomTestForest(PooledState):
+class RandomTestForest(PooledState, kind="online_forest"):
     def __init__(
         self, layout: Layout, settings: Settings, n_models: int, n_tests: int, seed: int | None
     ) -> None:
@@ -214,6 +215,10 @@ class RandomTestForest(PooledState):
             tests=np.zeros((size, self._n_tests), TEST),
             sides=np.zeros((size, width, self._n_tests, 2), np.float32),
         )
+
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return fields_of(Pool, Leaves) | {"records": Annotated[Records, RECORD], "generator": Generator}
 
     def _arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return self._leaves._asdict(), {"records": self._records, "generator": self._generator}

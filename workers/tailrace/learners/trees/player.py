@@ -1,24 +1,25 @@
 """Owns a forest's arrays: sizes them to the memory cap, widens them, and saves what is in use."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Singles
+from tailrace.learners.arrays import fields_of
 from tailrace.learners.tape import Layout, Player, Tape
 from tailrace.learners.trees import arrays, forest
-from tailrace.learners.trees.arrays import Forest, Settings, Trees
+from tailrace.learners.trees.arrays import Forest, Settings, Summary, Trees
 from tailrace.learners.trees.chance import new_generator
 from tailrace.learners.trees.storage import new_row, new_summary, restore, save, unpack
+from tailrace.parts import Data
 
 TASKS = {"regression": arrays.REGRESSION, "binary": arrays.BINARY, "multiclass": arrays.MULTICLASS}
 FEWEST_LEAVES = 2
 """What a tree gets even if the cap allows less."""
 
 
-class TreePlayer(Player):
+class TreePlayer(Player, kind="hoeffding_forest"):
     """Plays tapes for a forest, or for one tree."""
 
     def __init__(
@@ -78,18 +79,22 @@ class TreePlayer(Player):
         self._allocate(width)
         self.load(state)
 
-    def state(self) -> dict[str, Any]:
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return fields_of(Forest, Trees, Summary)
+
+    def _data(self) -> Data:
         in_use = self._in_use()
         n_codes = int(np.flatnonzero(self._summary.code_counts.any(axis=0)).max(initial=-1)) + 1
         in_use["code_counts"] = in_use["code_effects"] = np.s_[:, :n_codes]
         return {name: save(array[in_use.get(name, ...)]) for name, array in self._arrays().items()}
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        restore(self._trees.heads, state["heads"])
+    def _take(self, data: Data) -> None:
+        restore(self._trees.heads, data["heads"])
         in_use = self._in_use()
         for name, array in self._arrays().items():
             part = array[in_use.get(name, ...)]
-            restore(part, state[name])
+            restore(part, data[name])
             array[in_use.get(name, ...)] = part
 
     def _arrays(self) -> dict[str, NDArray[Any]]:

@@ -4,16 +4,16 @@ A link names a branch by its index and a leaf by `~index`, as in `arrays`. The p
 of leaves: what a leaf holds is up to the learner.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, helper, subroutine
-from tailrace.learners.steps import Steps
+from tailrace.learners.steps import Model, Steps
 from tailrace.learners.trees.arrays import LEFT, RIGHT, Records, record_type
 from tailrace.learners.trees.storage import restore, save
 from tailrace.learners.trees.structure import side_of
+from tailrace.parts import Data
 
 BRANCHES, LEAVES = 0, 1
 RELEASED = -1
@@ -25,12 +25,12 @@ STOCK = record_type(n_made="i8", n_spare="i8")
 
 
 class Pool(NamedTuple):
-    heads: Records
-    """[tree] of HEAD."""
-    branches: Records
-    """[branch] of FORK."""
-    stock: Records
-    """[BRANCHES or LEAVES] of STOCK."""
+    heads: Annotated[Records, HEAD]
+    """[tree]"""
+    branches: Annotated[Records, FORK]
+    """[branch]"""
+    stock: Annotated[Records, STOCK]
+    """[BRANCHES or LEAVES]"""
     spare: Ints
     """[BRANCHES or LEAVES, place]: stacks of what was handed back."""
 
@@ -113,8 +113,8 @@ def release(pool: Pool, tree: int, link: int) -> None:
     pool.heads[tree]["n_leaves"] -= pool.stock[LEAVES]["n_spare"] - n_spare_leaves
 
 
-class PooledState:
-    """Implements `state` and `load`. Only the nodes that were ever used are saved."""
+class PooledState(Model):
+    """Only the nodes that were ever used are saved."""
 
     pool: Pool
 
@@ -122,14 +122,14 @@ class PooledState:
         """Return the arrays whose first axis is the leaf, and the others."""
         raise NotImplementedError
 
-    def state(self) -> dict[str, Any]:
+    def _data(self) -> Data:
         (by_leaf, whole), pool = self._arrays(), self.pool
         n_branches, n_leaves = pool.stock["n_made"]
         in_use = pool._replace(branches=pool.branches[:n_branches], spare=pool.spare[:, :n_leaves])
         arrays = in_use._asdict() | whole | {name: array[:n_leaves] for name, array in by_leaf.items()}
         return {name: save(array) for name, array in arrays.items()}
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    def _take(self, data: Data) -> None:
         by_leaf, whole = self._arrays()
         for name, array in (self.pool._asdict() | whole | by_leaf).items():
-            restore(array, state[name])
+            restore(array, data[name])

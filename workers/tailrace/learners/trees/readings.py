@@ -1,11 +1,12 @@
 """Reads a whole tape for a regression tree, as `inputs` reads one row for the adaptive forest."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats, lean_kernel
+from tailrace.learners.arrays import fields_of
 from tailrace.learners.steps import Steps
 from tailrace.learners.tape import Layout, Tape
 from tailrace.learners.trees.arrays import COUNTS, REGRESSION, Records, Row, Settings, Summary
@@ -45,6 +46,9 @@ def _read(settings: Settings, summary: Summary, counts: Records, row: Row, tape:
 
 
 class Reader:
+    FIELDS = fields_of(Summary) | {"counts": Annotated[Records, COUNTS]}
+    """The type of each of its `arrays`."""
+
     def __init__(self, layout: Layout) -> None:
         self._settings = Settings(REGRESSION, layout.n_numbers, layout.n_categories, 0, 0.0, 0.0, 0)
         self._summary, self._counts = new_summary(layout, layout.max_codes, 1), np.zeros(1, COUNTS)

@@ -5,11 +5,12 @@ Each label scores every k, and the best so far is used.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats, helper, lean_kernel, subroutine
+from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledRegressor
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import ModelPlayer, Steps
@@ -52,17 +53,17 @@ class Settings(NamedTuple):
 
 
 class Means(NamedTuple):
-    labels: Records
-    """[leaf] of LEAF."""
+    labels: Annotated[Records, LEAF]
+    """[leaf]"""
     centres: Floats
     """[leaf, input]"""
 
 
 class Forest(NamedTuple):
-    seats: Records
-    """[seat] of SEAT."""
-    windows: Records
-    """[seat, WARNING or DRIFT] of WINDOW."""
+    seats: Annotated[Records, SEAT]
+    """[seat]"""
+    windows: Annotated[Records, WINDOW]
+    """[seat, WARNING or DRIFT]"""
     losses: Floats
     """[k - 1]: the sum of squared errors."""
     generator: Generator
@@ -200,7 +201,7 @@ def _play(
                 _teach(settings, pool, leaves, means, forest.generator, tree, rows, step, weight)
 
 
-class NearestLeaves(PooledState):
+class NearestLeaves(PooledState, kind="soknl"):
     def __init__(
         self,
         layout: Layout,
@@ -224,11 +225,12 @@ class NearestLeaves(PooledState):
         )
         self._forest.seats["live"] = 2 * np.arange(n_models)
 
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return fields_of(Pool, Searches, Means, Forest) | Reader.FIELDS
+
     def _arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return self._leaves._asdict() | self._means._asdict(), self._forest._asdict() | self._reader.arrays
-
-    def widen(self, width: int) -> None:
-        """A regression has one output."""
 
     def play(self, steps: Steps) -> Floats:
         answers, found = np.empty((len(steps.labels), 1)), np.empty((3, len(self._forest.seats)))

@@ -17,6 +17,7 @@ from tailrace.learners.unsupervised.clusterer import ClusterPlayer
 from tailrace.learners.unsupervised.estimators import CompiledClusterer, switch
 from tailrace.learners.unsupervised.kmeans import assign, grouped, nearest, seeded
 from tailrace.learners.unsupervised.macro import MOST_CLUSTERS, Groups, filled
+from tailrace.parts import Stored
 
 FURTHER_COUNTS = 4
 RANDOM_STARTS = 3
@@ -67,7 +68,7 @@ def _follow(
                 live.variances[k, column] = (1 - share) * (live.variances[k, column] + share * gap * gap)
 
 
-class _Buffered(ArrayState[Buffer]):
+class _Buffered(ArrayState[Buffer], kind="kmeans_buffer"):
     def __init__(self, rows: int, width: int, seed: int | None) -> None:
         self.memory = Buffer(
             np.zeros((rows, width)),
@@ -80,22 +81,23 @@ class _Buffered(ArrayState[Buffer]):
         )
 
 
-class AdaptivePlayer(ClusterPlayer):
+class AdaptivePlayer(ClusterPlayer, kind="adaptive_kmeans"):
+    _buffer: Stored[_Buffered]
+
     def __init__(self, layout: Layout, settings: "AdaptiveKMeans") -> None:
         super().__init__(layout, settings.buffer, "buffer")
-        buffered = _Buffered(settings.buffer, self.space.width, settings.seed)
-        self._settings, self._buffer = settings, buffered.memory
-        self.parts = {"buffer": buffered, "macro": self.macro}
+        self._buffer = _Buffered(settings.buffer, self.space.width, settings.seed)
+        self._settings = settings
 
     @property
     def rows_until_review(self) -> int:
-        return self._settings.buffer - int(self._buffer.learned[0]) % self._settings.buffer
+        return self._settings.buffer - int(self._buffer.memory.learned[0]) % self._settings.buffer
 
     def follow(self, points: Floats, labels: Floats, groups: Ints) -> None:
-        _follow(points, labels, groups, self.macro.live, self.macro.scales, self._buffer)
+        _follow(points, labels, groups, self.macro.live, self.macro.scales, self._buffer.memory)
 
     def review(self) -> None:
-        buffer, macro, numbers = self._buffer, self.macro, self.space.n_numbers
+        buffer, macro, numbers = self._buffer.memory, self.macro, self.space.n_numbers
         ones = np.ones(len(buffer.points))
         bounds = _bounds(filled(buffer.points, ones), numbers)
         points = np.clip(buffer.points, *bounds)
@@ -121,7 +123,7 @@ class AdaptivePlayer(ClusterPlayer):
         return np.bincount(groups, minlength=len(centres)), float(misfit)
 
     def _has_moved(self, moments: Floats) -> bool:
-        reference = self._buffer.reference
+        reference = self._buffer.memory.reference
         room = reference[1] + 1e-9 * np.abs(reference[0])
         room[self.space.n_numbers :] = np.maximum(room[self.space.n_numbers :], SMALLEST_SHARE_SPREAD)
         has_come = np.isnan(reference) & ~np.isnan(moments)
@@ -132,7 +134,7 @@ class AdaptivePlayer(ClusterPlayer):
         from sklearn.metrics import silhouette_score
 
         scales, most = self.macro.scales, self._settings.max_clusters
-        random = np.random.default_rng([*self._buffer.seed, *self._buffer.learned])
+        random = np.random.default_rng([*self._buffer.memory.seed, *self._buffer.memory.learned])
         fewest = min(max([2, *map(_modes, points.T[: self.space.n_numbers])]), most)
         distances = squareform(pdist(points * np.sqrt(scales)))
         scored = []

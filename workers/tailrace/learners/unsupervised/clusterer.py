@@ -5,16 +5,18 @@ import abc
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles
-from tailrace.learners.arrays import Parts
 from tailrace.learners.tape import Cluster, Layout, Player, Tape
 from tailrace.learners.unsupervised.kmeans import compile_all
 from tailrace.learners.unsupervised.macro import Macro
 from tailrace.learners.unsupervised.space import Space
+from tailrace.parts import Stored
 
 MOST_CELLS = 2**26
 
 
-class ClusterPlayer(Parts, Player, abc.ABC):
+class ClusterPlayer(Player, abc.ABC):
+    macro: Stored[Macro]
+
     def __init__(self, layout: Layout, rows_held: int, setting: str) -> None:
         self.space = Space(layout)
         if rows_held * self.space.width > MOST_CELLS:

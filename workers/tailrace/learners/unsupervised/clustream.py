@@ -17,6 +17,7 @@ from tailrace.learners.unsupervised.clusterer import ClusterPlayer
 from tailrace.learners.unsupervised.estimators import CompiledClusterer, switch
 from tailrace.learners.unsupervised.kmeans import assign, grouped, seeded
 from tailrace.learners.unsupervised.macro import MOST_CLUSTERS, Groups, filled
+from tailrace.parts import Stored
 
 STARTS = 10
 WORTH_A_CHANGE = 0.9
@@ -120,7 +121,7 @@ def _learn(
         micro.rows[k], micro.last_row[k] = micro.rows[k] + 1, micro.learned[0]
 
 
-class MicroClusters(ArrayState[Micro]):
+class MicroClusters(ArrayState[Micro], kind="clustream_micro_clusters"):
     def __init__(self, width: int, count: int, seed: int | None) -> None:
         self.memory = Micro(
             np.full((width, count), math.nan),
@@ -133,14 +134,17 @@ class MicroClusters(ArrayState[Micro]):
         )
 
 
-class CluStreamPlayer(ClusterPlayer):
+class CluStreamPlayer(ClusterPlayer, kind="clustream"):
+    _micro: Stored[MicroClusters]
+    _scaler: Stored[Scaler]
+
     def __init__(self, layout: Layout, settings: "CluStream") -> None:
         count = settings.max_micro_clusters
         super().__init__(layout, 2 * count, "max_micro_clusters")
         self._settings, self._scaler = settings, Scaler(layout.n_numbers)
-        micro = MicroClusters(self.space.width, count, settings.seed)
-        self.micro, self._scratch = micro.memory, (np.zeros(count), np.zeros((3, self.space.width)))
-        self.parts = {"micro": micro, "macro": self.macro, "scaler": self._scaler}
+        self._micro = MicroClusters(self.space.width, count, settings.seed)
+        self.micro = self._micro.memory
+        self._scratch = (np.zeros(count), np.zeros((3, self.space.width)))
 
     @property
     def rows_until_review(self) -> int:

@@ -8,13 +8,12 @@ Here a path is shortened for a row that lies far outside the tree's box, as a cu
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
-from tailrace.learners.arrays import ArrayState, Parts
+from tailrace.learners.arrays import ArrayState
 from tailrace.learners.numerics import new_generator
 from tailrace.learners.settings import whole
 from tailrace.learners.tape import Layout, Player, Tape
@@ -28,6 +27,7 @@ from tailrace.learners.unsupervised.isolation_trees import (
     path_length,
     remoteness,
 )
+from tailrace.parts import Stored
 
 COUNTED_CODES = 4_096
 """Of a category field. Past this, values share their counts."""
@@ -101,12 +101,20 @@ def _play(
                 learn(trees, tree, window.points[(learned - 1 - age) % size], leaf_rows, further[held], drawn)
 
 
-class _Arrays(ArrayState[Any]):
-    def __init__(self, memory: Any) -> None:
+class _StoredTrees(ArrayState[Trees], kind="isolation_trees"):
+    def __init__(self, memory: Trees) -> None:
         self.memory = memory
 
 
-class IsolationPlayer(Parts, Player):
+class _StoredWindow(ArrayState[Window], kind="isolation_window"):
+    def __init__(self, memory: Window) -> None:
+        self.memory = memory
+
+
+class IsolationPlayer(Player, kind="isolation_forest"):
+    _trees: Stored[_StoredTrees]
+    _window: Stored[_StoredWindow]
+
     def __init__(self, layout: Layout, settings: "OnlineIsolationForest") -> None:
         window, leaf_rows = settings.window, settings.leaf_rows
         self._further = np.log2(np.maximum(np.arange(window + 1) / leaf_rows, 1)) / 2
@@ -132,7 +140,8 @@ class IsolationPlayer(Parts, Player):
         # The boxes of trees that are never renewed go stale.
         extremes = settings.isolate_extremes and settings.renew_every > 0
         self._settings = (leaf_rows, settings.renew_every, extremes, np.zeros((2, width)))
-        self.parts: Mapping[str, _Arrays] = {"trees": _Arrays(self.trees), "window": _Arrays(self.window)}
+        self._trees = _StoredTrees(self.trees)
+        self._window = _StoredWindow(self.window)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         scores, asked = np.empty(len(tape.rows)), np.isnan(tape.labels)

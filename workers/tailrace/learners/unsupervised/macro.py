@@ -4,7 +4,6 @@ A new cluster takes the number of the old one that it overlaps. One that overlap
 so a number never passes to another part of the stream. A cluster that comes back gets its own again.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints
 from tailrace.learners.tape import Cluster
 from tailrace.learners.unsupervised.space import Space
+from tailrace.parts import Data, Part, Stored
 from tailrace.topology.unsupervised import NUMBERS_A_PARTITION
 
 MOST_CLUSTERS = 100
@@ -46,7 +46,16 @@ class Groups(NamedTuple):
         return Groups(*(column[chosen] for column in self))
 
 
-class Macro:
+class Macro(Part, kind="macro_clusters", version=2):
+    live: Stored[Groups]
+    _retired: Stored[Groups]
+    scales: Stored[Floats]
+    _next_number: Stored[int]
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return data | {side: Groups(**data[side]) for side in ("live", "retired")}
+
     def __init__(self, space: Space) -> None:
         self._space, self._next_number = space, 0
         self.live = self._retired = Groups.of(np.empty(0, np.int64), np.empty(0), np.empty((0, space.width)))
@@ -82,16 +91,6 @@ class Macro:
 
     def clusters(self) -> list[Cluster]:
         return list(map(self._space.cluster, *self.live))
-
-    def state(self) -> dict[str, Any]:
-        groups = {"live": self.live._asdict(), "retired": self._retired._asdict()}
-        return groups | {"scales": self.scales, "next_number": self._next_number}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.live, self._retired = (
-            Groups(*(np.array(state[side][name]) for name in Groups._fields)) for side in ("live", "retired")
-        )
-        self.scales[:], self._next_number = state["scales"], state["next_number"]
 
 
 def filled(points: Floats, weights: Floats) -> Floats:

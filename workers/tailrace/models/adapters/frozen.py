@@ -9,7 +9,7 @@ from tailrace.compiled import Codes, Floats, Singles
 from tailrace.learners.frames import Frame
 from tailrace.learners.scikit.frozen import Frozen
 from tailrace.learners.tape import Tape
-from tailrace.models.adapters.river import ImportedPlayer
+from tailrace.models.adapters.river import FieldsByName
 from tailrace.models.vocabulary import Vocabulary
 from tailrace.topology import Topology
 from tailrace.topology.values import Class, as_label
@@ -24,11 +24,10 @@ def _refuse_hashed(frozen: Frozen, topology: Topology) -> None:
             raise ValueError(f"it needs the values of {field!r}, which are hashed. Make that a category")
 
 
-class FrozenPlayer(ImportedPlayer):
+class FrozenPlayer(FieldsByName, kind="frozen"):
     """River's models get dicts, as ever. scikit-learn's get the fields as columns, categories as text."""
 
     learns = False
-    changes_when_predicting = False
 
     def __init__(
         self,
@@ -86,9 +85,3 @@ class FrozenPlayer(ImportedPlayer):
                 total[:, 0] += answers[:, k]
         with np.errstate(invalid="ignore"):
             return np.where(np.isinf(answers[:, :1]), np.inf, chances / total)
-
-    def state(self) -> dict[str, Any]:
-        return {}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        """There is nothing to take up."""

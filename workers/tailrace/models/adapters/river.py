@@ -6,36 +6,32 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
 
-from tailrace.compiled import Floats, Singles
 from tailrace.learners.dicts import chances_of
-from tailrace.learners.failures import described
-from tailrace.learners.pickles import from_first_release, loaded, saved
-from tailrace.learners.tape import Player, Tape
+from tailrace.learners.foreign import Pickling, RowByRow, described, first_pickle
+from tailrace.learners.pickles import Pickled, version_of
+from tailrace.learners.tape import Tape
 from tailrace.models.columns import TokenNames
 from tailrace.models.vocabulary import Vocabulary
+from tailrace.parts import Data
 from tailrace.topology import Topology
 from tailrace.topology.values import Class
 
 
-class ImportedPlayer(Player):
-    """Gives the model what a plain River loop would: a fresh dict of the fields that are present."""
+class FieldsByName(RowByRow):
+    """Gives the estimator what a plain River loop would: a fresh dict of the fields that are present."""
 
-    may_raise = True
     takes_any_fields = True
-    changes_when_predicting = True  # Nothing stops another library's model from doing so.
 
     def __init__(
         self,
-        model: Any,
+        estimator: Any,
         topology: Topology,
         vocabularies: Mapping[str, Vocabulary],
         classes: Sequence[Class],
         one_hot: bool,
     ) -> None:
-        self.model = model
-        self.errors: dict[int, str] = {}
+        self.estimator = estimator
         self._task = topology.task
         self._vocabularies = vocabularies
         self._classes = classes
@@ -46,28 +42,6 @@ class ImportedPlayer(Player):
             (name, is_number, slots[name]) for name, is_number in topology.features.columns.items()
         ]
         self._tokens = TokenNames(topology.features)
-
-    def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
-        self.errors = {}
-        width, learn_one = votes.shape[2], self.model.learn_one
-        predict = {"binary": self._binary, "multiclass": self._multiclass, "regression": self._number}[
-            self._task
-        ]
-        classes = None if self._task == "regression" else self._classes
-        answers: list[float] = []
-        for step, (x, label) in enumerate(zip(self._inputs(tape), tape.labels.tolist(), strict=True)):
-            try:
-                if label != label:
-                    answers += predict(x, width) or [math.nan] * width
-                else:
-                    learn_one(x, label if classes is None else classes[int(label)])
-            except (KeyboardInterrupt, SystemExit):
-                raise
-            except BaseException as error:  # A panic in River's Rust code is no Exception.
-                self.errors[step] = described(error)
-                if label != label:
-                    answers += [math.inf] * width
-        votes[tape.rows[np.isnan(tape.labels)], first] = np.array(answers).reshape(-1, width)
 
     def _inputs(self, tape: Tape) -> list[dict[str, Any]]:
         numbers = tape.numbers[tape.rows]
@@ -91,23 +65,43 @@ class ImportedPlayer(Player):
                     x[name] = word
         return x
 
-    def _number(self, x: dict[str, Any], width: int) -> list[float] | None:
-        answer = self.model.predict_one(x)
-        return None if answer is None else [_finite(answer)]
-
-    def _binary(self, x: dict[str, Any], width: int) -> list[float] | None:
-        chances = chances_of(self.model, x)
-        return _as_distribution([float(chances.get(False, 0)), float(chances.get(True, 0))])
-
-    def _multiclass(self, x: dict[str, Any], width: int) -> list[float] | None:
-        chances = chances_of(self.model, x)
+    def _answer(self, estimator: Any, x: dict[str, Any], width: int) -> list[float] | None:
+        if self._task == "regression":
+            return as_number(estimator.predict_one(x))
+        chances = chances_of(estimator, x)
+        if self._task == "binary":
+            return _as_distribution([float(chances.get(False, 0)), float(chances.get(True, 0))])
         return _as_distribution([float(chances.get(known, 0)) for known in self._classes[:width]])
 
-    def state(self) -> dict[str, Any]:
-        return asdict(saved(self.model))
+    def _learn(self, x: dict[str, Any], label: float) -> None:
+        self.estimator.learn_one(x, label if self._task == "regression" else self._classes[int(label)])
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.model = loaded(from_first_release(state, "river"))
+
+class ImportedPlayer(FieldsByName, Pickling, kind="imported", version=2):
+    changes_when_predicting = True  # Nothing stops another library's model from doing so.
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        return {"pickled": first_pickle(data, "river")}
+
+    def _saved(self) -> Pickled:
+        """A user's class may build on River's, though its pickle names none of them."""
+        stored = super()._saved()
+        stored.libraries["river"] = version_of("river")
+        return stored
+
+    def _trial_row(self) -> dict[str, Any]:
+        row: dict[str, Any] = dict.fromkeys(self._numbers, 1.0)
+        for name in self._vocabularies:
+            row |= {f"{name}_a": 1} if self._one_hot else {name: "a"}
+        return row
+
+    def _try(self, estimator: Any, row: dict[str, Any]) -> None:
+        self._answer(estimator, dict(row), width=1)
+
+
+def as_number(answer: Any) -> list[float] | None:
+    return None if answer is None else [_finite(answer)]
 
 
 def _finite(answer: Any) -> float:

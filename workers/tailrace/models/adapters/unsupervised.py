@@ -1,17 +1,20 @@
 """Plays a tape on an anomaly detector or a clusterer that speaks River's interface."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 from river import base
 
 from tailrace.compiled import Floats, Singles
 from tailrace.errors import ConfigError
+from tailrace.learners.foreign import first_pickle
+from tailrace.learners.pickles import Pickled, loaded, saved
 from tailrace.learners.tape import Cluster, Layout, Tape
 from tailrace.learners.unsupervised.space import Space
-from tailrace.models.adapters.river import ImportedPlayer
+from tailrace.models.adapters.river import ImportedPlayer, as_number
+from tailrace.parts import Data, Stored
 from tailrace.topology.unsupervised import NUMBERS_A_PARTITION
 
 RECENT_ROWS = 2_000
@@ -27,37 +30,36 @@ def require_unsupervised(model: Any, task: str, what: str) -> None:
         raise ConfigError(f"{what} is not {kind}: task: {task} needs learn_one and {answer}.")
 
 
-class _Unlabelled:
-    """Gives such a model the interface of a regressor."""
-
-    def __init__(self, model: Any, task: str) -> None:
-        self.model, self._task, self._has_learned = model, task, False
-
-    def predict_one(self, x: dict[str, Any]) -> Any:
-        if not self._has_learned:
-            return None
-        if self._task == "anomaly":
-            return self.model.score_one(x)
-        number = self.model.predict_one(x)
-        if number is not None and number not in range(NUMBERS_A_PARTITION):
-            raise ValueError(f"a cluster's number must be whole and from 0 to {NUMBERS_A_PARTITION - 1}")
-        return number
-
-    def learn_one(self, x: dict[str, Any], y: float) -> None:
-        self.model.learn_one(x)
-        self._has_learned = True
-
-
-class UnsupervisedPlayer(ImportedPlayer):
+class UnsupervisedPlayer(ImportedPlayer, kind="imported_unsupervised", version=2):
     """A clusterer's own centres may be scaled, or absent. So its clusters are described by their rows."""
 
-    def __init__(self, layout: Layout, model: Any, *setting: Any) -> None:
-        super().__init__(_Unlabelled(model, layout.task), *setting)
-        self._task, self._is_clusterer = "regression", layout.task == "clustering"
-        self._space, self._rows = Space(layout), 0
-        self._columns = (self._numbers, list(self._vocabularies), self._space.width)
-        self._seen: dict[int, Floats] = {}
-        """By cluster, as of its last row: that row, its size, and each column's count, mean and variance."""
+    _has_learned: Stored[bool] = False
+    _rows: Stored[int] = 0
+    _columns: Stored[tuple[list[str], list[str], int]]
+    """The names of the numbers and of the categories, and the width of a point."""
+    _seen: Stored[dict[int, Floats]]
+    """By cluster, as of its last row: that row, its size, and each column's count, mean and variance."""
+
+    def __init__(self, layout: Layout, estimator: Any, *setting: Any) -> None:
+        super().__init__(estimator, *setting)
+        self._is_clusterer = layout.task == "clustering"
+        self._space = Space(layout)
+        self._columns = (list(self._numbers), list(self._vocabularies), self._space.width)
+        self._seen = {}
+
+    def _answer(self, estimator: Any, x: dict[str, Any], width: int) -> list[float] | None:
+        if not self._has_learned:
+            return None
+        if not self._is_clusterer:
+            return as_number(estimator.score_one(x))
+        number = estimator.predict_one(x)
+        if number is not None and number not in range(NUMBERS_A_PARTITION):
+            raise ValueError(f"a cluster's number must be whole and from 0 to {NUMBERS_A_PARTITION - 1}")
+        return as_number(number)
+
+    def _learn(self, x: dict[str, Any], label: float) -> None:
+        self.estimator.learn_one(x)
+        self._has_learned = True
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         super().play(tape, notes, votes, first)
@@ -90,16 +92,22 @@ class UnsupervisedPlayer(ImportedPlayer):
         ]
         return [cluster for cluster in clusters if cluster.size > 0.5]
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {
-            "rows": self._rows,
-            "columns": self._columns,
-            "seen": list(self._seen.items()),
-        }
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        super().load(state)
-        self._rows = state["rows"]
+    def _take(self, data: Data) -> None:
+        columns = self._columns
+        super()._take(data)
         # An imported model outlives a change of the fields. The description of its clusters starts again.
-        if list(state["columns"]) == list(self._columns):
-            self._seen = {number: np.array(seen) for number, seen in state["seen"]}
+        if self._columns != columns:
+            self._columns = columns
+            self._seen = {}
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        """Version 1 pickled the estimator inside a wrapper of ours."""
+        wrapper = loaded(Pickled(**first_pickle(data, "river")))
+        return {
+            "pickled": asdict(saved(wrapper.model)),
+            "has_learned": wrapper._has_learned,
+            "rows": data["rows"],
+            "columns": data["columns"],
+            "seen": dict(data["seen"]),
+        }

@@ -18,7 +18,8 @@ def with_libraries(data: Any, river_version: str) -> Any:
 
     packages = {module.partition(".")[0] for module in modules_named(data["pickle"])}
     libraries = {}
-    if "river" in packages:
+    # Imported models and drift detectors have no version of their own, and went by River's.
+    if "river" in packages or "version" not in data:
         libraries["river"] = river_version
     if "sklearn" in packages and "version" in data:
         libraries["scikit-learn"] = data["version"]

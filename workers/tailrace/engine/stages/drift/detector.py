@@ -13,7 +13,7 @@ import numpy as np
 from river import base
 
 from tailrace.errors import ConfigError
-from tailrace.learners.failures import described
+from tailrace.learners.foreign import described
 from tailrace.models.building import construct, locate
 from tailrace.records.outputs import Notice
 from tailrace.topology.drift import Drift

@@ -17,7 +17,7 @@ from tailrace.engine.messages import Command, DriftNotice, Report, SeatName
 from tailrace.engine.pending.rows import Rows
 from tailrace.engine.stages.retraining.contest import Seat, Version
 from tailrace.engine.stages.retraining.evidence import LONGEST_WAIT, SERVING, SHADOW, add_up
-from tailrace.learners.failures import described
+from tailrace.learners.foreign import described
 from tailrace.models.adapters.river import unloadable
 from tailrace.models.retrained.base import Loaded
 from tailrace.models.table import Table

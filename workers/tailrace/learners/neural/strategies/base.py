@@ -1,6 +1,5 @@
 """What a strategy is. Its dataclass fields are its settings; all that it learns lies in `parts`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, ClassVar
@@ -9,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tailrace.compiled import Ints
-from tailrace.learners.arrays import Saved
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch
 from tailrace.learners.settings import whole
+from tailrace.parts import Data, Part, Stored
 
 MOST_ROWS = 1_000_000
 
@@ -23,7 +22,7 @@ def setting(default: float, lowest: float, highest: float) -> Any:
 
 
 @dataclass(eq=False, kw_only=True)
-class Strategy:
+class Strategy(Part, kind="strategy", version=2):
     needs_boundaries: ClassVar[bool] = False
     """Whether `end_task` is to be called."""
     classes_only: ClassVar[bool] = False
@@ -51,7 +50,7 @@ class Strategy:
     def start(self, kit: Kit) -> None:
         self.kit, self.heads = kit, kit.heads
         self.network = self.first_network()
-        self.parts: dict[str, Saved] = {"network": self.network}
+        self.parts: dict[str, Part] = {"network": self.network}
 
     def first_network(self) -> Any:
         return self.kit.network()
@@ -82,14 +81,23 @@ class Strategy:
     def catch_up(self) -> None:
         """Do what was put off while `kit.offline`."""
 
-    def state(self) -> dict[str, Any]:
-        parts = {name: part.state() for name, part in self.parts.items()}
-        return parts | {name: getattr(self, name) for name in self.counters}
+    # Its state is declared by properties, since an annotated attribute would become a setting.
+    @property
+    def _parts(self) -> Stored[dict[str, Part]]:
+        return self.parts
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        for name, part in self.parts.items():
-            part.load(state[name])
-        vars(self).update({name: int(state[name]) for name in self.counters})
+    @property
+    def _counts(self) -> Stored[dict[str, int]]:
+        return {name: getattr(self, name) for name in self.counters}
+
+    @_counts.setter
+    def _counts(self, counts: dict[str, int]) -> None:
+        vars(self).update({name: counts[name] for name in self.counters})
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        counts = {name: data.pop(name) for name in cls.counters}
+        return {"counts": counts, "parts": data}
 
 
 class Finetune(Strategy):

@@ -1,10 +1,10 @@
 """Strategies that replay nothing, and penalise straying from what was known at the last boundary."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,10 +12,11 @@ from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch, Recent
 from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, setting
 from tailrace.learners.neural.tensors import as_arrays, as_tensors, lengthened
+from tailrace.parts import Data, Stored
 
 
 @dataclass(eq=False, kw_only=True)
-class EWC(Strategy):
+class EWC(Strategy, kind="ewc", version=2):
     """Elastic weight consolidation (Kirkpatrick et al., 2017): weights that mattered resist change."""
 
     strength: float = setting(100.0, 0, 1e9)
@@ -67,16 +68,19 @@ class EWC(Strategy):
                 importance.addcmul_(gradient, gradient, value=1 / rows.size)
         self.recent.clear()
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {
-            "anchors": as_arrays(self.anchors),
-            "importance": as_arrays(self.importance),
-        }
+    @property
+    def _penalty(self) -> Stored[tuple[list[NDArray[Any]], list[NDArray[Any]]]]:
+        return as_arrays(self.anchors), as_arrays(self.importance)
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        super().load(state)
-        self.anchors, self.importance = as_tensors(state["anchors"]), as_tensors(state["importance"])
+    @_penalty.setter
+    def _penalty(self, stored: tuple[list[NDArray[Any]], list[NDArray[Any]]]) -> None:
+        self.anchors, self.importance = map(as_tensors, stored)
         self._fit_to_network()
+
+    @classmethod
+    def migrated(cls, data: Data, version: int) -> Data:
+        penalty = (data.pop("anchors"), data.pop("importance"))
+        return super().migrated(data, version) | {"penalty": penalty}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -94,7 +98,7 @@ class LwF(Strategy):
         self.parts["teacher"] = self.teacher = kit.network()
 
     def end_task(self) -> None:
-        self.teacher.load(self.network.state() | {"optimizer": {}})
+        self.teacher.copy_weights(self.network)
         self.old_units: int = self.learned_units
 
     def learn(self, batch: Batch) -> None:

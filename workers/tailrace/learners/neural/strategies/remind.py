@@ -1,7 +1,6 @@
 """REMIND (Hayes et al., 2020): replay compressed features of frozen lower layers, and not rows."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +18,10 @@ from tailrace.learners.neural.memory import Batch, LargestMakesWay, Recent
 from tailrace.learners.neural.network import Network
 from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, setting
 from tailrace.learners.neural.tensors import array_of, tensor_of
+from tailrace.parts import Data, Part
 
 
-class ProductQuantiser:
+class ProductQuantiser(Part, kind="product_quantiser"):
     """Cuts a vector into pieces, and names each piece by the nearest entry of its own codebook."""
 
     def __init__(self, width: int, n_books: int, n_entries: int) -> None:
@@ -50,11 +50,15 @@ class ProductQuantiser:
         entries = self._books[torch.arange(self.n_books), tensor_of(codes.astype(np.int64), self._device)]
         return entries.reshape(len(codes), self.n_books * self._piece)[:, : self._width]
 
-    def state(self) -> dict[str, Singles]:
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        return {"books": Singles}
+
+    def _data(self) -> Data:
         return {"books": array_of(self._books)}
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._books = tensor_of(state["books"], self._device)
+    def _take(self, data: Data) -> None:
+        self._books = tensor_of(data["books"], self._device)
 
 
 def _lower_layer(n_inputs: int, n_outputs: int) -> nn.Module:
