@@ -17,7 +17,7 @@ from tests.state.blank_parts import parts_of, snapshot_of, verdict
 from tests.state.recording import FRAMING, differences, go_on, names, opened, stored
 
 UNRECORDED_MODELS = {"neural", "continual", "cand"}
-"""They need PyTorch, which `make test` does not install."""
+"""They need PyTorch, which `make test` does not install. Their recordings are in `tests/on_neural`."""
 UNRELEASED_OBSERVERS = {"label_shifts"}
 """Record each at the next release, and take it off this list."""
 

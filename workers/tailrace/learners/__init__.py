@@ -29,5 +29,23 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(_EXPORTS[name][0]), name)
 
 
+def estimator_named(name: str) -> Any:
+    """The class of ours that pickles call by this name, or None."""
+    if name in _EXPORTS:
+        return __getattr__(name)
+    packages = (import_module(f"{__name__}.{package}") for package in ("scikit", "ensembles"))
+    return next((getattr(package, name) for package in packages if name in package.__all__), None)
+
+
+def unpickled(name: str, settings: dict[str, Any], version: int, state: dict[str, Any]) -> Any:
+    """The one function of ours that an estimator's pickle names. Its path and arguments must stay."""
+    kind = estimator_named(name)
+    if kind is None:
+        raise ValueError(f"This pickle holds a {name}, which this version of Tailrace lacks. Upgrade it.")
+    estimator = kind.__new__(kind)
+    estimator.__setstate__(kind._with_defaults(settings) | state | {"_pickle_version": version})
+    return estimator
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -8,6 +8,7 @@ import abc
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -49,10 +50,10 @@ class _Deck:
         return votes[:, 0]
 
     def learn(self, label: float) -> None:
-        self._make_room(label)
+        self.make_room(label)
         self.play(math.nan, label)
 
-    def _make_room(self, label: float) -> None:
+    def make_room(self, label: float) -> None:
         if self.layout.task == "multiclass" and label >= self.width:
             self.width = int(label) + 1
             self.player.widen(self.width)
@@ -63,7 +64,7 @@ class _Deck:
         if self.layout.task == "multiclass":
             cuts |= {*np.unique(labels, return_index=True)[1].tolist()}
         for start, end in pairwise(sorted(cuts)):
-            self._make_room(labels[start])
+            self.make_room(labels[start])
             answers.append(self._play(tape_of(numbers[start:end], categories[start:end], labels[start:end])))
         return np.concatenate([padded(part, 1, self.width) for part in answers])
 
@@ -82,6 +83,8 @@ class CompiledEstimator(Tunable):
     the latest `REPLAYED_ROWS` rows again. It is given columns to spare, so that this stays rare.
     """
 
+    _rebuilt = ("_columns", "_deck", "_recent")
+
     def __init__(self) -> None:
         self._columns = Columns()
         self._deck: _Deck | None = None
@@ -94,6 +97,22 @@ class CompiledEstimator(Tunable):
     def _sole_player(self, layout: Layout) -> Player:
         """Return a player with one voice. Override this if `player` has several."""
         return self.player(layout)
+
+    def _learned(self) -> dict[str, Any]:
+        learned = {"columns": self._columns.as_data(), "recent": list(self._recent)}
+        if (deck := self._deck) is None:
+            return learned
+        return learned | {"layout": asdict(deck.layout), "width": deck.width, "model": deck.player.state()}
+
+    def _take_up(self, learned: Mapping[str, Any]) -> None:
+        self._columns = Columns.from_data(learned["columns"])
+        self._recent = deque(learned["recent"], REPLAYED_ROWS)
+        self._deck = None
+        if "model" in learned:
+            layout = Layout(**learned["layout"])
+            self._deck = _Deck(self._sole_player(layout), layout)
+            self._deck.make_room(learned["width"] - 1)
+            self._deck.player.load(learned["model"])
 
     def _learn(self, x: Mapping[Any, Any], label: float, task: Task) -> None:
         self._columns.admit(x)

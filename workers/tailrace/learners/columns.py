@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,17 @@ class Columns:
         self.numbers: dict[Hashable, int] = {}
         self.categories: dict[Hashable, int] = {}
         self._codes: list[dict[str, int]] = []
+
+    def as_data(self) -> dict[str, Any]:
+        return {"numbers": self.numbers, "categories": self.categories, "codes": self._codes}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        columns = cls()
+        columns.numbers = dict(data["numbers"])
+        columns.categories = dict(data["categories"])
+        columns._codes = list(map(dict, data["codes"]))
+        return columns
 
     def admit(self, x: Mapping[Any, Any], most_fields: int = MAX_FIELDS) -> None:
         """Make room for what is new in `x`."""

@@ -6,6 +6,7 @@ Users load them with plain `pickle.load`, so the old names must resolve by impor
 import pkgutil
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -52,3 +53,49 @@ class _Loader(SourceFileLoader):
 
 def resolve_old_names() -> None:
     sys.meta_path.insert(0, _Finder())
+
+
+def upgraded(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Turn the attributes of an estimator of 0.3.0 into version 1 of what `__getstate__` returns."""
+    from tailrace.learners.foreign import left_unpickled  # It would load NumPy with the package.
+
+    state = dict(attributes)
+    foreign: list[Any] = []
+    with left_unpickled(foreign):
+        if "_deck" in state and "_recent" in state:
+            learned = _learned_by_compiled(state)
+        elif "_crew" in state:
+            learned = _learned_by_ensemble(state)
+        else:
+            return state
+    return state | {"_pickle_version": 1, "_pickled_state": learned, "_foreign": foreign}
+
+
+def _learned_by_compiled(state: dict[str, Any]) -> dict[str, Any]:
+    learned = {"columns": state.pop("_columns").as_data(), "recent": state.pop("_recent")}
+    if (deck := state.pop("_deck")) is None:
+        return learned
+    return learned | {
+        "layout": asdict(deck.layout),
+        "width": deck.width,
+        "model": _state_of(vars(deck)["player"]),
+    }
+
+
+def _learned_by_ensemble(state: dict[str, Any]) -> dict[str, Any]:
+    state.pop("_hire", None)
+    crew = state.pop("_crew")
+    learned = {name: state.pop(f"_{name}") for name in ("classes", "aside", "weights")}
+    return learned | {"members": crew and crew.members, "rule": _state_of(state.pop("_rule"))}
+
+
+def _state_of(old: Any) -> Any:
+    """An old object is of today's class, and has the old attributes. Only its state is taken from it."""
+    attributes = vars(old)
+    if "parts" in attributes:
+        return {name: _state_of(part) for name, part in attributes["parts"].items()}
+    if isinstance(old, Attributes):
+        return attributes["memory"]._asdict()
+    if "_model" in attributes:
+        old.estimator = attributes["_model"]
+    return old.state()

@@ -4,17 +4,23 @@ import abc
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 from river import base
 
 from tailrace.compiled import Floats
+from tailrace.learners import estimator_named, unpickled
 from tailrace.learners.columns import MAX_SIZE
+from tailrace.learners.first_release import upgraded
+from tailrace.learners.foreign import left_unpickled
 from tailrace.learners.frames import Frame, read_frame
+from tailrace.parts import NewerState
 
 MAX_CLASSES = 100
+PICKLE_VERSION = 1
+"""Of what `_learned` returns. The models in it have versions of their own."""
 
 
 def fresh(given: Any) -> Any:
@@ -72,7 +78,14 @@ def _edited(given: Any, changes: Mapping[str, Any]) -> Any:
 
 
 class Tunable(base.Estimator):
-    """Its settings are the arguments of its constructor, which it keeps under their own names."""
+    """Its settings are the arguments of its constructor, which it keeps under their own names.
+
+    Its pickle holds its settings and the state of its model as plain data, which later releases can load.
+    Other libraries' estimators stay objects in it, which the caller's pickler saves as it would anywhere.
+    """
+
+    _rebuilt: ClassVar[tuple[str, ...]] = ()
+    """The attributes that `_take_up` makes anew. Any others, such as a subclass's, are pickled whole."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -88,6 +101,41 @@ class Tunable(base.Estimator):
         vars(self).update(vars(type(self)(**settings)))
         for name in ("n_features_in_", "feature_names_in_", "_declared"):
             vars(self).pop(name, None)
+
+    def _learned(self) -> dict[str, Any]:
+        return {}
+
+    def _take_up(self, learned: Mapping[str, Any]) -> None:
+        """Called on an instance that has its settings, and has not been through `__init__`."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        kind = type(self)
+        if not kind.__module__.startswith("tailrace.") or estimator_named(kind.__name__) is not kind:
+            return super().__reduce_ex__(protocol)  # A user's subclass goes by its own path.
+        state = self.__getstate__()
+        settings = {name: state.pop(name) for name in inspect.signature(kind).parameters}
+        return unpickled, (kind.__name__, settings, state.pop("_pickle_version"), state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in self._rebuilt}
+        with left_unpickled(state.setdefault("_foreign", [])):
+            return state | {"_pickle_version": PICKLE_VERSION, "_pickled_state": self._learned()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state) if "_pickle_version" in state else upgraded(state)
+        if state.pop("_pickle_version", 0) > PICKLE_VERSION:
+            raise NewerState(f"This {type(self).__name__} was pickled by a newer Tailrace. Upgrade it.")
+        learned = state.pop("_pickled_state", None)
+        with left_unpickled(state.pop("_foreign", [])):
+            vars(self).update(state)
+            if learned is not None:
+                self._take_up(learned)
+
+    @classmethod
+    def _with_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A pickle lacks the settings that were added after it was written."""
+        parameters = inspect.signature(cls).parameters
+        return {name: settings.get(name, parameter.default) for name, parameter in parameters.items()}
 
     def __sklearn_clone__(self) -> Self:
         return type(self)(**fresh(self.get_params(deep=False)))

@@ -131,7 +131,7 @@ class NaiveBayes(ArrayState[Counts], Model, kind="naive_bayes"):
         self._memory_rows = memory
 
     def widen(self, width: int) -> None:
-        *by_class, known_codes = self.memory
+        *by_class, known_codes = self.memory._asdict().values()
         widened = (np.concatenate([padded(a[..., :-1], -1, width), a[..., -1:]], axis=-1) for a in by_class)
         self.memory = Counts._make([*widened, known_codes])
 

@@ -24,6 +24,7 @@ from tailrace.learners.tape import Ensemble, Layout, Tape, Task
 
 class EnsembleEstimator(Fitting):
     _hire: Callable[[list[Any]], Crew] = LocalCrew
+    _rebuilt = ("_hire", "_named", "_regression", "_classes", "_crew", "_rule", "_aside", "_weights")
 
     def __init__(
         self,
@@ -36,21 +37,48 @@ class EnsembleEstimator(Fitting):
             raise ValueError(f"members must be a list or a dict of estimators, not {members!r}.")
         if use not in ENSEMBLES:
             raise ValueError(f"use must be one of {', '.join(ENSEMBLES)}, not {use!r}.")
-        self.members, self.use, self.settings, self.seed = members, use, settings, seed
-        self._named = members if isinstance(members, dict) else {str(n): m for n, m in enumerate(members)}
-        self._regression = isinstance(self, base.Regressor)
+        self.members = members
+        self.use = use
+        self.settings = settings
+        self.seed = seed
+        self._codes = {}
+        self._set_up()
         for name, member in self._named.items():
             if isinstance(member, base.Classifier if self._regression else base.Regressor):
                 raise ValueError(
                     f"The member {name} is no {'regressor' if self._regression else 'classifier'}."
                 )
-        self._codes = {}
+
+    def _set_up(self) -> None:
+        members = self.members
+        self._named = members if isinstance(members, dict) else {str(n): m for n, m in enumerate(members)}
+        self._regression = isinstance(self, base.Regressor)
         self._classes: list[Any] = []
         """Those that the rule has made room for."""
         self._crew: Crew | None = None
         self._rule = self._new_rule("regression" if self._regression else "multiclass")
-        self._aside: deque[tuple[dict[Any, Any], float]] = deque(maxlen=getattr(self._rule, "window", 0))
+        window = self._rule.window if isinstance(self._rule, Holdout) else 0
+        self._aside: deque[tuple[dict[Any, Any], float]] = deque(maxlen=window)
         self._weights = np.zeros(len(members))
+
+    def _learned(self) -> dict[str, Any]:
+        return {
+            "members": self._crew and self._crew.members,
+            "classes": self._classes,
+            "rule": self._rule.state(),
+            "aside": list(self._aside),
+            "weights": self._weights,
+        }
+
+    def _take_up(self, learned: Mapping[str, Any]) -> None:
+        self._set_up()
+        self._crew = learned["members"] and LocalCrew(learned["members"])
+        self._classes += learned["classes"]
+        if len(self._classes) > 1:
+            self._rule.widen(len(self._classes))
+        self._rule.load(learned["rule"])
+        self._aside += learned["aside"]
+        self._weights = learned["weights"]
 
     def _new_rule(self, task: Task) -> Ensemble:
         factory = pkgutil.resolve_name(ENSEMBLES[self.use])

@@ -19,17 +19,16 @@ from tailrace.learners.scikit.files import load_model
 
 
 class Frozen(Fitting):
+    _rebuilt = ("fitted", "takes_dicts", "_regression", "_numeric")
+
     def __init__(
         self, model: Any = None, path: str | os.PathLike[str] | None = None, sha256: str | None = None
     ) -> None:
         if (model is None) == (path is None):
             raise ValueError("it needs either a fitted model, or the path and sha256 of its file")
         self.model, self.path, self.sha256 = model, path, sha256
-        self.fitted = model if path is None else load_model(os.fspath(path), sha256)
-        self._regression = isinstance(self, base.Regressor)
-        self.takes_dicts = hasattr(self.fitted, "predict_one") and not hasattr(self.fitted, "n_features_in_")
         self._codes = {}
-        self._numeric = set(encoded_from_numbers(self.fitted))
+        self._take_up({"fitted": model if path is None else load_model(os.fspath(path), sha256)})
         if self.takes_dicts:
             fits_task = not isinstance(self.fitted, base.Classifier if self._regression else base.Regressor)
         else:
@@ -38,6 +37,16 @@ class Frozen(Fitting):
             raise ValueError(
                 f"{type(self.fitted).__name__} is no {'regressor' if self._regression else 'classifier'}"
             )
+
+    def _learned(self) -> dict[str, Any]:
+        """Even if it came from a file, which may be gone when the pickle is loaded."""
+        return {"fitted": self.fitted}
+
+    def _take_up(self, learned: Mapping[str, Any]) -> None:
+        self.fitted = learned["fitted"]
+        self._regression = isinstance(self, base.Regressor)
+        self.takes_dicts = hasattr(self.fitted, "predict_one") and not hasattr(self.fitted, "n_features_in_")
+        self._numeric = set(encoded_from_numbers(self.fitted))
 
     def _check_fitted(self) -> bool:
         from sklearn.utils.validation import check_is_fitted
