@@ -8,8 +8,8 @@ from river import linear_model, preprocessing
 
 from tailrace.agents.worker.pace import LagControl
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
 from tailrace.engine.pending import spilled
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.errors import ConfigError
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.state.test_redeploy import Deployment, stages

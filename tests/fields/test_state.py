@@ -10,12 +10,12 @@ from sklearn.linear_model import LogisticRegression
 
 from tailrace.engine.pending import spilled
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.batch_model import BatchModel
+from tailrace.models.retrained.stream_model import StreamModel
 from tailrace.models.vocabulary import Tokens
 from tailrace.records.encode import Encoded
 from tailrace.records.registry.outputs import OutputWriter, Published
 from tailrace.records.schemas import Example
-from tailrace.training.batch_model import BatchModel
-from tailrace.training.stream_model import StreamModel
 from tests.fields.payments import EVERY_TYPE, FEATURES, LABELS, by_pandas, payments, records, windows_in
 from tests.records.conftest import registry, writers  # noqa: F401
 from tests.records.registries import avro_reader

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.state.commands import seal
 from tailrace.state.framing import Framing
 from tests.kafka.test_audit import audit

@@ -17,7 +17,7 @@ from tailrace.agents.admin.operator import operator
 from tailrace.agents.trainer.app import start_trainer
 from tailrace.agents.worker.service import start_worker
 from tailrace.cli import app
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.errors import TailraceError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Denied

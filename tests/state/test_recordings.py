@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 from tailrace.engine.catalogue import catalogue
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.engine.stages.table import KINDS
 from tailrace.packing import unpack
 from tailrace.state.framing import SEGMENT, SNAPSHOT

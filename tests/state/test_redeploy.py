@@ -12,9 +12,9 @@ from river import linear_model, preprocessing
 from tailrace.agents.worker.backfill import columns_of
 from tailrace.auditing.story import Story
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
 from tailrace.engine.pending import spilled
 from tailrace.engine.redeploy import edits
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.errors import StateError
 from tailrace.packing import pack, unpack
 from tailrace.records.encode import Encoder

@@ -18,8 +18,8 @@ import orjson
 
 from tailrace.agents.worker.backfill import columns_of
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
 from tailrace.engine.pending import spilled
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.engine.stages.warm_start import Lesson, Progress
 from tailrace.learners import LinearClassifier, LinearRegressor
 from tailrace.learners.pickles import pickled

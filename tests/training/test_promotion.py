@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command, Trial
+from tailrace.engine.stages.retraining.reports import Command, Trial
 from tailrace.packing import pack, unpack
 from tailrace.state.commands import seal, unseal
 from tailrace.state.framing import Framing

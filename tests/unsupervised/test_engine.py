@@ -9,7 +9,7 @@ from river import anomaly, cluster
 from sklearn import metrics
 
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.errors import ConfigError
 from tailrace.evaluation.scoreboard import SERVED, pooled
 from tailrace.records.schemas import RECORDS

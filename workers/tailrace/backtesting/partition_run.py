@@ -21,9 +21,9 @@ from tailrace.backtesting.segments import Stretches, segments_of
 from tailrace.backtesting.sources.source import selected
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
-from tailrace.engine.messages import Throughput
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import SpilledRows
+from tailrace.engine.stages.retraining.reports import Throughput
 from tailrace.engine.stages.stage import Played
 from tailrace.evaluation.prequential import Cohorts, PrequentialFigures
 from tailrace.evaluation.scoreboard import BASELINE, SERVED

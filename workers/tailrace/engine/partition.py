@@ -18,13 +18,13 @@ from tailrace.engine.join import Join, Plan
 from tailrace.engine.join.early import with_deferred
 from tailrace.engine.join.ledger import hashes
 from tailrace.engine.join.omitted import OmittedLabels
-from tailrace.engine.messages import Command, Report
 from tailrace.engine.pending.rows import Rows
 from tailrace.engine.pending.shape import RowShape, marked, shape_of
 from tailrace.engine.pending.spill_index import Index
 from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.run import Made, Steps
 from tailrace.engine.stages.input_drift.stage import Inputs, Watch
+from tailrace.engine.stages.retraining.reports import Command, Report
 from tailrace.engine.stages.retraining.stage import Retrained
 from tailrace.engine.stages.stage import Observed, Played, Setting
 from tailrace.engine.stages.table import KINDS, observers_for

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Ints
-from tailrace.engine.messages import Command, DriftNotice
 from tailrace.engine.pending.rows import Rows
 from tailrace.engine.run import Made, Steps
 from tailrace.engine.stages.backfill import Newcomers
 from tailrace.engine.stages.budget.stage import Budget
 from tailrace.engine.stages.drift.stage import DriftActions
+from tailrace.engine.stages.retraining.reports import Command, DriftNotice
 from tailrace.engine.stages.retraining.stage import Retrained
 from tailrace.engine.stages.threshold import Decider
 from tailrace.evaluation.scoreboard import Scoreboard

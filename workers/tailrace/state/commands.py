@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.errors import StateError
 from tailrace.packing import pack, unpack
 from tailrace.state.framing import COMMAND, Framing

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tailrace.engine.events import LABEL, ROW, Events
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.packing import pack
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
 from tailrace.records.outputs import Answers

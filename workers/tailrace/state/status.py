@@ -5,8 +5,8 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from tailrace.engine.messages import Report
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.retraining.reports import Report
 from tailrace.errors import StateError
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.state.keys import VARIABLE, key_print

@@ -10,13 +10,13 @@ from tailrace.compiled import Floats
 from tailrace.errors import ConfigError
 from tailrace.models.building import build_model, build_part, construct
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.batch_model import BatchModel
+from tailrace.models.retrained.stream_model import StreamModel
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.topology.sections import Step
-from tailrace.training.batch_model import BatchModel
 from tailrace.training.jobs import Params
-from tailrace.training.spaces import Axis, SearchSpace, value_of
-from tailrace.training.stream_model import StreamModel
+from tailrace.training.spaces import Axis, Space, value_of
 
 _BOOSTING = {
     "with": {"max_iter": 60, "max_leaf_nodes": 15, "min_samples_leaf": 40, "early_stopping": False},

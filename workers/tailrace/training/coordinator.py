@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tailrace.engine.messages import Command, Report
+from tailrace.engine.stages.retraining.reports import Command, Report
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import Notice
 from tailrace.topology import Topology

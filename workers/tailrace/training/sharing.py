@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from msgspec import Struct, field
 
-from tailrace.engine.messages import Report
+from tailrace.engine.stages.retraining.reports import Report
 
 MEMORY_ROWS = 50
 PRIOR_ROWS = 5.0

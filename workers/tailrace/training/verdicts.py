@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, field
 
-from tailrace.engine.messages import Command, SeatName, SeatReport, Service, Trial
 from tailrace.engine.stages.retraining.contest import RETIRED_REMEMBERED
 from tailrace.engine.stages.retraining.evidence import BETS, SERVED_RIVAL, WEIGHTS
+from tailrace.engine.stages.retraining.reports import Command, SeatName, SeatReport, Service, Trial
 
 FALSE_PROMOTIONS = 0.05
 """The greatest chance that a version which adds nothing is promoted."""

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import KafkaException
 
-from tailrace.engine.messages import Command, SeatReport
+from tailrace.engine.stages.retraining.reports import Command, SeatReport
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.control import Answers, latest_statuses, to_every_partition
 from tailrace.kafka.group import Source, raw_records

@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException
 
 from tailrace.agents.pause import Pause
 from tailrace.agents.trainer.meter import TrainerMeter
-from tailrace.engine.messages import Report
+from tailrace.engine.stages.retraining.reports import Report
 from tailrace.errors import TryLater
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.failures import passing_reason

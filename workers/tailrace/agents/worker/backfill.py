@@ -12,8 +12,8 @@ import numpy as np
 
 from tailrace.agents.worker.pace import Pace
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
 from tailrace.engine.stages.backfill import Newcomers
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.inputs import from_examples

@@ -3,7 +3,7 @@
 from collections import deque
 
 from tailrace.engine.events import Events
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.kafka.group import Batch, Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.state.commands import unseal

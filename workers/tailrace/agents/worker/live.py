@@ -12,8 +12,8 @@ from tailrace.agents.worker.intake import Intake
 from tailrace.agents.worker.pace import LagControl, Pace
 from tailrace.agents.worker.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
-from tailrace.engine.messages import Command
 from tailrace.engine.pending.pages import PageLost
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.errors import TailraceError
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.journal import output_ends

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tailrace.agents.worker.worker import Worker
-from tailrace.engine.messages import Throughput
+from tailrace.engine.stages.retraining.reports import Throughput
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, pooled
 from tailrace.evaluation.scores import HEADLINE, Scores
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.engine.messages import Command
 from tailrace.engine.pending.rows import Rows
-from tailrace.learners.tape import Cluster
+from tailrace.engine.stages.retraining.reports import Command
+from tailrace.learners.unsupervised.space import Cluster
 from tailrace.models.model_set import ModelSet
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.encode import published_numbers

@@ -13,7 +13,7 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import Events
 from tailrace.engine.join import Plan
 from tailrace.engine.join.work import STEP
-from tailrace.engine.messages import Command
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.records.blocks import FeatureBlock, LabelBlock
 from tailrace.records.outputs import Notice
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.engine.messages import Command
 from tailrace.engine.pending.rows import Rows
 from tailrace.engine.run import Made, Steps
 from tailrace.engine.stages.backfill import Newcomers
 from tailrace.engine.stages.clusters import Publisher
+from tailrace.engine.stages.retraining.reports import Command
 from tailrace.engine.voting import STEPS_PER_DECISION, Voting
 from tailrace.learners.tape import Tape
 from tailrace.models.table import Table

@@ -15,11 +15,11 @@ import numpy as np
 from msgspec import Struct, field
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.messages import Throughput
 from tailrace.engine.stages.budget.sample import lots
 from tailrace.engine.stages.budget.scheduler import Claim, schedule, share_equally
 from tailrace.engine.stages.budget.threads import Accounts, Thread
 from tailrace.engine.stages.drift.detector import Change
+from tailrace.engine.stages.retraining.reports import Throughput
 from tailrace.evaluation.scoreboard import SERVED
 from tailrace.evaluation.scores import losses
 from tailrace.models.member import NOT_YET, Member

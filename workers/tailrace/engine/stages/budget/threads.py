@@ -10,7 +10,7 @@ from statistics import fmean, linear_regression
 
 from msgspec import Struct, field
 
-from tailrace.engine.messages import Throughput
+from tailrace.engine.stages.retraining.reports import Throughput
 
 POINTS_KEPT = 128
 """Of a thread's learning curve. Past that, every other one of the older half goes."""

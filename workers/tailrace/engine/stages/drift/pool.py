@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.engine.stages.drift.cast import Saved
+from tailrace.models.checkpoints import Saved
 from tailrace.models.sizes import bytes_in
 
 MOST_BYTES = 256 * 2**20

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.engine.stages.drift.cast import Cast, Saved, save
 from tailrace.engine.stages.drift.detector import Change
 from tailrace.engine.stages.drift.pool import Concept, Pool, less
 from tailrace.evaluation.scores import losses
 from tailrace.learners.tape import Tape
 from tailrace.learners.window import Window
 from tailrace.models.building import construct
+from tailrace.models.checkpoints import Cast, Saved, save
 from tailrace.models.model_set import ModelSet
 from tailrace.records.outputs import Notice
 from tailrace.topology import Topology

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.messages import SeatName, SeatReport, Service, Trial
 from tailrace.engine.stages.retraining.evidence import (
     BEFORE,
     COHORTS,
@@ -17,6 +16,7 @@ from tailrace.engine.stages.retraining.evidence import (
     new_service,
     new_trial,
 )
+from tailrace.engine.stages.retraining.reports import SeatName, SeatReport, Service, Trial
 from tailrace.models.table import Table
 
 RETIRED_REMEMBERED = 16

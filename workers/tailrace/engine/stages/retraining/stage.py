@@ -13,11 +13,11 @@ import msgspec
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.messages import Command, DriftNotice, Report, SeatName
 from tailrace.engine.pending.rows import Rows
 from tailrace.engine.stages.retraining.contest import Seat, Version
 from tailrace.engine.stages.retraining.evidence import LONGEST_WAIT, SERVING, SHADOW, add_up
-from tailrace.learners.foreign import described
+from tailrace.engine.stages.retraining.reports import Command, DriftNotice, Report, SeatName
+from tailrace.learners.failures import described
 from tailrace.models.adapters.river import unloadable
 from tailrace.models.retrained.base import Loaded
 from tailrace.models.table import Table
