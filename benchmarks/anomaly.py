@@ -23,7 +23,7 @@ from benchmarks.accuracy.peers import moa_python
 from benchmarks.accuracy.tables import print_table
 from tailrace.engine.partition import Partition
 from tailrace.learners.tape import Tape
-from tailrace.models.sizes import bytes_in
+from tailrace.models.loading import bytes_in
 from tailrace.topology import parse_topology
 
 SEEDS = range(1, 6)
@@ -81,7 +81,7 @@ def play(task: str, member: object, rows: np.ndarray, seed: int = 1) -> tuple[np
     topology = parse_topology(document | {"models": {"only": member}})
     votes, notes = np.full((len(rows), 1, 1), np.nan), np.empty((len(rows), 0), np.float32)
     for count in (min(600, len(rows)), len(rows)):  # The first pass compiles and imports.
-        player, began = Partition(topology).members.members[0].player, time.process_time()
+        player, began = Partition(topology).models.first.model, time.process_time()
         for places in np.array_split(np.arange(count), count // ROWS_A_TAPE + 1):
             player.play(Tape.unlabelled(places, rows, np.empty((len(rows), 0), np.int32)), notes, votes, 0)
     return votes[:, 0, 0], time.process_time() - began, bytes_in(player.state())

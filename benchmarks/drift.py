@@ -3,7 +3,7 @@
     python benchmarks/drift.py [--seeds 20]
 
 A model knows one linear concept exactly. A drift turns the true concept away from it by an angle, and
-the model's losses go through the engine's own `DriftWatch`. All detectors get the same losses.
+the model's losses go through the engine's own `LossDetector`. All detectors get the same losses.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from tailrace.engine.stages.drift.detector import DETECTORS, DriftWatch
+from tailrace.engine.stages.drift.detector import DETECTORS, LossDetector
 from tailrace.topology.drift import Drift
 
 ROWS, START, RAMP = 10_000, 4_000, 3_000
@@ -79,7 +79,7 @@ def measure(seeds):
                 rows += len(values)
                 for detector in DETECTORS:
                     watch, began = (
-                        DriftWatch(Drift(use=detector), task == "binary", seed),
+                        LossDetector(Drift(use=detector), task == "binary", seed),
                         time.process_time(),
                     )
                     alerts = [change.position for change in watch.update(values)]

@@ -15,7 +15,7 @@ from river import linear_model, optim
 
 import tailrace
 from tailrace.engine.pending.rows import Rows
-from tailrace.engine.pending.window_history import History
+from tailrace.engine.pending.window_history import WindowHistory
 from tailrace.learners.ftrl import FTRLClassifier
 from tailrace.models.table import Table
 from tailrace.records.decode import Decoder
@@ -47,7 +47,7 @@ def cpu_s(work, *arguments):
 def decode_and_store(chosen, batches):
     decode, table = Decoder(chosen).features, Table()
     rows = Rows(chosen.features, table)
-    places = table.take(BATCH)
+    places = table.allocate(BATCH)
     for batch in batches:
         rows.store(places, decode(batch, NOW_MS))
 
@@ -70,7 +70,7 @@ def windows(count=300_000):
     frame = pd.DataFrame({"card": cards, "amount": amounts}, pd.to_datetime(times_ms, unit="ms"))
 
     def ours():
-        history = History([86_400_000], 10**6)
+        history = WindowHistory([86_400_000], 10**6)
         for part in np.array_split(np.arange(count), count // BATCH):
             history.play(cards[part].astype(float), amounts[part], times_ms[part])
 

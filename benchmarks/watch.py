@@ -10,7 +10,7 @@ import pandas as pd
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.input_drift.stage import Watch
+from tailrace.engine.stages.input_drift.stage import InputDrift
 from tailrace.records.decode import Decoder
 from tests.streams import NOW_MS, label, raw, row, topology
 from tests.watched import DAY_MS, STEADY, columns_of, watched
@@ -101,14 +101,14 @@ def cost(rounds=5, run=4_096):
 
 def _seconds(chosen, runs):
     partition, watching = Partition(chosen), []
+    stage = partition.stages.get(InputDrift)
 
-    def timed(*arguments):
+    def timed(run):
         began = time.thread_time()
-        alerts = Watch.update(partition.watch, *arguments)
+        InputDrift.finish(stage, run)
         watching.append(time.thread_time() - began)
-        return alerts
 
-    partition.watch.update = timed
+    stage.finish = timed
     began = time.thread_time()
     for events in runs:
         partition.apply(events)

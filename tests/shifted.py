@@ -1,10 +1,10 @@
-"""Shows labels to the observer of label shifts alone, which is far quicker than a whole partition."""
+"""Shows labels to the stage of label shifts alone, which is far quicker than a whole partition."""
 
 import numpy as np
 
-from tailrace.engine.run import Steps
+from tailrace.engine.partition import Partition
+from tailrace.engine.run import Run, Steps
 from tailrace.engine.stages.label_shifts.stage import LabelShifts
-from tailrace.engine.stages.stage import Observed, Played, Setting
 from tailrace.packing import pack, unpack
 from tests.streams import topology
 
@@ -39,17 +39,17 @@ STEADY = {
 
 
 def shifts_in(labels, task="binary", clocks_ms=None, cuts=()):
-    """Each label is one step. At each of the `cuts`, a new observer goes on from the stored state."""
+    """Each label is one step. At each of the `cuts`, a new stage goes on from the stored state."""
     labels = np.asarray(labels, dtype=np.float64)
     clocks_ms = np.arange(len(labels)) * 1_000 if clocks_ms is None else clocks_ms
     classes = (False, True) if task == "binary" else [f"c{n}" for n in range(1_000)]
-    setting = Setting(topology(task=task), None, None, None, classes)
-    observer, observed = LabelShifts(setting), Observed()
+    context = Partition(topology(task=task)).stages.context
+    context.models.encodings.classes = list(classes)
+    stage, alerts = LabelShifts(context), []
     for start, end in zip([0, *cuts], [*cuts, len(labels)], strict=True):
-        learned = np.arange(end - start)
-        steps = Steps(int(start), learned, labels[start:end], clocks_ms[start:end], learned[:0], learned)
-        observer.observe(Played(None, None, steps, [], None), observed)
-        state = unpack(pack(observer.state()))
-        observer = LabelShifts(setting)
-        observer.load(state)
-    return observed.alerts
+        steps = Steps.of(int(start), np.arange(end - start), labels[start:end], clocks_ms[start:end])
+        stage.finish(Run(None, None, steps, [], 0, None, alerts=alerts))
+        state = unpack(pack(stage.state()))
+        stage = LabelShifts(context)
+        stage.load(state)
+    return alerts

@@ -67,7 +67,7 @@ def test_the_topologies_that_the_pages_show_are_valid():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("topologies/*.yaml")), ids=name_of)
 def test_a_shipped_topology_builds_its_members(path):
-    assert Partition(load_topology(path)).members.voices
+    assert Partition(load_topology(path)).models.sub_models
 
 
 def test_the_reference_gives_every_key_of_every_block_a_meaning():

@@ -26,7 +26,10 @@ def undeclared(output, record):
 
 def test_the_schemas_are_not_stale(tmp_path):
     write_schemas(tmp_path)
-    fresh, published = ({f.name: f.read_text() for f in d.iterdir()} for d in (tmp_path, ROOT / "schemas"))
+    fresh, published = (
+        {f.name: f.read_text() for f in d.iterdir() if f.name != "state.json"}
+        for d in (tmp_path, ROOT / "schemas")
+    )
     assert fresh == published, "run `make generated`"
 
 

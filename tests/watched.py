@@ -1,9 +1,11 @@
-"""Streams in which nothing changes, and a way to play columns through the label-free watch alone."""
+"""Streams in which nothing changes, and a way to play columns through the stage of input drift alone."""
 
 import numpy as np
 from scipy.signal import lfilter
 
-from tailrace.engine.stages.input_drift.stage import Inputs, Watch
+from tailrace.engine.run import Run, Steps
+from tailrace.engine.stages.input_drift.stage import InputDrift
+from tailrace.engine.stages.stage import Context
 from tests.streams import topology
 
 DAY_MS = 86_400_000
@@ -49,11 +51,17 @@ def columns_of(make, rng, clocks_ms, count):
 
 
 def watched(values, clocks_ms, names=None, **settings):
-    """Return the watch and its alerts. Step n + 1 is row n, and no row has a prediction."""
+    """Return the stage and its alerts. Step n + 1 is row n, and no row has a prediction."""
     rows, names = len(values), names or [f"f{j}" for j in range(values.shape[1])]
-    watch = Watch(topology(features={"fields": dict.fromkeys(names, "number")}, watch=settings))
-    steps, nothing = np.arange(rows), np.empty((rows, 0))
-    inputs = Inputs(
-        np.ascontiguousarray(values), nothing.astype(np.int32), nothing, steps, np.ones(rows, bool)
-    )
-    return watch, watch.update(inputs, steps, np.array(clocks_ms))
+    defined = topology(features={"fields": dict.fromkeys(names, "number")}, watch=settings)
+    nothing = np.empty((rows, 0))
+    table = {
+        "numbers": np.ascontiguousarray(values),
+        "categories": nothing.astype(np.int32),
+        "served": nothing,
+    }
+    stage = InputDrift(Context(defined, table, *[None] * 6))
+    steps = Steps.of(0, np.arange(rows), np.full(rows, np.nan), np.array(clocks_ms))
+    run = Run(None, None, steps, [], 0, np.ones(rows, bool))
+    stage.finish(run)
+    return stage, run.alerts

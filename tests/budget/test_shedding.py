@@ -9,7 +9,7 @@ from river import linear_model, preprocessing
 from tailrace.agents.worker.pace import LagControl
 from tailrace.engine.events import Events
 from tailrace.engine.pending import spilled
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.budget.stage import Allow, Budget
 from tailrace.errors import ConfigError
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.state.test_redeploy import Deployment, stages
@@ -24,11 +24,11 @@ def numbered(count, is_true=lambda n: n % 2 == 0):
 
 
 def lessons(driver):
-    return driver.partition.members.members[0].player.estimator.lessons
+    return driver.partition.models.first.model.estimator.lessons
 
 
 def throughput(run):
-    return run.partition.voting.budget.throughput
+    return run.partition.stages.get(Budget).throughput
 
 
 def test_a_budget_that_suffices_changes_no_output():
@@ -67,7 +67,7 @@ def test_a_failure_is_reported_at_its_own_row():
         "twin": REMEMBERING["model"]
     }
     driver = Driver(models=models, budget={"share": 0.3}).send(*numbered(100))
-    number = driver.partition.members.members[1].player.estimator.lessons[19][0]
+    number = driver.partition.models.members["twin"].model.estimator.lessons[19][0]
     assert [alert["time"] for alert in driver.alerts_of("model_failed")] == [10 * (number + 1)]
 
 
@@ -133,7 +133,7 @@ def test_batches_and_crashes_change_no_choice(task, sample, monkeypatch):
 def test_the_share_that_a_worker_allowed_is_restored_and_ends_with_max_lag():
     run = Deployment(topology(models=REMEMBERING, budget={"max_lag": "5s"}))
     first, second, third = stages(numbered(300), 1_005, 2_005)
-    run.send(first).state.apply(Events.of_commands([Command("allow", figures={"share": 0.0})]), 0)
+    run.send(first).state.apply(Events.of_commands([Allow(0.0)]), 0)
     run.send(second).restore()
     assert len(lessons(run.state)) == 100
     run.edit(topology(models=REMEMBERING, budget={"share": 1})).send(third)

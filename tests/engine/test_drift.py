@@ -3,7 +3,7 @@ import random
 import pytest
 from river.drift import ADWIN
 
-from tailrace.engine.stages.drift.detector import DETECTORS, DriftWatch
+from tailrace.engine.stages.drift.detector import DETECTORS, LossDetector
 from tailrace.topology.drift import Drift
 from tests.streams import Driver, examples, stream
 
@@ -11,7 +11,7 @@ detectors = pytest.mark.parametrize("detector", DETECTORS)
 
 
 def changes(detector, losses, bounded):
-    return DriftWatch(Drift(use=detector), bounded).update(losses)
+    return LossDetector(Drift(use=detector), bounded).update(losses)
 
 
 def errors(*rates, each=1000, seed=0):
@@ -87,7 +87,7 @@ class Brittle(ADWIN):
 
 
 def brittle():
-    return DriftWatch(Drift(use=f"{__name__}.Brittle"), bounded=True)
+    return LossDetector(Drift(use=f"{__name__}.Brittle"), bounded=True)
 
 
 def test_a_detector_that_raises_starts_afresh_and_finds_a_later_change():

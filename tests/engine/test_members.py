@@ -15,7 +15,7 @@ MIXED = {"fields": {"city": "category", "size": "number"}}
 
 
 def model_of(driver):
-    return driver.partition.members.members[0].player.estimator
+    return driver.partition.models.first.model.estimator
 
 
 @pytest.mark.parametrize(("categories", "city"), [("one_hot", {"city_Oslo": 1}), ("raw", {"city": "Oslo"})])
@@ -83,7 +83,7 @@ def test_new_category_values_and_field_names_are_capped_and_counted():
     pairs = [({"city": f"c{i}", "size": i, f"new{i}": 1}, i % 2 == 0) for i in range(2000)]
     driver = Driver(features=MIXED).send(*stream(pairs))
     assert len(model_of(driver)[-1].weights) == 1001
-    assert driver.partition.rows.vocabularies["city"].overflowed == 1000
+    assert driver.partition.models.encodings.vocabularies["city"].overflowed == 1000
     assert len(driver.alerts_of("categories_capped")) == 1
     assert driver.examples[-1]["features"] == {"size": 1999, "city": "c1999"}
 
@@ -152,9 +152,7 @@ def test_nested_entries_pipelines_and_seeds():
     }
     bag = {"use": "river.ensemble.BaggingClassifier", "with": {"model": [SCALER, logistic], "n_models": 2}}
     models = {"bag": [select, bag], "own": {"use": "river.forest.ARFClassifier", "with": {"seed": 5}}}
-    bagged, own = (
-        member.player.estimator for member in Partition(topology(models=models, seed=9)).members.members
-    )
+    bagged, own = (member.model.estimator for member in Partition(topology(models=models, seed=9)).models)
     assert (bagged[0].keys, bagged[1].seed) == ({"a"}, 9)
     assert isinstance(bagged[1].model[0], preprocessing.StandardScaler)
     assert isinstance(bagged[1].model[1], linear_model.LogisticRegression)

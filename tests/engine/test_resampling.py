@@ -25,17 +25,17 @@ def clicks(count, rate_of=lambda a: 0.2):
 def test_a_row_is_learned_at_once_and_again_at_its_click_and_is_an_example_once():
     driver = Driver(labels=EARLY | {"silence": "off"}, models={"spy": "tests.models.Counting"})
     driver.send(row("x", 0), row("y", 10), label("x", 20), label("x", 25), label("y", 26, False))
-    assert driver.partition.members.members[0].player.estimator.learned == 3
+    assert driver.partition.models.first.model.estimator.learned == 3
     assert not driver.examples
     driver.tick(2000)
-    assert driver.partition.members.members[0].player.estimator.learned == 3
+    assert driver.partition.models.first.model.estimator.learned == 3
     assert [(example["id"], example["label"]) for example in driver.examples] == [("x", True), ("y", False)]
     assert driver.partition.scores.total.rows("(served)") == 2
 
 
 def test_a_row_that_comes_before_any_label_has_joined_is_learned_only_at_its_deadline():
     driver = Driver(labels=EARLY, models={"spy": "tests.models.Counting"})
-    spy = driver.partition.members.members[0].player.estimator
+    spy = driver.partition.models.first.model.estimator
     driver.send(row("x", 0), row("y", 10), label("x", 20))
     assert spy.learned == 0
     driver.tick(2000)
@@ -62,7 +62,7 @@ def test_any_members_probabilities_stay_true(labels):
 def test_sampling_spares_the_members_most_lessons():
     driver = Driver(labels={"sample_negatives": 0.1}, models={"spy": "tests.models.Counting"})
     driver.send(*(row(i, i) for i in range(900)), *(label(i, i + 1, i < 100) for i in range(900)))
-    assert driver.partition.members.members[0].player.estimator.learned == pytest.approx(100 + 80, abs=20)
+    assert driver.partition.models.first.model.estimator.learned == pytest.approx(100 + 80, abs=20)
     assert len(driver.examples) == 900
 
 

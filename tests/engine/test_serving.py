@@ -200,7 +200,9 @@ def test_batches_crashes_and_shelving_change_nothing(task):
     )
     for topic in ("t.predictions", "t.votes", "t.examples", "t.alerts"):
         assert shaken.published[topic] == calm.published[topic]
-    np.testing.assert_equal(*(run.state.partition.observers["segments"].state() for run in (calm, shaken)))
+    np.testing.assert_equal(
+        *(run.state.partition.stages.by_name["segments"].state() for run in (calm, shaken))
+    )
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_distant_blob_is_announced_within_two_buffers_and_then_named(dimension
 def test_a_steady_stream_announces_nothing(shape, dimensions, every):
     rows, labels, _ = blobs(12_000, dimensions, shape, every=every)
     driver = Driver(watching(dimensions, buffer=60)).send(*rows, *labels)
-    assert driver.partition.observers["new_classes"].state()["unknown"]["data"]["seen"] > 60
+    assert driver.partition.stages.by_name["new_classes"].state()["unknown"]["data"]["seen"] > 60
     assert driver.alerts_of("new_class") == []
 
 
@@ -66,4 +66,4 @@ def test_batches_crashes_and_a_full_set_of_clusters_change_no_alert(monkeypatch)
     assert disturbed.published["t.alerts"] == calm.published["t.alerts"]
     kinds = [orjson.loads(alert)["kind"] for alert in calm.published["t.alerts"]]
     assert {"new_class", "new_class_named"} <= set(kinds)
-    assert len(disturbed.state.partition.observers["new_classes"].state()["clusters"]["spheres"]) == 36
+    assert len(disturbed.state.partition.stages.by_name["new_classes"]._clusters.spheres) == 36

@@ -9,7 +9,7 @@ from river import optim
 
 from tailrace.learners.ftrl import FTRLClassifier, FTRLRegressor
 from tailrace.learners.tape import Layout, Tape
-from tailrace.models.sizes import bytes_in
+from tailrace.models.loading import bytes_in
 from tests.streams import Driver, stream
 
 

@@ -97,7 +97,7 @@ def test_windows_survive_the_switch_to_rekey_and_the_loss_of_their_rows(job):  #
     worker.stop()
     with Switch.opened(load_topology(job.path), None) as switch:
         switch._origin = switch._stored_origin(0, 1)
-        assert switch._restored(0).partition.rows.windows.rows == 0  # They would never age there.
+        assert switch._restored(0).partition.pending.windows.rows == 0  # They would never age there.
 
 
 def test_routing_that_goes_back_behind_its_windows_does_not_lose_them(job):  # noqa: F811

@@ -12,7 +12,7 @@ from tailrace.engine.pending import spilled
 from tailrace.models.examples import ExampleSet
 from tailrace.models.retrained.batch_model import BatchModel
 from tailrace.models.retrained.stream_model import StreamModel
-from tailrace.models.vocabulary import Tokens
+from tailrace.models.vocabulary import vocabulary_for
 from tailrace.records.encode import Encoded
 from tailrace.records.registry.outputs import OutputWriter, Published
 from tailrace.records.schemas import Example
@@ -66,12 +66,12 @@ def test_an_imported_model_learns_from_tokens_in_bounded_memory():
     weights = (
         Driver(defined(fields))
         .send(*of_rows, *of_labels)
-        .partition.members.members[1]
-        .player.estimator.weights
+        .partition.models.members["river"]
+        .model.estimator.weights
     )
     assert 8 < sum(name.startswith("shop_") for name in weights) <= 16
     assert {"image[5]", "day_6", "words_4 tokens"} <= set(weights)
-    (free,) = Tokens("words", 16, 1).hashes(["free"])[0]
+    free, *_ = vocabulary_for(defined(fields).features, "words").hashes(["free"])[0]
     assert (
         max((name for name in weights if name.startswith("words_#")), key=weights.get)
         == f"words_#{free % 16}"

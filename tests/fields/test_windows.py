@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tailrace.backtesting.options import Data
-from tailrace.engine.pending.window_history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, History
+from tailrace.engine.pending.window_history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, WindowHistory
 from tailrace.errors import DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.decode import Decoder
@@ -42,10 +42,10 @@ def test_a_window_holds_the_earlier_rows_of_its_span_whatever_the_batches_and_di
     entities = np.floor(rng.random(count) ** 4 * 400) * 1_024  # Many share a bucket.
     times_ms = np.arange(count) * 20_000 - rng.integers(HOUR_MS // 2, size=count) * (rng.random(count) < 0.2)
     amounts, spans_ms = rng.integers(100, size=count).astype(float), [HOUR_MS // 10, 2 * HOUR_MS]
-    history, answers = History(spans_ms, most), []
+    history, answers = WindowHistory(spans_ms, most), []
     for part in np.split(np.arange(count), np.sort(rng.integers(count, size=30))):
         answers += list(history.play(entities[part], amounts[part], times_ms[part]).values)
-        state, history = history.state(), History(spans_ms, most)
+        state, history = history.state(), WindowHistory(spans_ms, most)
         history.load(state)
         assert len(history) <= min(most + 1, 900)
 
@@ -87,10 +87,10 @@ def test_a_row_from_the_future_moves_no_other_row(minutes, span_ms, whose):
     entities[fast] = 0 if whose == "a busy entity" else 99
     times_ms[fast] = fast * 10_000 + minutes * 60_000
 
-    history, answers = History([span_ms], 10**6), []
+    history, answers = WindowHistory([span_ms], 10**6), []
     for part in np.split(np.arange(count), np.sort(rng.integers(count, size=30))):
         answers += list(history.play(entities[part], amounts[part], times_ms[part]).values[:, 0])
-        state, history = history.state(), History([span_ms], 10**6)
+        state, history = history.state(), WindowHistory([span_ms], 10**6)
         history.load(state)
     expected = by_definition(entities, amounts, times_ms, span_ms)
     np.testing.assert_array_equal(np.delete(answers, fast, axis=0), np.delete(expected, fast, axis=0))

@@ -15,6 +15,7 @@ from confluent_kafka import Producer, TopicPartition
 from tailrace.__main__ import main
 from tailrace.agents.worker import snapshotting
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.retraining.commands import Promote
 from tailrace.kafka import transactions
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restorer
@@ -106,11 +107,11 @@ def install():
 
     hook(
         Partition,
-        "obey",
+        "handle",
         "model_half_journalled",
-        lambda _, commands: any(c.figures.get("index") == 50 for c in commands),
+        lambda _, commands: any(getattr(c, "index", None) == 50 for c in commands),
     )
-    hook(Partition, "obey", "promoting", lambda _, commands: any(c.action == "promote" for c in commands))
+    hook(Partition, "handle", "promoting", lambda _, commands: any(isinstance(c, Promote) for c in commands))
     if "trainer" in sys.argv:
         from tailrace.agents.trainer.trainer import Trainer
 

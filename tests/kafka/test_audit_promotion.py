@@ -1,16 +1,15 @@
 """`tailrace audit` follows a retrained model from shadow to the vote and out again, through a kill."""
 
 import os
-import pickle
 
 import pytest
 
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.retraining.commands import ModelChunk, Promote, Retire, StartTrial
 from tailrace.state.commands import seal
 from tailrace.state.framing import Framing
 from tests.kafka.test_audit import audit
 from tests.streams import label, row
-from tests.training.given import Given, crossed, right
+from tests.training.given import crossed, given, right
 
 ROWS, WEIGHT = 40, 0.75
 STAGES = [
@@ -18,13 +17,13 @@ STAGES = [
     (
         "candidate_shadowing",
         [
-            Command("chunk", 1, figures={"index": 0}, data=pickle.dumps(Given(right))),
-            Command("shadow", 1, figures={"chunks": 1}),
+            ModelChunk(1, 0, given(right)),
+            StartTrial(1, chunks=1),
         ],
     ),
-    ("promoted", [Command("promote", 1, figures={"weight": WEIGHT})]),
+    ("promoted", [Promote(1, WEIGHT)]),
     ("", []),
-    ("rolled_back", [Command("retire", 1, figures={"reason": "an operator said so"})]),
+    ("rolled_back", [Retire(1, "an operator said so")]),
 ]
 """The alert to wait for, and the commands that raise it, before each `ROWS` rows."""
 

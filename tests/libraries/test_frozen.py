@@ -169,7 +169,7 @@ def test_a_running_worker_outlives_the_file_and_a_new_file_is_a_redeploy(frozen,
     load_model.cache_clear()  # As in a new process, which must replay what the old model served.
     job.redeploy(of(frozen(LogisticRegression().fit(TABLE[["a"]], LABELS))))
     assert job.state.partition.counts == scores
-    assert [member.name for member in job.state.partition.newcomers.rebuilding] == ["m"]
+    assert [member.name for member in job.state.partition.models.rebuilding] == ["m"]
     assert not job.state.partition.lost
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import orjson
 import pytest
 
-from tailrace.engine.stages.drift.pool import Concept, Pool
+from tailrace.engine.stages.drift.pool import Concept, ConceptPool
 from tailrace.engine.stages.drift.recall import Recall
 from tailrace.errors import ConfigError
+from tailrace.models.checkpoints import Checkpoint
 from tailrace.state.framing import SEGMENT
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished
@@ -92,15 +93,15 @@ def test_a_cycle_is_foretold_and_a_new_concept_is_not_taken_for_an_old_one():
 def test_the_pool_is_capped_and_forgets_the_concept_used_longest_ago():
     driver, _ = run("ABCDA", "multiclass", drift=RECALL | {"pool": 2})
     assert [known for _, known, _ in story(driver)] == [False] * 4
-    assert list(driver.partition.voting.drift.recall.pool.concepts) == [3, 4]
+    assert list(driver.partition.stages.by_name["drift"].recall.pool.concepts) == [3, 4]
     assert driver.alerts_of("recall")[-1]["evicted"] == 2
 
 
 def test_the_pool_is_capped_in_bytes(monkeypatch):
     monkeypatch.setattr("tailrace.engine.stages.drift.pool.MOST_BYTES", 2000)
-    pool = Pool(10)
+    pool = ConceptPool(10)
     for _ in range(5):
-        pool.archive(Concept({"players": np.zeros(100)}, 0.1))
+        pool.archive(Concept(Checkpoint(1, {"m": np.zeros(100)}, {}, ""), 0.1))
         pool.enter(None)
     assert list(pool.concepts) == [4, 5]
 
@@ -110,7 +111,7 @@ def test_equivalent_models_become_one_concept():
     driver = Driver(task="multiclass", features=FIELDS, drift=RECALL, models={"m": "linear"})
     records = sorted(stream(pairs), key=lambda record: record.time_ms)
     driver.send(*records[: 4 * LENGTH])
-    pool = driver.partition.voting.drift.recall.pool
+    pool = driver.partition.stages.by_name["drift"].recall.pool
     pool.concepts[7] = pool.concepts[1]
     driver.send(*records[4 * LENGTH :])
     assert sorted(pool.concepts) == [1, 2]
@@ -161,7 +162,9 @@ def test_the_pool_outlives_a_redeploy_for_the_members_that_are_unchanged():
     rows, labels = inputs("ABA")
     job = Simulation(of({"kept": "linear", "changed": "mean"}), [rows[:2000], labels[:1980]], None).run(False)
     job.redeploy(of({"kept": "linear", "changed": "naive_bayes"}))
-    assert list(job.state.partition.voting.drift.recall.pool.concepts[1].saved["players"]) == ["kept"]
+    assert list(job.state.partition.stages.by_name["drift"].recall.pool.concepts[1].checkpoint.members) == [
+        "kept"
+    ]
     job.inputs = [rows, labels]
     last = recalls(job.run().published)[-1]
     assert (last["concept"], last["recalled_from"]) == (1, 1)
@@ -179,7 +182,7 @@ def test_an_audit_recomputes_the_answers_across_a_recall(tmp_path):
         pair for entry in segments for pair in replayer.replay(state, entry, recompute=True)
     ):
         np.testing.assert_array_equal(applied.outputs.predictions.answers.served, run.served_before.served)
-    assert state.partition.voting.drift.recall.pool.likely_next() == (2, 1.0)
+    assert state.partition.stages.by_name["drift"].recall.pool.likely_next() == (2, 1.0)
 
 
 def test_recall_needs_a_detector():

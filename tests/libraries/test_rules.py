@@ -183,7 +183,7 @@ def test_no_member_learns_a_row_that_is_held_out(delay):
     pairs = list(examples(200, "regression"))
     models = {"rote": "tests.models.Memorises", "mean": "mean"}
     driver = Driver(task="regression", models=models, ensemble=HOLDOUT).send(*stream(pairs, delay))
-    learned = driver.partition.members.members[0].player.estimator.learned
+    learned = driver.partition.models.first.model.estimator.learned
     assert [i for i, (x, _) in enumerate(pairs) if x["a"] not in learned] == list(range(9, 200, 10))
 
 
@@ -199,7 +199,7 @@ def test_only_the_holdout_judges_the_members_as_they_are_now(use, best):
 
 def test_members_under_a_holdout_are_compiled_before_the_first_row(monkeypatch):
     partition, tapes = Partition(topology(models={"m": "linear"}, ensemble="holdout")), []
-    monkeypatch.setattr(partition.members.members[0].player, "play", lambda tape, *_: tapes.append(tape))
+    monkeypatch.setattr(partition.models.first.model, "play", lambda tape, *_: tapes.append(tape))
     partition.compile()
     assert tapes
 
@@ -211,9 +211,9 @@ def test_held_out_rows_are_dropped_when_a_member_is_rebuilt_from_the_examples():
     job = Simulation(of(a="mean", b="linear"), messy_stream("regression", 1, 200), None).run()
     job.write_snapshot()
     job.restore()
-    assert job.state.partition.members._reserve.rows.seen > 10
+    assert job.state.partition.models._reserve.rows.seen > 10
     job.redeploy(of(a="mean", b="last_label"))
-    assert job.state.partition.members._reserve.rows.seen == 0
+    assert job.state.partition.models._reserve.rows.seen == 0
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def gauges(partition):
 def test_waiting_rows_on_disk_are_still_waiting(tmp_path):
     played = Driver(labels={"wait": "1h"}, models={"linear": "linear"})
     played.partition = Partition(played.topology, SpilledRows(DiskPageStore(tmp_path)))
-    played.send(*(row(i, i) for i in range(5_000))).partition.spill_beyond(0)
+    played.send(*(row(i, i) for i in range(5_000))).partition.pending.spill_beyond(0)
     found = gauges(played.partition)
     assert (found[catalog.BUFFERED, "waiting"], found[catalog.DISK_ROWS,]) == (5_000, 4_096)
     assert found[catalog.DISK_BYTES,] == sum(page.stat().st_size for page in tmp_path.iterdir())

@@ -21,7 +21,7 @@ def browser():
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     driver = shutil.which("chromedriver")
     if not (chromium and driver):
-        # Given no path, Selenium would download one.
+        # given no path, Selenium would download one.
         pytest.fail(
             "These tests need Chromium. On Debian: apt install chromium chromium-driver", pytrace=False
         )

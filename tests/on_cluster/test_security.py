@@ -17,7 +17,7 @@ from tailrace.agents.admin.operator import operator
 from tailrace.agents.trainer.app import start_trainer
 from tailrace.agents.worker.service import start_worker
 from tailrace.cli import app
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.retraining.commands import Retire
 from tailrace.errors import TailraceError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Denied
@@ -267,7 +267,7 @@ def test_each_right_that_another_command_lacks_is_named(served, secured):
     def operate(right):
         if right[1].endswith("control"):
             with operator(parse_topology(job.document), None) as acting:
-                return acting._send(Command("retire", 1))
+                return acting._send(Retire(1, "a test"))
         return command(job, "retrain")
 
     assert_each_is_named(secured, job, job.rights("Trainer"), train)

@@ -1,6 +1,5 @@
 """Networks in the engine: through crashes and redeploys, in retraining, and on real Kafka."""
 
-import pickle
 import random
 import signal
 import subprocess
@@ -14,6 +13,7 @@ import torch
 from tailrace.learners import NeuralClassifier
 from tailrace.learners.neural.strategies import GDumb
 from tailrace.models.columns import layout_of
+from tailrace.models.retrained.storage import from_bytes
 from tailrace.packing import pack
 from tests.command import command_runner
 from tests.kafka.cluster import eventually
@@ -43,7 +43,7 @@ def test_a_disturbed_run_publishes_the_same_bytes(task):
     for output in ("t.votes", "t.predictions", "t.alerts"):
         assert disturbed.published[output] == calm.published[output]
     assert b"model_failed" not in b"".join(calm.published["t.alerts"])
-    assert b"pickle" not in pack(calm.state.partition.members.state())
+    assert b"pickle" not in pack(calm.state.partition.models.state())
 
 
 def test_every_value_of_a_hashed_field_reaches_a_network():
@@ -91,7 +91,7 @@ def test_a_process_that_froze_its_imports_ends_quietly():
 def test_in_a_retraining_job_gdumb_refits_once_and_repeatably(monkeypatch):
     refits, refit = [], GDumb.catch_up
     monkeypatch.setattr(GDumb, "catch_up", lambda self: refits.append(self.kept.seen) or refit(self))
-    models = [pickle.loads(job_on(crossed(1000), {"gdumb": GDUMB}, trials=1).model) for _ in range(2)]
+    models = [from_bytes(job_on(crossed(1000), {"gdumb": GDUMB}, trials=1).model) for _ in range(2)]
     assert refits == [800, 1000] * 2  # A trial, and then the winner.
     corners = np.array([[0.7, 0.7], [-0.7, 0.7], [-0.7, -0.7], [0.7, -0.7]])
     first, second = (model.predict(corners, [["Oslo"] * 4]) for model in models)

@@ -21,15 +21,17 @@ from tailrace.topology import parse_topology
 from tests.state.recording import FRAMING, differences, go_on, names, opened, stored
 
 GROUPS = {
-    ("members",),
-    ("members", "members"),
-    ("observers",),
-    ("drift",),
-    ("retrained",),
-    ("retrained", "seats"),
+    ("models",),
+    ("models", "members"),
+    ("pending",),
+    ("stages",),
+    ("stages", "states"),
+    ("stages", "states", "drift"),
+    ("stages", "states", "retraining"),
+    ("stages", "states", "retraining", "contests"),
 }
 """Their items are blanked one by one."""
-NO_ROWS = {"pages": [], "layouts": []}
+NO_ROWS = {"stored_pages": [], "layouts": []}
 
 
 def snapshot_of(recording):
@@ -42,28 +44,36 @@ def snapshot_of(recording):
 
 def blanks(state, fresh, path=()):
     """Yield the path of each part that holds anything, and what a fresh partition has there."""
+    state, fresh = (each["data"] if "kind" in each else each for each in (state, fresh))
     for key in state:
         here = (*path, key)
         if here in GROUPS:
-            yield from blanks(state[key] or {}, fresh[key], here)
+            yield from blanks(state[key], fresh[key], here)
         elif state[key] is not None and pack(state[key]) != pack(fresh[key]):
             yield here, fresh[key]
 
 
 def parts_of(recording):
     snapshot, defined = snapshot_of(recording)
-    # Compiled code checks no bounds, so parts must still agree on their sizes: the models keep their number
-    # of classes, the join loses only its counts, and the table keeps its rows but not what is in them.
+    stored = snapshot.partition
+    loaded = Partition(defined)
+    loaded.load(snapshot_of(recording)[0].partition)
+    # Compiled code checks no bounds, so parts must still agree on their sizes: the models keep their classes,
+    # the join loses only its counts, and the table keeps its rows but not what is in them.
     partition = Partition(defined)
-    partition.members.widen(snapshot.partition["members"]["width"])
-    fresh = unpack(pack(partition.state()))
-    fresh["join"] = snapshot.partition["join"] | {"tally": fresh["join"]["tally"]}
-    fresh["table"] = {
+    partition.models.widen(loaded.models.width)
+    partition.models.encodings.classes = loaded.classes
+    partition.compile()
+    fresh = unpack(pack(partition.state()))["data"]
+    # An old layout always differs from the current one, so they are compared once it has been loaded.
+    held = dict(blanks(unpack(pack(loaded.state()))["data"], fresh))
+    fresh["join"] = stored["join"] | {"tally": fresh["join"]["data"]["tally"]}
+    fresh["pending"]["data"]["columns"] = {
         name: np.zeros_like(column) if isinstance(column, np.ndarray) else column
-        for name, column in snapshot.partition["table"].items()
+        for name, column in stored["pending"]["columns"].items()
     }
-    parts = dict(blanks(snapshot.partition, fresh))
-    return parts | ({("shelved",): NO_ROWS} if snapshot.spilled["pages"] else {})
+    parts = {path: blank for path, blank in blanks(stored, fresh) if path in held}
+    return parts | ({("spilled",): NO_ROWS} if snapshot.spilled["stored_pages"] else {})
 
 
 def verdict(recording, path, blank):
@@ -71,7 +81,7 @@ def verdict(recording, path, blank):
 
     def with_blank(replayer, entry):
         snapshot = read(replayer, entry)
-        if path == ("shelved",):
+        if path == ("spilled",):
             snapshot.spilled = blank
         else:
             reduce(getitem, path[:-1], snapshot.partition)[path[-1]] = blank

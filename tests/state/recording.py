@@ -1,7 +1,4 @@
-"""A recording holds a release's journal, and all that the release published when the traffic went on.
-
-The release writes it and later code checks it, so this module may use only what both of them have.
-"""
+"""A recording holds a release's journal, and all that the release published when the traffic went on."""
 
 import lzma
 import math
@@ -11,6 +8,8 @@ from pathlib import Path
 import msgspec
 import orjson
 
+from tailrace.engine.stages.backfill import Backfill
+from tailrace.engine.stages.warm_start import WarmStart
 from tailrace.monitoring import catalog
 from tailrace.monitoring.totals import totals_of
 from tailrace.packing import unpack
@@ -102,13 +101,15 @@ def figures(partition):
         for (metric, *labels), total in totals_of(partition).items()
         if total and metric is not catalog.MODEL_CPU
     }
-    windows = partition.watch.windows if partition.watch else None
+    stages = partition.stages.by_name
+    windows = stages["input_drift"].windows if "input_drift" in stages else None
+    backfill = stages.get("backfill", Backfill)
     # A worker reads these to know where to go on from.
     progress = {
-        "control offset": partition.voting.control_offset,
-        "examples offset": partition.newcomers.next_offset,
-        "examples taught": partition.newcomers.taught,
-        "warm start": msgspec.to_builtins(partition.history),
+        "control offset": partition.control_offset,
+        "examples offset": backfill.next_offset,
+        "examples taught": backfill.learned,
+        "warm start": msgspec.to_builtins(stages.get("warm_start", WarmStart).progress),
         "redeploys": partition.redeploys,
     }
     return {"status": status, "metrics": totals, "input drift windows": windows, "progress": progress}

@@ -76,7 +76,7 @@ class Simulation:
                 self.topology, self.origin, self.framing, page_store, self.entries_between, memory
             )
             self.state = finished(replayer.restore(self.framing.entries(self.journal)))
-            if self.state.needs_redeploy(self.topology, self.origin):
+            if self.state.needs_redeploy(self.topology):
                 self.state.redeploy(self.topology, self.origin, {})
                 self.uncommitted.append(("t.alerts", Encoder(self.topology, 0).alerts(self.state.alerts)))
             self.snapshot = []

@@ -64,7 +64,7 @@ def written_again(run, version, change=lambda entry, data: data):
 def join_state(run):
     """All of it, and the same wherever the waiting rows lie."""
     partition = run.state.partition
-    state, slots = partition.join.state()
+    state, slots = partition.join.state()["data"], partition.join.waiting_slots()
     state["waiting"]["tag"] = slots
     rows = [
         (
@@ -83,7 +83,7 @@ def join_state(run):
 def test_a_journal_opens_with_just_the_state_that_its_release_had(name):
     run, then = opened(name)
     assert run.state.spilled.count or name in SETUPS
-    assert not run.state.partition.newcomers.rebuilding
+    assert not run.state.partition.models.rebuilding
     assert description(run.state.partition) == then["state"]
     # The last digits may differ with the CPU.
     np.testing.assert_allclose(next_votes(run.state.partition), then["votes"], rtol=1e-3, atol=1e-9)
@@ -137,7 +137,7 @@ def test_with_early_labels_the_members_learn_the_rows_that_a_pause_had_kept_from
         early = played.plan.early
         negatives.update(partition.table["ids"][early["slot"][early["label"] == 0]])
 
-    partition.on_played = note
+    partition.on_run = note
     run_until(in_small_steps(run), sys.maxsize)
     starts = {
         row_id: (deadline_ms - START) / WAIT - 1 for row_id, deadline_ms, *_ in then["state"]["waiting"]
@@ -181,7 +181,7 @@ def test_crashes_after_the_upgrade_change_no_output(name):
 def test_leftovers_in_old_entries_do_not_pass_for_times_or_labels():
     run, _ = opened("steady")
     partition = run.state.partition
-    state, slots = partition.join.state()
+    state, slots = partition.join.state()["data"], partition.join.waiting_slots()
     state["waiting"]["tag"] = slots
     for parts in (partition.spilled.by_page(), [state["waiting"]]):
         for rows in parts:

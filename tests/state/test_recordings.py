@@ -3,14 +3,13 @@
 import math
 from functools import cache
 from itertools import islice
-from typing import get_args
 
 import pytest
 
 from tailrace.engine.catalogue import catalogue
-from tailrace.engine.stages.retraining.reports import Command
-from tailrace.engine.stages.table import KINDS
+from tailrace.engine.stages.table import STAGES, command_types
 from tailrace.packing import unpack
+from tailrace.state.format3.entries import current_command
 from tailrace.state.framing import SEGMENT, SNAPSHOT
 from tailrace.topology import parse_topology
 from tests.state.blank_parts import parts_of, snapshot_of, verdict
@@ -18,8 +17,8 @@ from tests.state.recording import FRAMING, differences, go_on, names, opened, st
 
 UNRECORDED_MODELS = {"neural", "continual", "cand"}
 """They need PyTorch, which `make test` does not install. Their recordings are in `tests/on_neural`."""
-UNRELEASED_OBSERVERS = {"label_shifts"}
-"""Record each at the next release, and take it off this list."""
+UNRECORDED_STAGES = {"label_shifts", "bounds"}
+"""The first is newer than the release, and the second has no state."""
 
 
 @cache
@@ -80,10 +79,10 @@ def test_every_short_name_is_in_some_recording():
     assert missing == UNRECORDED_MODELS
 
 
-def test_every_observer_is_in_some_recording():
+def test_every_stage_is_in_some_recording():
     snapshots = [snapshot_of(recording)[0] for recording in recordings()]
-    recorded = {name for snapshot in snapshots for name in snapshot.partition["observers"]}
-    assert KINDS.keys() - recorded == UNRELEASED_OBSERVERS
+    recorded = {name for snapshot in snapshots for name in snapshot.partition["stages"]["states"]}
+    assert STAGES.keys() - recorded == UNRECORDED_STAGES
 
 
 def test_every_command_is_in_some_recording():
@@ -91,8 +90,10 @@ def test_every_command_is_in_some_recording():
     for recording in recordings():
         for entry in FRAMING.entries(recording["journal"]):
             runs = unpack(FRAMING.verified(entry))["runs"] if entry.kind == SEGMENT else []
-            recorded |= {command["action"] for run in runs for command in run.get("commands", [])}
-    assert recorded == set(get_args(Command.__annotations__["action"]))
+            recorded |= {
+                current_command(command)["action"] for run in runs for command in run.get("commands", [])
+            }
+    assert recorded == command_types().keys()
 
 
 def test_the_comparison_notices_each_part_that_a_snapshot_loses():
@@ -100,6 +101,10 @@ def test_the_comparison_notices_each_part_that_a_snapshot_loses():
     recording = stored("3.fields")
     parts = parts_of(recording)
     unnoticed = [path for path, blank in parts.items() if verdict(recording, path, blank) == "unnoticed"]
-    assert {("members", "members", "ftrl"), ("windows",), ("shelved",)} <= parts.keys()
+    assert {("models", "members", "ftrl"), ("pending", "windows"), ("spilled",)} <= parts.keys()
     # Only a member that fails, or a vote that has been reset, depends on these.
-    assert unnoticed == [("scalars",), ("members", "since_decision")]
+    assert unnoticed == [
+        ("models", "is_cold"),
+        ("models", "recent_predictions"),
+        ("models", "recent_examples"),
+    ]

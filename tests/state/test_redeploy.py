@@ -11,14 +11,14 @@ from river import linear_model, preprocessing
 
 from tailrace.agents.worker.backfill import columns_of
 from tailrace.auditing.story import Story
+from tailrace.engine.edit import edits
 from tailrace.engine.events import Events
 from tailrace.engine.pending import spilled
-from tailrace.engine.redeploy import edits
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.backfill import Rebuild
 from tailrace.errors import StateError
+from tailrace.learners import pickles
 from tailrace.packing import pack, unpack
 from tailrace.records.encode import Encoder
-from tailrace.state import origin
 from tests import models
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, examples, label, row, stream, topology
@@ -50,9 +50,9 @@ class Deployment(Simulation):
 
     def edit(self, defined):
         self.redeploy(defined)
-        if self.state.partition.newcomers.rebuilding:
-            figures = {"examples": columns_of(defined, self["examples"]), "next_offset": 0, "last": True}
-            applied = self.state.apply(Events.of_commands([Command("teach", figures=figures)]), 0)
+        if self.state.partition.models.rebuilding:
+            command = Rebuild(**columns_of(defined, self["examples"]), next_offset=0, is_last=True)
+            applied = self.state.apply(Events.of_commands([command]), 0)
             self.uncommitted += Encoder(defined, 0).all(applied.outputs).items()
         self.commit()
         return self
@@ -225,7 +225,7 @@ def test_another_river_rebuilds_imported_members_and_keeps_compiled_ones(monkeyp
     defined = topology(models={"river": COUNTING, "ours": "linear"})
     first, second = stages(stream(examples(200)), 1000)
     calm, run = (Deployment(defined).send(first) for _ in range(2))
-    monkeypatch.setattr(origin, "version", lambda name: "99.0")
+    monkeypatch.setattr(pickles, "version_of", lambda name: "99.0")
     monkeypatch.setattr("pickle.loads", lambda _: pytest.fail("unpickled"))
     run.edit(defined).send(second)
     assert run.kinds() == ["member_lost", "member_rebuilt"]

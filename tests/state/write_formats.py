@@ -98,7 +98,7 @@ def published(run, output):
 
 def waiting_rows(partition):
     """The id, deadline, label and numbers of each, oldest first, wherever it lies."""
-    state, slots = partition.join.state()
+    state, slots = partition.join.state()["data"], partition.join.waiting_slots()
     spilled, table = partition.spilled, partition.table
     state["waiting"]["tag"] = slots
     # A release cannot be given new methods, so this makes do with those that all of them have.
@@ -118,7 +118,7 @@ def description(partition):
     return {
         "counts": {outcome: count for outcome, count in partition.counts.items() if count},
         "progress": [join.clock_ms, join.labels_read_ms, join.rows, join.labels, join.steps],
-        "model_version": partition.model_version,
+        "model_version": partition.models.version,
         "waiting": waiting_rows(partition),
     }
 

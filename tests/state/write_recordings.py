@@ -1,8 +1,6 @@
-"""Writes the recordings of a release. With its checkout in RELEASE, run this from the repository's root:
+"""Writes the recordings of a release: `python -m tests.state.write_recordings [NAME ...]`.
 
-    PYTHONPATH=$RELEASE/workers:$RELEASE:. python -P -m tests.state.write_recordings [NAME ...]
-
-The release's own simulation then drives its own code. Never write a released format with later code.
+Run it once, at the commit that is released. Never write a released format with later code.
 """
 
 import hashlib
@@ -15,15 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from msgspec import structs
 
 from tailrace.agents.worker.backfill import columns_of
+from tailrace.engine.commands import Refused
 from tailrace.engine.events import Events
 from tailrace.engine.pending import spilled
-from tailrace.engine.stages.retraining.reports import Command
-from tailrace.engine.stages.warm_start import Lesson, Progress
+from tailrace.engine.stages.backfill import Rebuild
+from tailrace.engine.stages.budget.stage import Allow
+from tailrace.engine.stages.clusters import PublishClusters
+from tailrace.engine.stages.retraining.commands import ModelChunk, Promote, Retire, ShareErrors, StartTrial
+from tailrace.engine.stages.warm_start import HistoryProgress, Pretrain
 from tailrace.learners import LinearClassifier, LinearRegressor
-from tailrace.learners.pickles import pickled
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.storage import to_bytes
 from tailrace.packing import pack
 from tailrace.records.decode import Decoder
 from tailrace.state.framing import FORMAT
@@ -125,8 +128,8 @@ class Release(Simulation):
     def send(self, *commands):
         self.state.apply(Events.of_commands(list(commands)), 0)
 
-    def control(self, action, version=0, seat="retrained", data=b"", **figures):
-        self.send(Command(action, version, seat, figures, data, self.next_control_offset))
+    def control(self, command):
+        self.send(structs.replace(command, offset=self.next_control_offset))
         self.next_control_offset += 1
 
     def examples(self):
@@ -134,7 +137,7 @@ class Release(Simulation):
 
     def teach(self, start, end, last):
         examples = columns_of(self.topology, self.examples()[start:end])
-        self.send(Command("teach", figures={"examples": examples, "next_offset": end, "last": last}))
+        self.send(Rebuild(**examples, next_offset=end, is_last=last))
 
     def start_offer(self, version, candidate):
         """Train a candidate as a job does, and send the first of its two chunks."""
@@ -145,13 +148,13 @@ class Release(Simulation):
             self.topology, columns["time"], columns["label_time"], features, columns["label"]
         )
         choice = Choice(candidate, self.topology.retrain.candidates[candidate], False)
-        data = pickled(fitted(self.topology, choice, examples, None))
-        self.control("chunk", version, data=data[:500], index=0)
+        data = to_bytes(fitted(self.topology, choice, examples, None))
+        self.control(ModelChunk(version, 0, data[:500]))
         self.rest_of_model = data[500:]
 
     def finish_offer(self, version):
-        self.control("chunk", version, data=self.rest_of_model, index=1)
-        self.control("shadow", version, chunks=2)
+        self.control(ModelChunk(version, 1, self.rest_of_model))
+        self.control(StartTrial(version, chunks=2))
 
     def offer(self, version, candidate):
         self.start_offer(version, candidate)
@@ -161,9 +164,8 @@ class Release(Simulation):
         records, labels = (side[start:end] for side in self.records)
         block = Decoder(self.topology).features(raw(records), NOW_MS)
         answers = [orjson.loads(record.value)["label"] for record in labels]
-        progress = Progress(0, end, end, 0, is_done)
-        lesson = Lesson(block, answers, np.array(block.times_ms) + LABEL_AFTER_MS, progress)
-        self.state.apply(lesson.as_events(), 0)
+        progress = HistoryProgress(0, end, end, 0, is_done)
+        self.send(Pretrain(block, answers, np.array(block.times_ms) + LABEL_AFTER_MS, progress))
 
 
 def nothing(run):
@@ -188,10 +190,10 @@ def serve_and_shadow(run):
         run.run_to(100 + 50 * version)
         run.offer(version, candidate)
         if version < 3:
-            run.control("promote", version, weight=0.5)
-    run.control("shift", **{"" if run.topology.task == "regression" else "true": 1.2})
-    run.control("shadow", 1, "shared_errors")
-    run.control("promote", 1, "shared_errors", weight=0.25)
+            run.control(Promote(version, 0.5))
+    run.control(ShareErrors({"" if run.topology.task == "regression" else "true": 1.2}))
+    run.control(StartTrial(1, "shared_errors"))
+    run.control(Promote(1, 0.25, "shared_errors"))
 
 
 def begin_another_model(run):
@@ -201,11 +203,11 @@ def begin_another_model(run):
 
 def trainer_commands(run):
     run.finish_offer(4)
-    run.control("promote", 4, weight=0.75)
+    run.control(Promote(4, 0.75))
     run.offer(5, "river")
-    run.control("retire", 4, reason="an operator asked for it")
-    run.control("shift", true=0.8)
-    run.control("refused", offset=run.next_control_offset, error="no state key has signed it")
+    run.control(Retire(4, "an operator asked for it"))
+    run.control(ShareErrors({"true": 0.8}))
+    run.control(Refused())
 
 
 def begin_rebuilding(run):
@@ -317,8 +319,8 @@ def scenarios():
                 "model_per": {"fields": ["city"], "max_models": 2},
                 "budget": {"max_lag": "1s"},
             },
-            before_snapshot=lambda run: run.send(Command("allow", figures={"share": 0.8})),
-            after_snapshot=lambda run: run.send(Command("allow", figures={"share": 0.5})),
+            before_snapshot=lambda run: run.send(Allow(0.8)),
+            after_snapshot=lambda run: run.send(Allow(0.5)),
             rows_in_segments=0,
         ),
         "fields": Scenario(
@@ -425,7 +427,7 @@ def scenarios():
                 "models": members("clustream", "adaptive_kmeans"),
                 "clusters": {"every": "1s"},
             },
-            after_snapshot=lambda run: run.control("clusters", request="r1"),
+            after_snapshot=lambda run: run.control(PublishClusters("r1")),
             snapshot_at=350,
             rows_in_segments=0,
         ),

@@ -12,7 +12,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from tailrace.models.retrained.base import Frozen
+from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.batch_model import BatchModel
+from tailrace.models.retrained.storage import to_bytes
+from tests.streams import topology
 
 
 def crossed(count, seed=0, drift_at=None, task="binary"):
@@ -26,17 +29,25 @@ def crossed(count, seed=0, drift_at=None, task="binary"):
         yield {"a": a, "b": b}, classes.get(task, 100 * signal)
 
 
-class Given(Frozen):
-    """Its chance of true is `chance(a, b)`."""
+class Chances(ClassifierMixin, BaseEstimator):
+    def __init__(self, chance, ballast):
+        self.chance = chance
+        self.ballast = ballast
 
-    classes, label_range = (False, True), (0, 1)
+    def fit(self, x, y):
+        self.classes_ = np.array([0, 1])
+        return self
 
-    def __init__(self, chance, cutoff_ms=-1, ballast=b""):
-        self.chance, self.cutoff_ms, self.ballast = chance, cutoff_ms, ballast
-
-    def _predict(self, numbers, texts):
-        chances = np.broadcast_to(self.chance(*numbers.T), len(numbers))
+    def predict_proba(self, x):
+        chances = np.broadcast_to(self.chance(*x.T), len(x))
         return np.c_[1 - chances, chances]
+
+
+def given(chance, cutoff_ms=-1, ballast=b""):
+    """The bytes of a retrained model whose chance of true is `chance(a, b)`."""
+    model = BatchModel(Chances(chance, ballast), topology(), label_means=False)
+    model.fit(ExampleSet.of(topology(), [cutoff_ms], [cutoff_ms], {"a": [0], "b": [0]}, [True]))
+    return to_bytes(model)
 
 
 def right(a, b):

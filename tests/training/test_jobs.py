@@ -1,6 +1,5 @@
 """One job: validation in time order, the search, and every kind of candidate."""
 
-import pickle
 import random
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 from tailrace.errors import ConfigError
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.storage import from_bytes
 from tailrace.training import run_job as job_module
 from tailrace.training.candidates import check_candidates
 from tailrace.training.jobs import Job, JobFailed
@@ -83,7 +83,7 @@ def test_any_estimator_is_a_candidate_and_answers_a_row_alike_in_any_company(tas
     trained = job_on(crossed(1500, task=task), candidate and {"it": candidate}, task, trials=1)
     assert trained.figures["held_out_loss"] < 0.6 * trained.figures["baseline_loss"]
     assert b"hunter2" not in trained.model
-    model = pickle.loads(trained.model)
+    model = from_bytes(trained.model)
     assert model.cutoff_ms == 14_995
 
     numbers, texts = np.random.default_rng(0).uniform(-1, 1, (200, 2)), [["Oslo", "new", None, "Lima"] * 50]
@@ -144,7 +144,7 @@ def test_the_four_ways_to_go_on():
     assert 0.00123 in tried["warm_start"]
     assert len(tried["warm_start"]) == 3
     assert 0.00123 not in tried["restart"]
-    updates = [pickle.loads(trained.model)._estimator.t_ for trained in (first, later["increment"])]
+    updates = [from_bytes(trained.model)._estimator.t_ for trained in (first, later["increment"])]
     assert updates[1] == updates[0] + 1000
 
 

@@ -1,6 +1,5 @@
 """Shadow, promotion and rollback, with real partitions and the real coordinator."""
 
-import pickle
 import random
 
 import msgspec
@@ -8,15 +7,19 @@ import numpy as np
 import pytest
 
 from tailrace.engine.events import Events
-from tailrace.engine.stages.retraining.reports import Command, Trial
+from tailrace.engine.partition import Partition
+from tailrace.engine.redeploy import carry_over
+from tailrace.engine.stages.retraining.commands import ModelChunk, Promote, Retire, ShareErrors, StartTrial
+from tailrace.engine.stages.retraining.reports import Trial
 from tailrace.packing import pack, unpack
 from tailrace.state.commands import seal, unseal
 from tailrace.state.framing import Framing
+from tailrace.state.status import report_of
 from tailrace.training.coordinator import Coordinator
 from tailrace.training.jobs import Trained
 from tailrace.training.verdicts import trial_figures
 from tests.streams import Driver, examples, label, row, topology
-from tests.training.given import Given, crossed, raises_sometimes, right, unrelated, wrong
+from tests.training.given import crossed, given, raises_sometimes, right, unrelated, wrong
 
 
 class Cluster:
@@ -33,7 +36,7 @@ class Cluster:
             driver.apply(Events.of_commands(commands))
 
     def offer(self, model):
-        commands = self.coordinator.finish(Trained(pickle.dumps(model), [])).commands
+        commands = self.coordinator.finish(Trained(model, [])).commands
         self.tell(commands)
         return commands
 
@@ -47,7 +50,7 @@ class Cluster:
                     *(row(i, 10 * i, x) for i, (x, _) in own), *(label(i, 10 * i + 5, y) for i, (_, y) in own)
                 )
             if trainer:
-                reports = {n: driver.partition.report() for n, driver in enumerate(self.drivers)}
+                reports = {n: report_of(driver.partition) for n, driver in enumerate(self.drivers)}
                 self.tell(self.coordinator.decide(reports).commands)
         return self
 
@@ -62,7 +65,7 @@ def served(cluster):
 
 def test_a_better_model_serves_only_after_it_has_proved_itself():
     cluster = Cluster().play(crossed(400))
-    cluster.offer(Given(right))
+    cluster.offer(given(right))
     cluster.play(crossed(1600, seed=1))
     assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1)]
     promoted, driver = cluster.drivers[0].alerts[1], cluster.drivers[0]
@@ -83,15 +86,15 @@ def test_a_better_model_serves_only_after_it_has_proved_itself():
 
 def test_evidence_is_pooled_where_no_partition_has_enough():
     cluster = Cluster(partitions=16).play(crossed(320))
-    cluster.offer(Given(right))
+    cluster.offer(given(right))
     assert ("promoted", 1) in cluster.play(crossed(160, seed=1), rows_per_look=16).story
 
 
 def test_a_model_is_scored_only_on_rows_after_its_cutoff():
     cluster = Cluster(partitions=1)
-    cluster.offer(Given(right, cutoff_ms=10 * 299))
+    cluster.offer(given(right, cutoff_ms=10 * 299))
     cluster.play(crossed(320), trainer=False)
-    assert cluster.drivers[0].partition.report().seats["retrained"].shadow.rows == 20
+    assert report_of(cluster.drivers[0].partition).contests["retrained"].shadow.rows == 20
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ def test_a_model_is_scored_only_on_rows_after_its_cutoff():
 def test_a_bad_candidate_changes_no_prediction(chance, verdicts, online):
     """`last_label` is so rash that mixing in anything timid improves it."""
     tried, untouched = Cluster(model=online), Cluster(model=online)
-    tried.offer(Given(chance))
+    tried.offer(given(chance))
     for cluster in (tried, untouched):
         cluster.play(crossed(6000), rows_per_look=600)
     assert served(tried) == served(untouched)
@@ -123,7 +126,7 @@ def test_a_candidate_that_adds_nothing_is_promoted_in_at_most_5_of_100_runs():
     promotions = 0
     for seed in range(100):
         rng, cluster = random.Random(seed), Cluster(partitions=2, model="tests.models.KnowsTheChances")
-        cluster.offer(Given(as_good_as_the_online_model))
+        cluster.offer(given(as_good_as_the_online_model))
         inputs = [{"a": rng.uniform(-1, 1), "b": rng.random()} for _ in range(1000)]
         cluster.play(
             [(x, bool(rng.random() < 1 / (1 + np.exp(-2 * x["a"])))) for x in inputs], rows_per_look=50
@@ -134,7 +137,7 @@ def test_a_candidate_that_adds_nothing_is_promoted_in_at_most_5_of_100_runs():
 
 def test_a_record_that_no_key_has_signed_is_never_opened(monkeypatch):
     ours = Framing([b"key"], "t.control", 0)
-    commands = Cluster(partitions=0).offer(Given(right))
+    commands = Cluster(partitions=0).offer(given(right))
     assert [unseal(ours, seal(ours, command), -1) for command in commands] == commands
 
     monkeypatch.setattr("pickle.loads", lambda _: pytest.fail("unpickled"))
@@ -148,38 +151,38 @@ def test_a_record_that_no_key_has_signed_is_never_opened(monkeypatch):
 def test_commands_that_come_twice_are_applied_once():
     cluster = Cluster(partitions=1)
     commands = [
-        *cluster.offer(Given(right)),
-        Command("promote", 1, figures={"weight": 0.5}),
-        Command("retire", 1, figures={"reason": "x"}),
+        *cluster.offer(given(right)),
+        Promote(1, 0.5),
+        Retire(1, "x"),
     ]
     for command in commands + commands:
         cluster.tell([command, command])
     assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
-    assert cluster.drivers[0].partition.model_version == 3
+    assert cluster.drivers[0].partition.models.version == 3
 
 
 @pytest.mark.parametrize("trainer", [True, False])
 def test_a_model_that_turns_worse_is_rolled_back_even_with_no_trainer(trainer):
     cluster = Cluster().play(crossed(400))
-    cluster.offer(Given(right))
+    cluster.offer(given(right))
     cluster.play(crossed(3000, seed=1))
     assert cluster.story[-1] == ("promoted", 1)
     cluster.play(
         [(x, not y) for x, y in crossed(240 if trainer else 1200, seed=2)], rows_per_look=40, trainer=trainer
     )
     assert cluster.story[-1] == ("rolled_back", 1)
-    assert {driver.partition.model_version for driver in cluster.drivers} == {3}
+    assert {driver.partition.models.version for driver in cluster.drivers} == {3}
 
 
 def test_old_versions_are_capped_and_the_one_before_serves_after_a_rollback():
     cluster = Cluster(partitions=1, keep=2)
     for version in (1, 2, 3):
-        cluster.offer(Given(right))
-        cluster.tell([Command("promote", version, figures={"weight": 0.5})])
+        cluster.offer(given(right))
+        cluster.tell([Promote(version, 0.5)])
     serving = []
     for version in (3, 2):
-        cluster.tell([Command("retire", version, figures={"reason": "x"})])
-        service = cluster.drivers[0].partition.report().seats["retrained"].serving
+        cluster.tell([Retire(version, "x")])
+        service = report_of(cluster.drivers[0].partition).contests["retrained"].serving
         serving.append(service and service.version)
     assert serving == [2, None]
 
@@ -188,27 +191,11 @@ def test_batch_size_and_a_restore_change_nothing_while_versions_come_and_go():
     def run(rows_per_look, restore):
         cluster = Cluster(partitions=1)
         script = [
-            cluster.coordinator.finish(Trained(pickle.dumps(Given(raises_sometimes)), [])).commands,
-            cluster.coordinator.finish(
-                Trained(pickle.dumps(Given(right, ballast=bytes(10**6))), [])
-            ).commands[:2],
-            [
-                Command(
-                    "chunk",
-                    2,
-                    figures={"index": 2},
-                    data=pickle.dumps(Given(right, ballast=bytes(10**6)))[983040:],
-                )
-            ],
-            [
-                Command("shadow", 2, figures={"chunks": 3}),
-                Command("shift", figures={"true": 1.2}),
-                Command("shadow", 1, "shared_errors"),
-            ],
-            [
-                Command("promote", 2, figures={"weight": 0.75}),
-                Command("promote", 1, "shared_errors", {"weight": 0.5}),
-            ],
+            cluster.coordinator.finish(Trained(given(raises_sometimes), [])).commands,
+            cluster.coordinator.finish(Trained(given(right, ballast=bytes(10**6)), [])).commands[:2],
+            [ModelChunk(2, 2, given(right, ballast=bytes(10**6))[983040:])],
+            [StartTrial(2, chunks=3), ShareErrors({"true": 1.2}), StartTrial(1, "shared_errors")],
+            [Promote(2, 0.75), Promote(1, 0.5, "shared_errors")],
             [],
         ]
         for n, commands in enumerate(script):
@@ -228,8 +215,8 @@ def test_batch_size_and_a_restore_change_nothing_while_versions_come_and_go():
         "rolled_back",
     }
     assert disturbed.drivers[0].published == calm.drivers[0].published
-    assert msgspec.json.encode(disturbed.drivers[0].partition.report()) == msgspec.json.encode(
-        calm.drivers[0].partition.report()
+    assert msgspec.json.encode(report_of(disturbed.drivers[0].partition)) == msgspec.json.encode(
+        report_of(calm.drivers[0].partition)
     )
 
 
@@ -261,26 +248,24 @@ def test_retraining_can_be_turned_on_and_off_over_existing_state():
 
 def test_turning_retraining_off_keeps_versions_rising_and_never_brings_one_back():
     cluster = Cluster(partitions=1)
-    commands = [*cluster.offer(Given(right)), Command("promote", 1, figures={"weight": 1.0})]
+    commands = [*cluster.offer(given(right)), Promote(1, 1.0)]
     cluster.tell(commands)
     (driver,) = cluster.drivers
     for retrain in ("off", {}):
-        state = unpack(pack(driver.partition.state()))
-        driver.partition = Driver(models={"online": "linear"}, retrain=retrain, drift="off").partition
-        driver.partition.load(state)
-        cluster.tell(
-            driver.partition.retrained.withdrawals("retraining is turned off")
-            if retrain == "off"
-            else commands
-        )
-        assert driver.partition.model_version == 3
+        edited = topology(models={"online": "linear"}, retrain=retrain, drift="off", labels={"wait": "1h"})
+        carried, alerts = carry_over(driver.partition, edited, lost=[])
+        driver.alerts.extend({"kind": alert.kind, **alert.figures} for alert in alerts)
+        driver.partition = Partition(edited)
+        driver.partition.load(unpack(pack(carried.state())))
+        cluster.tell(commands)
+        assert driver.partition.models.version == 3
     assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
 
 
 def test_a_version_that_is_replaced_in_shadow_raises_an_alert():
     cluster = Cluster(partitions=1)
     for _ in range(2):
-        cluster.offer(Given(right))
+        cluster.offer(given(right))
     assert cluster.story == [
         ("candidate_shadowing", 1),
         ("candidate_rejected", 1),
@@ -290,12 +275,12 @@ def test_a_version_that_is_replaced_in_shadow_raises_an_alert():
 
 def test_partitions_that_promote_at_different_moments_do_not_retire_the_version_before():
     cluster = Cluster().play(crossed(400))
-    cluster.offer(Given(right))
+    cluster.offer(given(right))
     cluster.play(crossed(4000, seed=1))
-    cluster.offer(Given(right))
+    cluster.offer(given(right))
     for driver in cluster.drivers:
-        driver.apply(Events.of_commands([Command("promote", 2, figures={"weight": 1.0})]))
-        reports = {n: each.partition.report() for n, each in enumerate(cluster.drivers)}
+        driver.apply(Events.of_commands([Promote(2, 1.0)]))
+        reports = {n: report_of(each.partition) for n, each in enumerate(cluster.drivers)}
         assert cluster.coordinator.decide(reports).commands == []
 
 
@@ -311,9 +296,9 @@ def test_quick_positive_labels_do_not_promote_a_model_that_always_says_yes():
     (driver,) = cluster.drivers
     for start in range(0, 60_000, 1000):
         if start == 20_000:
-            cluster.offer(Given(always_likely))
+            cluster.offer(given(always_likely))
         driver.send(*(record for record in records if start <= record.time_ms < start + 1000))
-        cluster.tell(cluster.coordinator.decide({0: driver.partition.report()}).commands)
+        cluster.tell(cluster.coordinator.decide({0: report_of(driver.partition)}).commands)
     assert cluster.story == [("candidate_shadowing", 1), ("candidate_rejected", 1)]
 
 
@@ -327,7 +312,7 @@ def test_one_wild_label_is_not_shared_with_every_partition():
     assert max(made["prediction"] for driver in cluster.drivers for made in driver.predictions) < 130
 
 
-class ThreeClasses(Given):
+class ThreeClasses(given):
     classes = ("c", "a", "b")
 
     def _predict(self, numbers, texts):

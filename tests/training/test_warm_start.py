@@ -7,7 +7,7 @@ import orjson
 import pytest
 
 from tailrace.engine.partition import Partition
-from tailrace.engine.split import part_of
+from tailrace.engine.split import keep_share
 from tailrace.errors import DataError
 from tailrace.records.encode import Encoder
 from tailrace.training import history_file
@@ -109,9 +109,9 @@ def test_history_of_arrivals_is_learned_as_spans(tmp_path):
 def test_a_partition_that_began_without_history_gets_none_when_it_is_split(tmp_path):
     chosen = warmed(tmp_path, table(10))
     begun = Driver(chosen).send(row(0, T0, {"id": 0, "at": T0})).partition
-    part = part_of(begun, "ids", lambda ids: np.zeros(len(ids), np.bool_), is_new=True)
+    keep_share(begun, "ids", lambda ids: np.zeros(len(ids), np.bool_), is_new=True)
     assert Warmer.if_due(chosen, Partition(chosen))
-    assert Warmer.if_due(chosen, part) is None
+    assert Warmer.if_due(chosen, begun) is None
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -130,7 +130,7 @@ class Warming(Simulation):
     def step(self, to_the_end=True):
         self.fetch()
         events = self.merge.peek(10, drained_is_complete=True)
-        if self.warmer and events and (lesson := self.warmer.lesson_before(events)):
+        if self.warmer and events and (lesson := self.warmer.history_before(events)):
             alerts = self.state.apply(lesson, 0).outputs.alerts
             self.uncommitted += [("t.alerts", Encoder(self.topology, 0).alerts(alerts))]
             return True

@@ -9,7 +9,7 @@ from river import anomaly, cluster
 from sklearn import metrics
 
 from tailrace.engine.events import Events
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.clusters import PublishClusters
 from tailrace.errors import ConfigError
 from tailrace.evaluation.scoreboard import SERVED, pooled
 from tailrace.records.schemas import RECORDS
@@ -98,7 +98,7 @@ def test_an_imported_model_answers_as_in_a_plain_river_loop(task, use, model):
     if task == "anomaly":  # Its scores lie on both sides of 0 and of 1.
         auc = metrics.roc_auc_score(groups[1:] == 1, expected[1:])
         assert driver.partition.scores.total.metrics(SERVED)["roc_auc"] == pytest.approx(auc, abs=0.005)
-    for found in driver.partition.voting.publisher.described():
+    for found in driver.partition.stages.by_name["clusters"].described():
         own = points[np.array(expected) == found["cluster"]]
         assert list(found["centre"].values()) == pytest.approx(own.mean(axis=0), abs=0.5)
 
@@ -109,7 +109,7 @@ def test_macro_clusters_are_published_on_the_schedule_and_on_request():
     driver = Driver(topology("clustering", models=THREE, features=fields, clusters={"every": "4s"}))
 
     def ask(request):
-        driver.apply(Events.of_commands([Command("clusters", figures={"request": request}, offset=4)]))
+        driver.apply(Events.of_commands([PublishClusters(request, offset=4)]))
 
     ask("early")
     driver.send(
@@ -131,7 +131,7 @@ def test_macro_clusters_are_published_on_the_schedule_and_on_request():
         group = groups[column(driver.predictions, "prediction").index(own["cluster"])]
         a, b = (pytest.approx(value, abs=0.4) for value in CORNERS[group])
         assert own["centre"] == {"a": a, "b": b, "kind": "xyz"[group]}
-    assert driver.partition.voting.control_offset == 5
+    assert driver.partition.control_offset == 5
 
 
 class Breaking:

@@ -32,7 +32,7 @@ from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished, last_snapshot_onwards
-from tailrace.state.segments import Redeploy, Run
+from tailrace.state.segments import JournalledRun, Redeploy
 from tailrace.state.snapshots import Mark
 from tailrace.topology import Topology
 
@@ -224,7 +224,7 @@ class _Stretch:
         elif self._id is not None:
             self._story = Story(self._id, state.partition)
 
-    def _compare(self, state: Journalled, run: Run, applied: Applied) -> None:
+    def _compare(self, state: Journalled, run: JournalledRun, applied: Applied) -> None:
         made, compared = applied.outputs.predictions, set()
         for topic, encoded in self._encoder.all(applied.outputs).items():
             if comparison := self._comparisons.get(topic):

@@ -8,8 +8,10 @@ from tailrace.compiled import Floats
 from tailrace.engine.events import Events
 from tailrace.engine.join.outcomes import OUTCOMES
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.stage import Played
+from tailrace.engine.run import Run
+from tailrace.engine.stages.retraining.stage import Retraining
 from tailrace.records.blocks import NO_TIME
+from tailrace.records.outputs import weights_by_name
 from tailrace.topology.values import class_name
 
 
@@ -17,16 +19,14 @@ class Story:
     def __init__(self, row_id: str, partition: Partition) -> None:
         self._id = row_id
         self.follow(partition)
-        self.events = list(map(self._found_waiting, partition.slots_of(row_id).tolist()))
+        self.events = list(map(self._found_waiting, partition.pending.slots_of(row_id).tolist()))
 
     def follow(self, partition: Partition) -> None:
         """After a redeploy."""
-        self._partition, partition.on_played = partition, self._on_played
+        self._partition, partition.on_run = partition, self._on_run
 
-    def _on_played(self, played: Played) -> None:
-        ids = self._partition.table["ids"]
-        steps = played.steps
-        plan = played.plan
+    def _on_run(self, played: Run) -> None:
+        ids, steps, plan = self._partition.table["ids"], played.steps, played.plan
         for step in np.flatnonzero(ids[steps.slots] == self._id).tolist():
             slot, label = int(steps.slots[step]), steps.labels[step]
             if np.isnan(label):
@@ -57,31 +57,31 @@ class Story:
                     self.events.append({"event": "label", "time": time_ms, "label": label})
 
     def finish(self) -> list[dict[str, Any]]:
-        self.events += [self._ended(slot, "waiting") for slot in self._partition.slots_of(self._id).tolist()]
+        self.events += [
+            self._ended(slot, "waiting") for slot in self._partition.pending.slots_of(self._id).tolist()
+        ]
         order = ("predicted", "label", "rejected", "outcome")
         return sorted(self.events, key=lambda event: (event["time"], order.index(event["event"])))
 
     def _found_waiting(self, slot: int) -> dict[str, Any]:
         """A row from before the audit's start. Redeploys may have taken fields and votes from it."""
-        event, members = self._predicted(slot), self._partition.members
+        event, members = self._predicted(slot), self._partition.models
         event["recomputed"] = False
-        for member in members.members:
+        for member in members:
             if event["model_version"] < member.standing.answers_from:
-                for voice in members.voices[member.voices]:
+                for voice in members.sub_models[member.columns]:
                     del event["votes"][voice], event["weights"][voice]
         return event
 
     def _predicted(self, slot: int) -> dict[str, Any]:
         partition, table = self._partition, self._partition.table
-        features, voices = partition.rows.features(np.array([slot])), partition.members.voices
+        features, voices = partition.pending.features(np.array([slot])), partition.models.sub_models
         votes = dict(zip(voices, map(self._answer, table["votes"][slot]), strict=False))
-        weights = dict(zip(voices, table["weights"][slot].tolist(), strict=True))
-        if partition.retrained:
-            seats = partition.retrained.seats(np.array([slot]))
-            left = 1 - sum(float(weight[0]) for weight in seats.weights.values())
-            weights = {voice: weight * left for voice, weight in weights.items()}
-            votes |= {name: self._answer(answers[0]) for name, answers in seats.votes.items()}
-            weights |= {name: float(weight[0]) for name, weight in seats.weights.items()}
+        retraining = partition.stages.get(Retraining)
+        added = retraining.added_votes(np.array([slot])) if retraining else {}
+        votes |= {name: self._answer(vote.answers[0]) for name, vote in added.items()}
+        by_name = weights_by_name(voices, table["weights"][[slot]], added)
+        weights = {name: float(column[0]) for name, column in by_name.items()}
         return {
             "event": "predicted",
             "recomputed": True,

@@ -12,9 +12,8 @@ import orjson
 from tailrace.backtesting.result import Anomaly, Figures, Shares, UnsupervisedFindings
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
-from tailrace.engine.run import Steps
-from tailrace.engine.stages.stage import Played
-from tailrace.engine.unsupervised.voting import UnsupervisedVoting
+from tailrace.engine.run import Run, Steps
+from tailrace.engine.stages.clusters import Clusters
 from tailrace.evaluation.bins import Distribution
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, Scoreboard, pooled
 from tailrace.evaluation.scores import Scores
@@ -49,7 +48,7 @@ class Census:
         self._counted = Counted(partition.scores if from_ms is None else deepcopy(partition.scores))
         self._rows, self._rows_a_stretch = 0, 25
 
-    def follow(self, played: Played) -> None:
+    def follow(self, played: Run) -> None:
         table = self._partition.table
         if self._from_ms is not None:
             self._score_from(self._from_ms, played.steps)
@@ -82,7 +81,7 @@ class Census:
         table = self._partition.table
         slots = slots[np.argsort(-table["served"][slots, 0], kind="stable")[:MOST_ANOMALIES]]
         # Through JSON, as the outputs go, so that NaN becomes null.
-        features = orjson.loads(orjson.dumps(self._partition.rows.features(slots)))
+        features = orjson.loads(orjson.dumps(self._partition.pending.features(slots)))
         rows = zip(*(table[name][slots].tolist() for name in ("ids", "times_ms", "served")), strict=True)
         new = [
             Anomaly(row_id, time_ms, score, {name: values[n] for name, values in features.items()})
@@ -91,9 +90,8 @@ class Census:
         self._counted.highest = _highest([*self._counted.highest, *new])
 
     def finish(self) -> Counted:
-        voting = self._partition.voting
-        assert isinstance(voting, UnsupervisedVoting)
-        for cluster in voting.publisher.described():
+        clusters = self._partition.stages.get(Clusters)
+        for cluster in clusters.described() if clusters else ():
             (number,) = published_numbers([cluster["cluster"]], self._number)
             self._counted.clusters.append({"partition": self._number} | cluster | {"cluster": number})
         return self._counted

@@ -23,8 +23,9 @@ from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import SpilledRows
-from tailrace.engine.stages.retraining.reports import Throughput
-from tailrace.engine.stages.stage import Played
+from tailrace.engine.run import Run
+from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.budget.threads import Throughput
 from tailrace.evaluation.prequential import Cohorts, PrequentialFigures
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.evaluation.scored import PREVIOUS, Scored, row_metrics
@@ -107,9 +108,11 @@ class PartitionRun:
         self.encoder = Encoder(topology, number)
         self._from_ms = min(brief.options.stretches_ms, default=None)
         if self._from_ms is not None:
-            partition.observers["segments"] = Stretches(partition, brief.options.stretches_ms)
+            partition.stages.by_name["segments"] = Stretches(
+                partition.stages.context, brief.options.stretches_ms
+            )
         self._census = Census(partition, number, self._from_ms) if topology.is_unsupervised else None
-        partition.on_played = self._census.follow if self._census else self._score
+        partition.on_run = self._census.follow if self._census else self._score
         partition.table.shape("backtest.offsets", np.int64)
         partition.table.shape("backtest.previous", np.float64)
         # Before any label it answers as the other baseline does: false, 0, or no class.
@@ -122,7 +125,7 @@ class PartitionRun:
 
         self._tests = TaskTests(brief.tasks, number, partition) if brief.tasks else None
         self._schemes = _schemes(brief, partition, number)
-        voices = partition.members.voices
+        voices = partition.models.sub_models
         self._cohorts = {SERVED: self._new_cohorts([SERVED, *voices], len(voices))} | {
             key: self._new_cohorts(scheme.names, 0) for key, scheme in self._schemes.items()
         }
@@ -136,7 +139,7 @@ class PartitionRun:
 
     def apply(self, events: Events) -> list[Produced]:
         if events.commands:
-            return [Produced(self.encoder.alerts(self.partition.obey(events.commands)).values)]
+            return [Produced(self.encoder.alerts(self.partition.handle(events.commands)).values)]
         parts = self._tests.around(events) if self._tests else [events]
         return [produced for part in parts for produced in self._apply(self._withhold_labels(part))]
 
@@ -151,7 +154,7 @@ class PartitionRun:
             events = events[applied.finished :]
 
     def _spill(self) -> None:
-        self.partition.spill_beyond(self._brief.topology.state.memory // self._brief.partitions)
+        self.partition.pending.spill_beyond(self._brief.topology.state.memory // self._brief.partitions)
         pages = self._spilled.pages
         self._pages.update(page.name for page in pages)
         if len(self._pages) > 2 * len(pages):
@@ -178,7 +181,7 @@ class PartitionRun:
         self._withheld += int(np.count_nonzero(~keep))
         return selected(events, keep)
 
-    def _score(self, played: Played) -> None:
+    def _score(self, played: Run) -> None:
         rows, from_ms = self._scored(played), self._from_ms
         self._cohorts[SERVED].update(rows if from_ms is None else rows[rows.times_ms >= from_ms])
         for key, scheme in self._schemes.items():
@@ -199,7 +202,7 @@ class PartitionRun:
             values = {name: value[:, 0] for name, value in values.items()}
             self._row_scores = RowScores(rows.offsets, rows.times_ms, self._by_name(rows.labels), values)
 
-    def _note_cold(self, played: Played) -> None:
+    def _note_cold(self, played: Run) -> None:
         if self._has_learned:
             return
         steps = played.steps
@@ -214,7 +217,7 @@ class PartitionRun:
         sums = [zlib.crc32(class_name(known).encode()) for known in self.partition.classes]
         return np.array(sums, dtype=np.float64)[labels.astype(np.int64)]
 
-    def _scored(self, played: Played) -> Scored:
+    def _scored(self, played: Run) -> Scored:
         table, steps = self.partition.table, played.steps
         new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
         labels, planned = steps.labels[steps.learned], played.plan.steps[steps.learned]
@@ -245,7 +248,7 @@ class PartitionRun:
         partition = self.partition
         withheld = {"withheld": self._withheld} if self._brief.options.label_share < 1 else {}
         withheld |= {"held_out": self._tests.held_out} if self._tests else {}
-        costs = {member.name: Cost(member.seconds, _size(member)) for member in partition.members.members}
+        costs = {member.name: Cost(member.cpu_seconds, _size(member)) for member in partition.models}
         return PartitionTally(
             list(partition.classes),
             partition.counts | withheld,
@@ -256,7 +259,7 @@ class PartitionRun:
             task_hits,
             segments_of(partition),
             self._census.finish() if self._census else None,
-            budget.throughput if (budget := partition.voting.budget) else None,
+            budget.throughput if (budget := partition.stages.get(Budget)) else None,
             getattr(self._schemes.get("active"), "labels", None),
         )
 
@@ -280,7 +283,7 @@ def _schemes(brief: Brief, partition: Partition, number: int) -> dict[str, Schem
 
 def _size(member: Member) -> int | None:
     try:
-        return bytes_in(member.player.state())
+        return bytes_in(member.model.state())
     except Exception:  # A user's model need not be picklable to be backtested.
         return None
 

@@ -13,8 +13,7 @@ from tailrace.backtesting.report.verdict import NOTABLE_SHARE
 from tailrace.backtesting.result import Cost, Figures, Queried, TimelinePoint
 from tailrace.backtesting.schemes.task_tests import pooled_tests
 from tailrace.backtesting.segments import PooledSegments
-from tailrace.backtesting.unsupervised import census
-from tailrace.engine.stages.retraining.reports import Throughput
+from tailrace.engine.stages.budget.threads import Throughput
 from tailrace.evaluation.bins import Bins
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.intervals import BATCHES, Difference, batch_means, gap

@@ -9,6 +9,7 @@ from tailrace.engine.partition import Partition
 from tailrace.models.examples import ExampleSet
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import Alert, Outputs
+from tailrace.state.status import report_of
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain
 from tailrace.training.candidates import check_candidates
@@ -88,7 +89,7 @@ class SimulatedTrainer:
             made.append(coordinator.take(outcome))
             self.alerts += [notice.at(0, done_ms) for notice in made[-1].notices]
         reports = {
-            n: report for n, partition in enumerate(self._partitions) if (report := partition.report())
+            n: report for n, partition in enumerate(self._partitions) if (report := report_of(partition))
         }
         made.append(coordinator.decide(reports))
         if job := made[-1].job:

@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
 from tailrace.engine.stages.segments import Segments
-from tailrace.engine.stages.stage import Setting
+from tailrace.engine.stages.stage import Context
 from tailrace.evaluation.formulas import Metrics
 from tailrace.evaluation.scoreboard import SERVED
 from tailrace.evaluation.segments import WHOLE, Key, Segment
@@ -27,21 +27,20 @@ class SegmentFigures:
 class Stretches(Segments):
     """Its segments are stretches of time. Rows before the first count in none, and not in the whole."""
 
-    def __init__(self, partition: Partition, starts_ms: Sequence[int]) -> None:
-        layout = partition.members.layout
-        super().__init__(Setting(partition.topology, partition.table, partition.rows, layout, ()))
+    def __init__(self, context: Context, starts_ms: Sequence[int]) -> None:
+        super().__init__(context)
         self._starts_ms = starts_ms
 
     def _split(self, slots: Ints) -> Iterator[tuple[Segment, Any]]:
-        numbers = np.searchsorted(self._starts_ms, self._table["times_ms"][slots], side="right")
+        numbers = np.searchsorted(self._starts_ms, self.table["times_ms"][slots], side="right")
         yield self.segments[WHOLE], numbers > 0
         for number in np.unique(numbers[numbers > 0]).tolist():
             yield self._segment(("stretch", str(number))), numbers == number
 
 
 def segments_of(partition: Partition) -> dict[Key, Segment]:
-    observer = partition.observers.get("segments")
-    return observer.segments if isinstance(observer, Segments) else {}
+    stage = partition.stages.get(Segments)
+    return stage.segments if stage else {}
 
 
 class PooledSegments:

@@ -58,9 +58,7 @@ def promote(
 
     with operator(_supervised(path), brokers) as operate:
         sent = operate.promote(weight)
-    typer.echo(
-        f"Told every partition to give version {sent.version} {sent.figures['weight']:.0%} of the vote."
-    )
+    typer.echo(f"Told every partition to give version {sent.version} {sent.weight:.0%} of the vote.")
 
 
 def rollback(path: TopologyPath, brokers: Brokers = None) -> None:

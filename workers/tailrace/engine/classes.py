@@ -5,25 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.compiled import Floats, Ints
+from tailrace.compiled import Floats
 from tailrace.engine.events import LABEL, Events
+from tailrace.engine.run import Steps
+from tailrace.parts import Part, Stored
 from tailrace.records.blocks import NO_TIME, Reject
+from tailrace.topology import Topology
 from tailrace.topology.values import Class, class_name
 
 
-class Classes:
+class Classes(Part, kind="classes"):
     """The classes of a multiclass task, which have two numbers each.
 
     The join carries the one that a class got when its first label arrived. The models get a code, given
     when it is first learned, so that no prediction can name a class whose label is still held back.
     """
 
-    def __init__(self, most: int, default: Any) -> None:
-        self._most, self._default = most, default
-        self.learned: list[Class] = []
+    def __init__(self, topology: Topology, learned: list[Class]) -> None:
+        """It adds to `learned`, which is the models' list of classes."""
+        self._most = topology.labels.max_classes
+        self._default: Any = topology.default_label
+        self._learned = learned
         self._arrived: list[Class] = []
         self._numbers: dict[str, int] = {}
-        self._codes = np.full(most, -1)
+        self._codes = np.full(self._most, -1)
 
     def _admit(self, label: Class) -> float:
         name = str(int(label)) if isinstance(label, bool) else str(label)  # To River, true is 1.
@@ -48,34 +53,39 @@ class Classes:
         labels = replace(labels, ids=list(labels.ids), rejects=list(labels.rejects))
         reason = f"the label is a new class, and there are {self._most} already. See labels.max_classes"
         for i in refused.tolist():
-            labels.ids[i], labels.rejects[i] = (
-                None,
-                Reject(reason, class_name(labels.labels[i]), labels.ids[i]),
-            )
+            labels.rejects[i] = Reject(reason, class_name(labels.labels[i]), labels.ids[i])
+            labels.ids[i] = None
         times_ms = events.times_ms.copy()
         times_ms[np.flatnonzero(events.kinds == LABEL)[refused]] = NO_TIME
         return replace(events, times_ms=times_ms, labels=labels), numbers
 
-    def encode(self, numbers: Ints) -> tuple[Ints, list[int]]:
-        """Return the codes, and where among the numbers a class is learned for the first time."""
+    def encode(self, steps: Steps) -> list[int]:
+        """Turn the steps' labels into codes. Return the positions at which a class is first learned."""
+        numbers = steps.labels[steps.learned].astype(np.int64)
         firsts = []
         for i in np.flatnonzero(self._codes[numbers] < 0).tolist():
             if self._codes[numbers[i]] < 0:
-                self._codes[numbers[i]] = len(self.learned)
-                self.learned.append(self._arrived[numbers[i]])
-                firsts.append(i)
-        return self._codes[numbers], firsts
-
-    def state(self) -> dict[str, Any]:
-        return {"arrived": self._arrived, "learned": self.learned}
+                self._codes[numbers[i]] = len(self._learned)
+                self._learned.append(self._arrived[numbers[i]])
+                firsts.append(int(steps.learned[i]))
+        steps.labels[steps.learned] = self._codes[numbers]
+        return firsts
 
     @property
     def default_number(self) -> float:
         """NaN if there is no default, and infinity if there is no room for its class."""
         return np.nan if self._default is None else self._admit(self._default)
 
-    def load(self, state: dict[str, Any]) -> None:
-        self._arrived, self._numbers = [], {}
-        for label in state["arrived"]:
+    @property
+    def arrived(self) -> Stored[list[Class]]:
+        return self._arrived
+
+    @arrived.setter
+    def arrived(self, arrived: list[Class]) -> None:
+        """The models' classes must have been loaded first."""
+        self._arrived = []
+        self._numbers = {}
+        for label in arrived:
             self._admit(label)
-        self.encode(np.array([self._admit(label) for label in state["learned"]], dtype=np.int64))
+        for code, label in enumerate(self._learned):
+            self._codes[int(self._admit(label))] = code

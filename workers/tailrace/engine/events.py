@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Ints
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.commands import Command
 from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
 
 # What an event is. `QUIET` says that neither topic has had a record for a while. `OTHER_LABEL` stands for the
@@ -33,7 +33,7 @@ class Events:
     features: FeatureBlock
     labels: LabelBlock
     commands: Sequence[Command] = ()
-    """They are obeyed before the events."""
+    """They are handled before the events."""
 
     @classmethod
     def interleave(

@@ -1,35 +1,140 @@
-"""What the vote is given for one run, and what it fills in."""
+"""A run is one batch of events on its way through a partition. A span is the part of it that one tape plays.
 
+The join turns a run's events into steps. A step predicts a row or learns one. A span ends wherever the models
+may change. Those points do not depend on how the events were batched, so neither do the outputs.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.join import Plan
+from tailrace.records.blocks import FeatureBlock
+from tailrace.records.outputs import AddedVote, Alert, Answers, Documents, Notice
 
 
 class Steps(NamedTuple):
-    """A plan as arrays."""
-
     first: int
+    """How many steps the partition had taken before these."""
     slots: Ints
+    """[step]: where its row lies in the table."""
     labels: Floats
+    """[step]: as on a tape."""
     clocks_ms: Ints
     predicted: Ints
-    """This and the next are the numbers of the steps that predict, and of those that learn."""
+    """This and the next are the positions of the steps that predict, and of those that learn."""
     learned: Ints
-    early: NDArray[Any] | None = None
-    """See `Plan`."""
 
-    def early_before(self, start: int, end: int) -> NDArray[Any] | None:
-        """The early lessons that come just before these steps."""
-        if self.early is None:
-            return None
-        return self.early[slice(*np.searchsorted(self.early["step"], [self.first + start, self.first + end]))]
+    @classmethod
+    def of(cls, first: int, slots: Ints, labels: Floats, clocks_ms: Ints) -> "Steps":
+        predicts = np.isnan(labels)
+        return cls(first, slots, labels, clocks_ms, np.flatnonzero(predicts), np.flatnonzero(~predicts))
+
+    @property
+    def predicted_slots(self) -> Ints:
+        return self.slots[self.predicted]
+
+    @property
+    def learned_slots(self) -> Ints:
+        return self.slots[self.learned]
 
 
-class Made(NamedTuple):
-    """For each row that is predicted, what its tape fills in."""
+class Drift(NamedTuple):
+    """A rise of the served loss."""
 
+    step: int
+    """The position at which it was noticed."""
+    loss_before: float
+    loss_after: float
+    rows_after: int
+    """How many labelled rows ago it began."""
+    alert: Alert
+
+
+@dataclass(slots=True)
+class Run:
+    """Until it ends, the table still holds the rows that it learns and drops."""
+
+    rows: FeatureBlock
+    """Those that it predicts."""
+    plan: Plan
+    steps: Steps
+    new_classes: list[int]
+    """The positions of the steps that learn a class for the first time."""
+    classes_before: int
     cold: NDArray[np.bool_]
-    retrained: Floats | None
+    """[predicted row]: whether no model had learned anything."""
+    served_before: Answers | None = None
+    """In a replay, the answers in the journal. They stand in for the models' own, which may now differ."""
+    boundaries: set[int] = field(default_factory=set)
+    """Further positions before which a span must end."""
+    scored: int = 0
+    """How many of the learned rows are in the scores already."""
+    drifts: list[Drift] = field(default_factory=list)
+
+    # What stages add to the outputs.
+    alerts: list[Alert] = field(default_factory=list)
+    fields: dict[str, list[Any]] = field(default_factory=dict)
+    """Further fields of the predictions, with a value for each predicted row."""
+    documents: dict[str, Documents] = field(default_factory=dict)
+    """Records of further outputs, by their role."""
+    added_votes: dict[str, AddedVote] = field(default_factory=dict)
+    stage_answers: dict[str, Floats] = field(default_factory=dict)
+    """What a stage has worked out and a replay could not. It comes back in `served_before`."""
+
+    def alert(self, notice: Notice, step: int) -> Alert:
+        """Raise an alert just after the step at this position."""
+        self.alerts.append(notice.at(self.steps.first + step + 1, int(self.steps.clocks_ms[step])))
+        return self.alerts[-1]
+
+    def spans(self, decision_points: Collection[int]) -> Iterator["StepSpan"]:
+        steps = self.steps
+        ends = sorted({0, *decision_points, *self.boundaries, *self.new_classes, len(steps.slots)})
+        learned_before = np.searchsorted(steps.learned, ends).tolist()
+        for (start, end), (first, last) in zip(pairwise(ends), pairwise(learned_before), strict=True):
+            rows = slice(start - first, end - last)
+            predicted = steps.predicted[rows]
+            learned = steps.learned[first:last]
+            yield StepSpan(
+                self, start, end, rows, predicted, steps.slots[predicted], learned, end in decision_points
+            )
+
+
+@dataclass(slots=True)
+class StepSpan:
+    run: Run
+    start: int
+    end: int
+    rows: slice
+    """Its predicted rows, among the run's."""
+    predicted: Ints
+    """The positions in the run of its steps that predict."""
+    predicted_slots: Ints
+    learned: Ints
+    """The positions in the run of its steps that learn."""
+    ends_at_decision: bool
+    """Whether a decision point follows, at which models may be reset, promoted or withdrawn."""
+    version: int = 0
+    """The model version that predicts its rows."""
+
+    @property
+    def learned_slots(self) -> Ints:
+        return self.run.steps.slots[self.learned]
+
+    @property
+    def labels(self) -> Floats:
+        return self.run.steps.labels[self.learned]
+
+    @property
+    def drifts(self) -> list[Drift]:
+        return [drift for drift in self.run.drifts if drift.step >= self.start]
+
+    def alert(self, notices: Iterable[Notice]) -> None:
+        """Raise alerts at its end."""
+        for notice in notices:
+            self.run.alert(notice, self.end - 1)

@@ -30,9 +30,9 @@ def warm_up(topology: Topology, on_compile: Callable[[str], object], *, must_sna
     with event.install_listener("numba:compile", _FirstCompilation(on_compile)):
         partition = Partition(topology)
         partition.compile()
-    for member in partition.members.members if must_snapshot else ():
+    for member in partition.models if must_snapshot else ():
         try:
-            member.player.load(member.player.state())
+            member.model.load(member.model.state())
         except Exception as error:
             raise ConfigError(
                 f"models.{member.name}: cannot be pickled, so it cannot be saved: {error}."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.commands import Command
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes

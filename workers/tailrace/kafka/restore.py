@@ -80,7 +80,7 @@ class Restorer:
         for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=False):
             self._require_in_topic(source, offset, first, end)
         self._doubts.clear(number)
-        if state.needs_redeploy(self.topology, origin):
+        if state.needs_redeploy(self.topology):
             state.redeploy(self.topology, origin, output_ends(self.topology, number, self.reader))
         state.memory_bytes = memory_bytes
         start = Offsets(*map(max, state.offsets, firsts))

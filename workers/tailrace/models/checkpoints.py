@@ -1,90 +1,92 @@
-"""The members and their ensemble, apart from the partition: saved, tried on rows, and put in its service."""
+"""A checkpoint is what a model set's voting members and its ensemble had learned at one time.
 
-from collections.abc import Mapping
-from copy import copy, deepcopy
-from typing import Any
+Unlike the set's whole state, it can be revived after other members have come and gone.
+"""
+
+from collections.abc import Collection
+from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.learners.tape import Player, Tape
-from tailrace.models.adapters.river import unloadable
-from tailrace.models.member import NOT_YET, Member
+from tailrace.learners.tape import Tape
+from tailrace.models.loading import unloadable
 from tailrace.models.model_set import ModelSet
-from tailrace.models.resampling import Heard
-from tailrace.topology import Topology
-
-Saved = dict[str, Any]
-"""Plain state: the `width`, the `players` by name, and the `ensemble` with the `kind` that can load it."""
+from tailrace.parts import State
 
 
-def _seated(members: ModelSet) -> list[Member]:
-    return [m for m in members.members if m.standing.votes_from != NOT_YET and m.name not in members.lost]
+class Checkpoint(NamedTuple):
+    width: int
+    members: dict[str, State]
+    ensemble: State
+    ensemble_design: str
+    """Only an ensemble of the same settings, over the same sub-models, can load its state."""
+
+    def without(self, names: Collection[str]) -> "Checkpoint | None":
+        """None if that leaves no member."""
+        members = {name: state for name, state in self.members.items() if name not in names}
+        return self._replace(members=members) if members else None
 
 
-def _kind(topology: Topology, members: ModelSet) -> str:
-    return topology.model_dump_json(include={"ensemble", "model_per"}) + " ".join(members.voices)
+def _ensemble_design(models: ModelSet) -> str:
+    return models.topology.model_dump_json(include={"ensemble", "model_per"}) + " ".join(models.sub_models)
 
 
-def save(topology: Topology, members: ModelSet) -> Saved | None:
+def checkpoint_of(models: ModelSet) -> Checkpoint | None:
     """None if a member cannot be saved, which a snapshot will report."""
     with unloadable(lambda _: None):
-        players = {member.name: member.player.state() for member in _seated(members)}
-        saved = {"players": players, "ensemble": members.ensemble.state()}
-        return deepcopy(saved) | {"width": members.width, "kind": _kind(topology, members)}
+        members = {member.name: member.model.state() for member in models if member.votes and not member.lost}
+        return deepcopy(Checkpoint(models.width, members, models.ensemble.state(), _ensemble_design(models)))
     return None
 
 
-class Cast:
-    """Fresh, or from what was saved. A member that is newer than that, or cannot load it, has no part."""
+class Rival:
+    """A model set that may take the place of another: a fresh one, or one from a checkpoint.
 
-    def __init__(self, topology: Topology, members: ModelSet, saved: Mapping[str, Any] | None) -> None:
-        self._members, self._saved = members, deepcopy(saved)
-        self._resampling = copy(members.resampling)
-        self.players: dict[str, Player] = {}
-        for member in _seated(members):
-            if self._saved is None or member.name in self._saved["players"]:
-                with unloadable(lambda _: None):
-                    state = self._saved and self._saved["players"][member.name]
-                    self.players[member.name] = self._revived(member.make(), state)
-        self._has_own_ensemble = self._saved is None or self._saved["kind"] == _kind(topology, members)
-        state = self._saved["ensemble"] if self._saved and self._has_own_ensemble else None
-        self._ensemble = self._revived(members.make_ensemble(), state)
+    A member that is newer than the checkpoint, or cannot load it, has no part in it.
+    """
 
-    def _revived(self, part: Any, state: Mapping[str, Any] | None) -> Any:
-        width = self._members.layout.first_width
-        if self._saved and state is not None:
-            if self._saved["width"] > width:
-                part.widen(width := self._saved["width"])
-            part.load(state)
-        if self._members.width > width:
-            part.widen(self._members.width)
-        return part
+    def __init__(self, serving: ModelSet, checkpoint: Checkpoint | None) -> None:
+        self._serving = serving
+        self.models = models = ModelSet(serving.topology, serving.encodings, stored=True)
+        self._has_own_ensemble = checkpoint is None or checkpoint.ensemble_design == _ensemble_design(serving)
+        for member, original in zip(models, serving, strict=True):
+            if original.lost or not original.votes or (checkpoint and member.name not in checkpoint.members):
+                member.lose("it has no part in the checkpoint")
+        if checkpoint:
+            self._load(deepcopy(checkpoint))
+        models.widen(serving.width)
+        models.guard = serving.guard
+        models.resampling.load(serving.resampling.state())
 
-    def answer(self, lessons: Tape) -> Floats:
-        """Predict the rows of these lessons, and learn nothing."""
-        return self._play(lessons._replace(labels=np.full(len(lessons.rows), np.nan)))[lessons.rows]
+    def _load(self, checkpoint: Checkpoint) -> None:
+        self.models.widen(checkpoint.width)
+        for member in self.models:
+            if not member.lost:
+                member.model_state = checkpoint.members[member.name]
+        if self._has_own_ensemble:
+            self.models.ensemble.load(checkpoint.ensemble)
 
-    def learn(self, lessons: Tape) -> None:
-        steps = np.column_stack([np.full(len(lessons.rows), np.nan), lessons.labels]).ravel()
-        self._play(lessons._replace(rows=lessons.rows.repeat(2), labels=steps))
+    def answer(self, examples: Tape) -> Floats:
+        """Predict their rows, and learn nothing."""
+        return self._play(examples._replace(labels=np.full(len(examples.rows), np.nan)))[examples.rows]
+
+    def learn(self, examples: Tape) -> None:
+        """Predict each row, and learn it at once."""
+        steps = np.column_stack([np.full(len(examples.rows), np.nan), examples.labels]).ravel()
+        self._play(examples._replace(rows=examples.rows.repeat(2), labels=steps))
 
     def _play(self, tape: Tape) -> Floats:
-        members, n_rows = self._members, len(tape.numbers)
-        votes = np.full((n_rows, len(members.voices) + 1, members.width), np.nan)
-        heard = self._resampling.heard(Heard(tape, 0, tape.rows, tape.rows)).tape
-        for member in members.members:
-            if player := self.players.get(member.name):
-                player.play(
-                    heard, np.zeros((n_rows, player.note_width), np.float32), votes, member.voices.start
-                )
-        self._resampling.correct(tape, votes)
-        deepcopy(members.guard).play(tape, votes)
-        served, weights = np.empty((n_rows, members.width)), np.empty((n_rows, len(members.voices)))
-        self._ensemble.play(
-            tape, np.zeros((n_rows, self._ensemble.note_width), np.float32), votes, served, weights
-        )
-        return served
+        return self.models.weigh(tape, self.models.rehearse(tape, self.models)).served
 
     def take_over(self) -> None:
-        self._members.replace(self.players, self._ensemble if self._has_own_ensemble else None)
+        serving = self._serving
+        for member in self.models:
+            if not member.lost:
+                serving.members[member.name].model = member.model
+        if self._has_own_ensemble:
+            serving.ensemble = self.models.ensemble
+        # The new models may have learned the rows that were set aside.
+        if serving.validation_set:
+            serving.validation_set.rows.clear()

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.learners.bags import BAG_COLUMNS, bag_of
 from tailrace.learners.tape import Layout, Span, Tape
 from tailrace.models.table import Table
-from tailrace.models.vocabulary import Tokens, bucket
+from tailrace.models.vocabulary import bucket
 from tailrace.topology.features import Features
 
 INPUTS = ("numbers", "categories", "hashes")
@@ -22,6 +21,22 @@ def shape_inputs(table: Table, features: Features) -> None:
 
 def tape_of(table: Table, slots: Ints, labels: Floats) -> Tape:
     return Tape(slots, labels, table["numbers"], table["categories"], table["hashes"])
+
+
+def store_inputs(table: Table, rows: Tape) -> Ints:
+    """Give each row in a tape's columns a slot of the table."""
+    slots = table.allocate(len(rows.numbers))
+    for column in INPUTS:
+        table[column][slots] = getattr(rows, column)
+    return slots
+
+
+def in_time_order(rows: Tape, labels: Floats, times: Ints, known: Ints) -> Tape:
+    """Each row that has a label is predicted at its time, and learned when the label was known."""
+    labelled = np.flatnonzero(~np.isnan(labels))
+    order = np.argsort(np.append(times[labelled], np.maximum(known, times)[labelled]), kind="stable")
+    steps = np.append(np.full(len(labelled), np.nan), labels[labelled])
+    return rows._replace(rows=np.tile(labelled, 2)[order], labels=steps[order])
 
 
 def layout_of(task: Any, features: Features) -> Layout:
@@ -56,17 +71,3 @@ class TokenNames:
             for x, hashes in zip(inputs, tape.hashes[tape.rows, span].tolist(), strict=True):
                 x |= {f"{name}_{bucket(hashed, self._buckets)}": 1 for hashed in hashes if hashed >= 0}
         return inputs
-
-
-class TokenBags:
-    """Gives a model that takes a matrix each `tokens` field as `BAG_COLUMNS` columns of 0 and 1."""
-
-    def __init__(self, features: Features | None = None) -> None:
-        self._fields: dict[int, Tokens] = {}
-        if features:
-            for name, kind in features.of_type("tokens").items():
-                self._fields[features.categories.index(name)] = Tokens(name, 1, kind.most_hashes)
-
-    def of(self, texts: Any) -> list[Floats]:
-        """Takes [category field][row]."""
-        return [bag_of(tokens.hashes(list(texts[j])), BAG_COLUMNS) for j, tokens in self._fields.items()]

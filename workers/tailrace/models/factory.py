@@ -59,5 +59,13 @@ class ModelFactory:
     def _for_each_segment(self, make: Callable[[], Any]) -> Any:
         if (per := self.topology.model_per) is None:
             return make()
-        columns = [self.topology.features.categories.index(name) for name in per.fields]
-        return PerSegment(make, columns, per.max_models)
+        return PerSegment(make, segment_columns(self.topology), per.max_models)
+
+
+def segment_columns(topology: Topology) -> list[int]:
+    """The columns of the categories that `model_per` names."""
+    return (
+        [topology.features.categories.index(name) for name in topology.model_per.fields]
+        if topology.model_per
+        else []
+    )

@@ -4,13 +4,12 @@ The baseline answers with the class frequencies, or the mean, of the labels lear
 no labels it answers 0: one score, or one cluster, for every row.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, kernel
 from tailrace.learners.tape import Layout, Tape
+from tailrace.parts import Part, Stored
 from tailrace.topology.values import LARGEST_NUMBER
 
 ABSURD = 100.0
@@ -19,36 +18,35 @@ ABSURD = 100.0
 _COUNT, _LOWEST, _HIGHEST = range(3)
 
 
-class OutputGuard:
+class OutputGuard(Part, kind="output_guard"):
+    seen: Stored[Floats]
+    """The count, the lowest and the highest of the labels."""
+    totals: Stored[Floats]
+    """Their sum, or the count of each class."""
+
     def __init__(self, layout: Layout) -> None:
         self._regression = layout.task not in ("binary", "multiclass")
         self._has_labels = layout.task in ("binary", "multiclass", "regression")
-        self._seen = np.array([0.0, np.inf, -np.inf])
-        self._totals = np.zeros(layout.first_width)
+        self.seen = np.array([0.0, np.inf, -np.inf])
+        self.totals = np.zeros(layout.first_width)
 
     def widen(self, width: int) -> None:
-        self._totals = np.pad(self._totals, (0, width - len(self._totals)))
+        self.totals = np.pad(self.totals, (0, width - len(self.totals)))
 
     def play(self, tape: Tape, votes: Floats) -> NDArray[np.bool_] | None:
-        """Add the baseline's votes and strike out bad ones. Return those as [step, voice], if any."""
+        """Add the baseline's votes and strike out bad ones. Return those as [step, sub-model], if any."""
         failed = np.zeros((len(tape.rows), votes.shape[1] - 1), dtype=np.bool_)
         any_failed = _guard(
             tape.rows,
             tape.labels,
             votes,
-            self._seen,
-            self._totals,
+            self.seen,
+            self.totals,
             self._regression,
             self._has_labels,
             failed,
         )
         return failed if any_failed else None
-
-    def state(self) -> dict[str, Any]:
-        return {"seen": self._seen, "totals": self._totals}
-
-    def load(self, state: dict[str, Any]) -> None:
-        self._seen, self._totals = state["seen"], state["totals"]
 
 
 @kernel
@@ -83,14 +81,14 @@ def _guard(
         elif regression:
             margin = ABSURD * max(abs(seen[_LOWEST]), abs(seen[_HIGHEST]), 1.0)
             low, high = seen[_LOWEST] - margin, seen[_HIGHEST] + margin
-        for voice in range(baseline):
+        for column in range(baseline):
             sane, silent = 0, 0
             for k in range(width):
-                sane += low <= votes[row, voice, k] <= high
-                silent += np.isnan(votes[row, voice, k])
+                sane += low <= votes[row, column, k] <= high
+                silent += np.isnan(votes[row, column, k])
             if sane < width or no_class_yet:
                 for k in range(width):
-                    votes[row, voice, k] = np.nan
+                    votes[row, column, k] = np.nan
                 if silent < width and not no_class_yet:
-                    failed[step, voice] = any_failed = True
+                    failed[step, column] = any_failed = True
     return any_failed

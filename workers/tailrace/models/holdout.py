@@ -1,23 +1,27 @@
-"""`ensemble: holdout`: the labelled rows that no member learns, and on which all are examined."""
+"""`ensemble: holdout`: the labelled rows that no member learns, and on which all are tested."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.errors import ConfigError
 from tailrace.learners.ensembles import Holdout
-from tailrace.learners.tape import Layout, Tape
+from tailrace.learners.per_segment import first_part
+from tailrace.learners.tape import Ensemble, Layout, Tape
 from tailrace.learners.window import Window
-from tailrace.models.member import Member
+from tailrace.models.member import Errors
+from tailrace.parts import Part, Stored
 from tailrace.topology import Topology
 
-Errors = dict[int, str]
-"""What a member raised, by step."""
+if TYPE_CHECKING:
+    from tailrace.models.model_set import ModelSet
 
 
-class Reserve:
+class ValidationSet(Part, kind="validation_set"):
+    rows: Stored[Window]
+
     def __init__(self, topology: Topology, layout: Layout, size: int) -> None:
         for key, given, why in (
             ("model_per", topology.model_per, "keeps one set of rows aside for all segments"),
@@ -30,44 +34,36 @@ class Reserve:
             self.rows = Window(layout, size)
         except ValueError as fault:
             raise ConfigError(f"ensemble: holdout: {fault}.") from None
-        self._fields = topology.features.model_dump_json(include={"fields"})
+        self._fields = list(topology.features.fields.items())
 
-    def conduct(
-        self,
-        rule: Holdout,
-        members: Sequence[Member],
-        tape: Tape,
-        width: int,
-        play: Callable[[Tape], list[Errors]],
-    ) -> list[Errors]:
+    def conduct(self, models: "ModelSet", tape: Tape, play: Callable[[Tape], list[Errors]]) -> list[Errors]:
         """Have the members `play` the tape without the rows that are set aside. Return each one's errors."""
         if not len(tape.rows):
             return play(tape)  # That is how a worker has them compiled.
-        errors: list[Errors] = [{} for _ in members]
+        errors: list[Errors] = [{} for _ in models]
 
-        def teach(steps: Ints, aside: Ints) -> None:
+        def train(steps: Ints, aside: Ints) -> None:
             raised = play(tape._replace(rows=tape.rows[steps], labels=tape.labels[steps]))
-            for own, new in zip(errors, raised, strict=True):
-                own |= {int(steps[step]): error for step, error in new.items()}
+            for so_far, new in zip(errors, raised, strict=True):
+                so_far |= {int(steps[step]): error for step, error in new.items()}
             # A member that is being rebuilt learns from the examples, which hold every row.
-            if all(member.answers for member in members):
+            if not models.rebuilding:
                 self.rows.add(tape, aside)
 
-        def examine() -> tuple[Floats, Floats]:
-            lessons = self.rows.latest()
-            questions = lessons._replace(labels=np.full(len(lessons.rows), np.nan))
-            votes = np.full((len(lessons.rows), members[-1].voices.stop, width), np.nan)
-            for member in members:
-                notes = np.zeros((len(votes), member.player.note_width), np.float32)
-                member.player.play(questions, notes, votes, member.voices.start)
-            return lessons.labels, votes
+        def test() -> tuple[Floats, Floats]:
+            examples = self.rows.latest()
+            questions = examples._replace(labels=np.full(len(examples.rows), np.nan))
+            return examples.labels, np.ascontiguousarray(models.raw_votes(questions, models)[:, :-1])
 
-        rule.conduct(tape, teach, examine)
+        assert isinstance(models.ensemble, Holdout)
+        models.ensemble.conduct(tape, train, test)
         return errors
 
-    def state(self) -> dict[str, Any]:
-        return {"fields": self._fields, "rows": self.rows.state()}
+    def carry_over(self, old: "ValidationSet") -> None:
+        if old._fields == self._fields:
+            self.rows.load(old.rows.state())
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        if state["fields"] == self._fields:
-            self.rows.load(state["rows"])
+
+def validation_set_for(topology: Topology, layout: Layout, ensemble: Ensemble) -> ValidationSet | None:
+    rule = first_part(ensemble)
+    return ValidationSet(topology, layout, rule.window) if isinstance(rule, Holdout) else None

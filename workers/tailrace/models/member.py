@@ -1,16 +1,25 @@
-"""One member of the vote: its player, its health and its standing."""
+"""One member of a model set: its model, its health and its standing in the vote."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.tape import Player, Tape
-from tailrace.models.sizes import bytes_in
+from tailrace.models.loading import bytes_in, unloadable
+from tailrace.models.resampling import Resampled
+from tailrace.parts import Part, State, Stored
+from tailrace.records.outputs import Alert, Notice
 
 NOT_YET = 2**62
+FEWEST_FAILURES_TO_RESET = 16
+STEPS_PER_ALERT = 10_000
+
+Errors = dict[int, str]
+"""What a model raised, by step of the tape."""
 
 
 @dataclass(slots=True)
@@ -19,25 +28,27 @@ class Health:
     """Steps at which the member has failed, ever."""
     failed_predictions: int = 0
     """This and the next count from the last decision point."""
-    failed_lessons: int = 0
-    further_lessons: int = 0
-    """To add to the common count since then: less those that a budget shed, and plus any carried over."""
+    failed_examples: int = 0
+    further_examples: int = 0
+    """To add to the set's count since then: less those that a budget shed, and plus any carried over."""
     next_failure_alert: int = 0
     next_reset_alert: int = 0
 
 
 @dataclass(slots=True)
 class Standing:
-    """The model versions from which a member has answered rows, and voted. See `engine.newcomers`."""
+    """The model versions from which a member has answered rows, and voted. Between them it is in shadow."""
 
     answers_from: int = 0
     votes_from: int = 0
-    seat_after_ms: int = NOT_YET
+    promote_after_ms: int = NOT_YET
     """When its time in shadow ends, even if few labels have come."""
 
 
-class Absent(Player):
-    """Keeps the place of a member that cannot be built or loaded, through a replay."""
+class Absent(Player, kind="absent"):
+    """Abstains in the columns of a member that has no usable model."""
+
+    may_raise = True
 
     def __init__(self, voices: tuple[str, ...] = ("",)) -> None:
         self.voices = voices
@@ -45,34 +56,97 @@ class Absent(Player):
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         votes[tape.rows[np.isnan(tape.labels)], first : first + len(self.voices)] = np.nan
 
-    def state(self) -> dict[str, Any]:
-        return {}
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        raise LookupError("its state could not be loaded before a redeploy")
+class Member(Part, kind="member"):
+    health: Stored[Health]
+    standing: Stored[Standing]
 
-
-@dataclass(slots=True)
-class Member:
-    name: str
-    make: Callable[[], Player]
-    player: Player
-    voices: slice
-    health: Health
-    standing: Standing = field(default_factory=Standing)
-    seconds: float = 0.0
-    """CPU time that it has taken in this process. No decision rests on it."""
-    size_bytes: int = 0
-    """Of its state, when that was last saved or loaded."""
-    shed: Ints | None = None
-    """Under a budget, the places of the rows whose lessons it skips on the present tape."""
+    def __init__(self, name: str, make: Callable[[], Player], first_column: int, stored: bool) -> None:
+        self.name = name
+        self.make = make
+        self.health = Health()
+        self.standing = Standing()
+        self.lost: str | None = None
+        """Why its model could not be built or loaded."""
+        self.model: Player = Absent()
+        with unloadable(self.lose) if stored else nullcontext():
+            self.model = make()
+        self.columns = slice(first_column, first_column + len(self.model.voices))
+        """Of its sub-models, among the votes."""
+        self.cpu_seconds = 0.0
+        """In this process. No decision rests on it."""
+        self.size_bytes = 0
+        """Of its state, when that was last saved or loaded."""
+        self.shed: Ints | None = None
+        """The slots of the rows that it does not learn on the present tape."""
 
     @property
     def answers(self) -> bool:
         """False while it is being rebuilt."""
         return self.standing.answers_from != NOT_YET
 
-    def state(self) -> dict[str, Any]:
-        player = self.player.state()
-        self.size_bytes = bytes_in(player)
-        return {"player": player, "health": asdict(self.health), "standing": asdict(self.standing)}
+    @property
+    def votes(self) -> bool:
+        return self.standing.votes_from != NOT_YET
+
+    @property
+    def model_state(self) -> Stored[State]:
+        state = self.model.state()
+        self.size_bytes = bytes_in(state)
+        return state
+
+    @model_state.setter
+    def model_state(self, state: State) -> None:
+        self.size_bytes = bytes_in(state)
+        with unloadable(self.lose):
+            self.model.load(state)
+
+    def lose(self, cause: str) -> None:
+        """Abstain from now on. A replay needs no model, and the redeploy after it rebuilds the member."""
+        self.lost = self.lost or cause
+        self.model = Absent(self.model.voices)
+
+    def count_failures(self, played: Resampled, struck_out: NDArray[np.bool_], errors: Errors) -> list[Alert]:
+        """`struck_out` is [step, sub-model]: the answers that the output guard refused."""
+        health = self.health
+        alerts = []
+        for step in sorted({*np.flatnonzero(struck_out.any(axis=1)).tolist(), *errors}):
+            is_prediction = bool(np.isnan(played.tape.labels[step]))
+            health.failures += 1
+            health.failed_predictions += bool(struck_out[step].all())
+            health.failed_examples += not is_prediction
+
+            number = int(played.numbers[step])
+            if number >= health.next_failure_alert:
+                health.next_failure_alert = number + STEPS_PER_ALERT
+                effect = "to predict a row, and abstains on it" if is_prediction else "to learn a row"
+                cause = errors.get(step, "the answer is not finite, or lies far outside the labels seen")
+                figures = {"member": self.name, "error": cause, "failures": health.failures}
+                message = f"Member {self.name} failed {effect}."
+                alerts.append(
+                    Alert(number + 1, "model_failed", int(played.clocks_ms[step]), message, figures)
+                )
+        return alerts
+
+    def keeps_failing(self, predictions: int, examples: int) -> bool:
+        """Whether it failed at half of either since the last decision point. The counts then start again."""
+        health = self.health
+        own_examples = examples + health.further_examples
+        records = ((health.failed_predictions, predictions), (health.failed_examples, own_examples))
+        is_failing = any(failed >= max(FEWEST_FAILURES_TO_RESET, among / 2) for failed, among in records)
+
+        health.failed_predictions = 0
+        # A budget may leave too few examples to judge by. They then count at the next point too.
+        if own_examples != examples and own_examples < 2 * FEWEST_FAILURES_TO_RESET and not is_failing:
+            health.further_examples = own_examples
+        else:
+            health.failed_examples = health.further_examples = 0
+        return is_failing
+
+    def reset_notices(self, step: int) -> list[Notice]:
+        """Say that it starts afresh, unless that was said lately."""
+        if step < self.health.next_reset_alert:
+            return []
+        self.health.next_reset_alert = step + STEPS_PER_ALERT
+        figures = {"member": self.name, "failures": self.health.failures}
+        return [Notice("model_reset", f"Member {self.name} kept failing, and starts afresh.", figures)]

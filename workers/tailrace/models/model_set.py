@@ -1,284 +1,369 @@
-"""The members of the vote. One that fails abstains, and one that keeps failing starts afresh."""
+"""A model set: the encodings, the members, the output guard and the ensemble that together answer a row.
+
+It plays tapes on the rows of its `table`, where each row keeps its votes until its label comes. It can also
+`learn` examples and `predict` rows with no partition around it, and be copied or saved alone.
+A member that fails abstains, and one that keeps failing starts afresh.
+"""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable, Iterator
+from copy import deepcopy
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
-from tailrace.learners.ensembles import Holdout
-from tailrace.learners.per_segment import first_part
-from tailrace.learners.tape import Ensemble, Player, Tape
-from tailrace.models.adapters.frozen import FrozenPlayer
-from tailrace.models.adapters.river import ImportedPlayer, unloadable
+from tailrace.learners.tape import Ensemble, Stateful, Tape
 from tailrace.models.building import DEFAULT_MODELS
-from tailrace.models.columns import layout_of
+from tailrace.models.columns import in_time_order, layout_of, shape_inputs, store_inputs, tape_of
+from tailrace.models.encodings import Encodings
+from tailrace.models.examples import ExampleSet
 from tailrace.models.factory import ModelFactory
 from tailrace.models.guard import OutputGuard
-from tailrace.models.holdout import Errors, Reserve
-from tailrace.models.member import NOT_YET, Absent, Health, Member, Standing
-from tailrace.models.resampling import Heard, Resampling
-from tailrace.models.sizes import bytes_in
+from tailrace.models.holdout import ValidationSet, validation_set_for
+from tailrace.models.member import Absent, Errors, Member
+from tailrace.models.resampling import Resampled, Resampling
 from tailrace.models.table import Table
-from tailrace.models.vocabulary import Vocabulary
-from tailrace.records.outputs import Alert
+from tailrace.parts import Data, Part, Stored
+from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
-from tailrace.topology.values import Class
+from tailrace.topology.values import class_name
 
-FEWEST_FAILURES_TO_RESET = 16
-STEPS_PER_ALERT = 10_000
+STEPS_PER_TAPE = 4_096
+"""In `learn`. It bounds the memory that a model takes for one tape."""
+
+Widened = TypeVar("Widened", bound=Stateful)
 
 
-class ModelSet:
-    def __init__(
-        self,
-        topology: Topology,
-        table: Table,
-        vocabularies: Mapping[str, Vocabulary],
-        classes: Sequence[Class],
-        stored: bool = False,
-    ) -> None:
-        """A `stored` topology is one from the journal, whose members' code may be gone."""
-        self._table, self.layout = table, layout_of(topology.task, topology.features)
-        self._factory = ModelFactory(topology, self.layout, vocabularies, classes)
+class Combined(NamedTuple):
+    served: Floats
+    """[row, class or number]"""
+    weights: Floats
+    """[row, sub-model]: all zero where no member answered, and the baseline was served."""
+
+
+class ModelSet(Part, kind="model_set"):
+    width: Stored[int]
+    """How many numbers an answer has: one for each class, or one."""
+    encodings: Stored[Encodings]
+    version: Stored[int]
+    """It rises whenever other models begin to answer. Each row is marked with the one that predicted it."""
+    is_cold: Stored[bool]
+    """Whether it has learned nothing since it started afresh."""
+    guard: Stored[OutputGuard]
+    resampling: Stored[Resampling]
+    members: Stored[dict[str, Member]]
+    ensemble: Stored[Ensemble]
+    ensemble_from: Stored[int]
+    """The version at which the ensemble was last renewed, or 0. It has no notes of earlier rows."""
+    validation_set: Stored[ValidationSet | None]
+    recent_predictions: Stored[int]
+    """This and the next count from the last decision point."""
+    recent_examples: Stored[int]
+
+    def __init__(self, topology: Topology, encodings: Encodings | None = None, stored: bool = False) -> None:
+        """Several sets may share `encodings`. A `stored` topology may name members whose code is gone."""
+        self.topology = topology
+        self.layout = layout_of(topology.task, topology.features)
+        self.encodings = encodings or Encodings(topology)
+        self._factory = ModelFactory(
+            topology, self.layout, self.encodings.vocabularies, self.encodings.classes
+        )
         self.width = self.layout.first_width
+        self.version = 1
+        self.is_cold = True
+        self.ensemble_from = self.recent_predictions = self.recent_examples = 0
         self.guard = OutputGuard(self.layout)
-        self.resampling = Resampling(topology.labels, topology.seed)
-        self._predictions = self._lessons = self.ensemble_from = 0
-        self.lost: dict[str, str] = {}
-        """Members that could not be built or loaded, and why."""
 
-        self.members: list[Member] = []
-        self.voices: list[str] = []
+        self.members = {}
+        self.sub_models: list[str] = []
+        """The name of each column of the votes, but for the last, which is the baseline's."""
         self._naive: list[str] = []
         for name, steps in (topology.models or DEFAULT_MODELS).items():
-            self._add(name, partial(self._factory.player, name, steps), stored)
-        players = [first_part(member.player) for member in self.members]
-        self.any_imported = any(isinstance(p, Absent) or p.may_raise for p in players)
-        self.ensemble = self.make_ensemble()
-        rule = first_part(self.ensemble)
-        self._reserve = Reserve(topology, self.layout, rule.window) if isinstance(rule, Holdout) else None
+            self._add(Member(name, partial(self._factory.player, name, steps), len(self.sub_models), stored))
+        frozen = [member.columns.start for member in self if not member.model.learns]
+        self.resampling = Resampling(topology.labels, topology.seed, frozen)
+        self.may_raise = any(member.model.may_raise for member in self)
+        self.ensemble = self._new_ensemble()
+        self.validation_set = validation_set_for(topology, self.layout, self.ensemble)
+
+        self.table = Table()
+        self.table.shape("versions", np.int64)
+        shape_inputs(self.table, topology.features)
         self._shape_columns()
 
-    def _add(self, name: str, make: Callable[[], Player], stored: bool) -> None:
-        player: Player = Absent()
-        with unloadable(partial(self.lost.__setitem__, name)) if stored else nullcontext():
-            player = make()
-        first = len(self.voices)
-        full_names = {voice: f"{name}.{voice}" if voice else name for voice in player.voices}
-        self.voices += full_names.values()
-        if isinstance(first_part(player), FrozenPlayer):
-            self.resampling.spared.append(first)
-        self._naive += [full_names[voice] for voice in getattr(player, "naive_voices", ())]
-        self.members.append(Member(name, make, player, slice(first, len(self.voices)), Health()))
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self.members.values())
 
-    def make_ensemble(self) -> Ensemble:
-        return self._factory.ensemble(self.voices, self._naive, len(self.voices) > len(self.members))
+    def _add(self, member: Member) -> None:
+        names = {own: f"{member.name}.{own}" if own else member.name for own in member.model.voices}
+        self.members[member.name] = member
+        self.sub_models += names.values()
+        self._naive += [names[own] for own in member.model.naive_voices]
+
+    def _new_ensemble(self) -> Ensemble:
+        has_portfolio = len(self.sub_models) > len(self.members)
+        return self._widened(self._factory.ensemble(self.sub_models, self._naive, has_portfolio))
+
+    def _widened(self, model: Widened) -> Widened:
+        if self.width > self.layout.first_width:
+            model.widen(self.width)
+        return model
 
     def _shape_columns(self) -> None:
-        table = self._table
-        table.shape("votes", np.float64, len(self.voices) + 1, self.width)
+        table = self.table
+        table.shape("votes", np.float64, len(self.sub_models) + 1, self.width)
         table.shape("served", np.float64, self.width)
-        table.shape("weights", np.float64, len(self.voices))
+        table.shape("weights", np.float64, len(self.sub_models))
         table.shape("notes", np.float32, self.ensemble.note_width)
-        for member in self.members:
-            table.shape(f"notes.{member.name}", np.float32, member.player.note_width)
+        for member in self:
+            table.shape(f"notes.{member.name}", np.float32, member.model.note_width)
+
+    @property
+    def first(self) -> Member:
+        return next(iter(self))
+
+    @property
+    def lost(self) -> dict[str, str]:
+        """The members that could not be built or loaded, and why."""
+        return {member.name: member.lost for member in self if member.lost}
+
+    @property
+    def rebuilding(self) -> list[Member]:
+        return [member for member in self if not member.answers]
+
+    @property
+    def in_shadow(self) -> list[Member]:
+        return [member for member in self if member.answers and not member.votes]
+
+    @property
+    def nobody_votes(self) -> bool:
+        return not any(member.votes for member in self)
 
     def widen(self, width: int) -> None:
-        if width > self.width:
-            self.width = width
-            for member in self.members:
-                member.player.widen(width)
-            self.ensemble.widen(width)
-            self.guard.widen(width)
-            self._shape_columns()
-            # A vote that abstained has no opinion on the new class either.
-            votes = self._table["votes"]
-            votes[np.isnan(votes[:, :, 0])] = np.nan
+        if width <= self.width:
+            return
+        self.width = width
+        for member in self:
+            member.model.widen(width)
+        self.ensemble.widen(width)
+        self.guard.widen(width)
+        self._shape_columns()
+        # A vote that abstained has no opinion on the new class either.
+        votes = self.table["votes"]
+        votes[np.isnan(votes[:, :, 0])] = np.nan
+
+    def next_version(self) -> int:
+        self.version += 1
+        return self.version
+
+    # Rows in the table.
+
+    def play(self, slots: Ints, labels: Floats) -> None:
+        """Take each step, and make room for each new class. A partition calls the two halves itself."""
+        widths = np.full(len(labels) + 1, self.width)
+        if self.layout.task == "multiclass":
+            widths = np.fmax.accumulate(np.append(self.width, labels + 1))
+        new_classes = np.flatnonzero(np.diff(widths)).tolist()
+        for start, end in pairwise(sorted({0, *new_classes, len(slots)})):
+            self.widen(int(widths[start + 1]))
+            tape = tape_of(self.table, slots[start:end], labels[start:end])
+            self.vote(tape, 0, np.zeros(end - start, np.int64))
+            self.combine(tape)
 
     def vote(
-        self, tape: Tape, lessons: int, first_step: int, times_ms: Ints, early: NDArray[Any] | None = None
+        self, tape: Tape, first_step: int, clocks_ms: Ints, early: NDArray[Any] | None = None
     ) -> list[Alert]:
-        """Have each member play the tape. `lessons` is how many of its steps learn. `early` is a `Plan`'s."""
-        votes, numbers = self._table["votes"], range(first_step, first_step + len(tape.rows))
-        heard = self.resampling.heard(Heard(tape, lessons, numbers, times_ms), early)
-        if self._reserve and isinstance(self.ensemble, Holdout):
-            raised = self._reserve.conduct(
-                self.ensemble, self.members, heard.tape, self.width, self._play_all
-            )
+        """Have each member play the tape, and fill the rows' `votes`. For `early`, see `Resampling`."""
+        votes = self.table["votes"]
+        numbers = range(first_step, first_step + len(tape.rows))
+        played = self.resampling.resample(Resampled(tape, numbers, clocks_ms), early)
+        if self.validation_set:
+            raised = self.validation_set.conduct(self, played.tape, self._play_members)
         else:
-            raised = self._play_all(heard.tape)
+            raised = self._play_members(played.tape)
         self.resampling.correct(tape, votes)
-        failed = self.guard.play(tape, votes)
-        self._lessons += heard.lessons
-        self._predictions += len(tape.rows) - lessons
+        struck_out = self.guard.play(tape, votes)
+
+        predictions = int(np.count_nonzero(np.isnan(tape.labels)))
+        self.recent_predictions += predictions
+        self.recent_examples += len(played.tape.rows) - predictions
 
         alerts = []
-        for member, errors in zip(self.members, raised, strict=True):
-            if failed is not None or errors:
-                by_voice = np.zeros((len(tape.rows), 1), bool) if failed is None else failed[:, member.voices]
-                alerts += self._count_failures(member, heard, heard.spread(by_voice, tape), errors)
+        for member, errors in zip(self, raised, strict=True):
+            if struck_out is not None or errors:
+                own = (
+                    np.zeros((len(tape.rows), 1), bool)
+                    if struck_out is None
+                    else struck_out[:, member.columns]
+                )
+                alerts += member.count_failures(played, played.spread(own, tape), errors)
         return alerts
 
-    def _play_all(self, tape: Tape) -> list[Errors]:
-        return [self._play_unshed(member, tape) for member in self.members]
+    def _play_members(self, tape: Tape) -> list[Errors]:
+        return [self._play_unless_shed(member, tape) for member in self]
 
-    def _play_unshed(self, member: Member, tape: Tape) -> Errors:
-        began, steps = time.thread_time(), None
-        if member.shed is not None and len(member.shed):
-            steps = np.flatnonzero(np.isnan(tape.labels) | ~np.isin(tape.rows, member.shed))
-            member.health.further_lessons -= len(tape.rows) - len(steps)
-            tape = tape._replace(rows=tape.rows[steps], labels=tape.labels[steps])
-        self._play(member, tape)
-        member.seconds += time.thread_time() - began
-        errors: Errors = getattr(member.player, "errors", {}) if member.answers else {}
-        return errors if steps is None else {int(steps[step]): error for step, error in errors.items()}
+    def _play_unless_shed(self, member: Member, tape: Tape) -> Errors:
+        if member.shed is None or not len(member.shed):
+            return self._play_member(member, tape)
+        steps = np.flatnonzero(np.isnan(tape.labels) | ~np.isin(tape.rows, member.shed))
+        member.health.further_examples -= len(tape.rows) - len(steps)
+        errors = self._play_member(member, tape._replace(rows=tape.rows[steps], labels=tape.labels[steps]))
+        return {int(steps[step]): error for step, error in errors.items()}
 
-    def _play(self, member: Member, tape: Tape) -> None:
-        notes, votes = self._table[f"notes.{member.name}"], self._table["votes"]
-        player, since = member.player, member.standing.answers_from
-        if since == NOT_YET:
-            Absent(player.voices).play(tape, notes, votes, member.voices.start)
-            return
-        tape, unseen = self._with_rehearsals(tape, since if player.note_width else 0)
-        player.play(tape, notes, votes, member.voices.start)
+    def _play_member(self, member: Member, tape: Tape) -> Errors:
+        began = time.thread_time()
+        model = member.model if member.answers else Absent(member.model.voices)
+        votes = self.table["votes"]
+        tape, unseen = self._with_notes_made(tape, member.standing.answers_from if model.note_width else 0)
+        model.play(tape, self.table[f"notes.{member.name}"], votes, member.columns.start)
         if len(unseen):
-            votes[unseen, member.voices] = np.nan
+            votes[unseen, member.columns] = np.nan
+        member.cpu_seconds += time.thread_time() - began
+        return dict(model.errors)
 
-    def _with_rehearsals(self, tape: Tape, since: int) -> tuple[Tape, Ints]:
-        """A row from before a player's time has no notes of it, so it is predicted just before its label."""
-        if not since:
+    def _with_notes_made(self, tape: Tape, since_version: int) -> tuple[Tape, Ints]:
+        """A model has no notes of a row from before its time, so it predicts that just before the label.
+
+        Also return the slots of those rows, whose answers must not change.
+        """
+        if not since_version:
             return tape, tape.rows[:0]
-        unseen = self._table["versions"][tape.rows] < since
-        at = np.flatnonzero(unseen)
-        rows, labels = np.insert(tape.rows, at, tape.rows[at]), np.insert(tape.labels, at, np.nan)
-        return tape._replace(rows=rows, labels=labels), tape.rows[at]
-
-    def _count_failures(
-        self, member: Member, heard: Heard, by_voice: Any, errors: dict[int, str]
-    ) -> list[Alert]:
-        health, alerts = member.health, []
-        for step in sorted({*np.flatnonzero(by_voice.any(axis=1)).tolist(), *errors}):
-            predicting, number = bool(np.isnan(heard.tape.labels[step])), int(heard.numbers[step])
-            health.failures += 1
-            health.failed_predictions += bool(by_voice[step].all())
-            health.failed_lessons += not predicting
-            if number >= health.next_failure_alert:
-                health.next_failure_alert = number + STEPS_PER_ALERT
-                effect = "to predict a row, and abstains on it" if predicting else "to learn a row"
-                cause = errors.get(step, "the answer is not finite, or lies far outside the labels seen")
-                figures = {"member": member.name, "error": cause, "failures": health.failures}
-                message = f"Member {member.name} failed {effect}."
-                alerts.append(Alert(number + 1, "model_failed", int(heard.clocks_ms[step]), message, figures))
-        return alerts
+        unseen = np.flatnonzero(self.table["versions"][tape.rows] < since_version)
+        rows = np.insert(tape.rows, unseen, tape.rows[unseen])
+        labels = np.insert(tape.labels, unseen, np.nan)
+        return tape._replace(rows=rows, labels=labels), tape.rows[unseen]
 
     def combine(self, tape: Tape) -> None:
-        table = self._table
+        """Have the ensemble play the tape, and fill the rows' `served` and `weights` from their votes."""
+        table = self.table
         votes, served, weights = table["votes"], table["served"], table["weights"]
-        newer = [member for member in self.members if member.standing.votes_from]
+        newer = [member for member in self if member.standing.votes_from]
         if not newer and not self.ensemble_from:
             self.ensemble.play(tape, table["notes"], votes, served, weights)
             return
-        rows, versions = tape.rows, table["versions"][tape.rows]
-        tape, unseen = self._with_rehearsals(tape, self.ensemble_from if self.ensemble.note_width else 0)
-        given, said = votes[rows], (served[unseen], weights[unseen])
-        for member in newer:
-            votes[rows[versions < member.standing.votes_from], member.voices] = np.nan
-        self.ensemble.play(tape, table["notes"], votes, served, weights)
-        votes[rows], (served[unseen], weights[unseen]) = given, said
 
-    def reset_failing(self, step: int, time_ms: int) -> tuple[bool, list[Alert]]:
-        """At a decision point, restart the members that failed at half their predictions or lessons."""
-        any_reset, alerts = False, []
-        for member in self.members:
-            health = member.health
-            lessons = self._lessons + health.further_lessons
-            records = ((health.failed_predictions, self._predictions), (health.failed_lessons, lessons))
-            if failing := any(failed >= max(FEWEST_FAILURES_TO_RESET, of / 2) for failed, of in records):
-                self._restart(member)
-                any_reset = True
-                if step >= health.next_reset_alert:
-                    health.next_reset_alert = step + STEPS_PER_ALERT
-                    message = f"Member {member.name} kept failing, and starts afresh."
-                    figures = {"member": member.name, "failures": health.failures}
-                    alerts.append(Alert(step, "model_reset", time_ms, message, figures))
-            # A budget may leave too few lessons to judge by. They then count at the next point too.
-            too_few = lessons != self._lessons and lessons < 2 * FEWEST_FAILURES_TO_RESET and not failing
-            health.failed_lessons, health.further_lessons = too_few * health.failed_lessons, too_few * lessons
-            health.failed_predictions = 0
-        self._predictions = self._lessons = 0
-        return any_reset, alerts
+        # The ensemble must not see what a member said in shadow, though the row keeps it for the scores.
+        rows = tape.rows
+        votes_given = votes[rows]
+        for member in newer:
+            votes[rows[table["versions"][rows] < member.standing.votes_from], member.columns] = np.nan
+        tape, unseen = self._with_notes_made(tape, self.ensemble_from if self.ensemble.note_width else 0)
+        answers_given = served[unseen], weights[unseen]
+        self.ensemble.play(tape, table["notes"], votes, served, weights)
+        votes[rows] = votes_given
+        served[unseen], weights[unseen] = answers_given
+
+    # Rows that do not wait.
+
+    def learn(self, examples: ExampleSet) -> None:
+        """Predict each row at its time and learn it when its label came, so that label history is honest."""
+        tape = self.tape_of_examples(examples)
+        slots = store_inputs(self.table, tape)
+        for start in range(0, len(tape.rows), STEPS_PER_TAPE):
+            steps = slice(start, start + STEPS_PER_TAPE)
+            self.play(slots[tape.rows[steps]], tape.labels[steps])
+        self.table.release(slots)
+
+    def tape_of_examples(self, examples: ExampleSet) -> Tape:
+        """An example of a class that has no code is left out."""
+        labels = examples.labels
+        if self.layout.task != "regression":
+            codes = {class_name(known): code for code, known in enumerate(self.encodings.classes)}
+            labels = np.array([codes.get(class_name(label), np.nan) for label in labels], np.float64)
+        rows = self.encodings.questions(examples.numbers, examples.texts.T.tolist(), admit=True)
+        return in_time_order(rows, labels, examples.times_ms, examples.known_ms)
+
+    def predict(self, tape: Tape) -> Combined:
+        """Answer the tape's rows, whatever its labels, and change nothing."""
+        questions = tape._replace(labels=np.full(len(tape.rows), np.nan))
+        models = self.copy() if any(member.model.changes_when_predicting for member in self) else self
+        votes = models.rehearse(questions, [member for member in models if member.votes])
+        served, weights = models.weigh(questions, votes)
+        return Combined(served[tape.rows], weights[tape.rows])
+
+    def rehearse(self, tape: Tape, members: Iterable[Member]) -> Floats:
+        """Have some members play rows of the past, and return the votes. The others abstain.
+
+        The baseline has counted those labels already, so it stays as it is.
+        """
+        played = self.resampling.resample(Resampled(tape, tape.rows, tape.rows))
+        votes = self.raw_votes(played.tape, members)
+        self.resampling.correct(tape, votes)
+        deepcopy(self.guard).play(tape, votes)
+        return votes
+
+    def raw_votes(self, tape: Tape, members: Iterable[Member]) -> Floats:
+        """Have some members play a tape whose rows are not in the table."""
+        votes = np.full((len(tape.numbers), len(self.sub_models) + 1, self.width), np.nan)
+        for member in members:
+            notes = np.zeros((len(votes), member.model.note_width), np.float32)
+            member.model.play(tape, notes, votes, member.columns.start)
+        return votes
+
+    def weigh(self, tape: Tape, votes: Floats) -> Combined:
+        """Have the ensemble play a tape whose rows are not in the table."""
+        combined = Combined(np.empty((len(votes), self.width)), np.empty((len(votes), len(self.sub_models))))
+        notes = np.zeros((len(votes), self.ensemble.note_width), np.float32)
+        self.ensemble.play(tape, notes, votes, *combined)
+        return combined
+
+    # Starting afresh, and going on from another set.
+
+    def reset_failing(self, step: int) -> tuple[bool, list[Notice]]:
+        """At a decision point, restart the members that keep failing. Return whether there were any."""
+        failing = [
+            member for member in self if member.keeps_failing(self.recent_predictions, self.recent_examples)
+        ]
+        self.recent_predictions = self.recent_examples = 0
+        for member in failing:
+            self._restart(member)
+        return bool(failing), [notice for member in failing for notice in member.reset_notices(step)]
 
     def reset_all(self) -> None:
-        for member in self.members:
+        for member in self:
             self._restart(member)
-        self._restart_ensemble()
-
-    def replace(self, players: Mapping[str, Player], ensemble: Ensemble | None) -> None:
-        """Put others in their place, which may have learned the rows that were held out."""
-        for member in self.members:
-            member.player = players.get(member.name, member.player)
-        self.ensemble = ensemble or self.ensemble
-        if self._reserve:
-            self._reserve.rows.clear()
-
-    def renew_ensemble(self, model_version: int) -> None:
-        """Start it afresh, for rows of this version on."""
-        self._restart_ensemble()
-        self.ensemble_from = model_version
-
-    def _restart_ensemble(self) -> None:
-        self.ensemble = self.make_ensemble()
-        if self.width > self.layout.first_width:
-            self.ensemble.widen(self.width)
+        self.ensemble = self._new_ensemble()
+        self.is_cold = True
 
     def _restart(self, member: Member) -> None:
-        if member.name in self.lost or member.standing.answers_from == NOT_YET:
-            return
-        member.player = member.make()
-        if self.width > self.layout.first_width:
-            member.player.widen(self.width)
+        if member.answers and not member.lost:
+            member.model = self._widened(member.make())
 
-    def overwrite(self, column: str, slots: Ints, answers: Floats) -> None:
-        self._table[column][slots] = answers[..., : self.width]
+    def renew_ensemble(self) -> None:
+        """Start it afresh, for the rows of the present version on."""
+        self.ensemble = self._new_ensemble()
+        self.ensemble_from = self.version
 
-    def state(self, without: Collection[str] = ()) -> dict[str, Any]:
-        return {
-            "width": self.width,
-            "since_decision": (self._predictions, self._lessons),
-            "screen": self.guard.state(),
-            "draws": self.resampling.draws,
-            "ensemble": self.ensemble.state(),
-            "ensemble_from": self.ensemble_from,
-            "reserve": self._reserve and self._reserve.state(),
-            "members": {member.name: member.state() for member in self.members if member.name not in without},
-        }
+    def _take(self, data: Data) -> None:
+        self.widen(data["width"])  # A model loads only a state of its own width.
+        super()._take(data)
 
-    def load(self, state: dict[str, Any], same_river: bool = True) -> None:
-        """What the state lacks stays fresh. A member that cannot take up its state is `lost`."""
-        self.widen(state["width"])
-        self._predictions, self._lessons = state["since_decision"]
-        self.guard.load(state["screen"])
-        self.resampling.draws = state.get("draws", 0)  # Retrained models are stored without a format.
-        self.ensemble_from = state["ensemble_from"]
-        if state["ensemble"] is not None:
-            self.ensemble.load(state["ensemble"])
-            # A member that is missing will be rebuilt from the examples, which hold the reserved rows too.
-            if self._reserve and all(member.name in state["members"] for member in self.members):
-                self._reserve.load(state["reserve"])
-        for member in self.members:
-            if (own := state["members"].get(member.name)) is None:
-                continue
-            member.health, member.standing = Health(**own["health"]), Standing(**own["standing"])
-            member.size_bytes = bytes_in(own["player"])
-            with unloadable(partial(self.lost.setdefault, member.name)):
-                # Such a pickle may well load, and then fail on use or answer wrongly.
-                if isinstance(first_part(member.player), ImportedPlayer) and not same_river:
-                    raise ValueError("it was saved under another version of River")
-                member.player.load(own["player"])
-            if member.name in self.lost:
-                member.player = Absent(member.player.voices)
+    def copy(self) -> "ModelSet":
+        """It shares nothing with this set, and has none of its waiting rows."""
+        copy = ModelSet(self.topology, stored=True)
+        copy.load(deepcopy(self.state()))
+        return copy
+
+    def carry_over(self, old: "ModelSet", members: Collection[str], with_ensemble: bool) -> None:
+        """Go on from the set of another topology, with these of its members. The encodings are not taken."""
+        self.widen(old.width)
+        self.version = old.version
+        self.is_cold = old.is_cold
+        self.ensemble_from = old.ensemble_from
+        self.recent_predictions = old.recent_predictions
+        self.recent_examples = old.recent_examples
+        self.guard.load(old.guard.state())
+        self.resampling.load(old.resampling.state())
+        for name in members:
+            if cause := old.members[name].lost:
+                self.members[name].lose(cause)
+            self.members[name].load(old.members[name].state())
+        if with_ensemble:
+            self.ensemble.load(old.ensemble.state())
+            # A member that is rebuilt learns from the examples, which hold the rows that were set aside too.
+            if self.validation_set and old.validation_set and len(members) == len(self.members):
+                self.validation_set.carry_over(old.validation_set)

@@ -1,4 +1,4 @@
-"""Named arrays that hold a value for each row's place, and grow together."""
+"""Named arrays that hold a value for each row's slot, and grow together."""
 
 import math
 from collections.abc import Mapping
@@ -28,10 +28,11 @@ class Table:
         """Add a column, or widen one with zeros."""
         self._arrays[name] = self._padded(self._arrays.get(name), dtype, shape)
 
-    def take(self, count: int) -> Ints:
-        """Places for new rows. They hold leftovers."""
+    def allocate(self, count: int) -> Ints:
+        """Slots for new rows. They hold leftovers."""
         if count > self._n_free:
-            old, self._capacity = self._capacity, max(self._capacity + count, self._capacity * 3 // 2)
+            old = self._capacity
+            self._capacity = max(old + count, old * 3 // 2)
             for name, array in self._arrays.items():
                 self._arrays[name] = self._padded(array, array.dtype, array.shape[1:])
             self._free = np.resize(self._free, self._capacity)
@@ -49,15 +50,12 @@ class Table:
             padded[tuple(map(slice, array.shape))] = array
         return padded
 
-    def state(self, slots: Ints) -> dict[str, Any]:
+    def rows(self, slots: Ints) -> dict[str, Any]:
+        """A copy of these rows, by column."""
         return {
             name: array[slots].tolist() if array.dtype == object else array[slots]
             for name, array in self._arrays.items()
         }
-
-    def load(self, state: dict[str, Any]) -> None:
-        """Into a new table, where the rows get the places 0, 1, 2…"""
-        self.put(self.take(len(state["ids"])), state)
 
     def put(self, slots: Ints, columns: Mapping[str, Any]) -> None:
         """Rows that were stored when the table had another shape are cut to fit, or padded with zeros."""

@@ -8,21 +8,28 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tailrace.compiled import Codes
+from tailrace.parts import Data, Part, Stored
 from tailrace.records.lists import BETWEEN
 from tailrace.topology.features import Features
 
 MISSING = -1
 
 
-class Vocabulary:
+class Vocabulary(Part, kind="vocabulary"):
     """The values of one category field."""
 
-    def __init__(self, most: int, words: Sequence[str] = (), overflowed: int = 0) -> None:
+    words: Stored[list[str]]
+    overflowed: Stored[int] = 0
+    """How many values found the vocabulary full."""
+
+    def __init__(self, most: int) -> None:
         self._most = most
-        self.words = list(words)
-        self.overflowed = overflowed
-        """How many values found the vocabulary full."""
-        self._codes: dict[str | None, int] = {None: MISSING, **{word: n for n, word in enumerate(words)}}
+        self.words = []
+        self._codes: dict[str | None, int] = {None: MISSING}
+
+    def _take(self, data: Data) -> None:
+        super()._take(data)
+        self._codes = {None: MISSING, **{word: code for code, word in enumerate(self.words)}}
 
     def look_up(self, values: Sequence[str | None]) -> list[int]:
         """The codes, without giving out new ones."""
@@ -47,13 +54,13 @@ class Vocabulary:
 class Hashed(Vocabulary):
     """A field whose values are too many to remember. Its words are a fixed number of buckets."""
 
-    def __init__(self, name: str, most: int, words: Sequence[str] = ()) -> None:
-        super().__init__(most, words)
-        self._seed = xxh3_64_intdigest(name.encode())
+    def __init__(self, seed: int, most: int) -> None:
+        super().__init__(most)
+        self.seed = seed
 
     def _hashes(self, values: Iterable[str]) -> Codes:
         """The same in every process and release. Stored models depend on that."""
-        whole = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values), repeat(self._seed)), np.uint64)
+        whole = np.fromiter(map(xxh3_64_intdigest, map(str.encode, values), repeat(self.seed)), np.uint64)
         return (whole >> np.uint64(33)).astype(np.int32)
 
     def hashes(self, values: Sequence[str | None]) -> Codes:
@@ -75,17 +82,17 @@ class Hashed(Vocabulary):
 class Tokens(Hashed):
     """A row has a hash for each token. Its one word says how many they are."""
 
-    def __init__(self, name: str, most: int, width: int, words: Sequence[str] = ()) -> None:
-        super().__init__(name, most, words)
-        self._width = width
+    def __init__(self, seed: int, most: int, width: int) -> None:
+        super().__init__(seed, most)
+        self.width = width
 
     def _counts(self, values: Sequence[str | None]) -> list[int]:
         return [value.count(BETWEEN) + 1 if value else 0 for value in values]
 
     def hashes(self, values: Sequence[str | None]) -> Codes:
-        hashes = np.full((len(values), self._width), MISSING, np.int32)
+        hashes = np.full((len(values), self.width), MISSING, np.int32)
         if tokens := BETWEEN.join(filter(None, values)):
-            filled = np.arange(self._width) < np.array(self._counts(values))[:, np.newaxis]
+            filled = np.arange(self.width) < np.array(self._counts(values))[:, np.newaxis]
             hashes[filled] = self._hashes(tokens.split(BETWEEN))
         return hashes
 
@@ -97,13 +104,14 @@ def bucket(hashed: int, buckets: int) -> str:
     return f"#{hashed % buckets}"
 
 
-def vocabulary_for(
-    features: Features, name: str, words: Sequence[str] = (), overflowed: int = 0
-) -> Vocabulary:
-    kind, most = features.fields[name], features.max_categories
+def vocabulary_for(features: Features, name: str) -> Vocabulary:
+    kind = features.fields[name]
     if isinstance(kind, str) or not kind.most_hashes:
-        return Vocabulary(most, words, overflowed)
-    return Tokens(name, most, kind.most_hashes, words) if kind.type == "tokens" else Hashed(name, most, words)
+        return Vocabulary(features.max_categories)
+    seed = xxh3_64_intdigest(name.encode())
+    if kind.type == "tokens":
+        return Tokens(seed, features.max_categories, kind.most_hashes)
+    return Hashed(seed, features.max_categories)
 
 
 def hashes_of(

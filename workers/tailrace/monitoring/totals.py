@@ -1,10 +1,12 @@
 """A partition's own running figures. Their growth over a commit is that commit's work."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from tailrace.engine.join.outcomes import OUTCOMES
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.active import Queries
+from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.segments import Segments
 from tailrace.evaluation.segments import WHOLE
 from tailrace.monitoring import catalog
 from tailrace.monitoring.catalog import Metric
@@ -20,20 +22,19 @@ def totals_of(partition: Partition) -> dict[Series, float]:
     for name, sums in zip(scores.names, scores.sums().tolist(), strict=True):
         for metric, value in zip((catalog.SCORED, catalog.LOSS, catalog.CORRECT), sums, strict=True):
             totals[metric, name] = value
-    for member in partition.members.members:
-        totals[catalog.MODEL_CPU, member.name] = member.seconds
+    for member in partition.models:
+        totals[catalog.MODEL_CPU, member.name] = member.cpu_seconds
         totals[catalog.MODEL_FAILURES, member.name] = member.health.failures
-    return totals | dict(_of_optional_parts(partition))
+    return totals | dict(_of_stages(partition))
 
 
-def _of_optional_parts(partition: Partition) -> Iterator[tuple[Series, float]]:
-    observers: dict[str, Any] = partition.observers
-    if budget := partition.voting.budget:
+def _of_stages(partition: Partition) -> Iterator[tuple[Series, float]]:
+    if budget := partition.stages.get(Budget):
         yield (catalog.BUDGET_RECEIVED,), budget.throughput.received
         yield (catalog.BUDGET_LEARNED,), budget.throughput.learned
-    if "active" in observers:
-        yield (catalog.QUERIES,), observers["active"].queries
-    segments = observers["segments"].segments if "segments" in observers else {}
+    if queries := partition.stages.get(Queries):
+        yield (catalog.QUERIES,), queries.asker.queries
+    segments = stage.segments if (stage := partition.stages.get(Segments)) else {}
     if partition.topology.threshold:
         yield (catalog.FLAGGED,), segments[WHOLE].totals["called"]
     if partition.topology.quantiles:

@@ -10,8 +10,6 @@ from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError
-from tailrace.learners.per_segment import first_part
-from tailrace.models.adapters.frozen import FrozenPlayer
 from tailrace.models.building import DEFAULT_MODELS
 from tailrace.packing import pack, unpack
 from tailrace.preflight.findings import Finding
@@ -56,7 +54,7 @@ def _trial(topology: Topology, name: str, data: Labelled, rows: str) -> Finding:
     count = len(data.labels)
     cut, trained = count - ROWS_AFTER_RESTORE, Partition(topology)
     alerts = trained.apply(_events(data, range(cut))).outputs.alerts
-    failures = trained.members.members[0].health.failures
+    failures = trained.models.first.health.failures
     cause = next((alert.figures["error"] for alert in alerts if alert.kind == "model_failed"), "")
     if failures >= cut / 2:
         return Finding("fail", "models", f"{name} fails on most of {rows}: {cause}.")
@@ -79,7 +77,7 @@ def _trial(topology: Topology, name: str, data: Labelled, rows: str) -> Finding:
             f"{name} answers differently once restored, so an audit cannot reproduce it. Give it a seed."
         )
         return Finding("warn", "models", message)
-    if isinstance(first_part(trained.members.members[0].player), FrozenPlayer):
+    if not trained.models.first.model.learns:
         if np.isnan(went_on).all():
             return Finding("warn", "models", f"{name} is frozen, and abstains on the last of {rows}.")
         return Finding("pass", "models", f"{name} is frozen, and answers {rows}.")

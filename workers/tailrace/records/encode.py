@@ -38,7 +38,7 @@ class Encoder:
         """The records of each output that is on, by topic."""
         topics = self._topics
         encoded = {topics["predictions"]: self.predictions(outputs)}
-        if "votes" in topics and (len(outputs.voices) > 1 or outputs.predictions.seats):
+        if "votes" in topics and (len(outputs.voices) > 1 or outputs.predictions.added_votes):
             encoded[topics["votes"]] = self.votes(outputs)
         if outputs.examples:
             encoded[topics["examples"]] = self.examples(outputs.examples, outputs.classes)
@@ -71,11 +71,8 @@ class Encoder:
     def votes(self, outputs: Outputs) -> Encoded:
         made, voices = outputs.predictions, outputs.voices
         votes = {voice: self._answers(made.answers.votes[:, n], outputs) for n, voice in enumerate(voices)}
-        left = 1 - np.sum(list(made.seats.weights.values()), axis=0) if made.seats else 1
-        weights = dict(zip(voices, (made.weights.T * left).tolist(), strict=True))
-        if made.seats:
-            votes |= {name: self._answers(answers, outputs) for name, answers in made.seats.votes.items()}
-            weights |= {name: weight.tolist() for name, weight in made.seats.weights.items()}
+        votes |= {name: self._answers(vote.answers, outputs) for name, vote in made.added_votes.items()}
+        weights = {name: column.tolist() for name, column in made.all_weights(voices).items()}
         values = _json({"id": made.ids, "votes": _objects(votes), "weights": _objects(weights)})
         return Encoded(made.keys, self._fitted(values))
 

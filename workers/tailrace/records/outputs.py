@@ -39,11 +39,11 @@ class Documents(NamedTuple):
     fields: dict[str, list[Any]]
 
 
-class Seats(NamedTuple):
-    """The voices that retraining adds, by name. The online members share the weight that is left."""
+class AddedVote(NamedTuple):
+    """A vote that a stage adds to the members', who share the weight that is left."""
 
-    votes: dict[str, Floats]
-    weights: dict[str, Floats]
+    answers: Floats
+    weights: Floats
 
 
 class Answers(NamedTuple):
@@ -51,8 +51,8 @@ class Answers(NamedTuple):
     """[row, voice, class or number]. The last voice is the baseline. NaN is an abstention."""
     served: Floats
     """[row, class or number]."""
-    retrained: Floats | None
-    """[row, serving or shadow, class or number], where there is retraining."""
+    by_stage: dict[str, Floats]
+    """What stages have worked out, and need again in a replay."""
 
 
 @dataclass(slots=True)
@@ -62,13 +62,27 @@ class Predictions:
     times_ms: Ints
     answers: Answers
     weights: Floats
-    seats: Seats | None
+    added_votes: dict[str, AddedVote]
     versions: Ints
     cold: NDArray[np.bool_]
     known_classes: Ints
     """For a multiclass task: how many classes had been learned when the row was predicted."""
     further: dict[str, list[Any]]
-    """Fields that optional parts add."""
+    """Fields that stages add."""
+
+    def all_weights(self, sub_models: Sequence[str]) -> dict[str, Floats]:
+        """By name, as the votes topic has them."""
+        return weights_by_name(sub_models, self.weights, self.added_votes)
+
+
+def weights_by_name(
+    sub_models: Sequence[str], weights: Floats, added: dict[str, AddedVote]
+) -> dict[str, Floats]:
+    """The ensemble's `weights` are [row, sub-model]. They are scaled to leave room for the added votes."""
+    left = 1 - np.sum([vote.weights for vote in added.values()], axis=0)
+    return dict(zip(sub_models, weights.T * left, strict=True)) | {
+        name: vote.weights for name, vote in added.items()
+    }
 
 
 @dataclass(slots=True)
@@ -97,4 +111,4 @@ class Outputs:
     """This and the next are the records that were applied, with their rejects."""
     labels: Block
     documents: dict[str, Documents]
-    """Of the outputs that optional parts have, by role."""
+    """Of the outputs that stages have, by role."""

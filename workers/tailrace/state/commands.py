@@ -1,11 +1,11 @@
 """Commands on the control topic. They carry pickles, so each is signed like a journal entry."""
 
-from msgspec import structs
-
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.commands import Command, Refused
+from tailrace.engine.stages.table import command_from
 from tailrace.errors import StateError
 from tailrace.packing import pack, unpack
-from tailrace.state.framing import COMMAND, Framing
+from tailrace.state.format3.entries import current_command
+from tailrace.state.framing import COMMAND, FORMAT, Framing
 
 
 def seal(framing: Framing, command: Command) -> bytes:
@@ -18,9 +18,9 @@ def unseal(framing: Framing, record: bytes, offset: int) -> Command:
     try:
         for entry in framing.entries([record]):
             if entry.kind == COMMAND:
-                return structs.replace(Command(**unpack(framing.verified(entry))), offset=offset)
+                data = unpack(framing.verified(entry))
+                data = current_command(data) if entry.version < FORMAT else data
+                return command_from(data | {"offset": offset})
     except StateError:
         pass
-    return Command(
-        "refused", figures={"offset": offset, "error": "no state key has signed it"}, offset=offset
-    )
+    return Refused(offset=offset)

@@ -2,17 +2,18 @@
 
 import time
 
+from tailrace.engine.edit import edits
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Applied, Partition
 from tailrace.engine.pending.pages import Page
 from tailrace.engine.pending.spilled import SpilledRows
-from tailrace.engine.redeploy import carry_over, edits, obstacle
+from tailrace.engine.redeploy import carry_over, obstacle
 from tailrace.errors import StateError
 from tailrace.records.outputs import Alert
 from tailrace.state.framing import PAGE, SEGMENT, SNAPSHOT, START_AGAIN, Framing
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import DiskPageStore
-from tailrace.state.segments import Cursor, Offsets, Published, Redeploy, Run, Segment
+from tailrace.state.segments import Cursor, JournalledRun, Offsets, Published, Redeploy, Segment
 from tailrace.state.snapshots import Mark, Snapshot
 from tailrace.topology import Topology
 
@@ -53,7 +54,7 @@ class Journalled:
         """
         self.alerts: list[Alert] = []
         """Of a redeploy. They are published with the segment that holds it."""
-        self._runs: list[Run | Redeploy] = []
+        self._runs: list[JournalledRun | Redeploy] = []
         self._snapshot_pages: list[Page] = []
 
     @property
@@ -61,26 +62,20 @@ class Journalled:
         return bool(self._runs) or self.owes_segment
 
     def apply(self, events: Events, max_expirations: int) -> Applied:
-        applied = self.replay(Run(events, max_expirations, None))
-        self._runs.append(Run(applied.events, max_expirations, applied.outputs.predictions.answers))
+        applied = self.replay(JournalledRun(events, max_expirations, None))
+        self._runs.append(JournalledRun(applied.events, max_expirations, applied.outputs.predictions.answers))
         return applied
 
-    def replay(self, run: Run) -> Applied:
+    def replay(self, run: JournalledRun) -> Applied:
         began = time.perf_counter()
         applied = self.partition.apply(*run)
-        self.partition.spill_beyond(self.memory_bytes)
+        self.partition.pending.spill_beyond(self.memory_bytes)
         self.records_since_snapshot += len(applied.events)
         self.seconds_since_snapshot += time.perf_counter() - began
         return applied
 
-    def needs_redeploy(self, topology: Topology, origin: Origin) -> bool:
-        partition = self.partition
-        return bool(
-            edits(partition.topology, topology)
-            or partition.lost
-            or origin.river != self.origin.river
-            or (partition.retrained and not topology.retrain and partition.retrained.withdrawals(""))
-        )
+    def needs_redeploy(self, topology: Topology) -> bool:
+        return bool(edits(self.partition.topology, topology) or self.partition.lost)
 
     def redeploy(self, topology: Topology, origin: Origin, published: Published) -> None:
         """Go on under the topology that the worker was started with. The next segment says so."""

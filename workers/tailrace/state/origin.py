@@ -1,10 +1,9 @@
-"""What a partition's state was made from: the topology, the input topics and River's version."""
+"""What a partition's state was made from: the topology and the input topics."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any, Self
 
-from tailrace.engine.redeploy import FIXED, edits
+from tailrace.engine.edit import FIXED, edits
 from tailrace.errors import ConfigError, StateError
 from tailrace.state.framing import START_AGAIN
 from tailrace.topology import Topology, parse_topology
@@ -14,16 +13,11 @@ from tailrace.topology import Topology, parse_topology
 class Origin:
     design: dict[str, Any]
     input_ids: list[str]
-    river: str
     partitions: int
 
     @classmethod
     def of(cls, topology: Topology, input_ids: list[str], partitions: int = 1) -> Self:
-        return cls(topology.design(), input_ids, version("river"), partitions)
-
-    @property
-    def has_our_river(self) -> bool:
-        return self.river == version("river")
+        return cls(topology.design(), input_ids, partitions)
 
     def topology(self, current: Topology, where: str) -> Topology:
         """With the current one's addresses and operating settings."""

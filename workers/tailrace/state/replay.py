@@ -8,17 +8,17 @@ from typing import TypeVar
 
 from tailrace.engine.partition import Applied
 from tailrace.engine.pending.pages import Page, name_of
-from tailrace.engine.pending.spilled import pages_in
 from tailrace.engine.redeploy import carry_over
 from tailrace.errors import StateError
 from tailrace.packing import unpack
-from tailrace.state.format3.entries import OLD_SILENCE, current_segment, current_snapshot
+from tailrace.parts import NewerState
+from tailrace.state.format3.entries import current_segment, current_snapshot
 from tailrace.state.format3.upgrade import upgrade
 from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, START_AGAIN, Entry, Framing
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import DiskPageStore
-from tailrace.state.segments import Redeploy, Run, Segment
+from tailrace.state.segments import JournalledRun, Redeploy, Segment
 from tailrace.state.snapshots import Snapshot
 from tailrace.topology import Topology
 
@@ -48,11 +48,11 @@ class Replayer:
                 f"{self.framing.where} was written to by an older Tailrace after its upgrade. {START_AGAIN}"
             )
         first, *segments = tail
-        snapshot = self.snapshot(first)
-        state = yield from self.load(snapshot, first.commit)
+        state = yield from self.load(self.snapshot(first), first.commit)
         if first.version < FORMAT:
+            silence = unpack(self.framing.verified(first))["partition"]["join"]["silence"]
             old = (self.replay(state, entry) for entry in segments if entry.version < FORMAT)
-            yield from upgrade(state, snapshot.partition["join"][OLD_SILENCE], chain.from_iterable(old))
+            yield from upgrade(state, silence, chain.from_iterable(old))
         for entry in (entry for entry in segments if entry.version == FORMAT):
             for _ in self.replay(state, entry):
                 yield
@@ -69,7 +69,10 @@ class Replayer:
         origin.require_resumable(self.origin, stored, self.topology, where)
         try:
             state = Journalled(stored, self.framing, origin, snapshot.offsets, self.page_store, stored=True)
-            state.partition.load(snapshot.partition, origin.has_our_river)
+            state.partition.load(snapshot.partition)
+            state.spilled.load(snapshot.spilled)
+        except NewerState as error:
+            raise StateError(f"{where}: {error}. Upgrade this one.") from None
         except Exception as error:
             raise StateError(
                 f"{where} holds state that cannot be loaded: {type(error).__name__}: {error}. "
@@ -78,12 +81,12 @@ class Replayer:
         state.commit, state.marks, state.cursor = commit, snapshot.marks, snapshot.cursor
         state.written = snapshot.written
         state.memory_bytes = self.memory_bytes or state.memory_bytes
-        yield from self._fetch(pages_in(snapshot.spilled))
-        yield from state.spilled.load(snapshot.spilled)
+        yield from self._fetch([stored.page for stored in state.spilled.unopened])
+        yield from state.spilled.open_pages()
         return state
 
     def _fetch(self, pages: list[Page]) -> Iterator[None]:
-        """Put on the shelf those that it lacks. The snapshot vouches for a page by its name, with no key."""
+        """Store the pages that the disk lacks. The snapshot vouches for a page by its name, with no key."""
         missing = {}
         for page in pages:
             if not self.page_store.has(page):
@@ -105,7 +108,7 @@ class Replayer:
 
     def replay(
         self, state: Journalled, entry: Entry, recompute: bool = False
-    ) -> Iterator[tuple[Run, Applied] | Redeploy]:
+    ) -> Iterator[tuple[JournalledRun, Applied] | Redeploy]:
         """Unless it is to `recompute` them, the answers that were served stand in for the models' own."""
         payload = self.framing.verified(entry)
         data = unpack(payload)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tailrace.engine.events import LABEL, ROW, Events
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.table import command_from
 from tailrace.packing import pack
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
 from tailrace.records.outputs import Answers
@@ -26,7 +26,7 @@ class Offsets(NamedTuple):
     """It stays 0 in a topology with no labels."""
 
 
-class Run(NamedTuple):
+class JournalledRun(NamedTuple):
     """The arguments with which `Partition.apply` does the same again."""
 
     events: Events
@@ -47,10 +47,10 @@ class Redeploy:
 class Segment:
     offsets: Offsets
     cursor: Cursor
-    runs: list[Run | Redeploy]
+    runs: list[JournalledRun | Redeploy]
 
     def to_bytes(self) -> bytes:
-        runs = [_run_to_data(run) if isinstance(run, Run) else run for run in self.runs]
+        runs = [_run_to_data(run) if isinstance(run, JournalledRun) else run for run in self.runs]
         return pack({"offsets": self.offsets, "cursor": self.cursor, "runs": runs})
 
     @classmethod
@@ -62,7 +62,7 @@ class Segment:
         return cls(Offsets(*data["offsets"]), data["cursor"], runs)
 
 
-def _run_to_data(run: Run) -> dict[str, Any]:
+def _run_to_data(run: JournalledRun) -> dict[str, Any]:
     events, features, labels = run.events, run.events.features, run.events.labels
     return {
         "kinds": events.kinds,
@@ -89,7 +89,7 @@ def _rejected(block: Block) -> list[tuple[int, str | None, int]]:
     return [(i, reject.row_id, reject.ahead_ms) for i, reject in enumerate(block.rejects) if reject]
 
 
-def _run_from_data(data: dict[str, Any]) -> Run:
+def _run_from_data(data: dict[str, Any]) -> JournalledRun:
     own_ms = data["times_ms"] + data["ahead_ms"]
 
     def common(kind: int, ids: list[str | None], keys: list[Any], rejected: list[Any]) -> list[Any]:
@@ -107,6 +107,8 @@ def _run_from_data(data: dict[str, Any]) -> Run:
         data["times_ms"],
         FeatureBlock(*rows, data["numbers"], data["categories"]),  # type: ignore[call-arg]
         LabelBlock(*labels, data["labels"]),  # type: ignore[call-arg]
-        [Command(**command) for command in data["commands"]],
+        list(map(command_from, data["commands"])),
     )
-    return Run(events, data["max_expirations"], Answers(data["votes"], data["served"], data["retrained"]))
+    return JournalledRun(
+        events, data["max_expirations"], Answers(data["votes"], data["served"], data["by_stage"])
+    )

@@ -1,9 +1,10 @@
-"""A snapshot: a partition's whole state after one commit. Shelved rows are in it by their pages' names."""
+"""A snapshot: a partition's whole state after one commit. Spilled rows are in it by their pages' names."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tailrace.packing import pack
+from tailrace.parts import State
 from tailrace.state.origin import Origin
 from tailrace.state.segments import Cursor, Offsets, Published
 
@@ -27,8 +28,8 @@ class Snapshot:
     """How many bytes the journal has taken."""
     marks: list[Mark]
     """Of the snapshots that the journal still holds, ending with this one."""
-    partition: dict[str, Any]
-    spilled: dict[str, Any]
+    partition: State
+    spilled: State
 
     def to_bytes(self) -> bytes:
         return pack(self)

@@ -6,12 +6,19 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.engine.partition import Partition
+from tailrace.engine.stages.budget.stage import Budget
 from tailrace.engine.stages.retraining.reports import Report
+from tailrace.engine.stages.retraining.stage import Retraining
 from tailrace.errors import StateError
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.state.keys import VARIABLE, key_print
 
 Metrics = dict[str, float | None]
+
+
+def report_of(partition: Partition) -> Report | None:
+    retraining = partition.stages.get(Retraining)
+    return retraining.report() if retraining else None
 
 
 class PartitionStatus(Struct):
@@ -34,15 +41,15 @@ class PartitionStatus(Struct):
         recent = partition.scores.recent
         members = {name: recent.metrics(name) for name in recent.names}
         served, baseline = members.pop(SERVED), members.pop(BASELINE)
-        budget = partition.voting.budget
+        budget = partition.stages.get(Budget)
         return cls(
             partition.join.rows,
             partition.counts,
-            partition.model_version,
+            partition.models.version,
             served,
             baseline,
             members,
-            partition.report(),
+            report_of(partition),
             key_prints,
             budget.throughput.figures() | {"share": budget.share} if budget else None,
         )

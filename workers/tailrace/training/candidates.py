@@ -1,6 +1,5 @@
 """The models that a job chooses among, and how one is built and scored."""
 
-import pickle
 import warnings
 from typing import Any, NamedTuple
 
@@ -10,13 +9,15 @@ from tailrace.compiled import Floats
 from tailrace.errors import ConfigError
 from tailrace.models.building import build_model, build_part, construct
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.base import RetrainedModel
 from tailrace.models.retrained.batch_model import BatchModel
+from tailrace.models.retrained.storage import from_bytes
 from tailrace.models.retrained.stream_model import StreamModel
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.topology.sections import Step
-from tailrace.training.jobs import Params
-from tailrace.training.spaces import Axis, Space, value_of
+from tailrace.training.jobs import JobFailed, Params
+from tailrace.training.spaces import Axis, SearchSpace, value_of
 
 _BOOSTING = {
     "with": {"max_iter": 60, "max_leaf_nodes": 15, "min_samples_leaf": 40, "early_stopping": False},
@@ -78,7 +79,7 @@ def choice_at(point: Params, candidates: dict[str, list[CandidateStep]]) -> Choi
     return Choice(name, steps, recent_only)
 
 
-def build(topology: Topology, choice: Choice) -> BatchModel | StreamModel:
+def build(topology: Topology, choice: Choice) -> RetrainedModel:
     key, encodings = f"retrain.candidates.{choice.name}", {step.categories for step in choice.steps}
     parts = [build_part(topology, key, step.use, step.settings) for step in choice.steps]
     if hasattr(parts[-1], "learn_one"):
@@ -88,9 +89,8 @@ def build(topology: Topology, choice: Choice) -> BatchModel | StreamModel:
             Step.model_validate(step.model_dump(by_alias=True, exclude={"search"})) for step in choice.steps
         ]
         build_model(topology, key, steps)
-        # The topology travels in the model's pickle, so it leaves its secrets behind.
         alone = {"models": {choice.name: steps}, "ensemble": None, "model_per": None, "retrain": None}
-        return StreamModel(topology.model_copy(update=alone | {"kafka": {}, "registry": {}}))
+        return StreamModel(topology.model_copy(update=alone))
 
     from sklearn.base import is_regressor
     from sklearn.pipeline import make_pipeline
@@ -126,16 +126,18 @@ def check_candidates(topology: Topology, settings: Retrain) -> None:
 
 def fitted(
     topology: Topology, choice: Choice, examples: ExampleSet, previous: bytes | None
-) -> BatchModel | StreamModel:
+) -> RetrainedModel:
     """Given the previous model, go on from it with the examples that it has not seen, if it can."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model: BatchModel | StreamModel | None = pickle.loads(previous) if previous else None
+        model = from_bytes(previous) if previous else None
         if model is None or not model.can_go_on:
             model = build(topology, choice)
             model.fit(examples)
         elif len(unseen := examples[examples.known_ms > model.cutoff_ms]):
             model.go_on(unseen)
+    if model.failure:
+        raise JobFailed(model.failure)
     return model
 
 

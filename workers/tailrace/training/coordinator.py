@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tailrace.engine.stages.retraining.reports import Command, Report
+from tailrace.engine.commands import Command
+from tailrace.engine.stages.retraining.commands import ModelChunk, ShareErrors, StartTrial
+from tailrace.engine.stages.retraining.reports import Report
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import Notice
 from tailrace.topology import Topology
@@ -52,7 +54,7 @@ class Coordinator:
         if reports:
             self.clock_ms = max(0, *(report.clock_ms for report in reports.values()))
             decisions.commands += ledger.models.judge(
-                {n: report.seats["retrained"] for n, report in reports.items()}
+                {n: report.contests["retrained"] for n, report in reports.items()}
             )
             decisions.commands += self._share_errors(reports)
         learned = sum(report.learned for report in reports.values())
@@ -67,18 +69,15 @@ class Coordinator:
         return decisions
 
     def _share_errors(self, reports: Mapping[int, Report]) -> list[Command]:
-        shared, seats = (
-            self.ledger.shared,
-            {n: report.seats["shared_errors"] for n, report in reports.items()},
-        )
-        commands = shared.judge(seats)
+        shared = self.ledger.shared
+        commands = shared.judge({n: report.contests["shared_errors"] for n, report in reports.items()})
         in_use = shared.latest > 0 and shared.latest not in shared.retired
         if not self._settings.share_errors or len(reports) < 2:
             return commands + ([shared.withdraw("it is turned off")] if in_use else [])
         if shift := self.ledger.errors.update(reports.values(), self._regression):
-            commands.append(Command("shift", figures=shift))
+            commands.append(ShareErrors(shift))
             if not in_use:
-                commands.append(Command("shadow", shared.next_version(), shared.seat))
+                commands.append(StartTrial(shared.next_version(), shared.contest))
         return commands
 
     def _note_drifts(self, reports: Mapping[int, Report], learned: int) -> None:
@@ -158,11 +157,11 @@ class Coordinator:
             message = f"Job {ledger.jobs} found no model that beats the baseline."
             return Decisions(notices=[self._end(Notice("retrain_fruitless", message, figures))])
         version, starts = ledger.models.next_version(), range(0, len(trained.model), CHUNK_BYTES)
-        commands = [
-            Command("chunk", version, figures={"index": n}, data=trained.model[start : start + CHUNK_BYTES])
+        commands: list[Command] = [
+            ModelChunk(version, n, trained.model[start : start + CHUNK_BYTES])
             for n, start in enumerate(starts)
         ]
-        commands.append(Command("shadow", version, figures=figures | {"chunks": len(starts)}))
+        commands.append(StartTrial(version, chunks=len(starts), details=figures))
         message = f"Job {ledger.jobs} has trained version {version}."
         return Decisions(
             commands, [self._end(Notice("retrain_finished", message, figures | {"version": version}))]

@@ -17,7 +17,7 @@ import numpy as np
 from tailrace.compiled import Ints
 from tailrace.engine.events import Events
 from tailrace.engine.join import Join
-from tailrace.engine.stages.warm_start import Lesson, Progress
+from tailrace.engine.stages.warm_start import HistoryProgress, Pretrain
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.files.datafile import open_data_file
 from tailrace.records.files.order import Cursor
@@ -56,7 +56,7 @@ class HistoryFile:
     def rows(self) -> int:
         return self._data.rows
 
-    def lessons(self, first_row_ms: int, progress: Progress) -> Iterator[Events]:
+    def batches(self, first_row_ms: int, progress: HistoryProgress) -> Iterator[Events]:
         """Those that follow the progress. There is at least one, and the last says so."""
         before_ms = first_row_ms if progress.before_ms is None else progress.before_ms
         end = sum(int(np.searchsorted(table["rank"].to_numpy(), before_ms)) for table in self._data.features)
@@ -73,7 +73,7 @@ class HistoryFile:
             outcomes = labels[at].tolist()
             learned = progress.learned + sum(label is not None for label in outcomes)
             progress = replace(progress, rows=start - first, learned=learned, is_done=start == end)
-            yield Lesson(block.accepted(), outcomes, known_ms[at], progress).as_events()
+            yield Events.of_commands([Pretrain(block.accepted(), outcomes, known_ms[at], progress)])
 
     def _settled(self, first: int, end: int, before_ms: int) -> tuple[Any, Ints]:
         """For the rows from `first` to `end`: the label or None, and when it could be learned."""

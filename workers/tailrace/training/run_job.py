@@ -4,15 +4,14 @@ A candidate is judged as it would be used: on the latest rows, having learned on
 had arrived before the first of them.
 """
 
-import pickle
 import time
 from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.learners.foreign import described
-from tailrace.learners.pickles import pickled
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.storage import from_bytes, to_bytes
 from tailrace.topology import Topology
 from tailrace.topology.retraining import CandidateStep, Retrain
 from tailrace.training.candidates import (
@@ -76,7 +75,7 @@ def validate(
         answers = model.predict(held_out.numbers, held_out.texts.T.tolist())
         us_per_row = 1e6 * (time.thread_time() - began) / max(len(held_out), 1)
         limits = topology.retrain and topology.retrain.limits
-        if limits and (broken := limits.broken_by(us_per_row, len(pickled(model)) if limits.memory else 0)):
+        if limits and (broken := limits.broken_by(us_per_row, len(to_bytes(model)) if limits.memory else 0)):
             return Score(np.inf, np.inf, np.inf, f"{choice.name} {broken}")
     except Exception as error:
         return Score(np.inf, np.inf, np.inf, f"{choice.name}: {described(error)}"[:200])
@@ -101,10 +100,10 @@ def validate(
 def train(
     topology: Topology, choice: Choice, examples: ExampleSet, split: TimeSplit, previous: bytes | None
 ) -> bytes | str:
-    """Return the model's pickle, or what went wrong."""
+    """Return the model's bytes, or what went wrong."""
     try:
-        data = pickled(fitted(topology, choice, split.training(examples, choice), previous))
-        pickle.loads(data)
+        data = to_bytes(fitted(topology, choice, split.training(examples, choice), previous))
+        from_bytes(data)
     except Exception as error:
         return f"{choice.name}: {described(error)}"[:200]
     return (

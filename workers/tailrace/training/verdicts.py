@@ -1,4 +1,4 @@
-"""Pools the partitions' evidence on one seat, and promotes, rejects or rolls back its versions."""
+"""Pools the partitions' evidence on one contest, and promotes, rejects or rolls back its versions."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, field
 
+from tailrace.engine.commands import Command
+from tailrace.engine.stages.retraining.commands import ContestName, Promote, Retire
 from tailrace.engine.stages.retraining.contest import RETIRED_REMEMBERED
 from tailrace.engine.stages.retraining.evidence import BETS, SERVED_RIVAL, WEIGHTS
-from tailrace.engine.stages.retraining.reports import Command, SeatName, SeatReport, Service, Trial
+from tailrace.engine.stages.retraining.reports import ContestReport, Service, Trial
 
 FALSE_PROMOTIONS = 0.05
 """The greatest chance that a version which adds nothing is promoted."""
@@ -21,7 +23,7 @@ HARM_TO_ROLL_BACK = 20.0
 
 
 class Verdicts(Struct):
-    seat: SeatName
+    contest: ContestName = field(name="seat")
     latest: int = 0
     on_trial: bool = False
     """Whether the latest version still waits for its verdict."""
@@ -35,14 +37,13 @@ class Verdicts(Struct):
         self.latest, self.on_trial = self.latest + 1, True
         return self.latest
 
-    def judge(self, by_partition: Mapping[int, SeatReport]) -> list[Command]:
+    def judge(self, by_partition: Mapping[int, ContestReport]) -> list[Command]:
         reports = by_partition.values()
         if (latest := max(report.latest for report in reports)) > self.latest:
             self.latest, self.on_trial = latest, True
         withdrawn = {version for report in reports for version in report.retired} - set(self.retired)
         commands = [
-            self._retire(version, {"reason": "another partition has withdrawn it"})
-            for version in sorted(withdrawn)
+            self._retire(version, "another partition has withdrawn it") for version in sorted(withdrawn)
         ]
 
         services = {n: report.serving for n, report in by_partition.items() if report.serving}
@@ -64,18 +65,18 @@ class Verdicts(Struct):
     def _try(self, trials: list[Trial]) -> Iterable[Command]:
         # The mean over the bets is itself a bettor's wealth.
         wealth = np.exp(np.minimum(np.sum([trial.log_wealth for trial in trials], axis=0), 500)).mean(axis=2)
-        against_all = wealth.min(axis=0) if self.seat == "retrained" else wealth[SERVED_RIVAL]
+        against_all = wealth.min(axis=0) if self.contest == "retrained" else wealth[SERVED_RIVAL]
         proved = against_all.max() >= len(WEIGHTS) / FALSE_PROMOTIONS
         if not proved and against_all.max() > HOPELESS_WEALTH:
             return
         # Shared errors follow the spells, good and bad, so their best weight holds.
-        enough = ENOUGH_OF_THE_GAIN if self.seat == "retrained" else 1.0
+        enough = ENOUGH_OF_THE_GAIN if self.contest == "retrained" else 1.0
         figures = trial_figures(trials, enough) | {"e_value": float(against_all.max() / len(WEIGHTS))}
         if not proved:
-            yield self._retire(self.latest, figures | {"reason": "it does not improve the vote"})
+            yield self._retire(self.latest, "it does not improve the vote", **figures)
         elif figures["loss_with"] < figures["loss_without"]:
             self.on_trial = False
-            yield Command("promote", self.latest, self.seat, figures)
+            yield Promote(self.latest, figures.pop("weight"), self.contest, figures)
 
     def _watch(self, version: int, services: dict[int, Service]) -> Iterable[Command]:
         # By what is new in each report: partitions change versions at different times, so totals jump.
@@ -86,20 +87,16 @@ class Verdicts(Struct):
         self.harm[version] = np.maximum(won, 0).tolist()
         if (harm := float(won.max())) >= HARM_TO_ROLL_BACK:
             rows = sum(service.rows for service in services.values())
-            figures = {
-                "reason": "the vote is now worse with it",
-                "rows": rows,
-                "e_value": math.exp(min(harm, 500)),
-            }
-            yield self._retire(version, figures)
+            e_value = math.exp(min(harm, 500))
+            yield self._retire(version, "the vote is now worse with it", rows=rows, e_value=e_value)
 
     def withdraw(self, reason: str) -> Command:
-        return self._retire(self.latest, {"reason": reason})
+        return self._retire(self.latest, reason)
 
-    def _retire(self, version: int, figures: dict[str, Any]) -> Command:
+    def _retire(self, version: int, reason: str, **details: Any) -> Command:
         self.retired = [*self.retired, version][-4 * RETIRED_REMEMBERED :]
         self.on_trial &= version != self.latest
-        return Command("retire", version, self.seat, figures)
+        return Retire(version, reason, self.contest, details)
 
 
 def trial_figures(trials: list[Trial], enough: float = ENOUGH_OF_THE_GAIN) -> dict[str, Any]:

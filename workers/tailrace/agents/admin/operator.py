@@ -11,7 +11,10 @@ from typing import Any
 import msgspec
 from confluent_kafka import KafkaException
 
-from tailrace.engine.stages.retraining.reports import Command, SeatReport
+from tailrace.engine.commands import Command
+from tailrace.engine.stages.clusters import PublishClusters
+from tailrace.engine.stages.retraining.commands import Promote, Retire
+from tailrace.engine.stages.retraining.reports import ContestReport
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.control import Answers, latest_statuses, to_every_partition
 from tailrace.kafka.group import Source, raw_records
@@ -71,7 +74,7 @@ class Operator:
     def clusters(self, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """Ask every partition for its macro-clusters. Return the records of those that answer in time."""
         answers, request = Answers(self.topology, self.reader, self.partitions), uuid.uuid4().hex
-        self._send(Command("clusters", figures={"request": request}))
+        self._send(PublishClusters(request))
         return answers.to(request, timeout_s)
 
     def retrain(self, mode: Mode) -> bool:
@@ -81,42 +84,40 @@ class Operator:
         self._commit([Writes(0, 0, {}, [(topic, Encoded([None], [request]))])])
         return bool(self.topics.owners(self.topology.own_topics["trainer"]))
 
-    def promote(self, weight: float | None) -> Command:
-        trials = [seat.shadow for seat in self._seats() if seat.shadow]
+    def promote(self, weight: float | None) -> Promote:
+        trials = [contest.shadow for contest in self._contests() if contest.shadow]
         if not trials:
             raise ClusterError("No version is in shadow. `tailrace retrain` asks for one.")
         version = max(trial.version for trial in trials)
         figures = trial_figures([trial for trial in trials if trial.version == version])
-        return self._send(
-            Command(
-                "promote",
-                version,
-                figures=figures | {"weight": weight or figures["weight"], "by": "operator"},
-            )
-        )
+        best_weight = figures.pop("weight")
+        command = Promote(version, weight or best_weight, details=figures | {"by": "operator"})
+        self._send(command)
+        return command
 
-    def rollback(self) -> Command:
-        serving = Counter(seat.serving.version for seat in self._seats() if seat.serving)
+    def rollback(self) -> Retire:
+        serving = Counter(contest.serving.version for contest in self._contests() if contest.serving)
         if not serving:
             raise ClusterError("No retrained version is serving, so there is nothing to roll back.")
-        return self._send(Command("retire", max(serving), figures={"reason": "an operator asked for it"}))
+        command = Retire(max(serving), "an operator asked for it")
+        self._send(command)
+        return command
 
     def _require_retraining(self) -> None:
         if self.topology.retrain is None:
             raise ConfigError("The topology has no retrain block. `retrain: {}` gives the defaults.")
 
-    def _seats(self) -> list[SeatReport]:
+    def _contests(self) -> list[ContestReport]:
         self._require_retraining()
         statuses = latest_statuses(self.topology, self.reader, self.partitions).values()
-        return [status.retraining.seats["retrained"] for status in statuses if status.retraining]
+        return [status.retraining.contests["retrained"] for status in statuses if status.retraining]
 
-    def _send(self, command: Command) -> Command:
+    def _send(self, command: Command) -> None:
         """Straight to the partitions, so that it works while the trainer is down."""
         keys = state_keys(loopback=self.settings.is_loopback)
         for status in latest_statuses(self.topology, self.reader, self.partitions).values():
             status.require_key(keys[0], self.topology.name)
         self._commit(to_every_partition(self.topology, keys, self.partitions, [command]))
-        return command
 
     def _commit(self, writes: list[Writes]) -> None:
         topics = {topic for part in writes for topic, _ in part.records}
@@ -131,16 +132,16 @@ def _figures(status: PartitionStatus) -> dict[str, Any]:
     }
     del figures["retraining"], figures["key_prints"]
     if report := status.retraining:
-        seat = report.seats["retrained"]
-        if seat.serving:
+        contest = report.contests["retrained"]
+        if contest.serving:
             figures["serving"] = {
-                "version": seat.serving.version,
-                "weight": seat.serving.weight,
-                "rows": seat.serving.rows,
+                "version": contest.serving.version,
+                "weight": contest.serving.weight,
+                "rows": contest.serving.rows,
             }
-        if seat.shadow:
-            figures["shadow"] = {"version": seat.shadow.version} | trial_figures([seat.shadow])
-        figures["shares_errors"] = report.seats["shared_errors"].serving is not None
+        if contest.shadow:
+            figures["shadow"] = {"version": contest.shadow.version} | trial_figures([contest.shadow])
+        figures["shares_errors"] = report.contests["shared_errors"].serving is not None
     return figures
 
 

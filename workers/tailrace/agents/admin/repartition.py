@@ -10,7 +10,7 @@ from dataclasses import replace
 from tailrace.agents.admin.misplaced import Place, placement_of
 from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.rekey.rekeyer import rewind
-from tailrace.engine.split import part_of
+from tailrace.engine.split import keep_share
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.records.routing import partitions_of
 from tailrace.state.journal import Journalled
@@ -84,9 +84,7 @@ class Repartition(StoppedJob):
 
     def _split(self, number: int, part: int, new: int, place: Place) -> Journalled:
         state, column = self._restored(number), "ids" if self._topology.rekey else "keys"
-        state.partition = part_of(
-            state.partition, column, lambda names: place(names) == part, is_new=part != number
-        )
+        keep_share(state.partition, column, lambda names: place(names) == part, is_new=part != number)
         state.origin, state.marks = replace(state.origin, partitions=new), []
         if part != number:
             state.framing, state.offsets = self._journal(part).framing, Offsets(0, 0)

@@ -99,12 +99,12 @@ class StoppedJob:
         state = self._restored(number)
         if state.is_outdated and not state.partition.lost:
             self._snapshot(number, state)
-        if state.needs_redeploy(self._topology, self._origin):
+        if state.needs_redeploy(self._topology):
             state.redeploy(self._topology, self._origin, output_ends(self._topology, number, self._reader))
             self._commit_alerts(number, state, state.alerts, state.offsets)
         # New partitions have no examples of their own to learn from.
-        backfill = BackfillReader(self._topology, number, state.partition.newcomers, self._reader, BACKFILL_S)
-        while state.partition.newcomers.rebuilding:
+        backfill = BackfillReader(self._topology, number, state.partition, self._reader, BACKFILL_S)
+        while state.partition.models.rebuilding:
             self._commit_alerts(number, state, backfill.apply_next(state), state.offsets)
         if place is None:
             return

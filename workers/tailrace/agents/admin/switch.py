@@ -63,7 +63,7 @@ class Switch(StoppedJob):
 
     def _hand_over_windows(self, number: int, partition: Partition, offset: int) -> None:
         """The rekeyer goes on with them. The input may no longer hold the rows that they cover."""
-        if windows := partition.rows.windows:
+        if windows := partition.pending.windows:
             snapshots = WindowSnapshots(self._topology, self._topics, self._reader, self._transactions)
             snapshots.save(number, Followed(windows, offset, offset), self._group.consumer_group_metadata())
 
@@ -80,7 +80,7 @@ class Switch(StoppedJob):
 
 def _doubting(old: Partition, topology: Topology, until_ms: int) -> Partition:
     """A row from before this time may lie apart from its label, so it must not get the default one."""
-    new, state = Partition(topology, old.spilled), old.state()
-    state["join"]["losses"]["apart_before_ms"] = until_ms + 1
-    new.load(state)
+    new = Partition(topology, old.spilled)
+    new.load(old.state())
+    new.join.doubt_rows_before(until_ms + 1)
     return new

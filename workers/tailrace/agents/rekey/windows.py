@@ -19,7 +19,8 @@ from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.packing import pack, unpack
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.encode import Encoded
-from tailrace.state.framing import SNAPSHOT, Framing
+from tailrace.state.format3.partition import current_windows
+from tailrace.state.framing import FORMAT, SNAPSHOT, Framing
 from tailrace.state.replay import finished
 from tailrace.topology import Topology
 
@@ -89,7 +90,8 @@ class WindowSnapshots:
         nearest = min(
             reversed(entries), key=lambda entry: (entry.commit > offset, abs(entry.commit - offset))
         )
-        windows.load(unpack(framing.verified(nearest)))
+        state = unpack(framing.verified(nearest))
+        windows.load(current_windows(state) if nearest.version < FORMAT else state)
         return Followed(windows, nearest.commit, nearest.commit)
 
     def save_if_due(self, number: int, followed: Followed, group_metadata: object) -> None:

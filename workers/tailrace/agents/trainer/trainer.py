@@ -15,6 +15,7 @@ from confluent_kafka import KafkaException
 
 from tailrace.agents.pause import Pause
 from tailrace.agents.trainer.meter import TrainerMeter
+from tailrace.engine.stages.retraining.commands import Promote, Retire
 from tailrace.engine.stages.retraining.reports import Report
 from tailrace.errors import TryLater
 from tailrace.kafka.control import latest_statuses, to_every_partition
@@ -139,8 +140,8 @@ class Trainer:
             else:
                 log.info("%s", notice.message)
         for command in decisions.commands:
-            if command.seat == "retrained" and command.action in ("promote", "retire"):
-                log.info("Version %d: %s", command.version, command.action)
+            if isinstance(command, Promote | Retire) and command.contest == "retrained":
+                log.info("Version %d: %s", command.version, type(command).__name__.lower())
         if decisions.job:
             self._host.submit(decisions.job)
 

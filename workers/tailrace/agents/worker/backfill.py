@@ -12,8 +12,8 @@ import numpy as np
 
 from tailrace.agents.worker.pace import Pace
 from tailrace.engine.events import Events
-from tailrace.engine.stages.backfill import Newcomers
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.partition import Partition
+from tailrace.engine.stages.backfill import Backfill, Rebuild
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.inputs import from_examples
@@ -32,14 +32,16 @@ class BackfillReader:
     """With more examples than the members can learn in `budget_s`, it skips to the latest."""
 
     def __init__(
-        self, topology: Topology, number: int, newcomers: Newcomers, reader: PartitionReader, budget_s: float
+        self, topology: Topology, number: int, partition: Partition, reader: PartitionReader, budget_s: float
     ) -> None:
         self._topology, self._reader, self._budget_s = topology, reader, budget_s
         topic = topology.output_topics.get("examples")
         self._source = Source(topic, number) if topic and topology.state.rebuild_rows else None
         self._published = Published(topology)
         self._examples: deque[tuple[int, dict[str, Any]]] = deque()
-        self._next = newcomers.next_offset or 0
+        backfill = partition.stages.get(Backfill)
+        assert backfill
+        self._next = backfill.next_offset or 0
         self._pace, self._learned, self._spent_s = Pace(), 0, 0.0
         self._fetched, self._reading_s = 0, 0.0
 
@@ -56,12 +58,9 @@ class BackfillReader:
         examples = [self._examples.popleft()[1] for _ in range(min(self._pace.size, len(self._examples)))]
         self._learned += len(examples)
         offset = self._examples[0][0] if self._examples else self._next
-        figures = {
-            "examples": columns_of(self._topology, examples),
-            "next_offset": offset,
-            "last": at_end and not self._examples,
-        }
-        return Events.of_commands([Command("teach", figures=figures)])
+        is_last = at_end and not self._examples
+        command = Rebuild(**columns_of(self._topology, examples), next_offset=offset, is_last=is_last)
+        return Events.of_commands([command])
 
     def _took(self, reading_s: float, learning_s: float) -> None:
         self._spent_s += reading_s + learning_s

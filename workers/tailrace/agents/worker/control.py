@@ -2,8 +2,9 @@
 
 from collections import deque
 
+from tailrace.engine.commands import Command, Refused
 from tailrace.engine.events import Events
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.retraining.commands import ModelChunk, ShareErrors
 from tailrace.kafka.group import Batch, Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.state.commands import unseal
@@ -28,7 +29,7 @@ class Control:
         for raw in batch.records.get(self.source, ()):
             for offset, value in zip(raw.offsets.tolist(), raw.values, strict=True):
                 command = unseal(self._framing, value or b"", offset)
-                if self._commands and self._commands[-1].action == command.action in ("refused", "shift"):
+                if self._commands and type(self._commands[-1]) is type(command) in (Refused, ShareErrors):
                     self._commands.pop()  # The last of a run says all that the others do.
                 self._commands.append(command)
 
@@ -36,5 +37,6 @@ class Control:
         commands, size = [], 0
         while self._commands and size < BYTES_PER_COMMIT:
             commands.append(self._commands.popleft())
-            size += len(commands[-1].data)
+            if isinstance(commands[-1], ModelChunk):
+                size += len(commands[-1].data)
         return Events.of_commands(commands)

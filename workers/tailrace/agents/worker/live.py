@@ -13,7 +13,7 @@ from tailrace.agents.worker.pace import LagControl, Pace
 from tailrace.agents.worker.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.pending.pages import PageLost
-from tailrace.engine.stages.retraining.reports import Command
+from tailrace.engine.stages.budget.stage import Allow, Budget
 from tailrace.errors import TailraceError
 from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.journal import output_ends
@@ -28,7 +28,7 @@ from tailrace.state.keys import key_print
 from tailrace.state.snapshots import Mark
 from tailrace.state.status import PartitionStatus
 from tailrace.topology import Topology
-from tailrace.training.warm_start import Warmer
+from tailrace.training.warm_start import Warmer, progress_of
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,14 @@ class LivePartition:
         self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
         self.starts = {side.source: side.offset for side in self.inputs}
         self._control, self._commands_handled = None, False
-        voting, newcomers = self.state.partition.voting, self.state.partition.newcomers
+        partition = self.state.partition
         if topic := topology.own_topics.get("control"):
-            self._control = Control(Source(topic, number), keys, reader, voting.control_offset)
+            self._control = Control(Source(topic, number), keys, reader, partition.control_offset)
             self.starts[self._control.source] = self._control.offset
         self._backfill = (
-            BackfillReader(topology, number, newcomers, reader, backfill_s) if newcomers.rebuilding else None
+            BackfillReader(topology, number, partition, reader, backfill_s)
+            if partition.models.rebuilding
+            else None
         )
         self._warmer = Warmer.if_due(topology, self.state.partition)
         self._backfill_is_due = False
@@ -101,30 +103,28 @@ class LivePartition:
 
     def _within_budget(self, events: Events) -> Events:
         """A new share travels with the events, so the journal holds it."""
-        if self._lag and (budget := self.state.partition.voting.budget):
+        if self._lag and (budget := self.state.partition.stages.get(Budget)):
             share = self._lag.share(budget.allowed, time.monotonic())
             if share != budget.allowed:
-                return replace(
-                    events, commands=[*events.commands, Command("allow", figures={"share": share})]
-                )
+                return replace(events, commands=[*events.commands, Allow(share)])
         return events
 
     def advance(self) -> bool:
         """Apply one run of events, if any can be applied."""
-        newcomers = self.state.partition.newcomers
-        if self._backfill and (self._backfill_is_due or newcomers.nobody_votes):
+        models = self.state.partition.models
+        if self._backfill and (self._backfill_is_due or models.nobody_votes):
             self._advance_backfill(self._backfill)
             # With no member to vote, a little lag is better than the baseline's answers.
-            if newcomers.nobody_votes:
+            if models.nobody_votes:
                 return True
         events = self._next_events()
         if events is None:
             return False
         if not self.state.marks:
             self._take_snapshot()  # Every restore starts from a snapshot.
-        if self._warmer and (history := self._warmer.lesson_before(events)):
+        if self._warmer and (history := self._warmer.history_before(events)):
             self._publish(self.state.apply(history, max_expirations=0).outputs.alerts)
-            self._warmer = None if self.state.partition.history.is_done else self._warmer
+            self._warmer = None if progress_of(self.state.partition).is_done else self._warmer
             return True
         began, events = time.perf_counter(), self._within_budget(events)
         applied = self.state.apply(
@@ -143,7 +143,7 @@ class LivePartition:
     def _advance_backfill(self, backfill: BackfillReader) -> None:
         self._backfill_is_due = False
         self._publish(backfill.apply_next(self.state))
-        if not self.state.partition.newcomers.rebuilding:
+        if not self.state.partition.models.rebuilding:
             self._backfill, self._status_is_stale = None, True
 
     def _next_events(self) -> Events | None:

@@ -7,14 +7,15 @@ import numpy as np
 from tailrace.agents.worker.live import LivePartition
 from tailrace.agents.worker.worker import Worker
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.input_drift.stage import Watch
-from tailrace.engine.unsupervised.voting import UnsupervisedVoting
+from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.clusters import Clusters
+from tailrace.engine.stages.input_drift.stage import InputDrift
 from tailrace.monitoring import catalog
 from tailrace.monitoring.counts import MetricSample
 from tailrace.monitoring.membership import Membership
 from tailrace.monitoring.monitor import Phase
 from tailrace.monitoring.work import INPUTS
-from tailrace.records.outputs import Outputs
+from tailrace.state.status import report_of
 
 
 class WorkerMeter:
@@ -39,7 +40,7 @@ class WorkerMeter:
         for live in served:
             for metric, labels, value in (*_progress(live), *state_samples(live.state.partition)):
                 yield MetricSample(metric, (str(live.number), *labels), value)
-        watches = [live.state.partition.watch for live in served]
+        watches = [live.state.partition.stages.get(InputDrift) for live in served]
         yield from worst_fields([watch for watch in watches if watch and watch.windows])
 
 
@@ -47,20 +48,12 @@ def _progress(live: LivePartition) -> Iterator[MetricSample]:
     for name, side, arrivals in zip(INPUTS, live.inputs, live.uncommitted.arrivals, strict=False):
         yield MetricSample(catalog.LAG, (name,), side.lag)
         yield MetricSample(catalog.LAG_TIME, (name,), arrivals.lag_s(side.lag))
-    if isinstance(voting := live.state.partition.voting, UnsupervisedVoting):
-        for cluster, size in voting.publisher.sizes(live.number).items():
+    if clusters := live.state.partition.stages.get(Clusters):
+        for cluster, size in clusters.sizes(live.number).items():
             yield MetricSample(catalog.CLUSTER_SIZE, (str(cluster),), size)
     if outputs := live.uncommitted.last_outputs:
-        for member, weight in _last_weights(outputs).items():
-            yield MetricSample(catalog.WEIGHT, (member,), weight)
-
-
-def _last_weights(outputs: Outputs) -> dict[str, float]:
-    """As the votes topic has them."""
-    made = outputs.predictions
-    seats = {name: float(weights[-1]) for name, weights in made.seats.weights.items()} if made.seats else {}
-    online = made.weights[-1] * (1 - sum(seats.values()))
-    return dict(zip(outputs.voices, online.tolist(), strict=True)) | seats
+        for member, weights in outputs.predictions.all_weights(outputs.voices).items():
+            yield MetricSample(catalog.WEIGHT, (member,), float(weights[-1]))
 
 
 def state_samples(partition: Partition) -> Iterator[MetricSample]:
@@ -70,29 +63,29 @@ def state_samples(partition: Partition) -> Iterator[MetricSample]:
     if spilled := partition.spilled:
         yield MetricSample(catalog.DISK_ROWS, (), spilled.count)
         yield MetricSample(catalog.DISK_BYTES, (), sum(page.size for page in spilled.pages))
-    rebuilding, shadow = len(partition.newcomers.rebuilding), len(partition.newcomers.in_shadow)
-    voting = len(partition.members.members) - rebuilding - shadow
+    rebuilding, shadow = len(partition.models.rebuilding), len(partition.models.in_shadow)
+    voting = len(partition.models.members) - rebuilding - shadow
     for standing, count in {"rebuilding": rebuilding, "shadow": shadow, "voting": voting}.items():
         yield MetricSample(catalog.MODELS, (standing,), count)
     yield MetricSample(catalog.LABELS_SILENT, (), partition.join.is_silent)
-    yield MetricSample(catalog.MODEL_VERSION, (), partition.model_version)
-    for member in partition.members.members:
+    yield MetricSample(catalog.MODEL_VERSION, (), partition.models.version)
+    for member in partition.models:
         yield MetricSample(catalog.MODEL_SIZE, (member.name,), member.size_bytes)
-    if partition.watch:
-        yield MetricSample(catalog.PREDICTION_DRIFT, (), partition.watch.prediction_drift)
-        for kind, count in partition.watch.holding.items():
+    if input_drift := partition.stages.get(InputDrift):
+        yield MetricSample(catalog.PREDICTION_DRIFT, (), input_drift.prediction_drift)
+        for kind, count in input_drift.holding.items():
             yield MetricSample(catalog.DRIFTING, (kind,), count)
-    if budget := partition.voting.budget:
+    if budget := partition.stages.get(Budget):
         now = budget.throughput
         gauges = {catalog.ETA: now.eta, catalog.KAPPA: now.kappa, catalog.THREADS: now.threads_live}
         yield from (MetricSample(metric, (), value) for metric, value in gauges.items() if value is not None)
-    if report := partition.report():
-        seat = report.seats["retrained"]
-        for name, holder in (("serving", seat.serving), ("shadow", seat.shadow)):
+    if report := report_of(partition):
+        contest = report.contests["retrained"]
+        for name, holder in (("serving", contest.serving), ("shadow", contest.shadow)):
             yield MetricSample(catalog.RETRAINED_VERSION, (name,), holder.version if holder else 0)
 
 
-def worst_fields(watches: Sequence[Watch]) -> Iterator[MetricSample]:
+def worst_fields(watches: Sequence[InputDrift]) -> Iterator[MetricSample]:
     if not watches:
         return
     for metric, by_partition in (

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tailrace.agents.worker.worker import Worker
-from tailrace.engine.stages.retraining.reports import Throughput
+from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.budget.threads import Throughput
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, pooled
 from tailrace.evaluation.scores import HEADLINE, Scores
 
@@ -37,7 +38,7 @@ def status_of(worker: Worker) -> Status | None:
     counts: Counter[str] = Counter()
     for partition in partitions:
         counts.update(partition.counts)
-    budgets = [budget for partition in partitions if (budget := partition.voting.budget)]
+    budgets = [budget for partition in partitions if (budget := partition.stages.get(Budget))]
     return Status(
         sum(partition.join.rows for partition in partitions),
         counts,

@@ -1,7 +1,6 @@
 """Further copies of a partition's members, which see its rows and learn only some of its labels."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 from tailrace.backtesting.options import Folding
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.partition import Partition
+from tailrace.engine.run import Run
 from tailrace.engine.stages.retraining.evidence import BEFORE
-from tailrace.engine.stages.stage import Played
 from tailrace.evaluation.scored import widened
-from tailrace.models.columns import INPUTS, shape_inputs, tape_of
+from tailrace.models.columns import INPUTS
 from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
 from tailrace.topology import Topology
@@ -32,18 +31,20 @@ class Scheme(Protocol):
     def names(self) -> Sequence[str]:
         """Of its predictors."""
 
-    def follow(self, played: Played) -> Tested: ...
+    def follow(self, played: Run) -> Tested: ...
 
 
 class Copy:
-    def __init__(self, topology: Topology, partition: Partition, name: str) -> None:
-        self.table, self._partition, self._column = Table(), partition, f"backtest.{name}"
-        partition.table.shape(self._column, np.int64)
-        shape_inputs(self.table, topology.features)
-        self.members = ModelSet(topology, self.table, partition.rows.vocabularies, partition.classes)
-        self._widens = topology.task == "multiclass"
+    """A model set of its own, with a table of its own, which follows the partition's rows."""
 
-    def take_rows(self, played: Played) -> tuple[Ints, Ints]:
+    def __init__(self, topology: Topology, partition: Partition, name: str) -> None:
+        self.models = ModelSet(topology, partition.models.encodings)
+        self.table = self.models.table
+        self._partition = partition
+        self._column = f"backtest.{name}"
+        partition.table.shape(self._column, np.int64)
+
+    def take_rows(self, played: Run) -> tuple[Ints, Ints]:
         """Store the new rows. Return our places for the steps, and for the rows that end unlearned."""
         theirs, steps = self._partition.table, played.steps
         new = steps.slots[steps.predicted]
@@ -51,27 +52,18 @@ class Copy:
         return theirs[self._column][steps.slots], theirs[self._column][played.plan.dropped]
 
     def store(self, source: Table, rows: Ints) -> Ints:
-        slots = self.table.take(len(rows))
+        slots = self.table.allocate(len(rows))
         for column in INPUTS:
             self.table[column][slots] = source[column][rows]
         return slots
 
-    def play(self, slots: Ints, labels: Floats) -> None:
-        widths = np.fmax.accumulate(np.append(self.members.width, labels + 1 if self._widens else []))
-        for start, end in pairwise(sorted({0, *np.flatnonzero(np.diff(widths)).tolist(), len(slots)})):
-            if self._widens:
-                self.members.widen(int(widths[start + 1]))
-            tape = tape_of(self.table, slots[start:end], labels[start:end])
-            self.members.vote(tape, 0, 0, tape.rows)
-            self.members.combine(tape)
-
-    def follow(self, played: Played, lessons: Ints) -> Floats:
+    def follow(self, played: Run, lessons: Ints) -> Floats:
         """Learn each label so many times. Return what was answered when those rows came."""
         steps, (slots, dropped) = played.steps, self.take_rows(played)
         repeats = np.ones(len(slots), dtype=np.int64)
         repeats[steps.learned] = lessons
-        self.play(slots.repeat(repeats), steps.labels.repeat(repeats))
-        answers = widened(self.table["served"][slots[steps.learned]], self._partition.members.width)
+        self.models.play(slots.repeat(repeats), steps.labels.repeat(repeats))
+        answers = widened(self.table["served"][slots[steps.learned]], self._partition.models.width)
         self.table.release(np.append(slots[steps.learned], dropped))
         return answers
 
@@ -87,7 +79,7 @@ class CrossValidation:
         # Not the topology's seed: the copies of two topologies are pairs only if they learn the same rows.
         self._folding, self._random = folding, np.random.default_rng([number, 1])
 
-    def follow(self, played: Played) -> Tested:
+    def follow(self, played: Run) -> Tested:
         lessons = draw_lessons(self._folding, len(played.steps.learned), len(self._copies), self._random)
         answers = [copy.follow(played, own) for copy, own in zip(self._copies, lessons.T, strict=True)]
         return Tested(np.stack(answers, axis=1))
@@ -112,7 +104,7 @@ class Holdout:
         self._table.shape("backtest.held_out", np.bool_)
         self._learn, self._period, self._rows = learn, learn + test, 0
 
-    def follow(self, played: Played) -> Tested:
+    def follow(self, played: Run) -> Tested:
         steps, held_out = played.steps, self._table["backtest.held_out"]
         numbers = np.arange(self._rows, self._rows + len(steps.predicted))
         self._rows += len(numbers)
@@ -129,6 +121,6 @@ class WithoutRetraining:
     def __init__(self, partition: Partition) -> None:
         self._table = partition.table
 
-    def follow(self, played: Played) -> Tested:
+    def follow(self, played: Run) -> Tested:
         learned = played.steps.slots[played.steps.learned]
         return Tested(self._table["retrained.answers"][learned, BEFORE, np.newaxis])

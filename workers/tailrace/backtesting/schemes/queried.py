@@ -7,9 +7,9 @@ import numpy as np
 from tailrace.backtesting.schemes.copies import Copy, Tested
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.partition import Partition
+from tailrace.engine.run import Run
 from tailrace.engine.stages.active import Asker, askable, uncertainties
 from tailrace.engine.stages.budget.sample import lots
-from tailrace.engine.stages.stage import Played
 from tailrace.evaluation.scored import widened
 from tailrace.topology import Topology
 
@@ -19,21 +19,21 @@ class OnlyQueried:
 
     def __init__(self, topology: Topology, partition: Partition) -> None:
         assert topology.active
-        self._topology, self._share, self._members = topology, topology.active.budget, partition.members
+        self._topology, self._share, self._models = topology, topology.active.budget, partition.models
         self._asking, self._control = (Copy(topology, partition, name) for name in self.names)
         self._asking.table.shape("asked", np.bool_)
         self._asker, self._offered = Asker(topology), 0
         self.labels = np.zeros(2, np.int64)
         """That each copy has learned."""
 
-    def follow(self, played: Played) -> Tested:
+    def follow(self, played: Run) -> Tested:
         drawn = lots(self._topology.seed, self._offered, len(played.steps.learned)) < self._share
         self._offered += len(drawn)
         self.labels[1] += np.count_nonzero(drawn)
         answers = self._follow_queries(played), self._control.follow(played, drawn.astype(np.int64))
         return Tested(np.stack(answers, axis=1))
 
-    def _follow_queries(self, played: Played) -> Floats:
+    def _follow_queries(self, played: Run) -> Floats:
         copy, steps, table = self._asking, played.steps, self._asking.table
         slots, dropped = copy.take_rows(played)
         asked, predicts, may_ask = table["asked"], np.isnan(steps.labels), np.zeros(len(slots), np.bool_)
@@ -41,12 +41,12 @@ class OnlyQueried:
         for start, end in pairwise([0, *_cuts(slots, predicts.tolist()), len(slots)]):
             own = slots[start:end]
             taken = predicts[start:end] | asked[own]
-            copy.play(own[taken], steps.labels[start:end][taken])
+            copy.models.play(own[taken], steps.labels[start:end][taken])
             new = own[may_ask[start:end]]
             asked[new] = self._asker.choose(uncertainties(table, new, self._topology.task == "regression"))
         learned = slots[steps.learned]
         self.labels[0] += np.count_nonzero(asked[learned])
-        answers = widened(table["served"][learned], self._members.width)
+        answers = widened(table["served"][learned], self._models.width)
         table.release(np.append(learned, dropped))
         return answers
 

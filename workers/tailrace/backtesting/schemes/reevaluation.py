@@ -11,7 +11,7 @@ import numpy as np
 from tailrace.backtesting.schemes.copies import Copy, Tested
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.stage import Played
+from tailrace.engine.run import Run
 from tailrace.evaluation.scored import widened
 from tailrace.topology import Topology
 
@@ -24,17 +24,17 @@ class Reevaluation:
     names = tuple(f"bin {n}" for n in range(SLICES + 2))
 
     def __init__(self, topology: Topology, partition: Partition, every: int) -> None:
-        self._copy, self._members = Copy(topology, partition, "reevaluation"), partition.members
+        self._copy, self._models = Copy(topology, partition, "reevaluation"), partition.models
         self._every, self._lessons = every, 0
         self._table = table = self._copy.table
         for column in ("kept", "rounds", "stride"):
             table.shape(column, np.int64)
         table.shape("said_at_ms", np.int64, MOST_KEPT)
-        table.shape("said", np.float64, MOST_KEPT, self._members.width)
+        table.shape("said", np.float64, MOST_KEPT, self._models.width)
         self._waiting = np.empty(0, dtype=np.int64)
 
-    def follow(self, played: Played) -> Tested:
-        steps, width = played.steps, self._members.width
+    def follow(self, played: Run) -> Tested:
+        steps, width = played.steps, self._models.width
         if width > self._table["said"].shape[2]:
             self._table.shape("said", np.float64, MOST_KEPT, width)
         slots, dropped = self._copy.take_rows(played)
@@ -54,7 +54,7 @@ class Reevaluation:
         # A stand-in takes the last prediction, so that the row is learned as it was first seen.
         stand_ins = self._copy.store(table, learned)
         before = np.flatnonzero(learns)
-        self._copy.play(np.insert(slots, before, stand_ins), np.insert(labels, before, np.nan))
+        self._copy.models.play(np.insert(slots, before, stand_ins), np.insert(labels, before, np.nan))
 
         table["kept"][new], table["rounds"][new], table["stride"][new] = 0, 0, 1
         self._keep(new, self._answers(new), clocks_ms[~learns])
@@ -71,14 +71,14 @@ class Reevaluation:
         table["rounds"][waiting] += 1
         due = waiting[table["rounds"][waiting] % table["stride"][waiting] == 0]
         stand_ins = self._copy.store(table, due)
-        self._copy.play(stand_ins, np.full(len(due), np.nan))
+        self._copy.models.play(stand_ins, np.full(len(due), np.nan))
         answers = self._answers(stand_ins)
         table.release(stand_ins)
         changed = (answers != table["said"][due, table["kept"][due] - 1]).any(axis=1)
         self._keep(due[changed], answers[changed], now_ms)
 
     def _answers(self, slots: Ints) -> Floats:
-        return widened(self._table["served"][slots], self._members.width)
+        return widened(self._table["served"][slots], self._models.width)
 
     def _keep(self, slots: Ints, answers: Floats, times_ms: Ints | int) -> None:
         table, kept = self._table, self._table["kept"]

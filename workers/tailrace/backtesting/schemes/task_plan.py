@@ -12,7 +12,7 @@ from xxhash import xxh64_intdigest
 from tailrace.backtesting.sources.source import EventSource
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.stage import Played
+from tailrace.engine.run import Run
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.blocks import FeatureBlock
 from tailrace.topology import Topology, parse_topology
@@ -138,20 +138,20 @@ class _Survey:
         self._field, self._share, self._number = field, share, number
         self._column = survey.features.categories.index(field)
         self.partition = Partition(survey)
-        self.partition.on_played = self._note
+        self.partition.on_run = self._note
         self.partition.table.shape("backtest.offsets", np.int64)
         self.firsts: dict[str, tuple[int, int]] = {}
         """The time and the offset of each task's first row."""
         self.test_rows: dict[str, list[_TestRow]] = {}
         self.rows = self.strays = 0
 
-    def _note(self, played: Played) -> None:
+    def _note(self, played: Run) -> None:
         partition, table, steps = self.partition, self.partition.table, played.steps
         new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
         table["backtest.offsets"][new] = played.rows.offsets
         self.rows += len(new)
         newest = next(reversed(self.firsts), None)
-        for i, name in enumerate(partition.rows.texts(new)[self._column]):
+        for i, name in enumerate(partition.pending.texts(new)[self._column]):
             if name is not None and name not in self.firsts:
                 self.firsts[newest := name] = int(played.rows.times_ms[i]), int(played.rows.offsets[i])
                 _check_count(self._field, len(self.firsts))
@@ -159,7 +159,7 @@ class _Survey:
 
         tested = held_out(table["ids"][learned], self._share)
         slots, codes = learned[tested], steps.labels[steps.learned][tested].astype(np.int64).tolist()
-        names, offsets = partition.rows.texts(slots)[self._column], table["backtest.offsets"][slots]
+        names, offsets = partition.pending.texts(slots)[self._column], table["backtest.offsets"][slots]
         for name, code, offset in zip(names, codes, offsets.tolist(), strict=True):
             if name is not None:
                 row = _TestRow(self._number, class_name(partition.classes[code]), offset)

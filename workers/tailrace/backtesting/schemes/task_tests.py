@@ -15,7 +15,7 @@ from tailrace.backtesting.sources.source import selected
 from tailrace.compiled import Floats
 from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.stage import Played
+from tailrace.engine.run import Run
 from tailrace.errors import ConfigError
 from tailrace.evaluation.formulas import continual_metrics
 from tailrace.evaluation.scored import calls_of
@@ -60,14 +60,14 @@ class TaskTests:
 
     def _test(self) -> Floats:
         exam, original = self._exam, self._partition
-        hits = np.zeros((len(self._plan.names), 1 + len(original.members.voices)))
+        hits = np.zeros((len(self._plan.names), 1 + len(original.models.sub_models)))
         if len(exam.rows):
             copy = _copy_of(original)
             asked = Events.interleave(np.zeros(len(exam.rows), np.bool_), exam.rows, LabelBlock.empty())
             # The clock stands still: a later time would end waits, and the copy would learn their defaults.
             still = replace(asked, times_ms=np.full(len(asked), max(copy.join.clock_ms, 0)))
-            runs: list[Played] = []
-            copy.on_played = runs.append
+            runs: list[Run] = []
+            copy.on_run = runs.append
             answers = copy.apply(still).outputs.predictions.answers
             decisions = copy.table["decisions"][runs[0].steps.slots[runs[0].steps.predicted]]
             said = np.concatenate([answers.served[:, np.newaxis], answers.votes[:, :-1]], axis=1)

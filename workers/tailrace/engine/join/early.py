@@ -69,7 +69,7 @@ def _add_example(work: Work, slot: int, label: float, stands_in: bool) -> None:
 def with_deferred(
     early: NDArray[Any], steps: NDArray[Any], first_step: int, is_deferred: NDArray[np.bool_]
 ) -> NDArray[Any]:
-    """Move the examples of deferred rows to the steps that learn those rows. `is_deferred` is by place."""
+    """Move the examples of deferred rows to the steps that learn those rows. `is_deferred` is by slot."""
     kept = early[early["stands_in"] | ~is_deferred[early["slot"]]]
 
     learned = np.flatnonzero(~np.isnan(steps["label"]) & is_deferred[steps["slot"]])

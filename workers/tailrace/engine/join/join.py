@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +29,7 @@ from tailrace.engine.join.ledger import (
     with_room,
 )
 from tailrace.engine.join.losses import LOSSES
-from tailrace.engine.join.outcomes import CONCERNS, OUTCOMES, TALLY
+from tailrace.engine.join.outcomes import CONCERNS, DEFAULTED, JOINED, OUTCOMES, TALLY
 from tailrace.engine.join.repeats import REPEATS
 from tailrace.engine.join.schedule import SCHEDULE
 from tailrace.engine.join.silence import SILENCE
@@ -38,6 +39,7 @@ from tailrace.engine.join.stragglers import STRAGGLERS
 from tailrace.engine.join.stream import NOTICE, Stream
 from tailrace.engine.join.timeline import TIMELINE
 from tailrace.engine.join.work import DROP, EARLY, PROGRESS, SETTINGS, STEP, WRITTEN, Work
+from tailrace.parts import Data, Part
 from tailrace.records.blocks import FOREVER, NO_TIME, Block
 from tailrace.records.outputs import Alert
 from tailrace.records.skipping import is_marked
@@ -83,7 +85,7 @@ class Plan(NamedTuple):
     steps: NDArray[Any]
     """Records of `STEP`. A step with no label predicts its row."""
     dropped: Ints
-    """Places of the rows that end without being learned."""
+    """Slots of the rows that end without being learned."""
     dropped_as: Ints
     """Their outcomes."""
     alerts: list[Alert]
@@ -92,13 +94,23 @@ class Plan(NamedTuple):
     began_next: bool = False
     """Whether the time of the next event has been applied."""
     early: NDArray[Any] | None = None
-    """With `labels.early`, records of `EARLY`. The table shows their rows until its next `take`."""
+    """With `labels.early`, records of `EARLY`. The table shows their rows until it next allocates."""
     deferred: Ints | None = None
-    """With `labels.early`, places of the new rows that the members are to learn only at their deadlines."""
+    """With `labels.early`, slots of the new rows that the members are to learn only at their deadlines."""
+
+    @classmethod
+    def of_history(cls, slots: Ints, times_ms: Ints, labels: Floats, known_ms: Ints) -> "Plan":
+        """For rows of the past: each is predicted at its time, and learned when its label was known."""
+        labelled = np.flatnonzero(np.isfinite(labels))
+        steps = np.zeros(len(slots) + len(labelled), STEP)
+        steps["slot"] = np.append(slots, slots[labelled])
+        steps["label"] = np.append(np.full(len(slots), np.nan), labels[labelled])
+        steps["clock_ms"] = np.append(times_ms, np.maximum(known_ms, times_ms)[labelled])
+        return cls(steps[np.argsort(steps["clock_ms"], kind="stable")], slots[:0], slots[:0], [], 0)
 
 
 class Spill(Protocol):
-    """The oldest waiting rows, which lie outside the ledger. `engine.shelved` keeps them."""
+    """The oldest waiting rows, which lie outside the ledger. `engine.pending.spilled` keeps them."""
 
     count: int
 
@@ -123,9 +135,10 @@ def new_records() -> dict[str, NDArray[Any]]:
     return records
 
 
-class Join:
+class Join(Part, kind="join"):
     def __init__(self, settings: Labels, default: float, spilled: Spill | None = None) -> None:
-        self._limits, self._spilled = settings, spilled
+        self._limits = settings
+        self._spilled = spilled
         self._settings = _settings_record(settings, default)
         self._records = new_records()
         self._tally = np.zeros(len(OUTCOMES), dtype=TALLY)
@@ -140,11 +153,16 @@ class Join:
     def _read_progress(self) -> None:
         progress = self._records["progress"]
         now: dict[str, int] = dict(zip(progress.dtype.names or (), progress.item(), strict=True))
-        self.clock_ms, self.labels_read_ms = now["clock_ms"], now["labels_read_ms"]
-        self.latest_row_ms, self.latest_label_ms = now["latest_row_ms"], now["latest_label_ms"]
-        self.rows, self.labels, self.steps = now["rows"], now["labels"], now["steps"]
+        self.clock_ms = now["clock_ms"]
+        self.labels_read_ms = now["labels_read_ms"]
+        self.latest_row_ms = now["latest_row_ms"]
+        self.latest_label_ms = now["latest_label_ms"]
+        self.rows = now["rows"]
+        self.labels = now["labels"]
+        self.steps = now["steps"]
         self.forgotten = now["forgotten"]
-        self._end_before_ms, self._last_parked = now["end_before_ms"], now["last_parked"]
+        self._end_before_ms = now["end_before_ms"]
+        self._last_parked = now["last_parked"]
 
     def _field(self, record: str, name: str) -> Any:
         return self._records[record][name].item()
@@ -155,6 +173,11 @@ class Join:
         waiting = self.waiting_in_memory + (self._spilled.count if self._spilled else 0)
         pending = {"waiting": waiting, "parked": self._parked.ends.item(COUNT)}
         return dict(zip(OUTCOMES, self._tally["count"].tolist(), strict=True)) | pending
+
+    @property
+    def learned(self) -> int:
+        """How many rows have ended with a label."""
+        return int(self._tally["count"][[JOINED, DEFAULTED]].sum())
 
     @property
     def waiting_in_memory(self) -> int:
@@ -284,7 +307,7 @@ class Join:
         )
 
     def _borrow(self, lender: Spill, inputs: rules.EventArrays, max_expirations: int) -> None:
-        """Bring in every shelved row that the run could touch, so that the rules need not know of shelves."""
+        """Bring in every spilled row that the run could touch, so that the rules need not know of pages."""
         row_ids = inputs.row_ids
         if self._limits.match == "all" and not self._limits.held_ms:
             # A row then concerns its namesakes only if it cancels them, and an id may have very many.
@@ -343,25 +366,56 @@ class Join:
     def compile(self) -> None:
         self._waiting = with_older(self._waiting, self.take_oldest(0))
         next_change_ms(self.idle_work().stream, 0)
+        self.waiting_slots()
 
     def set_default(self, default: float) -> None:
         self._settings["default"] = default
 
-    def state(self) -> tuple[dict[str, Any], Ints]:
-        """Also return the waiting rows' places. Once loaded, the rows have the places 0, 1, 2…"""
-        waiting = contents(self._waiting)
-        slots = waiting["tag"].astype(np.int64)
-        waiting["tag"] = np.arange(len(waiting))
-        ledgers = {name: contents(getattr(self, f"_{name}")) for name in LEDGERS[1:]} | {"waiting": waiting}
-        return {**self._records, **ledgers, "tally": self._tally, "samples": self._samples}, slots
+    def waiting_slots(self) -> Ints:
+        """Of the rows in memory, oldest first."""
+        return contents(self._waiting)["tag"].astype(np.int64)
 
-    def load(self, state: dict[str, Any]) -> None:
-        self._records = {name: state[name] for name in RECORDS}
-        self._tally = state["tally"]
-        self._waiting, self._parked, self._settled, self._doubted = (
-            ledger_of(state[name]) for name in LEDGERS
-        )
-        self._samples = Samples(*(sample and IdAndTime(*sample) for sample in state["samples"]))
+    def keep_waiting(self, is_kept: NDArray[np.bool_]) -> None:
+        """Forget the other rows of `waiting_slots`, which are now another partition's."""
+        self._waiting = ledger_of(contents(self._waiting)[is_kept])
+
+    def forget_totals(self) -> None:
+        self._tally = np.zeros_like(self._tally)
+        self._records["skew"]["next_alert_row"] = 0
+        for count in ("rows", "labels", "refused", "forgotten", "last_parked"):
+            self._records["progress"][count] = 0
+        self._read_progress()
+
+    def doubt_rows_before(self, time_ms: int) -> None:
+        """Such a row may lie in another partition than its label, so it must not get the default."""
+        self._records["losses"]["apart_before_ms"] = time_ms
+
+    def carry_over(self, old: "Join") -> None:
+        """Every wait that is under way gets the new length."""
+        data = old._data()
+        for name in LEDGERS:
+            data[name]["deadline_ms"] += self._limits.wait_ms - old._limits.wait_ms
+        self._take(data)
+
+    @classmethod
+    def declaration(cls) -> dict[str, Any]:
+        arrays: dict[str, Any] = RECORDS | dict.fromkeys(LEDGERS, CONTENT) | {"tally": TALLY}
+        return {name: Annotated[NDArray[Any], np.dtype(kind)] for name, kind in arrays.items()} | {
+            "samples": Samples
+        }
+
+    def _data(self) -> Data:
+        """Once loaded, the waiting rows have the slots 0, 1, 2…"""
+        ledgers = {name: contents(getattr(self, f"_{name}")) for name in LEDGERS}
+        ledgers["waiting"]["tag"] = np.arange(len(ledgers["waiting"]))
+        return {**self._records, **ledgers, "tally": self._tally, "samples": self._samples}
+
+    def _take(self, data: Data) -> None:
+        self._records = {name: data[name] for name in RECORDS}
+        self._tally = data["tally"]
+        for name in LEDGERS:
+            setattr(self, f"_{name}", ledger_of(data[name]))
+        self._samples = msgspec.convert(data["samples"], Samples)
         self._read_progress()
 
 

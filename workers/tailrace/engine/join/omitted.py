@@ -4,32 +4,32 @@ Proto3's JSON and Go's `omitempty` write nothing for false. But a misspelt `labe
 would make every label false. So an omission means false only after some label of the partition had the field.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from tailrace.engine.events import LABEL, ROW, Events
+from tailrace.engine.join.join import Join
+from tailrace.parts import Part, Stored
 from tailrace.records.blocks import NO_TIME, LabelBlock, Omitted, Reject
 from tailrace.records.decode import may_omit_false
 from tailrace.topology import Topology
 
 
-class OmittedLabels:
-    """Its methods take the join's counts, whose sum is the number of records that have been applied."""
-
-    def __init__(self, topology: Topology) -> None:
+class OmittedLabels(Part, kind="omitted_labels"):
+    def __init__(self, topology: Topology, join: Join) -> None:
+        self._join = join
         self._field = topology.labels.field
         self._is_enabled = may_omit_false(topology)
         self._seen_after: int | None = None
         """How many records precede the first label with the field. After a restore it is -1."""
 
-    def settle(self, events: Events, counts: Mapping[str, int]) -> Events:
+    def settle(self, events: Events) -> Events:
         """Return the events with each `Omitted` label as false, or as a reject."""
         if not self._is_enabled:
             return events
         labels = events.labels
-        known_from = 0 if self._was_seen(counts) else self._find_field(events, counts)
+        known_from = 0 if self._was_seen() else self._find_field(events)
         omitted = [i for i, label in enumerate(labels.labels) if isinstance(label, Omitted)]
         if not omitted:
             return events
@@ -45,18 +45,24 @@ class OmittedLabels:
         times_ms[np.flatnonzero(events.kinds == LABEL)[too_early]] = NO_TIME
         return replace(events, times_ms=times_ms, labels=settled)
 
-    def state(self, counts: Mapping[str, int]) -> str | None:
+    @property
+    def seen_field(self) -> Stored[str | None]:
         """The field's name if it was seen, so that a topology which names another one starts afresh."""
-        return self._field if self._was_seen(counts) else None
+        return self._field if self._was_seen() else None
 
-    def load(self, seen_field: str | None) -> None:
+    @seen_field.setter
+    def seen_field(self, seen_field: str | None) -> None:
         self._seen_after = -1 if seen_field == self._field else None
 
-    def _was_seen(self, counts: Mapping[str, int]) -> bool:
-        # The join may stop partway through a batch. A label that it did not reach has not been seen.
-        return self._seen_after is not None and sum(counts.values()) > self._seen_after
+    @property
+    def _records_applied(self) -> int:
+        return sum(self._join.counts.values())
 
-    def _find_field(self, events: Events, counts: Mapping[str, int]) -> int:
+    def _was_seen(self) -> bool:
+        # The join may stop partway through a batch. A label that it did not reach has not been seen.
+        return self._seen_after is not None and self._records_applied > self._seen_after
+
+    def _find_field(self, events: Events) -> int:
         """Note the first label that has the field, and return its position, or else the number of labels."""
         first = _first_with_field(events.labels)
         if first is None:
@@ -64,7 +70,7 @@ class OmittedLabels:
             return len(events.labels)
         position = np.flatnonzero(events.kinds == LABEL)[first]
         rows_before = int(np.count_nonzero(events.kinds[:position] == ROW))
-        self._seen_after = sum(counts.values()) + rows_before + first
+        self._seen_after = self._records_applied + rows_before + first
         return first
 
     def _reason(self) -> str:

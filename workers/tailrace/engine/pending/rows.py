@@ -1,99 +1,161 @@
 """Keeps each row's features as they were at its prediction, until the row has settled."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.join import Join
+from tailrace.engine.join.early import with_deferred
+from tailrace.engine.join.ledger import hashes
+from tailrace.engine.pending.shape import RowShape, marked, reshape, shape_of
+from tailrace.engine.pending.spill_index import SpillIndex
+from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.pending.windows import Windows
-from tailrace.models.columns import shape_inputs
-from tailrace.models.table import Table
-from tailrace.models.vocabulary import Hashed, hashes_of, vocabulary_for
+from tailrace.engine.run import Run
+from tailrace.models.model_set import ModelSet
+from tailrace.models.vocabulary import Hashed, hashes_of
+from tailrace.parts import Part, Stored
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.lists import listed
 from tailrace.records.outputs import Notice
-from tailrace.topology.features import Features
+from tailrace.records.skipping import without_marks
+from tailrace.topology import Topology
 
 _TEXT_BYTES, _HASH_BYTES = 100, 10
 """About what a hashed field's text takes beside a waiting row, and each of its tokens."""
+_BYTES_BESIDE_COLUMNS = 200
+"""A waiting row's id, key and ledger entry."""
+
+Capped = list[tuple[int, Notice]]
+"""The rows at which a vocabulary or the windows first overflowed."""
 
 
-class Rows:
-    def __init__(self, settings: Features, table: Table) -> None:
-        self._settings, self._numbers = settings, settings.numbers
-        self._table = table
-        self.vocabularies = {name: vocabulary_for(settings, name) for name in settings.categories}
-        self._hashed = [name for name, known in self.vocabularies.items() if isinstance(known, Hashed)]
-        self._vectors, self._tokens = settings.of_type("vector"), settings.of_type("tokens")
-        self.text_bytes = _TEXT_BYTES * len(self._hashed) + _HASH_BYTES * len(settings.hashes)
-        self.windows = Windows(settings) if settings.windows else None
-        self._windows_were_short = False
+class PendingRows(Part, kind="pending_rows"):
+    """The join says which rows wait, and the table holds them. The oldest may be spilled to disk."""
+
+    windows: Stored[Windows | None]
+    windows_were_short: Stored[bool] = False
+
+    def __init__(self, topology: Topology, models: ModelSet, join: Join, spilled: SpilledRows | None) -> None:
+        self._labels = topology.labels
+        self._settings = features = topology.features
+        self._table = table = models.table
+        self._vocabularies = models.encodings.vocabularies
+        self._join = join
+        self._spilled = spilled
+        self._numbers = features.numbers
+        self._vectors = features.of_type("vector")
+        self._tokens = features.of_type("tokens")
+        self._hashed = [name for name, known in self._vocabularies.items() if isinstance(known, Hashed)]
+        self._text_bytes = _TEXT_BYTES * len(self._hashed) + _HASH_BYTES * len(features.hashes)
+        self.windows = Windows(features) if features.windows else None
+        self.shape = shape_of(features, marked(models.sub_models), self._labels.wait_ms)
         table.shape("times_ms", np.int64)
         table.shape("ids", object)
         table.shape("keys", object)
-        shape_inputs(table, settings)
         # A value that has no code of its own is still owed to the examples topic: {field: text}, or None.
         table.shape("uncoded", object)
+        if self._labels.early:
+            table.shape("deferred", np.bool_)
 
-    def store(self, slots: Ints, block: FeatureBlock) -> list[tuple[int, str]]:
-        """Return the record and the field of each first overflow, of a vocabulary or of the windows."""
-        table, numbers, newly_full = self._table, block.numbers, list[tuple[int, str]]()
-        table["times_ms"][slots] = block.times_ms
-        table["ids"][slots], table["keys"][slots] = block.ids, block.keys
+    def compile(self) -> None:
+        if self.windows:
+            self.windows.compile()
+        SpillIndex(1).compile()
+
+    def store(self, run: Run) -> None:
+        """Put the rows that the run predicts in their slots."""
+        steps, table = run.steps, self._table
+        slots = steps.predicted_slots
+        if run.plan.early is not None:
+            table["deferred"][slots] = False
+            table["deferred"][run.plan.deferred] = True
+            early = with_deferred(run.plan.early, run.plan.steps, steps.first, table["deferred"])
+            run.plan = run.plan._replace(early=early)
+        if not len(slots):
+            return
+
+        rows = without_marks(run.rows) if self._labels.skip_if else run.rows
+        table["times_ms"][slots] = rows.times_ms
+        table["ids"][slots] = rows.ids
+        table["keys"][slots] = rows.keys
+        for row, notice in self._store_numbers(slots, rows) + self._store_texts(slots, rows):
+            run.alerts.append(notice.at(steps.first + int(steps.predicted[row]) + 1, int(rows.times_ms[row])))
+
+    def _store_numbers(self, slots: Ints, rows: FeatureBlock) -> Capped:
+        numbers, capped = rows.numbers, []
         if self.windows and numbers.shape[1] > (status := self.windows.status):
             if np.isnan(numbers[0, status]):
-                numbers = self.windows.filled(numbers, block.times_ms)
+                numbers = self.windows.filled(numbers, rows.times_ms)
             elif self.windows.rows:
                 # `rekey` fills them on the input side. Ours, from a warm start or before it, would never age.
                 self.windows = Windows(self._settings)
-            if not self._windows_were_short and (short := numbers[:, status] == 1).any():
-                self._windows_were_short = True
-                newly_full.append((int(short.argmax()), next(iter(self._settings.windows))))
-        table["numbers"][slots] = numbers[:, : len(self._numbers)]
-        return newly_full + self._store_texts(slots, block) if self.vocabularies else newly_full
+            if not self.windows_were_short and (short := numbers[:, status] == 1).any():
+                self.windows_were_short = True
+                message = (
+                    f"A window covers over {self._settings.max_window_rows:,} rows (max_window_rows). "
+                    "The oldest are forgotten, so counts come out low."
+                )
+                capped.append((int(short.argmax()), Notice("windows_capped", message, {})))
+        self._table["numbers"][slots] = numbers[:, : len(self._numbers)]
+        return capped
 
-    def capped(self, name: str) -> Notice:
-        """For a field that `store` has named."""
-        settings = self._settings
-        if name in self.vocabularies:
-            message = f"Field {name} has over {settings.max_categories} values (max_categories)."
-            return Notice("categories_capped", f"{message} New ones count as missing.", {"field": name})
-        message = f"A window covers over {settings.max_window_rows:,} rows (max_window_rows)."
-        return Notice("windows_capped", f"{message} The oldest are forgotten, so counts come out low.", {})
-
-    def _store_texts(self, slots: Ints, block: FeatureBlock) -> list[tuple[int, str]]:
-        table, uncoded, newly_full = self._table, self._table["uncoded"], []
-        texts = dict(zip(self.vocabularies, zip(*block.categories, strict=True), strict=True))
+    def _store_texts(self, slots: Ints, rows: FeatureBlock) -> Capped:
+        if not self._vocabularies:
+            return []
+        table, uncoded = self._table, self._table["uncoded"]
+        texts = dict(zip(self._vocabularies, zip(*rows.categories, strict=True), strict=True))
         uncoded[slots] = None
         if hashed := self._hashed:
-            table["hashes"][slots] = hashes_of(self.vocabularies, texts.values(), len(slots))
-            rows = zip(*map(texts.__getitem__, hashed), strict=True)
-            uncoded[slots] = [dict(zip(hashed, row)) for row in rows]  # noqa: B905 (a keyword is slow)
-        for j, (name, vocabulary) in enumerate(self.vocabularies.items()):
-            table["categories"][slots, j], overflowed = vocabulary.encode(texts[name])
-            for i in overflowed:
-                uncoded[slots[i]] = (uncoded[slots[i]] or {}) | {name: texts[name][i]}
+            table["hashes"][slots] = hashes_of(self._vocabularies, texts.values(), len(slots))
+            by_row = zip(*map(texts.__getitem__, hashed), strict=True)
+            uncoded[slots] = [dict(zip(hashed, row)) for row in by_row]  # noqa: B905 (a keyword is slow)
+
+        capped = []
+        for column, (name, vocabulary) in enumerate(self._vocabularies.items()):
+            table["categories"][slots, column], overflowed = vocabulary.encode(texts[name])
+            for row in overflowed:
+                uncoded[slots[row]] = (uncoded[slots[row]] or {}) | {name: texts[name][row]}
             if overflowed and vocabulary.overflowed == len(overflowed):
-                newly_full.append((overflowed[0], name))
-        return newly_full
+                message = (
+                    f"Field {name} has over {self._settings.max_categories} values (max_categories). "
+                    "New ones count as missing."
+                )
+                capped.append((overflowed[0], Notice("categories_capped", message, {"field": name})))
+        return capped
+
+    def complete_labels(self, run: Run) -> None:
+        """Under `labels.minus`, the join carries a label's time. The label is the span since the row."""
+        if self._labels.minus:
+            steps = run.steps
+            timed = steps.learned[run.plan.steps["defaulted"][steps.learned] == 0]
+            spans_ms = steps.labels[timed] - self._table["times_ms"][steps.slots[timed]]
+            steps.labels[timed] = spans_ms / self._labels.unit_ms
+
+    def release(self, run: Run) -> None:
+        self._table.release(run.steps.learned_slots)
+        self._table.release(run.plan.dropped)
 
     def texts(self, slots: Ints) -> list[list[str | None]]:
         """[category field][row], as the records had them."""
         table, columns = self._table, {}
         for (name, vocabulary), codes in zip(
-            self.vocabularies.items(), table["categories"][slots].T, strict=True
+            self._vocabularies.items(), table["categories"][slots].T, strict=True
         ):
             words = vocabulary.words
             columns[name] = [words[code] if code >= 0 else None for code in codes.tolist()]
-        for i in np.flatnonzero(table["uncoded"][slots]).tolist():
-            for name, text in table["uncoded"][slots[i]].items():
-                columns[name][i] = text
+        for row in np.flatnonzero(table["uncoded"][slots]).tolist():
+            for name, text in table["uncoded"][slots[row]].items():
+                columns[name][row] = text
         return list(columns.values())
 
     def features(self, slots: Ints) -> dict[str, list[Any]]:
         """Each field's values, with NaN or None for what is missing. A vector or tokens are a flat list."""
         numbers = self._table["numbers"][slots]
-        columns: dict[str, list[Any]] = dict(zip(self.vocabularies, self.texts(slots), strict=True))
+        columns: dict[str, list[Any]] = dict(zip(self._vocabularies, self.texts(slots), strict=True))
         columns |= {name: list(map(listed, columns[name])) for name in self._tokens}
         if not self._vectors:
             columns |= zip(self._numbers, numbers.T.tolist(), strict=True)
@@ -105,22 +167,67 @@ class Rows:
                 columns[name] = numbers[:, self._numbers.index(name)].tolist()
         return {name: columns[name] for name in self._settings.fields}
 
-    def state(self) -> dict[str, Any]:
-        return {name: (known.words, known.overflowed) for name, known in self.vocabularies.items()}
+    def slots_of(self, row_id: str) -> Ints:
+        """Where the table shows the waiting rows of an id, until the partition is next used."""
+        slots = self._join.waiting_slots()
+        if self._spilled:
+            slots = np.concatenate([self._spilled.show(hashes([row_id])), slots])
+        found: Ints = slots[self._table["ids"][slots] == row_id]
+        return found
 
-    def load(self, state: dict[str, Any]) -> None:
-        for name, (words, overflowed) in state.items():
-            self.vocabularies[name] = vocabulary_for(self._settings, name, words, overflowed)
+    def oldest(self, column: str) -> Any:
+        """Of the row that has waited longest, or None."""
+        if self._spilled and self._spilled.count:
+            return self._spilled.oldest(column)
+        slot = self._join.oldest_waiting_slot
+        return None if slot is None else self._table[column][slot]
 
-    def windows_state(self) -> dict[str, Any] | None:
-        if self.windows is None:
-            return None
-        return {"histories": self.windows.state(), "were_short": self._windows_were_short}
+    def spill_beyond(self, budget_bytes: int) -> None:
+        """Move the oldest waiting rows out of memory, in whole pages. No output depends on it."""
+        if spilled := self._spilled:
+            most = budget_bytes // (self._table.row_bytes + self._text_bytes + _BYTES_BESIDE_COLUMNS)
+            while self._join.waiting_in_memory >= max(most, spilled.rows_to_a_page):
+                spilled.spill(self._join.take_oldest(spilled.rows_to_a_page))
+            spilled.tidy()
 
-    def load_windows(self, state: dict[str, Any] | None) -> None:
-        if self.windows and state:
-            self.windows.load(state["histories"])
-            self._windows_were_short = state["were_short"]
+    def keep_only(self, chosen: Callable[[Ints], NDArray[np.bool_]]) -> None:
+        """`chosen` is given the slots of some waiting rows at a time."""
+        if self._spilled:
+            self._spilled.keep_only(chosen)
+            while self._spilled.tidy():
+                pass
+        slots = self._join.waiting_slots()
+        is_kept = chosen(slots)
+        self._join.keep_waiting(is_kept)
+        self._table.release(slots[~is_kept])
+
+    @property
+    def shape(self) -> Stored[RowShape]:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: RowShape) -> None:
+        self._shape = shape
+        if self._spilled:
+            self._spilled.serve(self._table, shape)
+
+    @property
+    def columns(self) -> Stored[dict[str, Any]]:
+        """Of the rows in memory, oldest first. A join that is loaded expects them in the slots 0, 1, 2…"""
+        return self._table.rows(self._join.waiting_slots())
+
+    @columns.setter
+    def columns(self, columns: dict[str, Any]) -> None:
+        self._table.put(self._table.allocate(len(columns["ids"])), columns)
+
+    def carry_over(self, old: "PendingRows", shape: RowShape) -> None:
+        columns = old.columns
+        reshape(columns, old.shape, shape)
+        self.shape = shape
+        self.columns = columns
+        if self.windows and old.windows:
+            self.windows.load(old.windows.state())
+            self.windows_were_short = old.windows_were_short
 
 
 def _as_lists(vectors: Floats) -> list[Any]:

@@ -17,7 +17,7 @@ Mark = tuple[str, int]
 class RowShape(Struct, frozen=True):
     numbers: tuple[Mark, ...]
     categories: tuple[Mark, ...]
-    voices: tuple[Mark, ...]
+    sub_models: tuple[Mark, ...]
     wait_ms: int
     hashes: tuple[Mark, ...] = ()
 
@@ -28,14 +28,18 @@ def marked(names: Iterable[str], kept: Iterable[Mark] = (), redeploy: int = 0) -
 
 
 def shape_of(
-    features: Features, voices: tuple[Mark, ...], wait_ms: int, was: RowShape | None = None, redeploy: int = 0
+    features: Features,
+    sub_models: tuple[Mark, ...],
+    wait_ms: int,
+    was: RowShape | None = None,
+    redeploy: int = 0,
 ) -> RowShape:
     """The columns that `was` has too keep their marks."""
     was = was or RowShape((), (), (), wait_ms)
     return RowShape(
         marked(features.numbers, was.numbers, redeploy),
         marked(features.codings, was.categories, redeploy),
-        voices,
+        sub_models,
         wait_ms,
         marked(features.hashes, was.hashes, redeploy),
     )
@@ -52,31 +56,30 @@ def kept_categories(was: RowShape, now: RowShape) -> set[str]:
     return {coding.partition("\0")[0] for coding, _ in set(was.categories) & set(now.categories)}
 
 
-def reshape(entries: NDArray[Any], columns: dict[str, Any], was: RowShape, now: RowShape) -> None:
-    """Bring rows and their ledger entries up to date, in place. What is new is missing from them."""
+def reshape(columns: dict[str, Any], was: RowShape, now: RowShape) -> None:
+    """Bring rows up to date, in place. What is new is missing from them."""
     if was == now:
         return
-    entries["deadline_ms"] += now.wait_ms - was.wait_ms
     columns["numbers"] = picked(columns["numbers"], was.numbers, now.numbers, np.nan)
     columns["categories"] = picked(columns["categories"], was.categories, now.categories, MISSING)
     kept = kept_categories(was, now)
     if now.hashes:
         # A field that now means something else has lost its text, so it must lose its hashes too.
         usable = [mark if mark[0].rpartition("[")[0] in kept else None for mark in was.hashes]
-        hashes = columns.get("hashes", np.empty((len(entries), 0), np.int32))
+        hashes = columns.get("hashes", np.empty((len(columns["ids"]), 0), np.int32))
         columns["hashes"] = picked(hashes, usable, now.hashes, MISSING)
     columns["uncoded"] = [
         {name: text for name, text in texts.items() if name in kept} or None if texts else None
         for texts in columns["uncoded"]
     ]
-    columns["weights"] = picked(columns["weights"], was.voices, now.voices, 0)
-    columns["votes"] = picked(columns["votes"], (*was.voices, None), (*now.voices, None), np.nan)
+    columns["weights"] = picked(columns["weights"], was.sub_models, now.sub_models, 0)
+    columns["votes"] = picked(columns["votes"], (*was.sub_models, None), (*now.sub_models, None), np.nan)
 
 
 def picked(array: NDArray[Any], was: Sequence[object], now: Sequence[object], missing: float) -> NDArray[Any]:
     """Rearrange the second axis from one list of names to another."""
     result = np.full((len(array), len(now), *array.shape[2:]), missing, dtype=array.dtype)
-    slots = {name: n for n, name in enumerate(was)}
-    kept = [n for n, name in enumerate(now) if name in slots]
-    result[:, kept] = array[:, [slots[now[n]] for n in kept]]
+    positions = {name: n for n, name in enumerate(was)}
+    kept = [n for n, name in enumerate(now) if name in positions]
+    result[:, kept] = array[:, [positions[now[n]] for n in kept]]
     return result

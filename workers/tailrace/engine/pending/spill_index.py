@@ -24,7 +24,7 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return first
 
 
-class Index:
+class SpillIndex:
     def __init__(self, page_rows: int) -> None:
         self.page_rows = page_rows
         self.prints = np.zeros(0, np.uint32)

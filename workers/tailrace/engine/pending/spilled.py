@@ -1,13 +1,12 @@
 """The oldest waiting rows, moved out of memory a page at a time.
 
 The join borrows the ones that a run could touch, and gives back those that still wait. So which rows
-are shelved changes no output, and a driver may shelve by the memory that it has.
+are spilled changes no output, and a driver may spill by the memory that it has.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,8 +15,9 @@ from tailrace.engine.join.ledger import CONTENT
 from tailrace.engine.pending import pages
 from tailrace.engine.pending.pages import Page, PageLayout, PageStore
 from tailrace.engine.pending.shape import RowShape, reshape
-from tailrace.engine.pending.spill_index import Flags, Index, distinct
+from tailrace.engine.pending.spill_index import Flags, SpillIndex, distinct
 from tailrace.models.table import Table
+from tailrace.parts import Part, Stored
 
 PAGE_ROWS = 4_096
 PAGE_BYTES = 4 * 2**20
@@ -26,13 +26,27 @@ ROWS_TO_READ_AT_ONCE = 64
 _HELD = np.dtype([("label", "<f8"), ("time_ms", "<i8")])
 
 
-class SpilledRows:
+class StoredPage(NamedTuple):
+    page: Page
+    waiting: NDArray[np.uint8]
+    """A bit for each of its rows."""
+    held_rows: NDArray[np.uint16]
+    held_labels: Annotated[NDArray[Any], _HELD]
+
+
+class SpilledRows(Part, kind="spilled_rows"):
+    """Its state names the pages. After `load`, they must be in the page store for `open_pages`."""
+
+    _layouts: Stored[list[PageLayout]]
+
     def __init__(self, page_store: PageStore) -> None:
-        self.page_store, self.count = page_store, 0
-        self._index = Index(PAGE_ROWS)
+        self.page_store = page_store
+        self.count = 0
+        self.unopened: list[StoredPage] = []
+        self._index = SpillIndex(PAGE_ROWS)
         self._pages: dict[int, Page] = {}
         """By frame, oldest first."""
-        self._layouts: list[PageLayout] = []
+        self._layouts = []
         self._held = np.zeros(0, _HELD)
         """By position: a label that came after the page was written, and is kept for the row's deadline."""
         self._front: tuple[str, Ints] = ("", np.zeros(0, np.int64))
@@ -41,7 +55,8 @@ class SpilledRows:
 
     def serve(self, table: Table, shape: RowShape) -> None:
         """Lend to this table from now on. Each page keeps the shape that it was written with."""
-        self._table, self._shape = table, shape
+        self._table = table
+        self._shape = shape
 
     @property
     def page_rows(self) -> int:
@@ -68,7 +83,7 @@ class SpilledRows:
 
     def _write(self, entries: NDArray[Any]) -> tuple[int, Page]:
         slots = entries["tag"].astype(np.int64)
-        name, content, layout, head = pages.write(entries, self._table.state(slots), self._shape)
+        name, content, layout, head = pages.write(entries, self._table.rows(slots), self._shape)
         self._table.release(slots)
         self.page_store.put(name, content)
         if layout not in self._layouts:
@@ -149,7 +164,7 @@ class SpilledRows:
         return entries
 
     def settle(self, ended: Ints) -> int:
-        """Forget the lent rows that are among these places. Return how many still wait."""
+        """Forget the lent rows that are among these slots. Return how many still wait."""
         gone = np.isin(self._lent_slots, ended)
         self._drop(self._lent[gone])
         self._lent = self._lent[~gone]
@@ -187,21 +202,21 @@ class SpilledRows:
         entries, table = np.empty(len(positions), CONTENT), self._table
         if not len(positions):
             return entries
-        slots, own = (
-            table.take(len(positions)),
-            [self._pages[s] for s in (positions // self.page_rows).tolist()],
-        )
-        pieces, layouts = self._pieces(positions, own), np.array([page.layout for page in own])
+        slots = table.allocate(len(positions))
+        in_page = [self._pages[frame] for frame in (positions // self.page_rows).tolist()]
+        pieces = self._pieces(positions, in_page)
+        layouts = np.array([page.layout for page in in_page])
         for number in distinct(layouts).tolist():
             rows, layout = np.flatnonzero(layouts == number), self._layouts[number]
             stored, columns = pages.read_rows(list(map(pieces.__getitem__, rows.tolist())), layout)
-            reshape(stored, columns, layout.shape, self._shape)
+            stored["deadline_ms"] += self._shape.wait_ms - layout.shape.wait_ms
+            reshape(columns, layout.shape, self._shape)
             entries[rows] = stored
             table.put(slots[rows], columns)
             if columns["votes"].shape[2] < table["votes"].shape[2]:
                 # A vote that abstained has no opinion on later classes either.
-                abstained, voices = np.nonzero(np.isnan(columns["votes"][:, :, 0]))
-                table["votes"][slots[rows[abstained]], voices] = np.nan
+                abstained, sub_models = np.nonzero(np.isnan(columns["votes"][:, :, 0]))
+                table["votes"][slots[rows[abstained]], sub_models] = np.nan
         # A page of format 3 has a leftover in place of an unlabelled row's own time.
         unlabelled = np.isnan(entries["label"])
         entries["time_ms"][unlabelled] = table["times_ms"][slots[unlabelled]]
@@ -211,11 +226,11 @@ class SpilledRows:
         entries["tag"] = slots
         return entries
 
-    def _pieces(self, positions: Ints, own: list[Page]) -> list[bytes]:
+    def _pieces(self, positions: Ints, in_page: list[Page]) -> list[bytes]:
         starts, ends = self._index.ends[positions - 1].tolist(), self._index.ends[positions].tolist()
         for n in np.flatnonzero(positions % self.page_rows == 0).tolist():
-            starts[n] = own[n].head_bytes
-        names, pieces, done = [page.name for page in own], list[bytes](), 0
+            starts[n] = in_page[n].head_bytes
+        names, pieces, done = [page.name for page in in_page], list[bytes](), 0
         edges = np.flatnonzero(np.diff(positions // self.page_rows, prepend=-1, append=-1))
         for n in np.flatnonzero(np.diff(edges) >= ROWS_TO_READ_AT_ONCE).tolist():
             first, end = edges[n : n + 2].tolist()
@@ -229,7 +244,7 @@ class SpilledRows:
         return pieces + self.page_store.read(names[done:], starts[done:], ends[done:])
 
     def keep_only(self, chosen: Callable[[Ints], Flags]) -> None:
-        """`chosen` is given the places of a page's rows in the table."""
+        """`chosen` is given the slots of a page's rows in the table."""
         for frame in list(self._pages):
             positions = self._waiting_in(frame)
             others = positions[~chosen(self._shown(positions))]
@@ -254,29 +269,32 @@ class SpilledRows:
         self._pages = dict(listed)
         self._rearranged()
 
-    def state(self) -> dict[str, Any]:
-        listed = []
+    @property
+    def stored_pages(self) -> Stored[list[StoredPage]]:
+        stored = []
         for frame, page in self._pages.items():
             span = self._index.span(frame)
             waiting = self._index.waiting[span][: page.rows]
             held = np.flatnonzero(~np.isnan(self._held["label"][span][: page.rows]))
             held = held[waiting[held]]
-            listed.append((page, np.packbits(waiting), held.astype(np.uint16), self._held[span][held]))
-        return {"pages": listed, "layouts": self._layouts}
+            stored.append(
+                StoredPage(page, np.packbits(waiting), held.astype(np.uint16), self._held[span][held])
+            )
+        return stored
 
-    def load(self, state: dict[str, Any]) -> Iterator[None]:
-        """Read each page's head from the shelf. It yields often, so that its caller can poll."""
-        self._layouts = msgspec.convert(state["layouts"], list[PageLayout])
-        self._index.reserve(len(state["pages"]))
-        for page, (_, bits, held, labels) in zip(pages_in(state), state["pages"], strict=True):
+    @stored_pages.setter
+    def stored_pages(self, stored: list[StoredPage]) -> None:
+        self.unopened = stored
+
+    def open_pages(self) -> Iterator[None]:
+        """Read each page's head from the page store. It yields often, so that its caller can poll."""
+        self._index.reserve(len(self.unopened))
+        for page, bits, held_rows, held_labels in self.unopened:
             waiting = np.unpackbits(bits, count=page.rows).astype(np.bool_)
             frame = self._index.add(pages.read_head(self.page_store, page), waiting)
             self._pages[frame] = page
-            self._hold(self._index.span(frame).start + held.astype(np.int64), labels)
+            self._hold(self._index.span(frame).start + held_rows.astype(np.int64), held_labels)
             self.count += int(waiting.sum())
             yield
+        self.unopened = []
         self._rearranged()
-
-
-def pages_in(state: dict[str, Any]) -> list[Page]:
-    return [msgspec.convert(page, Page) for page, *_ in state["pages"]]

@@ -9,13 +9,13 @@ have come before. Otherwise one row from a fast clock would hide its entity's ne
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Codes, Floats, Ints, helper, lean_kernel
+from tailrace.parts import Part, Stored
 
 COUNT, SUM, SINCE_LAST = range(3)
 
@@ -35,20 +35,20 @@ ROW = np.dtype(
 )
 _FIRST, _END, _CLOCK_MS, _LOST_MS = range(4)
 _NEVER = -(2**62)
-_FEWEST_PLACES = 1_024
+_LEAST_ROOM = 1_024
 _LEAST_LATENESS_MS = 3_600_000
 MOST_OVERTAKEN = 16
 """How many of its entity's rows a late one is put ahead of. It bounds the work that one row can cause."""
 
 
-class Answers(NamedTuple):
+class WindowValues(NamedTuple):
     values: Floats
     """[row, window, COUNT, SUM or SINCE_LAST]"""
     short: NDArray[np.bool_]
     """[row]: whether rows that its windows reach had been given up for want of room."""
 
 
-class History:
+class WindowHistory(Part, kind="window_history"):
     """It holds `most_rows` at most, each for its longest window and as long again, for rows that come late.
 
     That second span is an hour at least, since all the rows of a fast clock may be so far ahead.
@@ -66,48 +66,53 @@ class History:
 
     def play(
         self, entities: Floats, amounts: Floats, times_ms: Ints, most_overtaken: int = MOST_OVERTAKEN
-    ) -> Answers:
+    ) -> WindowValues:
         """Answer for each row from those before it. One with NaN for its amount is then not kept."""
         if self._progress[_END] + len(times_ms) >= len(self._rows):
-            self._lay_out(self._kept, len(times_ms))
+            self._lay_out(self.kept, len(times_ms))
         values = np.full((len(times_ms), len(self._spans_ms), 3), np.nan)
-        answers = Answers(values, np.zeros(len(times_ms), np.bool_))
+        answers = WindowValues(values, np.zeros(len(times_ms), np.bool_))
         settings = self._spans_ms, self._most_rows
         memory = self._rows, self._buckets, self._progress, self._moved[: most_overtaken + 1]
         _play(entities, amounts, times_ms, *memory, *settings, *answers)
         return answers
 
-    @property
-    def _kept(self) -> NDArray[Any]:
-        return self._rows[self._progress[_FIRST] : self._progress[_END]]
-
     def _lay_out(self, kept: NDArray[Any], room: int) -> None:
-        self._rows = np.zeros(max(len(kept) * 5 // 4 + room + 1, _FEWEST_PLACES), ROW)
+        self._rows = np.zeros(max(len(kept) * 5 // 4 + room + 1, _LEAST_ROOM), ROW)
         self._rows[: len(kept)] = kept
         self._buckets = np.full(len(self._rows), -1, np.int32)
         self._progress[:2] = 0, len(kept)
         _index(self._rows, self._buckets, len(kept))
 
-    def state(self) -> dict[str, Any]:
-        return {"rows": self._kept, "clocks_ms": self._progress[_CLOCK_MS:]}
+    @property
+    def kept(self) -> Stored[Annotated[NDArray[Any], ROW]]:
+        return self._rows[self._progress[_FIRST] : self._progress[_END]]
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._lay_out(state["rows"], 0)
-        self._progress[_CLOCK_MS:] = state["clocks_ms"]
+    @kept.setter
+    def kept(self, rows: NDArray[Any]) -> None:
+        self._lay_out(rows, 0)
+
+    @property
+    def clocks_ms(self) -> Stored[Ints]:
+        return self._progress[_CLOCK_MS:]
+
+    @clocks_ms.setter
+    def clocks_ms(self, clocks_ms: Ints) -> None:
+        self._progress[_CLOCK_MS:] = clocks_ms
 
 
 @helper
-def _back(slot: int, distance: int) -> int:
-    return slot - distance if distance else -1
+def _back(position: int, distance: int) -> int:
+    return position - distance if distance else -1
 
 
 @helper
 def _latest(rows: Any, buckets: Codes, first: int, entity: int) -> tuple[int, int]:
     """The entity's latest row or -1, and the row that points to it in its bucket or -1."""
-    slot, before = int(buckets[entity % len(buckets)]), -1
-    while slot >= first and rows[slot].entity != entity:
-        slot, before = _back(slot, rows[slot].in_bucket), slot
-    return (slot if slot >= first else -1), before
+    position, before = int(buckets[entity % len(buckets)]), -1
+    while position >= first and rows[position].entity != entity:
+        position, before = _back(position, rows[position].in_bucket), position
+    return (position if position >= first else -1), before
 
 
 @helper
@@ -127,36 +132,36 @@ def _put_first(rows: Any, buckets: Codes, new: int, latest: int, before: int) ->
 
 @lean_kernel
 def _index(rows: Any, buckets: Codes, count: int) -> None:
-    for slot in range(count):
-        latest, before = _latest(rows, buckets, 0, rows[slot].entity)
-        _put_first(rows, buckets, slot, latest, before)
+    for position in range(count):
+        latest, before = _latest(rows, buckets, 0, rows[position].entity)
+        _put_first(rows, buckets, position, latest, before)
 
 
 @helper
-def _before_stretch(rows: Any, first: int, slot: int) -> int:
-    start = slot - rows[slot].stretch_back
+def _before_stretch(rows: Any, first: int, position: int) -> int:
+    start = position - rows[position].stretch_back
     return _back(start, rows[start].previous) if start >= first else -1
 
 
 @helper
-def _add_up(rows: Any, first: int, slot: int, time_ms: int, span_ms: int, answer: Floats) -> None:
+def _add_up(rows: Any, first: int, position: int, time_ms: int, span_ms: int, answer: Floats) -> None:
     count, total, last_ms = 0, 0.0, _NEVER
-    while slot >= first and rows[slot].time_ms > time_ms - span_ms:
-        row = rows[slot]
+    while position >= first and rows[position].time_ms > time_ms - span_ms:
+        row = rows[position]
         if row.stretch_ms > time_ms:
-            slot = _before_stretch(rows, first, slot)
+            position = _before_stretch(rows, first, position)
         elif row.time_ms > time_ms:
-            slot = _back(slot, row.previous)
-        elif row.stretch_ms > time_ms - span_ms and slot - row.stretch_back >= first:
+            position = _back(position, row.previous)
+        elif row.stretch_ms > time_ms - span_ms and position - row.stretch_back >= first:
             count, total, last_ms = (
                 count + row.stretch_rows,
                 total + row.stretch_sum,
                 max(last_ms, row.time_ms),
             )
-            slot = _before_stretch(rows, first, slot)
+            position = _before_stretch(rows, first, position)
         else:
             count, total, last_ms = count + 1, total + row.amount, max(last_ms, row.time_ms)
-            slot = _back(slot, row.previous)
+            position = _back(position, row.previous)
     answer[COUNT], answer[SUM] = count, total
     answer[SINCE_LAST] = (time_ms - last_ms) / 1000 if count else math.nan
 

@@ -4,14 +4,13 @@ A row's values depend only on the accepted rows before it in that partition, and
 later than its own.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.pending.window_history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, History
+from tailrace.engine.pending.window_history import COUNT, MOST_OVERTAKEN, SINCE_LAST, SUM, WindowHistory
+from tailrace.parts import Part, State, Stored
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.inputs import history_inputs, status_column
 from tailrace.topology.features import Features
@@ -20,18 +19,19 @@ from tailrace.topology.values import LARGEST_NUMBER
 _ANSWERS = {"count": COUNT, "sum": SUM, "since_last": SINCE_LAST}
 
 
-class Windows:
+class Windows(Part, kind="windows"):
     def __init__(self, features: Features) -> None:
-        self._features, numbers = features, features.numbers
+        self._features = features
+        numbers = features.numbers
         self.status = status_column(features)
         self.most_overtaken = MOST_OVERTAKEN
         """It is 0 while a journal of format 3 is replayed, where a late row overtook none."""
-        self._histories: dict[str, History] = {}
+        self._histories: dict[str, WindowHistory] = {}
         self._columns: list[list[tuple[int, str]]] = []
         for per, of in features.histories:
             own = {name: kind for name, kind in features.windows.items() if (kind.per, kind.of) == (per, of)}
             spans_ms = [kind.over_ms or 0 for kind in own.values()]
-            self._histories[f"{per}\0{of or ''}"] = History(spans_ms, features.max_window_rows)
+            self._histories[f"{per}\0{of or ''}"] = WindowHistory(spans_ms, features.max_window_rows)
             self._columns.append([(numbers.index(name), kind.type) for name, kind in own.items()])
 
     @property
@@ -61,12 +61,14 @@ class Windows:
         return replace(block, numbers=numbers)
 
     def compile(self) -> None:
-        History([1], 1).play(np.empty(0), np.empty(0), np.empty(0, np.int64))
+        WindowHistory([1], 1).play(np.empty(0), np.empty(0), np.empty(0, np.int64))
 
-    def state(self) -> dict[str, Any]:
+    @property
+    def histories(self) -> Stored[dict[str, State]]:
         return {name: history.state() for name, history in self._histories.items()}
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    @histories.setter
+    def histories(self, states: dict[str, State]) -> None:
         """A history that a redeploy has added starts empty."""
-        for name in self._histories.keys() & state.keys():
-            self._histories[name].load(state[name])
+        for name in self._histories.keys() & states.keys():
+            self._histories[name].load(states[name])

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, helper, lean_kernel
 from tailrace.engine.join.outcomes import DUPLICATE, STALE, UNSAMPLED
-from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.engine.run import Run
+from tailrace.engine.stages.stage import Context, Stage
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.numerics import new_generator, uniform
 from tailrace.models.table import Table
+from tailrace.parts import Stored
 from tailrace.records.outputs import Documents
 from tailrace.topology import Topology
 from tailrace.topology.few_labels import Strategy
@@ -28,7 +30,7 @@ RANDOM_PART = 0.1
 """Of the rows, under `split`."""
 
 
-class Memory(NamedTuple):
+class AskerMemory(NamedTuple):
     counts: Ints
     """[2]: rows, and queries."""
     levels: Floats
@@ -41,7 +43,7 @@ class Memory(NamedTuple):
 
 
 @helper
-def _rank(memory: Memory, value: float) -> int:
+def _rank(memory: AskerMemory, value: float) -> int:
     """Put a value in the oldest one's place, and return how many there are."""
     ranked, seen, size = memory.ranked, memory.counts[0], len(memory.ranked)
     filled, gap = min(seen + 1, size), 0 if seen >= size else seen
@@ -58,7 +60,9 @@ def _rank(memory: Memory, value: float) -> int:
 
 
 @lean_kernel
-def _choose(values: Floats, memory: Memory, strategy: int, budget: float, asked: NDArray[np.bool_]) -> None:
+def _choose(
+    values: Floats, memory: AskerMemory, strategy: int, budget: float, asked: NDArray[np.bool_]
+) -> None:
     levels, ranked = memory.levels, memory.ranked
     for row in range(len(values)):
         levels[0] = min(levels[0] + budget, MOST_CREDIT)
@@ -66,10 +70,10 @@ def _choose(values: Floats, memory: Memory, strategy: int, budget: float, asked:
         if levels[0] < 1:
             asked[row] = False
         elif strategy == UNCERTAINTY:
-            slot = (1 - budget) * (filled - 1)
-            below, above = ranked[int(slot)], ranked[min(int(slot) + 1, filled - 1)]
+            rank = (1 - budget) * (filled - 1)
+            below, above = ranked[int(rank)], ranked[min(int(rank) + 1, filled - 1)]
             easing = (ranked[filled - 1] - ranked[0]) * levels[0] / MOST_CREDIT
-            asked[row] = values[row] >= below + (above - below) * (slot - int(slot)) - easing
+            asked[row] = values[row] >= below + (above - below) * (rank - int(rank)) - easing
         elif strategy == RANDOM or (strategy == SPLIT and uniform(memory.generator) < RANDOM_PART):
             asked[row] = uniform(memory.generator) <= budget
         else:
@@ -84,7 +88,7 @@ def _choose(values: Floats, memory: Memory, strategy: int, budget: float, asked:
         memory.counts[1] += asked[row]
 
 
-class Asker(ArrayState[Memory], kind="asker"):
+class Asker(ArrayState[AskerMemory], kind="asker"):
     """Each row earns `budget` of a query, and a query is made only once a whole one has been earned."""
 
     def __init__(self, topology: Topology) -> None:
@@ -93,7 +97,7 @@ class Asker(ArrayState[Memory], kind="asker"):
         strategy = settings.strategy or ("uncertainty" if topology.task == "regression" else "split")
         window = min(max(round(10 / settings.budget), 100), 10_000)
         counts, levels = np.zeros(2, np.int64), np.array([0.0, 1.0])
-        self.memory = Memory(counts, levels, np.zeros(window), np.zeros(window), new_generator(seed))
+        self.memory = AskerMemory(counts, levels, np.zeros(window), np.zeros(window), new_generator(seed))
         self._settings = get_args(Strategy).index(strategy), settings.budget
 
     @property
@@ -116,25 +120,30 @@ def uncertainties(table: Table, slots: Ints, regression: bool) -> Floats:
     return spreads
 
 
-def askable(played: Played) -> Ints:
+def askable(run: Run) -> Ints:
     """The steps that predict a row which then waits. Another's label would be paid for in vain."""
-    steps, plan = played.steps, played.plan
+    steps, plan = run.steps, run.plan
     not_waiting = plan.dropped[np.isin(plan.dropped_as, (DUPLICATE, STALE, UNSAMPLED))]
-    return steps.predicted[~np.isin(steps.slots[steps.predicted], not_waiting)]
+    return steps.predicted[~np.isin(steps.predicted_slots, not_waiting)]
 
 
-class Queries(Asker):
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting.topology)
-        self._setting = setting
+class Queries(Stage, kind="queries"):
+    rests_on = ("active", "seed")
+    holds_totals = True
 
-    def observe(self, played: Played, observed: Observed) -> None:
-        topology, table = self._setting.topology, self._setting.table
-        steps, waiting = played.steps, askable(played)
+    asker: Stored[Asker]
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.asker = Asker(self.topology)
+
+    def finish(self, run: Run) -> None:
+        topology, table = self.topology, self.table
+        steps, waiting = run.steps, askable(run)
         doubts = uncertainties(table, steps.slots[waiting], topology.task == "regression")
-        asked = self.choose(doubts)
+        asked = self.asker.choose(doubts)
         slots = steps.slots[waiting[asked]]
-        features = self._setting.rows.features(slots)
+        features = self.context.pending.features(slots)
         fields = {
             "id": table["ids"][slots].tolist(),
             "time": table["times_ms"][slots].tolist(),
@@ -144,4 +153,4 @@ class Queries(Asker):
                 dict(zip(features, row, strict=True)) for row in zip(*features.values(), strict=True)
             ],
         }
-        observed.documents["queries"] = Documents(table["keys"][slots].tolist(), fields)
+        run.documents["queries"] = Documents(table["keys"][slots].tolist(), fields)

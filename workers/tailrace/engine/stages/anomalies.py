@@ -4,19 +4,20 @@ The first such row raises one at once. Those that follow within the span are gat
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.compiled import Ints
+from tailrace.engine.run import Run
+from tailrace.engine.stages.stage import Stage
+from tailrace.parts import Stored
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import Notice
 
 
-@dataclass(slots=True)
-class _Gathered:
+@dataclass(frozen=True, slots=True)
+class Gathered:
     """The anomalies since the last alert, and the one of them with the highest score."""
 
     count: int = 0
@@ -31,40 +32,40 @@ class _Gathered:
         return Notice("anomaly", message, asdict(self))
 
 
-class AnomalyAlerts:
-    def __init__(self, setting: Setting) -> None:
-        assert setting.topology.anomalies
-        self._table, self._pause_ms = setting.table, setting.topology.anomalies.pause_ms
-        self._gathered, self._quiet_until_ms = _Gathered(), NO_TIME
+class AnomalyAlerts(Stage, kind="anomaly_alerts"):
+    rests_on = ("anomalies",)
 
-    def observe(self, played: Played, observed: Observed) -> None:
-        steps = played.steps
-        slots, clocks_ms = steps.slots[steps.predicted], steps.clocks_ms[steps.predicted]
-        flagged, done = np.flatnonzero(self._table["decisions"][slots] > 0), 0
-        while self._gathered.count or done < len(flagged):
-            row = int(np.searchsorted(clocks_ms, self._quiet_until_ms))
-            row = row if self._gathered.count else max(row, int(flagged[done]))
+    gathered: Stored[Gathered] = Gathered()
+    quiet_until_ms: Stored[int] = NO_TIME
+
+    def finish(self, run: Run) -> None:
+        assert self.topology.anomalies
+        slots = run.steps.predicted_slots
+        clocks_ms = run.steps.clocks_ms[run.steps.predicted]
+        flagged = np.flatnonzero(self.table["decisions"][slots] > 0)
+        done = 0
+        while self.gathered.count or done < len(flagged):
+            # The row at which the next alert is due.
+            row = int(np.searchsorted(clocks_ms, self.quiet_until_ms))
+            if not self.gathered.count:
+                row = max(row, int(flagged[done]))
             through = int(np.searchsorted(flagged, row, "right"))
             self._gather(slots[flagged[done:through]])
             if row == len(slots):
                 return
-            clock_ms = int(clocks_ms[row])
-            step = steps.first + int(steps.predicted[row]) + 1
-            observed.alerts.append(self._gathered.notice().at(step, clock_ms))
-            self._gathered, self._quiet_until_ms, done = _Gathered(), clock_ms + self._pause_ms, through
+            run.alert(self.gathered.notice(), int(run.steps.predicted[row]))
+            self.gathered = Gathered()
+            self.quiet_until_ms = int(clocks_ms[row]) + self.topology.anomalies.pause_ms
+            done = through
 
-    def _gather(self, slots: Any) -> None:
-        table, gathered = self._table, self._gathered
-        gathered.count += len(slots)
-        if (
-            len(slots)
-            and table["served"][top := slots[table["served"][slots, 0].argmax()], 0] > gathered.score
-        ):
-            gathered.id, gathered.score = table["ids"][top], float(table["served"][top, 0])
-            gathered.threshold = float(table["thresholds"][top])
-
-    def state(self) -> dict[str, Any]:
-        return {"gathered": asdict(self._gathered), "quiet_until_ms": self._quiet_until_ms}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._gathered, self._quiet_until_ms = _Gathered(**state["gathered"]), state["quiet_until_ms"]
+    def _gather(self, slots: Ints) -> None:
+        if not len(slots):
+            return
+        table = self.table
+        count = self.gathered.count + len(slots)
+        top = slots[table["served"][slots, 0].argmax()]
+        score = float(table["served"][top, 0])
+        if score > self.gathered.score:
+            self.gathered = Gathered(count, table["ids"][top], score, float(table["thresholds"][top]))
+        else:
+            self.gathered = replace(self.gathered, count=count)

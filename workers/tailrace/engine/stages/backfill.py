@@ -1,27 +1,26 @@
 """How a new or changed member comes to vote.
 
-It is first rebuilt: taught the latest examples, which reach it as journalled commands. It then answers
-rows in shadow, scored and with no weight, and is seated once the ensemble can judge it beside the others.
-Where no other member is left to vote, it is seated as soon as it is rebuilt.
+It is first rebuilt: it learns the latest examples, which reach it as journalled commands. It then answers
+rows in shadow, scored and with no weight, and is promoted once the ensemble can judge it beside the others.
+Where no other member is left to vote, it votes as soon as it is rebuilt.
 """
 
-from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.pending.rows import Rows
-from tailrace.evaluation.scoreboard import Scoreboard
+from tailrace.engine.commands import Command
+from tailrace.engine.edit import Edit
+from tailrace.engine.run import StepSpan
+from tailrace.engine.stages.stage import Stage
 from tailrace.learners.tape import Tape
-from tailrace.models.member import NOT_YET, Member, Standing
-from tailrace.models.model_set import ModelSet
-from tailrace.models.resampling import Heard
-from tailrace.models.vocabulary import hashes_of
-from tailrace.records.outputs import Notice
-from tailrace.topology import Topology
-from tailrace.topology.values import Class, class_name
+from tailrace.models.columns import in_time_order
+from tailrace.models.examples import ExampleSet
+from tailrace.models.member import NOT_YET, Member
+from tailrace.parts import Stored
+from tailrace.records.outputs import Alert, Notice
 
 LABELS_IN_SHADOW = 200
 LONGEST_SHADOW_OF_A_SUCCESSOR_MS = 3_600_000
@@ -30,140 +29,102 @@ ROWS_TO_A_LABEL = 32
 """The delay with which a fresh ensemble is shown the latest scored rows."""
 
 
-class Newcomers:
-    def __init__(
-        self, topology: Topology, members: ModelSet, rows: Rows, scores: Scoreboard, classes: Sequence[Class]
-    ) -> None:
-        self._members, self._rows, self._scores, self._classes = members, rows, scores, classes
-        self._regression = topology.task == "regression"
-        self.next_offset: int | None = None
-        """Of the examples topic, once teaching has begun."""
-        self.taught = 0
+class Rebuild(Command, frozen=True, tag="rebuild"):
+    """The next examples for the members that are being rebuilt."""
 
-    @property
-    def rebuilding(self) -> list[Member]:
-        return [member for member in self._members.members if member.standing.answers_from == NOT_YET]
+    times_ms: Ints
+    known_ms: Ints
+    numbers: Floats
+    texts: list[list[str | None]]
+    """[category field][row]"""
+    labels: list[Any]
+    next_offset: int
+    """Of the examples topic."""
+    is_last: bool
 
-    @property
-    def in_shadow(self) -> list[Member]:
-        members = self._members.members
-        return [
-            member
-            for member in members
-            if member.standing.answers_from < member.standing.votes_from == NOT_YET
-        ]
+    def examples(self, task: str) -> ExampleSet:
+        texts = np.array(self.texts, dtype=object).reshape(len(self.texts), len(self.labels)).T
+        labels = np.array(self.labels, dtype=float if task == "regression" else object)
+        return ExampleSet(self.times_ms, self.known_ms, self.numbers, texts, labels)
 
-    @property
-    def nobody_votes(self) -> bool:
-        return all(member.standing.votes_from == NOT_YET for member in self._members.members)
 
-    def admit(self, names: Sequence[str], successors: Sequence[str]) -> None:
-        """Begin to rebuild these members, which are fresh. A successor has taken over another's name."""
-        if names:
-            self.next_offset, self.taught = None, 0
-        for member in self._members.members:
-            if member.name in names:
-                member.standing = Standing(NOT_YET, NOT_YET, 0 if member.name in successors else NOT_YET)
+class Backfill(Stage, kind="backfill"):
+    commands = (Rebuild,)
+    holds_totals = True
 
-    def teach(self, examples: dict[str, Any], next_offset: int, last: bool) -> bool:
-        """Play examples in the order of their rows' and labels' times. Return whether that was all."""
-        self.next_offset = next_offset
-        tape, members = self._tape(**examples), self._members
-        n_rows = len(tape.numbers)
-        self.taught += len(tape.rows) // 2
-        votes = np.full((n_rows, len(members.voices) + 1, members.width), np.nan)
-        heard = members.resampling.heard(Heard(tape, 0, tape.rows, tape.rows))
-        for member in self.rebuilding:
-            notes = np.zeros((n_rows, member.player.note_width), np.float32)
-            member.player.play(heard.tape, notes, votes, member.voices.start)
-        members.resampling.correct(tape, votes)
-        if self.nobody_votes:
-            deepcopy(members.guard).play(tape, votes)
-            self._show_ensemble(tape, votes)
-        return last
+    next_offset: Stored[int | None] = None
+    """Of the examples topic, once a rebuild has begun."""
+    learned: Stored[int] = 0
+    """How many examples it has given."""
 
-    def _tape(
-        self,
-        times_ms: Ints,
-        known_ms: Ints,
-        numbers: Floats,
-        texts: list[list[str | None]],
-        labels: list[Any],
-    ) -> Tape:
-        targets = labels
-        if not self._regression:
-            codes = {class_name(known): code for code, known in enumerate(self._classes)}
-            targets = [codes.get(class_name(label), np.nan) for label in labels]
-        categories = np.empty((len(labels), len(texts)), np.int32)
-        for j, (vocabulary, values) in enumerate(zip(self._rows.vocabularies.values(), texts, strict=True)):
-            categories[:, j] = vocabulary.encode(values)[0]
-        tape = _in_order(times_ms, known_ms, np.array(targets, np.float64), numbers, categories)
-        return tape._replace(hashes=hashes_of(self._rows.vocabularies, texts, len(labels)))
+    def handle(self, command: Command) -> Iterable[Alert]:
+        assert isinstance(command, Rebuild)
+        models = self.models
+        tape = models.tape_of_examples(command.examples(self.topology.task))
+        votes = models.rehearse(tape, models.rebuilding)
+        if models.nobody_votes:
+            models.weigh(tape, votes)
+        self.next_offset = command.next_offset
+        self.learned += len(tape.rows) // 2
+        return self.now(self._finish_rebuild()) if command.is_last else ()
 
-    def _show_ensemble(self, tape: Tape, votes: Floats) -> None:
-        ensemble, (n_rows, n_voices, width) = self._members.ensemble, votes.shape
-        notes = np.zeros((n_rows, ensemble.note_width), np.float32)
-        ensemble.play(tape, notes, votes, np.empty((n_rows, width)), np.empty((n_rows, n_voices - 1)))
-
-    def finish(self, model_version: int, clock_ms: int) -> list[Notice]:
-        notices, at_once = [], self.nobody_votes
-        for member in self.rebuilding:
+    def _finish_rebuild(self) -> Iterator[Notice]:
+        models = self.models
+        version = models.next_version()
+        votes_at_once = models.nobody_votes
+        if votes_at_once:
+            models.is_cold = not self.learned
+            models.ensemble_from = version
+        for member in models.rebuilding:
             standing = member.standing
-            standing.answers_from, standing.votes_from = model_version, model_version if at_once else NOT_YET
-            if standing.seat_after_ms != NOT_YET:
-                standing.seat_after_ms = clock_ms + LONGEST_SHADOW_OF_A_SUCCESSOR_MS
-            next_step = "It votes from now on" if at_once else "It now answers in shadow"
-            message = f"Member {member.name} was rebuilt from {self.taught:,} examples. {next_step}."
-            notices.append(Notice("member_rebuilt", message, {"member": member.name, "rows": self.taught}))
-        if at_once:
-            self._members.ensemble_from = model_version
-        return notices
+            standing.answers_from = version
+            if votes_at_once:
+                standing.votes_from = version
+            if standing.promote_after_ms != NOT_YET:
+                standing.promote_after_ms = self.context.join.clock_ms + LONGEST_SHADOW_OF_A_SUCCESSOR_MS
+            next_step = "It votes from now on" if votes_at_once else "It now answers in shadow"
+            message = f"Member {member.name} was rebuilt from {self.learned:,} examples. {next_step}."
+            yield Notice("member_rebuilt", message, {"member": member.name, "rows": self.learned})
 
-    def ready(self, clock_ms: int) -> list[Member]:
-        return [
+    def decide(self, span: StepSpan) -> None:
+        clock_ms = span.run.steps.clocks_ms[span.end - 1]
+        ready = [
             member
-            for member in self.in_shadow
-            if self._scored(member) >= LABELS_IN_SHADOW or clock_ms >= member.standing.seat_after_ms
+            for member in self.models.in_shadow
+            if self._scored(member) >= LABELS_IN_SHADOW or clock_ms >= member.standing.promote_after_ms
         ]
+        if not ready:
+            return
+        version = self.models.next_version()
+        for member in ready:
+            member.standing.votes_from = version
+            figures = {"member": member.name, "rows": self._scored(member), "model_version": version}
+            span.alert([Notice("member_seated", f"Member {member.name} now votes.", figures)])
+        # With no evidence, a successor keeps the weight of the member that it replaces.
+        if any(self._scored(member) >= LABELS_IN_SHADOW for member in ready):
+            self.models.renew_ensemble()
+            self._train_ensemble()
 
     def _scored(self, member: Member) -> int:
-        return max(map(self._scores.total.rows, self._members.voices[member.voices]))
+        return max(map(self.context.scores.total.rows, self.models.sub_models[member.columns]))
 
-    def seat(self, members: list[Member], model_version: int) -> list[Notice]:
-        notices = []
-        for member in members:
-            member.standing.votes_from = model_version
-            figures = {"member": member.name, "rows": self._scored(member), "model_version": model_version}
-            notices.append(Notice("member_seated", f"Member {member.name} now votes.", figures))
-        # With no evidence, a successor keeps the standing of the member that it replaces.
-        if any(self._scored(member) >= LABELS_IN_SHADOW for member in members):
-            self.renew_ensemble(model_version)
-        return notices
-
-    def renew_ensemble(self, model_version: int) -> None:
-        """A fresh ensemble learns whom to trust from the latest scored rows."""
-        self._members.renew_ensemble(model_version)
-        if self.nobody_votes:
+    def _train_ensemble(self) -> None:
+        """A fresh ensemble learns whom to trust from the votes on the latest scored rows."""
+        models = self.models
+        labels, answers, _ = self.context.scores.latest()
+        if models.nobody_votes or not len(labels) or answers.shape[2] != models.width:
             return
-        labels, answers, _ = self._scores.latest()
-        votes = np.ascontiguousarray(answers[:, 1:])
-        for member in self._members.members:
-            if member.standing.votes_from == NOT_YET:
-                votes[:, member.voices] = np.nan
-        if len(labels) and votes.shape[2] == self._members.width:
-            order, nothing = np.arange(len(labels)), np.empty((len(labels), 0))
-            tape = _in_order(order, order + ROWS_TO_A_LABEL, labels, nothing, nothing.astype(np.int32))
-            self._show_ensemble(tape, votes)
+        votes = answers[:, 1:].copy()
+        for member in models:
+            if not member.votes:
+                votes[:, member.columns] = np.nan
+        order = np.arange(len(labels))
+        no_fields = Tape(order, labels, np.empty((len(labels), 0)), np.empty((len(labels), 0), np.int32))
+        models.weigh(in_time_order(no_fields, labels, order, order + ROWS_TO_A_LABEL), votes)
 
-    def state(self) -> tuple[int | None, int]:
-        return self.next_offset, self.taught
-
-    def load(self, state: Sequence[Any]) -> None:
-        self.next_offset, self.taught = state
-
-
-def _in_order(times: Ints, known: Ints, labels: Floats, numbers: Floats, categories: Any) -> Tape:
-    rows = np.flatnonzero(~np.isnan(labels))
-    order = np.argsort(np.concatenate([times[rows], np.maximum(known, times)[rows]]), kind="stable")
-    steps = np.concatenate([np.full(len(rows), np.nan), labels[rows]])
-    return Tape(np.tile(rows, 2)[order], steps[order], np.ascontiguousarray(numbers), categories)
+    def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
+        if not edit.fresh:
+            self.load(old.state())
+        if edit.has_new_ensemble:
+            self._train_ensemble()
+        return ()

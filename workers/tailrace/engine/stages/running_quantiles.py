@@ -4,29 +4,40 @@ This is adaptive conformal inference (Gibbs and Candès, 2021). The cuts are ren
 values, so they do not depend on how the values were batched.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats
+from tailrace.parts import Part, Stored
 
 RENEWALS_A_WINDOW = 32
 MISSES_TO_ADAPT = 20
-"""So many misses too many, or too few, move a level by the whole of its tail."""
+"""Each surplus miss shrinks a tail by a twentieth of the wanted share, and each one too few widens it.
+
+That follows a change within a few dozen misses, while a single one barely moves the cut.
+"""
 FASTEST_STEP = 0.005
 WIDEST_TAIL = 3
 """Times the wanted share. It bounds what one stretch of ties can owe."""
 
 
-class RunningQuantiles:
+class RunningQuantiles(Part, kind="running_quantiles"):
+    _ring: Stored[Floats]
+    count: Stored[int] = 0
+    _renew_at: Stored[int] = 1
+    _tails: Stored[Floats]
+    """For each level, the share of the window that is left beyond its cut."""
+    cuts: Stored[Floats]
+
     def __init__(self, levels: Sequence[float], window: int) -> None:
         self.is_upper = np.array(levels) >= 0.5
         self._wanted = np.where(self.is_upper, 1 - np.array(levels), levels)
         self._step = np.minimum(self._wanted / MISSES_TO_ADAPT, FASTEST_STEP)
-        self._ring, self.count, self._renew_at = np.zeros(window), 0, 1
-        self._tails, self.cuts = self._wanted.copy(), np.full(len(levels), np.nan)
+        self._ring = np.zeros(window)
+        self._tails = self._wanted.copy()
+        self.cuts = np.full(len(levels), np.nan)
 
     @property
     def room(self) -> int:
@@ -52,15 +63,3 @@ class RunningQuantiles:
         beyond = np.clip((self._tails * (len(latest) + 1)).astype(np.int64) - 1, 0, len(latest) - 1)
         self.cuts = latest[np.where(self.is_upper, -1 - beyond, beyond)]
         self._renew_at += max(len(latest) // RENEWALS_A_WINDOW, 1)
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "ring": self._ring,
-            "counts": (self.count, self._renew_at),
-            "tails": self._tails,
-            "cuts": self.cuts,
-        }
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._ring, self._tails, self.cuts = state["ring"], state["tails"], state["cuts"]
-        self.count, self._renew_at = state["counts"]

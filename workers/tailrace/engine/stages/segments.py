@@ -1,42 +1,56 @@
 """Keeps the served figures for the whole partition, and for each value of the `metrics.by` fields."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.engine.edit import FIELDS
+from tailrace.engine.run import Run
+from tailrace.engine.stages.stage import Context, Stage
 from tailrace.evaluation.segments import MISSING, OTHERS, WHOLE, Key, Segment, Settled
+from tailrace.parts import State, Stored
 
 
-class Segments:
-    def __init__(self, setting: Setting) -> None:
-        self._topology, self._table, self._rows = setting.topology, setting.table, setting.rows
-        self.segments = {WHOLE: Segment(self._topology)}
+class Segments(Stage, kind="segments"):
+    rests_on = (
+        "threshold",
+        "quantiles",
+        "metrics.by",
+        "metrics.max_segments",
+        "metrics.persistence",
+        *FIELDS,
+    )
+    holds_totals = True
 
-    def observe(self, played: Played, observed: Observed) -> None:
-        table, steps = self._table, played.steps
-        new, learned = steps.slots[steps.predicted], steps.slots[steps.learned]
-        for segment, own in self._split(new):
-            segment.count(table["decisions"][new[own]])
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.segments = {WHOLE: Segment(self.topology)}
+
+    def finish(self, run: Run) -> None:
+        table, steps = self.table, run.steps
+        new, learned = steps.predicted_slots, steps.learned_slots
+        for segment, chosen in self._split(new):
+            segment.count(table["decisions"][new[chosen]])
 
         persistence, quantiles = np.full(len(learned), np.nan), np.empty((len(learned), 0))
-        if field := self._topology.metrics.persistence:
-            persistence = table["numbers"][learned, self._topology.features.numbers.index(field)]
-        if self._topology.quantiles:
+        if field := self.topology.metrics.persistence:
+            persistence = table["numbers"][learned, self.topology.features.numbers.index(field)]
+        if self.topology.quantiles:
             quantiles = table["quantiles"][learned]
         labels = steps.labels[steps.learned]
         rows = (labels, table["served"][learned], table["decisions"][learned], persistence, quantiles)
-        for segment, own in self._split(learned):
-            segment.score(Settled(*(column[own] for column in rows)))
+        for segment, chosen in self._split(learned):
+            segment.score(Settled(*(column[chosen] for column in rows)))
 
     def _split(self, slots: Ints) -> Iterator[tuple[Segment, Any]]:
         yield self.segments[WHOLE], slice(None)
-        topology = self._topology
+        topology = self.topology
         for field in topology.metrics.by:
-            words, most = self._rows.vocabularies[field].words, topology.metrics.max_segments
-            codes = self._table["categories"][slots, topology.features.categories.index(field)]
+            words = self.models.encodings.vocabularies[field].words
+            most = topology.metrics.max_segments
+            codes = self.table["categories"][slots, topology.features.categories.index(field)]
             codes = np.minimum(codes, most)
             for code in np.unique(codes).tolist():
                 value = MISSING if code < 0 else OTHERS if code == most else words[code]
@@ -44,12 +58,14 @@ class Segments:
 
     def _segment(self, key: Key) -> Segment:
         if key not in self.segments:
-            self.segments[key] = Segment(self._topology)
+            self.segments[key] = Segment(self.topology)
         return self.segments[key]
 
-    def state(self) -> dict[str, Any]:
-        return {"segments": [(*key, self.segments[key].state()) for key in sorted(self.segments)]}
+    @property
+    def segment_states(self) -> Stored[list[tuple[str, str, State]]]:
+        return [(*key, self.segments[key].state()) for key in sorted(self.segments)]
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        for field, value, own in state["segments"]:
-            self._segment((field, value)).load(own)
+    @segment_states.setter
+    def segment_states(self, states: list[tuple[str, str, State]]) -> None:
+        for field, value, state in states:
+            self._segment((field, value)).load(state)

@@ -1,67 +1,107 @@
-"""What a partition and its observers agree on.
+"""What a partition and its stages agree on. A stage is an optional feature, such as a threshold.
 
-An observer follows the vote and never changes it. A replay shows it the answers that were served, so
-all that it gives must follow from its state and the steps alone, however they are cut into runs.
+For each run, the partition calls the hooks of every stage, in the order of the table:
+
+    handle(command)       for each command of a type that the stage lists
+    begin(run)            it may add to `run.boundaries`, where spans end
+    for each span:
+        before(span)      the models have not played it yet
+        on_vote(span)     the ensemble has filled `served`, which the stage may change
+        after(span)       `served` is final
+        decide(span)      only if the span ends at a decision point
+    finish(run)           add fields, alerts and records to the outputs
+
+A stage overrides the hooks that it needs. All that it gives must follow from its state and the steps alone,
+however they are cut into runs: it reads no clock, and any random numbers come from its state.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import ClassVar, NamedTuple, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tailrace.engine.join import Plan
-from tailrace.engine.pending.rows import Rows
-from tailrace.engine.run import Steps
-from tailrace.learners.tape import Layout
+from tailrace.engine.commands import Command
+from tailrace.engine.edit import Edit
+from tailrace.engine.join import Join
+from tailrace.engine.pending.rows import PendingRows
+from tailrace.engine.run import Run, StepSpan
+from tailrace.evaluation.scoreboard import Scoreboard
+from tailrace.models.model_set import ModelSet
 from tailrace.models.table import Table
-from tailrace.records.blocks import FeatureBlock
-from tailrace.records.outputs import Alert, Documents
+from tailrace.parts import Part
+from tailrace.records.blocks import FeatureBlock, LabelBlock
+from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
-from tailrace.topology.values import Class
 
 
-class Setting(NamedTuple):
-    """What an observer is made from."""
+class Context(NamedTuple):
+    """What a stage may use of its partition."""
 
     topology: Topology
     table: Table
-    """It may add columns of numbers. They hold zeros for rows that were predicted before it came."""
-    rows: Rows
-    layout: Layout
-    classes: Sequence[Class]
+    """A stage may add columns of numbers. They hold zeros for rows that were predicted before it came."""
+    models: ModelSet
+    pending: PendingRows
+    join: Join
+    scores: Scoreboard
+    pretrain: Callable[[FeatureBlock, LabelBlock], list[Alert]]
+    stored: bool
+    """Whether the topology is one from the journal, and so may name code that is gone."""
 
 
-class Played(NamedTuple):
-    """One run, while the table still holds the rows that it learned and dropped."""
+class Stage(Part):
+    commands: ClassVar[tuple[type[Command], ...]] = ()
+    rests_on: ClassVar[tuple[str, ...]] = ()
+    """Keys of the topology. An edit of one, or of a key under it, starts the stage afresh."""
+    pretrains: ClassVar[bool] = False
+    """Whether it also sees the history of a warm start, which must not count in any figure."""
+    holds_totals: ClassVar[bool] = False
+    """Whether its figures add up over partitions. It then starts afresh in the new shares of a split."""
+    is_permanent: ClassVar[bool] = False
+    """Whether it stays in a partition after the topology has turned it off."""
 
-    rows: FeatureBlock
-    """Those that were predicted."""
-    plan: Plan
-    steps: Steps
-    new_classes: list[int]
-    """The numbers of the steps that learn a class for the first time."""
-    cold: NDArray[np.bool_]
-    """For each row that was predicted."""
+    decides_often = False
+    """Whether it changes the models at decision points, which then come every 256 steps."""
+    lost: str | None = None
+    """Why its stored state could not be taken up. The next redeploy lists it as lost."""
 
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.topology = context.topology
+        self.table = context.table
+        self.models = context.models
 
-@dataclass(slots=True)
-class Observed:
-    """What the observers add to one run's outputs."""
+    def handle(self, command: Command) -> Iterable[Alert]:
+        raise NotImplementedError
 
-    fields: dict[str, list[Any]] = field(default_factory=dict)
-    """Further fields of the predictions, with a value for each."""
-    documents: dict[str, Documents] = field(default_factory=dict)
-    """Records of further outputs, by their role."""
-    alerts: list[Alert] = field(default_factory=list)
+    def begin(self, run: Run) -> None:
+        """Prepare for the run, whose rows are in the table and have no answers yet."""
 
+    def before(self, span: StepSpan) -> None:
+        """Prepare the models for the span."""
 
-class Observer(Protocol):
-    def observe(self, played: Played, observed: Observed) -> None:
-        """A run may have no steps: that is how its kernels are compiled."""
+    def on_vote(self, span: StepSpan) -> None:
+        """Change what is served. A replay then overwrites that with what was published."""
 
-    def state(self) -> dict[str, Any]: ...
+    def after(self, span: StepSpan) -> None:
+        """Follow the span, for what must be known before the next."""
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        """Take up a state, on a fresh instance of the same settings."""
+    def decide(self, span: StepSpan) -> None:
+        """Reset, promote or withdraw models."""
+
+    def finish(self, run: Run) -> None:
+        """Follow the whole run, which is cheaper than span by span. A run may have no steps."""
+
+    def compile(self) -> None:
+        """Call the kernels that a run with no steps does not reach."""
+
+    def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
+        """Take what still holds from the stage of the topology before."""
+        if not edit.touches(*self.rests_on):
+            self.load(old.state())
+        return ()
+
+    def forget_totals(self) -> None:
+        """For a stage that keeps only some of its state in the new shares of a split."""
+
+    def now(self, notices: Iterable[Notice]) -> list[Alert]:
+        """As alerts between two runs, for `handle`."""
+        return [notice.at(self.context.join.steps, self.context.join.clock_ms) for notice in notices]

@@ -1,74 +1,158 @@
-"""The optional parts that follow a partition's vote. Each is imported only by a topology that uses it."""
+"""The table of stages, and those of one partition."""
 
+import functools
 import pkgutil
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Any, TypeVar
 
-from tailrace.engine.stages.stage import Observer, Setting
+import msgspec
+
+from tailrace.engine.commands import Command, Refused
+from tailrace.engine.edit import Edit
+from tailrace.engine.run import Run, StepSpan
+from tailrace.engine.stages.stage import Context, Stage
+from tailrace.parts import Part, State, Stored
+from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
 
-
-class Kind(NamedTuple):
-    path: str
-    """Of a class that is made from a `Setting`."""
-    is_wanted: Callable[[Topology], object]
-    rests_on: tuple[str, ...]
-    """Keys of the topology. An edit of one, or of a key under it, starts the observer afresh."""
-    learns_history: bool = False
-    """Whether it is shown the lessons of a warm start, which must not count in any figure."""
-
-
-INPUTS = ("features.fields", "features.max_categories", "order of fields")
-
-KINDS: dict[str, Kind] = {
-    "quantiles": Kind(
-        "tailrace.engine.stages.quantiles.Quantiles",
-        lambda topology: topology.quantiles,
-        ("quantiles", "model_per", "seed", *INPUTS),
-        learns_history=True,
-    ),
-    "segments": Kind(
-        "tailrace.engine.stages.segments.Segments",
+STAGES: dict[str, tuple[str, Callable[[Topology], object]]] = {
+    "warm_start": ("warm_start.WarmStart", lambda t: not t.is_unsupervised),
+    "retraining": ("retraining.stage.Retraining", lambda t: t.retrain),
+    "bounds": ("bounds.Bounds", lambda t: t.bounds),
+    "threshold": ("threshold.Threshold", lambda t: t.threshold),
+    "backfill": ("backfill.Backfill", lambda t: not t.is_unsupervised),
+    "drift": ("drift.stage.ConceptDrift", lambda t: not t.is_unsupervised),
+    "budget": ("budget.stage.Budget", lambda t: t.budget),
+    "clusters": ("clusters.Clusters", lambda t: t.task == "clustering"),
+    "input_drift": ("input_drift.stage.InputDrift", lambda t: t.watch.enabled),
+    "quantiles": ("quantiles.Quantiles", lambda t: t.quantiles),
+    "segments": (
+        "segments.Segments",
         lambda t: t.threshold or t.quantiles or t.metrics.by or t.metrics.persistence,
-        ("threshold", "quantiles", "metrics.by", "metrics.max_segments", "metrics.persistence", *INPUTS),
     ),
-    "model_sets": Kind(
-        "tailrace.engine.stages.model_cap.ModelSets",
-        lambda topology: topology.model_per,
-        ("model_per", *INPUTS),
-        learns_history=True,
-    ),
-    "anomalies": Kind(
-        "tailrace.engine.stages.anomalies.AnomalyAlerts",
-        lambda topology: topology.anomalies and topology.anomalies.pause_ms,
-        ("anomalies",),
-    ),
-    "active": Kind("tailrace.engine.stages.active.Queries", lambda t: t.active, ("active", "seed")),
-    "new_classes": Kind(
-        "tailrace.engine.stages.new_classes.stage.Novelty", lambda t: t.new_classes, ("new_classes", *INPUTS)
-    ),
-    "label_shifts": Kind(
-        "tailrace.engine.stages.label_shifts.stage.LabelShifts",
-        lambda topology: topology.drift.label_shifts and not topology.is_unsupervised,
-        # No edit starts it afresh: one of `labels.map` that inverts the labels is just what it must report.
-        (),
+    "model_cap": ("model_cap.ModelCap", lambda t: t.model_per),
+    "anomalies": ("anomalies.AnomalyAlerts", lambda t: t.anomalies and t.anomalies.pause_ms),
+    "active": ("active.Queries", lambda t: t.active),
+    "new_classes": ("new_classes.stage.NewClasses", lambda t: t.new_classes),
+    "label_shifts": (
+        "label_shifts.stage.LabelShifts",
+        lambda t: t.drift.label_shifts and not t.is_unsupervised,
     ),
 }
-"""In the order in which they run."""
+"""In the order in which they run: each one's class within this package, and whether a topology wants it.
+
+A stage is imported only once it is wanted, which keeps a worker's start short.
+"""
+
+Found = TypeVar("Found", bound=Stage)
 
 
-def observers_for(setting: Setting) -> dict[str, Observer]:
-    return {
-        name: pkgutil.resolve_name(kind.path)(setting)
-        for name, kind in KINDS.items()
-        if kind.is_wanted(setting.topology)
-    }
+def stage_class(name: str) -> type[Stage]:
+    found: type[Stage] = pkgutil.resolve_name(f"{__package__}.{STAGES[name][0]}")
+    return found
 
 
-def outlives(name: str, edited: Collection[str]) -> bool:
-    """Whether an observer's state still holds after an edit of these keys."""
-    return not any(
-        f"{key}.".startswith(f"{base}.") or base.startswith(f"{key}.")
-        for key in edited
-        for base in KINDS[name].rests_on
-    )
+@functools.cache
+def command_types() -> dict[object, type[Command]]:
+    """By tag."""
+    types: list[type[Command]] = [
+        Refused,
+        *(command for name in STAGES for command in stage_class(name).commands),
+    ]
+    return {command.__struct_config__.tag: command for command in types}
+
+
+def command_from(data: dict[str, Any]) -> Command:
+    return msgspec.convert(data, command_types()[data["action"]])
+
+
+class Stages(Part, kind="stages"):
+    """Passes each hook on to every stage."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        wanted = [name for name, (_, is_wanted) in STAGES.items() if is_wanted(context.topology)]
+        self.by_name = {name: stage_class(name)(context) for name in wanted}
+
+    def __iter__(self) -> Iterator[Stage]:
+        return iter(self.by_name.values())
+
+    def get(self, kind: type[Found]) -> Found | None:
+        return next((stage for stage in self if isinstance(stage, kind)), None)
+
+    def for_pretraining(self) -> "Stages":
+        some = copy(self)
+        some.by_name = {name: stage for name, stage in self.by_name.items() if stage.pretrains}
+        return some
+
+    @property
+    def decides_often(self) -> bool:
+        return any(stage.decides_often for stage in self)
+
+    @property
+    def lost(self) -> dict[str, str]:
+        """The names are in brackets, which no member's can be."""
+        return {f"({name})": stage.lost for name, stage in self.by_name.items() if stage.lost}
+
+    def handle(self, command: Command) -> list[Alert]:
+        """A command for a stage that is turned off is passed over."""
+        return [
+            alert for stage in self if isinstance(command, stage.commands) for alert in stage.handle(command)
+        ]
+
+    def begin(self, run: Run) -> None:
+        for stage in self:
+            stage.begin(run)
+
+    def before(self, span: StepSpan) -> None:
+        for stage in self:
+            stage.before(span)
+
+    def on_vote(self, span: StepSpan) -> None:
+        for stage in self:
+            stage.on_vote(span)
+
+    def after(self, span: StepSpan) -> None:
+        for stage in self:
+            stage.after(span)
+
+    def decide(self, span: StepSpan) -> None:
+        for stage in self:
+            stage.decide(span)
+
+    def finish(self, run: Run) -> None:
+        for stage in self:
+            stage.finish(run)
+
+    def compile(self) -> None:
+        for stage in self:
+            stage.compile()
+
+    @property
+    def states(self) -> Stored[dict[str, State]]:
+        return {name: stage.state() for name, stage in self.by_name.items()}
+
+    @states.setter
+    def states(self, states: dict[str, State]) -> None:
+        """A stage that the state lacks stays fresh, as one does that is newer than the snapshot."""
+        self._keep_permanent(list(states))
+        for name in self.by_name.keys() & states.keys():
+            self.by_name[name].load(states[name])
+
+    def carry_over(self, old: "Stages", edit: Edit) -> list[Notice]:
+        self._keep_permanent(list(old.by_name))
+        pairs = [(stage, old.by_name[name]) for name, stage in self.by_name.items() if name in old.by_name]
+        return [notice for stage, before in pairs for notice in stage.carry_over(before, edit)]
+
+    def _keep_permanent(self, names: list[str]) -> None:
+        for name in names:
+            if name not in self.by_name and stage_class(name).is_permanent:
+                self.by_name[name] = stage_class(name)(self.context)
+        self.by_name = {name: self.by_name[name] for name in STAGES if name in self.by_name}
+
+    def forget_totals(self) -> None:
+        for name, stage in self.by_name.items():
+            stage.forget_totals()
+            if stage.holds_totals:
+                self.by_name[name] = type(stage)(self.context)

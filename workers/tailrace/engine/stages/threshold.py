@@ -1,54 +1,69 @@
 """Turns the served probability or score into a decision, which is kept with the row until it is scored."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tailrace.compiled import Floats, Ints
+from tailrace.compiled import Floats
+from tailrace.engine.edit import Edit
+from tailrace.engine.run import Run, StepSpan
 from tailrace.engine.stages.running_quantiles import RunningQuantiles
-from tailrace.models.table import Table
-from tailrace.topology.serving import Threshold
+from tailrace.engine.stages.stage import Context, Stage
+from tailrace.parts import Stored
+from tailrace.records.outputs import Notice
 
 ALERTS_IN_A_WINDOW = 25
 SHORTEST_WINDOW = 1_000
 
 
-class Decider:
-    def __init__(self, settings: Threshold, table: Table) -> None:
-        self._table, self._fixed, self._running = table, settings.fixed, None
-        if rate := settings.rate:
+class Threshold(Stage, kind="threshold"):
+    rests_on = ("threshold",)
+    pretrains = True
+
+    recent_scores: Stored[RunningQuantiles | None] = None
+    """For a threshold that is given as an alert rate."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        assert self.topology.threshold
+        self._fixed = self.topology.threshold.fixed
+        if rate := self.topology.threshold.rate:
             window = max(round(ALERTS_IN_A_WINDOW / rate), SHORTEST_WINDOW)
+            self.recent_scores = RunningQuantiles([1 - rate], window)
             # With fewer scores, that quantile is not known, and the first alerts would be false.
             self._fewest = min(1 / rate, SHORTEST_WINDOW)
-            self._running = RunningQuantiles([1 - rate], window)
-        table.shape("thresholds", np.float64)
+        self.table.shape("thresholds", np.float64)
 
-    def decide(self, slots: Ints, cold: NDArray[np.bool_]) -> None:
-        """For rows that were just predicted, in order."""
-        scores = self._table["served"][slots, -1]
+    def after(self, span: StepSpan) -> None:
+        slots = span.predicted_slots
+        scores = self.table["served"][slots, -1]
         thresholds = np.full(len(slots), np.nan if self._fixed is None else self._fixed)
         # A model that has learned nothing ranks nothing, and its guess may be far above the threshold.
-        ranked = ~cold & ~np.isnan(scores)
+        ranked = ~span.run.cold[span.rows] & ~np.isnan(scores)
         thresholds[~ranked] = np.nan
-        if self._running:
-            thresholds[ranked] = _for_a_rate(self._running, scores[ranked], self._fewest)
-        self._table["thresholds"][slots] = thresholds
-        self._table["decisions"][slots] = np.where(scores > thresholds, 1, -1)
+        if self.recent_scores:
+            thresholds[ranked] = _for_a_rate(self.recent_scores, scores[ranked], self._fewest)
+        self.table["thresholds"][slots] = thresholds
+        self.table["decisions"][slots] = np.where(scores > thresholds, 1, -1)
 
-    def state(self) -> dict[str, Any]:
-        return self._running.state() if self._running else {}
+    def finish(self, run: Run) -> None:
+        slots = run.steps.predicted_slots
+        run.fields["prediction"] = (self.table["decisions"][slots] > 0).tolist()
+        run.fields["threshold"] = self.table["thresholds"][slots].tolist()
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        if self._running:
-            self._running.load(state)
+    def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
+        # Without labels the first member's score is served, and another member scores on another scale.
+        has_new_scale = self.topology.is_unsupervised and edit.has_new_first_member
+        return () if has_new_scale else super().carry_over(old, edit)
 
 
-def _for_a_rate(running: RunningQuantiles, scores: Floats, fewest: float) -> Floats:
-    thresholds, done = np.empty(len(scores)), 0
+def _for_a_rate(recent: RunningQuantiles, scores: Floats, fewest: float) -> Floats:
+    thresholds = np.empty(len(scores))
+    done = 0
     while done < len(scores):
-        part = slice(done, done := done + running.room)
-        thresholds[part] = running.cuts if running.count >= fewest else np.nan
-        running.add(scores[part], scores[part, np.newaxis] > running.cuts)
+        part = slice(done, done + recent.room)
+        thresholds[part] = recent.cuts if recent.count >= fewest else np.nan
+        recent.add(scores[part], scores[part, np.newaxis] > recent.cuts)
+        done = part.stop
     return thresholds

@@ -1,32 +1,47 @@
 """A retrained model as a worker uses it: it answers rows, and no longer learns."""
 
 import abc
-import hashlib
-import pickle
 from collections.abc import Sequence
-from typing import ClassVar
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tailrace.compiled import Floats
+from tailrace.models.encodings import Texts
+from tailrace.models.examples import ExampleSet
 from tailrace.models.guard import ABSURD
+from tailrace.parts import Part, Stored
 from tailrace.topology.values import Class, class_name
 
-Texts = Sequence[Sequence[str | None]]
-"""[category field][row]. Partitions have codes of their own, so a shared model takes the text."""
 
+class RetrainedModel(Part, abc.ABC):
+    """All partitions share it, and each has codes of its own. So it takes categories as text."""
 
-class Frozen(abc.ABC):
-    classes: list[Class]
+    classes: Stored[list[Class]]
     """Empty for regression."""
-    label_range: tuple[float, float]
-    cutoff_ms: int
+    label_range: Stored[tuple[float, float]] = (np.inf, -np.inf)
+    cutoff_ms: Stored[int]
     """The latest time that it has seen anything of."""
+    failure: str | None = None
+    """Why its last training was of no use."""
+
+    @property
+    def can_go_on(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def fit(self, examples: ExampleSet) -> None: ...
+
+    @abc.abstractmethod
+    def go_on(self, examples: ExampleSet) -> None:
+        """Learn further examples. Those of a class that it does not have are left out."""
 
     @abc.abstractmethod
     def _predict(self, numbers: Floats, texts: Texts) -> Floats:
         """[row, class or number]. A row's answer must not depend on the other rows."""
+
+    def _note_labels(self, targets: Floats) -> None:
+        lowest, highest = self.label_range
+        self.label_range = (min(lowest, targets.min()), max(highest, targets.max()))
 
     def predict(self, numbers: Floats, texts: Texts) -> Floats:
         """A row on which the model raises, or answers absurdly, gets infinity."""
@@ -58,22 +73,3 @@ class Frozen(abc.ABC):
             chances /= chances.sum(axis=1, keepdims=True)
         chances[np.isinf(answers[:, 0])] = np.inf
         return chances
-
-
-class Loaded:
-    """A model and its pickle, once for all the partitions of a process."""
-
-    _by_digest: ClassVar[WeakValueDictionary[bytes, "Loaded"]] = WeakValueDictionary()
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self.model: Frozen = pickle.loads(data)
-        if not isinstance(self.model, Frozen):
-            raise TypeError("it is not a retrained model")
-
-    @classmethod
-    def of(cls, data: bytes) -> "Loaded":
-        digest = hashlib.sha256(data).digest()
-        loaded = cls._by_digest.get(digest) or cls(data)
-        cls._by_digest[digest] = loaded
-        return loaded

@@ -1,7 +1,7 @@
 """A scikit-learn estimator, with the encoding that turns rows into its matrix."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import KFold
@@ -9,24 +9,57 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import get_tags
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.voting import STEPS_PER_DECISION
+from tailrace.learners.bags import BAG_COLUMNS, bag_of
+from tailrace.learners.pickles import Pickled, loaded, saved
 from tailrace.learners.scikit.calls import thread_pools
-from tailrace.models.columns import TokenBags
+from tailrace.models.encodings import Encodings, Texts
 from tailrace.models.examples import ExampleSet
-from tailrace.models.retrained.base import Frozen, Texts
+from tailrace.models.retrained.base import RetrainedModel
+from tailrace.models.vocabulary import Tokens
+from tailrace.parts import Stored
 from tailrace.topology import Topology
 
 MOST_ONE_HOT = 64
+BLOCK_ROWS = 256
+"""BLAS sums differently for different shapes, so rows are padded to this. No tape of a worker is longer."""
 
 
-class BatchModel(Frozen):
-    _bags = TokenBags()
+class TokensField(NamedTuple):
+    """The estimator gets it as `BAG_COLUMNS` columns of 0 and 1."""
+
+    column: int
+    seed: int
+    width: int
+
+
+class BatchModel(RetrainedModel, kind="batch_model"):
+    _codes: Stored[list[dict[str, int]]]
+    """For each category field, those of its commonest values."""
+    _tables: Stored[list[Floats]]
+    """For each category field, the columns that stand for each code."""
+    _fill: Stored[Floats]
+    """For each number, what stands for a missing one."""
+    _tokens: Stored[list[TokensField]]
 
     def __init__(self, estimator: Any, topology: Topology, label_means: bool) -> None:
-        self._estimator, self._label_means = estimator, label_means
-        self._bags = TokenBags(topology.features)
-        self._task, self._seed = topology.task, topology.seed
+        self._estimator = estimator
+        self._label_means = label_means
+        self._task = topology.task
+        self._seed = topology.seed
         self._most_codes = topology.features.max_categories if label_means else MOST_ONE_HOT
+        self._tokens = [
+            TokensField(column, vocabulary.seed, vocabulary.width)
+            for column, vocabulary in enumerate(Encodings(topology).vocabularies.values())
+            if isinstance(vocabulary, Tokens)
+        ]
+
+    @property
+    def estimator(self) -> Stored[Pickled]:
+        return saved(self._estimator)
+
+    @estimator.setter
+    def estimator(self, pickled: Pickled) -> None:
+        self._estimator = loaded(pickled)
 
     @property
     def can_go_on(self) -> bool:
@@ -46,19 +79,19 @@ class BatchModel(Frozen):
         if not get_tags(self._estimator).input_tags.allow_nan or np.isnan(examples.numbers).all(axis=0).any():
             self._fill = np.nan_to_num(np.nanmedian(examples.numbers, axis=0))
         categories = self._fit_categories(self._encode(examples.texts.T), targets)
-        categories += self._bags.of(examples.texts.T)
+        categories += self._bags(examples.texts.T)
         with thread_pools(self._estimator.__module__).limit(limits=1):
             self._estimator.fit(self._matrix(examples.numbers, categories), self._typed(targets))
-        self.label_range, self.cutoff_ms = (targets.min(), targets.max()), int(examples.known_ms.max())
+        self._note_labels(targets)
+        self.cutoff_ms = int(examples.known_ms.max())
 
     def go_on(self, examples: ExampleSet) -> None:
-        """Learn further examples. Those of a class that it does not have are left out."""
         targets = examples.targets(self.classes)
         usable = np.isin(targets, self._estimator.classes_) if self.classes else slice(None)
         self._estimator.partial_fit(
             self._inputs(examples.numbers, examples.texts.T)[usable], self._typed(targets)[usable]
         )
-        self.label_range = (min(self.label_range[0], targets.min()), max(self.label_range[1], targets.max()))
+        self._note_labels(targets)
         self.cutoff_ms = int(examples.known_ms.max())
 
     def _typed(self, targets: Floats) -> Any:
@@ -73,7 +106,7 @@ class BatchModel(Frozen):
 
     def _fit_categories(self, codes: list[Ints], targets: Floats) -> list[Floats]:
         """Make a table of columns for each field's codes, and return the training rows' columns."""
-        self._tables: list[Floats] = []
+        self._tables = []
         columns = []
         for known, column in zip(self._codes, codes, strict=True):
             if self._label_means and len(np.unique(targets)) > 1:
@@ -89,17 +122,22 @@ class BatchModel(Frozen):
                 columns.append(self._tables[-1][column])
         return columns
 
+    def _bags(self, texts: Any) -> list[Floats]:
+        return [
+            bag_of(Tokens(seed, 1, width).hashes(list(texts[column])), BAG_COLUMNS)
+            for column, seed, width in self._tokens
+        ]
+
     def _matrix(self, numbers: Floats, categories: list[Floats]) -> Floats:
         return np.hstack([np.where(np.isnan(numbers), self._fill, numbers), *categories])
 
     def _inputs(self, numbers: Floats, texts: Any) -> Floats:
         categories = [table[codes] for table, codes in zip(self._tables, self._encode(texts), strict=True)]
-        return self._matrix(numbers, categories + self._bags.of(texts))
+        return self._matrix(numbers, categories + self._bags(texts))
 
     def _predict(self, numbers: Floats, texts: Texts) -> Floats:
-        # BLAS sums differently for different shapes, so every tape is padded to one.
-        rows, inputs = len(numbers), self._inputs(numbers, texts)
-        inputs = np.pad(inputs, [(0, -rows % STEPS_PER_DECISION), (0, 0)], mode="edge")
+        rows = len(numbers)
+        inputs = np.pad(self._inputs(numbers, texts), [(0, -rows % BLOCK_ROWS), (0, 0)], mode="edge")
         estimator = self._estimator
         with thread_pools(estimator.__module__).limit(limits=1):
             if not self.classes:

@@ -1,58 +1,80 @@
 """Brings entries of format 3 into the current layout, as plain data."""
 
-from typing import Any
-
 import numpy as np
 
-from tailrace.engine.join import LEDGERS
-from tailrace.engine.join.join import new_records
-from tailrace.engine.join.outcomes import OUTCOMES, TALLY
+from tailrace.parts import Data
+from tailrace.state.format3.partition import current_partition, renamed
+from tailrace.state.format3.pickles import with_libraries
 from tailrace.topology import Topology
 from tailrace.topology.non_finite import with_non_finite
 
-Data = dict[str, Any]
-
-OLD_SILENCE = "format3_silence"
-"""The key of the old rules' own record in the join's state. The join does not load it."""
+_BLOCK_COLUMNS = ("offsets", "times_ms", "keys", "ids", "rejects", "numbers", "categories")
+_HISTORY_PROGRESS = ("before_ms", "rows", "learned", "too_recent", "is_done")
 
 
 def current_snapshot(data: Data, topology: Topology) -> Data:
-    """What the current join knows of the label stream stays blank until the hand-over."""
-    _mend_nulls(data["origin"], topology)
-    partition = data["partition"]
-    old = partition["join"]
+    river = _mend_origin(data["origin"], topology)
+    partition = with_libraries(data["partition"], river)
+    partition["history"] = dict(zip(_HISTORY_PROGRESS, partition["history"], strict=True))
+    data["partition"] = current_partition(partition, data["origin"]["design"]["task"], river)
 
-    join: Data = new_records()
-    for name in old["progress"].dtype.names:
-        join["progress"][name] = old["progress"][name]
-    join["tally"] = np.zeros(len(OUTCOMES), TALLY)
-    join["tally"][: len(old["tally"])] = old["tally"]
-    join["samples"] = (None, None)
-    join[OLD_SILENCE] = old["silence"]
-
-    partition["join"] = join | {name: old[name] for name in LEDGERS}
-    partition["label_field_seen"] = None
-    if budget := partition["budget"]:
-        budget["next_alert_period"] = budget.pop("next_alert_slot")
-        budget["accounts"]["period"] = budget["accounts"].pop("slot")
-        budget["accounts"]["risk_periods"] = budget["accounts"].pop("risk_slots")
-    data["spilled"] = data.pop("shelved")
-    return data
+    spilled = data.pop("shelved")
+    for layout in spilled["layouts"]:
+        layout["shape"] = renamed(layout["shape"], voices="sub_models")
+    return data | {"spilled": renamed(spilled, pages="stored_pages")}
 
 
 def current_segment(data: Data, topology: Topology) -> Data:
-    """Every record's own time was believed."""
     for run in data["runs"]:
         if "origin" in run:  # A redeploy has no records.
-            _mend_nulls(run["origin"], topology)
+            _mend_origin(run["origin"], topology)
+            run["lost"] = ["(retraining)" if name == "(retrained)" else name for name in run["lost"]]
             continue
         run["max_expirations"] = run.pop("most_ended")
-        run["ahead_ms"] = np.zeros_like(run["times_ms"])
+        run["ahead_ms"] = np.zeros_like(run["times_ms"])  # Every record's own time was believed.
         for side in ("rejected_rows", "rejected_labels"):
             run[side] = [(position, row_id, 0) for position, row_id in run[side]]
+        run["by_stage"] = {} if run["retrained"] is None else {"retraining": run["retrained"]}
+        run["commands"] = list(map(current_command, run["commands"]))
     return data
 
 
-def _mend_nulls(origin: Data, topology: Topology) -> None:
-    """A setting such as `.inf` was stored as null. If the topology has one there, that is no edit."""
+def current_command(old: Data) -> Data:
+    """Every command had the same fields, and whatever else it needed in `figures`."""
+    figures = dict(old["figures"])
+    addressed = {"version": old["version"], "contest": old["seat"]}
+    match old["action"]:
+        case "chunk":
+            new = {"action": "model_chunk", "version": old["version"], "data": old["data"], **figures}
+        case "shadow":
+            new = {
+                "action": "start_trial",
+                **addressed,
+                "chunks": figures.pop("chunks", 0),
+                "details": figures,
+            }
+        case "promote":
+            new = {"action": "promote", **addressed, "weight": figures.pop("weight"), "details": figures}
+        case "retire":
+            new = {"action": "retire", **addressed, "reason": figures.pop("reason"), "details": figures}
+        case "shift":
+            new = {"action": "share_errors", "corrections": figures}
+        case "teach":
+            progress = {"next_offset": figures["next_offset"], "is_last": figures["last"]}
+            new = {"action": "rebuild", **figures["examples"], **progress}
+        case "history":
+            figures["rows"] = dict(zip(_BLOCK_COLUMNS, figures["rows"], strict=True))
+            figures["progress"] = dict(zip(_HISTORY_PROGRESS, figures["progress"], strict=True))
+            new = {"action": "pretrain", **figures}
+        case "clusters":
+            new = {"action": "publish_clusters", **figures}
+        case action:
+            new = {"action": action, **figures}
+    return new | {"offset": old["offset"]}
+
+
+def _mend_origin(origin: Data, topology: Topology) -> str:
+    """Return the version of River, which pickles now carry themselves."""
+    # A setting such as `.inf` was stored as null. If the topology has one there, that is no edit.
     origin["design"] = with_non_finite(origin["design"], topology.design())
+    return str(origin.pop("river"))

@@ -33,11 +33,12 @@ HELD = np.dtype([(name, "<i8") for name in ("came_ms", "time_ms", "start_ms", "i
 def hand_over(partition: Partition, silence: Any) -> Iterator[None]:
     """`silence` is the old rules' record."""
     join, table, spilled = partition.join, partition.table, partition.spilled
-    state, slots = join.state()
+    stored, slots = join.state(), join.waiting_slots()
+    state = stored["data"]
     in_memory = state["waiting"]
     in_memory["tag"] = slots
     _fill_in(state, partition, silence)
-    join.load(state)
+    join.load(stored)
 
     def waiting_rows() -> Iterator[NDArray[Any]]:
         yield from spilled.by_page() if spilled else ()
@@ -60,7 +61,7 @@ def hand_over(partition: Partition, silence: Any) -> Iterator[None]:
     # The rehearsal's alerts are not published, so a silence that goes on must be announced again.
     state["hold"]["is_announced"] &= state["hold"]["has_resumed"]
     state["hold"]["check_from_row"] = 0
-    join.load(state)
+    join.load(stored)
 
 
 def _fill_in(state: dict[str, Any], partition: Partition, silence: Any) -> None:

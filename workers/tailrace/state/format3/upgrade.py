@@ -47,14 +47,14 @@ def upgrade(state: Journalled, silence: NDArray[Any], replay: Iterable[object]) 
 
 def _use_old_rules(partition: Partition, silence: NDArray[Any]) -> None:
     partition.join.rules = functools.partial(rules.apply_events, silence[0])
-    if partition.rows.windows:
-        partition.rows.windows.most_overtaken = 0
+    if partition.pending.windows:
+        partition.pending.windows.most_overtaken = 0
 
 
 def _use_current_rules(partition: Partition) -> None:
     partition.join.rules = apply_events
-    if partition.rows.windows:
-        partition.rows.windows.most_overtaken = MOST_OVERTAKEN
+    if partition.pending.windows:
+        partition.pending.windows.most_overtaken = MOST_OVERTAKEN
 
 
 @functools.cache

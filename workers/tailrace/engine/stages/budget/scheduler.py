@@ -1,4 +1,4 @@
-"""Shares one period's lessons among models, so that as many threads as possible reach their targets."""
+"""Shares one period's examples among models, so that as many threads as possible reach their targets."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -7,13 +7,43 @@ throughput is the share of the rows that is learned, and thread throughput the s
 import math
 from collections.abc import Mapping
 from statistics import fmean, linear_regression
+from typing import Any
 
 from msgspec import Struct, field
-
-from tailrace.engine.stages.retraining.reports import Throughput
+from msgspec.structs import asdict, astuple
 
 POINTS_KEPT = 128
 """Of a thread's learning curve. Past that, every other one of the older half goes."""
+
+
+class Throughput(Struct):
+    """What a learning budget has allowed. Partitions' figures add up."""
+
+    received: int = 0
+    """Rows that got a label."""
+    learned: float = 0.0
+    """Of those, as a mean over the members."""
+    threads_live: int = 0
+    threads_ended: int = 0
+    threads_succeeded: int = 0
+    importance_ended: float = 0.0
+    importance_succeeded: float = 0.0
+
+    def __add__(self, other: "Throughput") -> "Throughput":
+        return Throughput(*(own + theirs for own, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def eta(self) -> float | None:
+        return self.learned / self.received if self.received else None
+
+    @property
+    def kappa(self) -> float | None:
+        return self.importance_succeeded / self.importance_ended if self.threads_ended else None
+
+    def figures(self) -> dict[str, Any]:
+        """As `status` and backtests show them."""
+        counts = {name: count for name, count in asdict(self).items() if not name.startswith("importance")}
+        return {"eta": self.eta, "kappa": self.kappa} | counts
 
 
 class Thread(Struct):
@@ -66,15 +96,15 @@ class Accounts(Struct):
     totals: Throughput = field(default_factory=Throughput)
 
     def close_period(
-        self, received: int, learned: float, lessons: Mapping[str, float], errors: Mapping[str, float]
+        self, received: int, learned: float, examples: Mapping[str, float], errors: Mapping[str, float]
     ) -> list[tuple[str, Thread, bool]]:
-        """`lessons` and `errors` are by thread. Return the threads that end, and whether each succeeded."""
+        """`examples` and `errors` are by thread. Return the threads that end, and whether each succeeded."""
         self.totals.received += received
         self.totals.learned += learned
         self.period += 1
         ended = []
         for name, thread in list(self.threads.items()):
-            thread.note(lessons.get(name, 0), errors.get(name, math.nan))
+            thread.note(examples.get(name, 0), errors.get(name, math.nan))
             succeeded = self.period <= thread.deadline and thread.risk(self.risk_periods) <= thread.target
             if succeeded or self.period >= thread.deadline:
                 ended.append((name, self.end(name, succeeded), succeeded))

@@ -6,7 +6,6 @@ a detector's false alarms and those that the scaling itself could cause.
 """
 
 import inspect
-import pickle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,9 @@ from river import base
 
 from tailrace.errors import ConfigError
 from tailrace.learners.foreign import described
+from tailrace.learners.pickles import Pickled, loaded, saved
 from tailrace.models.building import construct, locate
+from tailrace.parts import Part, Stored
 from tailrace.records.outputs import Notice
 from tailrace.topology.drift import Drift
 
@@ -39,8 +40,6 @@ SCALE_MEMORY = 2_000
 ROWS_PER_RETRY = 1_024
 """A detector that has raised starts afresh at the next multiple of this, which bounds its alerts."""
 
-_COUNTERS = ("_scale", "_count", "_total", "_squares", "_blocks_to_confirm")
-
 
 class Change(NamedTuple):
     position: int
@@ -57,8 +56,18 @@ class Change(NamedTuple):
         return Notice("drift", message, {"detector": settings.use, "action": settings.action, **losses})
 
 
-class DriftWatch:
+class LossDetector(Part, kind="loss_detector"):
     """`bounded` losses already lie between 0 and 1, and reach 0.25 only when the wrong class was served."""
+
+    _scale: Stored[float]
+    """The usual size of an error."""
+    _count: Stored[int]
+    """This and the next two are of the losses since it started."""
+    _total: Stored[float]
+    _squares: Stored[float]
+    _marks: Stored[list[tuple[int, float, float]]]
+    """Those three as they were at the end of each block."""
+    _blocks_to_confirm: Stored[int]
 
     def __init__(self, settings: Drift, bounded: bool, seed: int = 0) -> None:
         self._factory = locate("drift", settings.use, DETECTORS)
@@ -95,10 +104,11 @@ class DriftWatch:
         self._scale = self._total = self._squares = 0.0
         self._count = self._blocks_to_confirm = 0
         self._marks = [(0, 0.0, 0.0)]
-        """The count, sum and sum of squares so far, at the end of each block."""
 
     def update(self, losses: list[float]) -> list[Change]:
-        changes, start, self.failures = [], 0, []
+        self.failures = []
+        changes = []
+        start = 0
         while start < len(losses):
             block = losses[start : start + BLOCK - self._count % BLOCK]
             self._watch(block, start)
@@ -118,7 +128,9 @@ class DriftWatch:
         for loss in losses:
             total += loss
             squares += loss * loss
-        self._count, self._total, self._squares = self._count + len(losses), total, squares
+        self._count += len(losses)
+        self._total = total
+        self._squares = squares
 
     def _detect(self, signals: list[Any], position: int) -> None:
         detector = self._detector
@@ -167,15 +179,15 @@ class DriftWatch:
             del self._marks[:split]  # An improvement is the new normal.
         return None
 
-    def state(self) -> dict[str, Any]:
-        counters = {name: getattr(self, name) for name in _COUNTERS}
-        return {"pickle": pickle.dumps(self._detector), "marks": self._marks, "counters": counters}
+    @property
+    def detector(self) -> Stored[Pickled]:
+        return saved(self._detector)
 
-    def load(self, state: dict[str, Any]) -> None:
-        self._detector = pickle.loads(state["pickle"])
-        self._marks = [tuple(mark) for mark in state["marks"]]
-        for name in _COUNTERS:
-            setattr(self, name, state["counters"][name])
+    @detector.setter
+    def detector(self, pickled: Pickled) -> None:
+        if (spare := loaded(pickled)) is not None:
+            spare.update(False)  # A pickle may load, and then fail on use.
+        self._detector = loaded(pickled)
 
 
 def _clearest_split(marks: Any) -> tuple[int, float, float, float]:

@@ -1,32 +1,35 @@
 """The concepts that a stream has been in, each with its latest models, and what followed what."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
-from tailrace.models.checkpoints import Saved
-from tailrace.models.sizes import bytes_in
+from tailrace.models.checkpoints import Checkpoint
+from tailrace.models.loading import bytes_in
+from tailrace.parts import Part, Stored
 
 MOST_BYTES = 256 * 2**20
 
 
 @dataclass(slots=True)
 class Concept:
-    saved: Saved
+    checkpoint: Checkpoint
     usual_loss: float
     """Of its models, while it lasted."""
 
 
-class Pool:
+class ConceptPool(Part, kind="concept_pool"):
     """When it is full, by count or by `MOST_BYTES`, the concept that was used longest ago leaves."""
+
+    concepts: Stored[dict[int, Concept]]
+    """By number, in the order of their last use."""
+    active: Stored[int] = 1
+    _newest: Stored[int] = 1
+    evicted: Stored[int] = 0
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self.concepts: dict[int, Concept] = {}
-        """By number, in the order of their last use."""
-        self.active = self._newest = 1
-        self.evicted = 0
+        self.concepts = {}
         self._moves: Counter[tuple[int, int]] = Counter()
 
     def enter(self, number: int | None) -> None:
@@ -47,7 +50,7 @@ class Pool:
     def _trim(self) -> None:
         while (
             len(self.concepts) > self._size
-            or bytes_in([c.saved for c in self.concepts.values()]) > MOST_BYTES
+            or bytes_in([concept.checkpoint for concept in self.concepts.values()]) > MOST_BYTES
         ):
             del self.concepts[next(iter(self.concepts))]
             self.evicted += 1
@@ -75,22 +78,21 @@ class Pool:
         number = max(reversed(after), key=after.__getitem__)
         return number, after[number] / sum(after.values())
 
-    def state(self, without: Collection[str]) -> dict[str, Any]:
-        concepts = [[n, less(c.saved, without), c.usual_loss] for n, c in self.concepts.items()]
-        return {
-            "concepts": [concept for concept in concepts if concept[1]],
-            "counts": [self.active, self._newest, self.evicted],
-            "moves": [[*move, count] for move, count in self._moves.items()],
-        }
+    @property
+    def moves(self) -> Stored[list[tuple[int, int, int]]]:
+        """How often each concept has followed another, in the order of their last times."""
+        return [(*move, count) for move, count in self._moves.items()]
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self.concepts = {number: Concept(saved, usual) for number, saved, usual in state["concepts"]}
-        self.active, self._newest, self.evicted = state["counts"]
-        self._moves = Counter({(start, end): count for start, end, count in state["moves"]})
+    @moves.setter
+    def moves(self, moves: list[tuple[int, int, int]]) -> None:
+        self._moves = Counter({(start, end): count for start, end, count in moves})
+
+    def carry_over(self, old: "ConceptPool", dropped: Collection[str]) -> None:
+        """Without the members that a redeploy has changed, nor the concepts that then have none."""
+        self.load(old.state())
+        for number, concept in list(self.concepts.items()):
+            if rest := concept.checkpoint.without(dropped):
+                concept.checkpoint = rest
+            else:
+                del self.concepts[number]
         self._trim()
-
-
-def less(saved: Saved, without: Collection[str]) -> Saved | None:
-    """Without the members that a redeploy has changed. None if that leaves none."""
-    players = {name: state for name, state in saved["players"].items() if name not in without}
-    return saved | {"players": players} if players else None

@@ -5,24 +5,25 @@ the new concept. So they are saved now and then, and the pool gets them as they 
 All of it happens at decision points, so batches change nothing.
 """
 
-from collections import deque
 from collections.abc import Collection, Mapping
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats
+from tailrace.engine.run import StepSpan
 from tailrace.engine.stages.drift.detector import Change
-from tailrace.engine.stages.drift.pool import Concept, Pool, less
+from tailrace.engine.stages.drift.pool import Concept, ConceptPool
 from tailrace.evaluation.scores import losses
 from tailrace.learners.tape import Tape
 from tailrace.learners.window import Window
 from tailrace.models.building import construct
-from tailrace.models.checkpoints import Cast, Saved, save
+from tailrace.models.checkpoints import Checkpoint, Rival, checkpoint_of
+from tailrace.models.columns import tape_of
 from tailrace.models.model_set import ModelSet
+from tailrace.parts import Part, Stored
 from tailrace.records.outputs import Notice
-from tailrace.topology import Topology
 
 LABELS_PER_CHECKPOINT = 500
 CHECKPOINTS = 2
@@ -52,26 +53,37 @@ class Recalled(NamedTuple):
     """Whether other models now serve."""
 
 
-class Recall:
-    def __init__(self, topology: Topology, members: ModelSet) -> None:
-        self._topology, self._members, self._regression = topology, members, topology.task == "regression"
-        self.pool = Pool(topology.drift.pool)
-        self._trial_rows = trial_rows = topology.drift.trial_rows
-        self._rows: Window = construct("drift.trial_rows", Window, members.layout, trial_rows + EXTRA_ROWS)
-        self._served_losses: deque[float] = deque(maxlen=trial_rows // 2)
-        self._checkpoints: deque[tuple[int, Saved]] = deque(maxlen=CHECKPOINTS)
-        self._drifted: Drifted | None = None
+class Recall(Part, kind="recall"):
+    pool: Stored[ConceptPool]
+    _rows: Stored[Window]
+    """The latest labelled ones."""
+    _served_losses: Stored[list[float]]
+    """On the later half of a trial's rows."""
+    _checkpoints: Stored[list[tuple[int, Checkpoint]]]
+    """Each with the number of labels at which it was taken."""
+    _drifted: Stored[Drifted | None] = None
 
-    def follow(self, tape: Tape, served: Floats) -> None:
-        """Call it before `drifted` for the same tape."""
-        lessons = np.flatnonzero(~np.isnan(tape.labels))
-        self._rows.add(tape, lessons)
+    def __init__(self, models: ModelSet) -> None:
+        self._models = models
+        self._regression = models.topology.task == "regression"
+        self._trial_rows = models.topology.drift.trial_rows
+        self.pool = ConceptPool(models.topology.drift.pool)
+        self._rows = construct("drift.trial_rows", Window, models.layout, self._trial_rows + EXTRA_ROWS)
+        self._served_losses = []
+        self._checkpoints = []
+
+    def follow(self, span: StepSpan) -> None:
+        """Call it before `drifted` for the same span."""
+        table = self._models.table
+        examples = tape_of(table, span.learned_slots, span.labels)
+        self._rows.add(examples, np.arange(len(examples.rows)))
         self._served_losses += losses(
-            tape.labels[lessons], tape.rows[lessons], served, self._regression
+            examples.labels, examples.rows, table["served"], self._regression
         ).tolist()
+        del self._served_losses[: -(self._trial_rows // 2)]
 
     def drifted(self, change: Change, labels_since: int) -> None:
-        """`labels_since` of the tape came after the one that confirmed the change."""
+        """`labels_since` of the span came after the one that confirmed the change."""
         began = self._rows.seen - labels_since - change.rows_after
         self._drifted = self._drifted or Drifted(max(began, 0), change.loss_before, change.loss_after)
 
@@ -91,44 +103,49 @@ class Recall:
         return recalled
 
     def _checkpoint(self) -> None:
-        if saved := save(self._topology, self._members):
-            self._checkpoints.append((self._rows.seen, saved))
+        if checkpoint := checkpoint_of(self._models):
+            self._checkpoints = [*self._checkpoints, (self._rows.seen, checkpoint)][-CHECKPOINTS:]
 
     def _archive(self, drifted: Drifted) -> None:
         if not self._checkpoints:
             self._checkpoint()
-        before = [saved for taken, saved in self._checkpoints if taken <= drifted.began]
+        before = [checkpoint for at, checkpoint in self._checkpoints if at <= drifted.began]
         if self._checkpoints:
             self.pool.archive(Concept(before[-1] if before else self._checkpoints[0][1], drifted.loss_before))
 
     def _trial(self, drifted: Drifted) -> Recalled:
         """All compete on the later half of the rows: the pool, the models in service, and fresh ones."""
-        rows, half, pool = self._rows.latest(self._trial_rows), self._trial_rows // 2, self.pool
-        since = self._rows.latest(self._rows.seen - drifted.began)
-        earlier = since._replace(rows=since.rows[:-half], labels=since.labels[:-half])
+        pool = self.pool
+        half = self._trial_rows // 2
+        rows = self._rows.latest(self._trial_rows)
         later = rows._replace(rows=rows.rows[-half:], labels=rows.labels[-half:])
-        tried = {n: self._try(self._cast(concept.saved), rows) for n, concept in pool.concepts.items()}
+        tried = {
+            n: self._try(Rival(self._models, concept.checkpoint), rows)
+            for n, concept in pool.concepts.items()
+        }
         self._merge_equivalents(tried)
-        previous, fresh = pool.active, self._cast(None)
-        fresh.learn(earlier)
+        previous = pool.active
+
+        fresh = Rival(self._models, None)
+        since = self._rows.latest(self._rows.seen - drifted.began)
+        fresh.learn(since._replace(rows=since.rows[:-half], labels=since.labels[:-half]))
+
         scores: dict[int | str, float] = {"kept": float(np.mean(self._served_losses))}
-        scores |= {number: float(own.losses[-half:].mean()) for number, own in tried.items()}
+        scores |= {number: float(trial.losses[-half:].mean()) for number, trial in tried.items()}
         scores["fresh"] = float(self._try(fresh, later).losses.mean())
         best = min(scores, key=scores.__getitem__)
         if best != "kept":
-            cast = self._cast(pool.concepts[best].saved) if isinstance(best, int) else fresh
-            cast.learn(later if cast is fresh else rows)
-            cast.take_over()
+            winner = Rival(self._models, pool.concepts[best].checkpoint) if isinstance(best, int) else fresh
+            winner.learn(later if winner is fresh else rows)
+            winner.take_over()
+
         known = self._recognised(tried, drifted, rows)
         pool.enter(known)
         return Recalled(self._notice(previous, known is not None, best, scores), best != "kept")
 
-    def _cast(self, saved: Saved | None) -> Cast:
-        return Cast(self._topology, self._members, saved)
-
-    def _try(self, cast: Cast, lessons: Tape) -> Tried:
-        answers = cast.answer(lessons)
-        return Tried(answers, losses(lessons.labels, np.arange(len(answers)), answers, self._regression))
+    def _try(self, rival: Rival, examples: Tape) -> Tried:
+        answers = rival.answer(examples)
+        return Tried(answers, losses(examples.labels, np.arange(len(answers)), answers, self._regression))
 
     def _merge_equivalents(self, tried: dict[int, Tried]) -> None:
         for pair in combinations(sorted(tried), 2):
@@ -151,7 +168,7 @@ class Recall:
         means = {number: float(own.losses.mean()) for number, own in tried.items()}
         harm = max(means.get(self.pool.active, 0.0), drifted.loss_after) - drifted.loss_before
         each = (
-            rows.labels[:, None] if self._regression else np.eye(self._members.width)[rows.labels.astype(int)]
+            rows.labels[:, None] if self._regression else np.eye(self._models.width)[rows.labels.astype(int)]
         )
         guess = np.median(each, axis=0) if self._regression else each.mean(axis=0)
         blind = losses(rows.labels, 0 * rows.rows, guess[np.newaxis], self._regression).mean()
@@ -188,25 +205,14 @@ class Recall:
         }
         return Notice("recall", f"Concept {pool.active} {state}. {models} {outlook}", figures)
 
-    @property
-    def _layout(self) -> str:
-        return f"{self._rows.size} {self._topology.features.model_dump_json(include={'fields'})}"
-
-    def state(self, without: Collection[str]) -> dict[str, Any]:
-        return {
-            "pool": self.pool.state(without),
-            "layout": self._layout,
-            "rows": self._rows.state(),
-            "losses": list(self._served_losses),
-            "checkpoints": [[at, left] for at, saved in self._checkpoints if (left := less(saved, without))],
-            "drifted": self._drifted,
-        }
-
-    def load(self, state: Mapping[str, Any]) -> None:
+    def carry_over(self, old: "Recall", dropped: Collection[str]) -> None:
         """After an edit of the fields the pool stays, and rows are gathered anew."""
-        self.pool.load(state["pool"])
-        if state["layout"] == self._layout:
-            self._rows.load(state["rows"])
-            self._served_losses += state["losses"]
-            self._checkpoints += map(tuple, state["checkpoints"])
-            self._drifted = state["drifted"] and Drifted(*state["drifted"])
+        self.pool.carry_over(old.pool, dropped)
+        was, now = (list(recall._models.topology.features.fields.items()) for recall in (old, self))
+        if was == now and old._trial_rows == self._trial_rows:
+            self._rows.load(old._rows.state())
+            self._served_losses = old._served_losses
+            self._checkpoints = [
+                (at, rest) for at, taken in old._checkpoints if (rest := taken.without(dropped))
+            ]
+            self._drifted = old._drifted

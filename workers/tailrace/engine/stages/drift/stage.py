@@ -1,98 +1,106 @@
 """Watches the served loss, and does what `drift.action` says when it rises."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Iterable
 from contextlib import nullcontext
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Self
 
-from tailrace.compiled import Ints
-from tailrace.engine.run import Steps
-from tailrace.engine.stages.drift.detector import Change, DriftWatch
+from tailrace.engine.edit import Edit
+from tailrace.engine.run import Drift, StepSpan
+from tailrace.engine.stages.drift.detector import LossDetector
 from tailrace.engine.stages.drift.recall import Recall
+from tailrace.engine.stages.stage import Context, Stage
 from tailrace.evaluation.scores import losses
-from tailrace.models.adapters.river import unloadable
-from tailrace.models.model_set import ModelSet
-from tailrace.models.table import Table
-from tailrace.records.outputs import Alert, Notice
-from tailrace.topology import Topology
-
-DRIFT = "(drift)"
+from tailrace.models.loading import unloadable
+from tailrace.parts import State, Stored
+from tailrace.records.outputs import Notice
 
 
-class Found(NamedTuple):
-    change: Change
-    step: int
-    """Of the run: the lesson at which it was noticed."""
-    alert: Alert
+class ConceptDrift(Stage, kind="concept_drift"):
+    reset_due: Stored[bool] = False
+    """Whether all members start afresh at the next decision point."""
+    from_version: Stored[int] = 1
+    """What models said before a reset or a recall is no evidence on those of this version."""
+    recall: Stored[Recall | None] = None
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._settings = self.topology.drift
+        self._regression = self.topology.task == "regression"
+        self.decides_often = self._settings.action in ("reset", "recall")
+        self._detector: LossDetector | None = None
+        if self._settings.use != "off":
+            with unloadable(self._lose) if context.stored else nullcontext():
+                self._detector = LossDetector(self._settings, not self._regression, self.topology.seed)
+        if self._settings.action == "recall":
+            self.recall = Recall(self.models)
 
-class DriftActions:
-    def __init__(self, topology: Topology, table: Table, members: ModelSet, stored: bool) -> None:
-        self._settings, self._table, self._members = topology.drift, table, members
-        self._regression = topology.task == "regression"
-        self._watch: DriftWatch | None = None
-        self.lost: dict[str, str] = {}
-        if topology.drift.use != "off":
-            with unloadable(partial(self.lost.setdefault, DRIFT)) if stored else nullcontext():
-                self._watch = DriftWatch(topology.drift, not self._regression, topology.seed)
-        self.recall = Recall(topology, members) if topology.drift.action == "recall" else None
-        self.reset_due, self._from_version = False, 1
+    def _lose(self, cause: str) -> None:
+        self.lost = self.lost or cause
+
+    @property
+    def detector_state(self) -> Stored[State | None]:
+        return self._detector.state() if self._detector else None
+
+    @detector_state.setter
+    def detector_state(self, state: State | None) -> None:
+        if self._detector and state:
+            with unloadable(self._lose):
+                self._detector.load(state)
 
     def compile(self) -> None:
-        if self._watch:
-            self._watch.check()
+        if self._detector:
+            self._detector.check()
 
-    def watch(self, steps: Steps, lessons: Ints) -> tuple[list[Found], list[Alert]]:
-        """Return the drifts, and the alerts of a detector that failed."""
-        if not (self._watch and len(lessons)):
-            return [], []
-        all_lessons = lessons
-        if self._from_version > 1:
-            # What the models said before a reset is no evidence on the new ones.
-            lessons = lessons[self._table["versions"][steps.slots[lessons]] >= self._from_version]
+    def after(self, span: StepSpan) -> None:
+        if self.recall:
+            self.recall.follow(span)
+        if self._detector and len(span.learned):
+            self._watch(self._detector, span)
+        if self.reset_due and span.ends_at_decision:
+            # Now, so that members which are reset for failing at the same point share the version.
+            self.models.next_version()
 
-        def at(position: int, notice: Notice) -> Alert:
-            step = int(lessons[position])
-            return notice.at(steps.first + step + 1, int(steps.clocks_ms[step]))
-
-        found, served = [], self._table["served"]
-        served_losses = losses(steps.labels[lessons], steps.slots[lessons], served, self._regression)
-        for change in self._watch.update(served_losses.tolist()):
+    def _watch(self, detector: LossDetector, span: StepSpan) -> None:
+        run, steps = span.run, span.run.steps
+        learned = span.learned
+        if self.from_version > 1:
+            learned = learned[self.table["versions"][span.learned_slots] >= self.from_version]
+        served_losses = losses(
+            steps.labels[learned], steps.slots[learned], self.table["served"], self._regression
+        )
+        for change in detector.update(served_losses.tolist()):
+            step = int(learned[change.position])
+            alert = run.alert(change.notice(self._settings, self._regression), step)
+            run.drifts.append(Drift(step, change.loss_before, change.loss_after, change.rows_after, alert))
             self.reset_due |= self._settings.action == "reset"
             if self.recall:
-                self.recall.drifted(change, int((all_lessons > lessons[change.position]).sum()))
-            alert = at(change.position, change.notice(self._settings, self._regression))
-            found.append(Found(change, int(lessons[change.position]), alert))
-        return found, [at(*failure) for failure in self._watch.failures]
+                self.recall.drifted(change, labels_since=int((span.learned > step).sum()))
+        for position, notice in detector.failures:
+            run.alert(notice, int(learned[position]))
 
-    def decide(self, model_version: int, next_version: Callable[[], int]) -> list[Notice]:
-        """At a decision point. If a reset is due, `model_version` already counts it."""
-        if self._watch and self.reset_due:
-            self._members.reset_all()
-            self._watch.restart()
-            self.reset_due, self._from_version = False, model_version
-            figures = {"model_version": model_version}
-            return [Notice("model_reset", "All members start afresh after a drift.", figures)]
-        if self._watch and self.recall and (recalled := self.recall.decide()):
+    def decide(self, span: StepSpan) -> None:
+        if self.reset_due:
+            self.reset_due = False
+            self.models.reset_all()
+            self._restart_detector()
+            figures = {"model_version": self.models.version}
+            span.alert([Notice("model_reset", "All members start afresh after a drift.", figures)])
+        elif self._detector and self.recall and (recalled := self.recall.decide()):
             if recalled.replaced:
-                self._watch.restart()
-                self._from_version = next_version()
-            return [recalled.notice]
-        return []
+                self.models.next_version()
+                self._restart_detector()
+            span.alert([recalled.notice])
 
-    def state(self, without: Collection[str]) -> dict[str, Any]:
-        return {
-            "scalars": (self.reset_due, self._from_version),
-            "recall": self.recall and self.recall.state(without),
-            "detector": self._watch.state() if self._watch and DRIFT not in without else None,
-        }
+    def _restart_detector(self) -> None:
+        self.from_version = self.models.version
+        if self._detector:
+            self._detector.restart()
 
-    def load(self, state: dict[str, Any], same_river: bool) -> None:
-        self.reset_due, self._from_version = state["scalars"]
-        if self.recall and state["recall"]:
-            self.recall.load(state["recall"])
-        if self._watch and state["detector"]:
-            with unloadable(partial(self.lost.setdefault, DRIFT)):
-                if not same_river:
-                    raise ValueError("it was saved under another version of River")
-                self._watch.load(state["detector"])
+    def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
+        self.reset_due = old.reset_due and self._settings.use != "off"
+        self.from_version = old.from_version
+        if not edit.touches("drift") and "(drift)" not in edit.lost:
+            self.detector_state = old.detector_state
+        if self.recall and old.recall:
+            self.recall.carry_over(old.recall, edit.dropped)
+        return ()

@@ -16,9 +16,9 @@ WINDOWS_PER_AGE = 128
 _ROWS, _FIRST_MS, _WINDOW_ROWS, _WINDOW_END_MS = range(4)
 
 
-class Inputs(NamedTuple):
+class Watched(NamedTuple):
     numbers: Floats
-    """This and the next two are by place."""
+    """This and the next two are by slot."""
     categories: Codes
     served: Floats
     slots: Ints
@@ -42,7 +42,7 @@ def fill(
 ) -> int:
     """Take rows from `start` on. Return the one that completes the window, or -1.
 
-    `inputs` is an `Inputs` as a plain tuple, which costs much less to pass. `watched` picks
+    `inputs` is a `Watched` as a plain tuple, which costs much less to pass. `watched` picks
     the columns of numbers.
     """
     chosen, last = np.full(SAMPLE_ROWS + 1, -1), -1
@@ -63,7 +63,7 @@ def fill(
             break
     for cell in range(SAMPLE_ROWS):
         if chosen[cell] >= 0:
-            _copy(Inputs(*inputs), chosen[cell], watched, multiclass, sample[cell])
+            _copy(Watched(*inputs), chosen[cell], watched, multiclass, sample[cell])
     return last
 
 
@@ -77,7 +77,7 @@ def _chance(number: int) -> float:
 
 
 @helper
-def _copy(inputs: Inputs, row: int, watched: Ints, multiclass: bool, values: Floats) -> None:
+def _copy(inputs: Watched, row: int, watched: Ints, multiclass: bool, values: Floats) -> None:
     """Numbers, then categories, then the prediction. Codes count up, so new values lie above all the old."""
     numbers, categories, served, slot = inputs.numbers, inputs.categories, inputs.served, inputs.slots[row]
     for j in range(len(watched)):

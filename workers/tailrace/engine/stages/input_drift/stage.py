@@ -3,44 +3,65 @@
 Its alerts depend only on the order of the rows and on their clock, not on how they were batched.
 """
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.edit import Edit
+from tailrace.engine.run import Run
 from tailrace.engine.stages.input_drift.bands import CHECK, GAPS, VALUES, empty_bands, judge, recurring
-from tailrace.engine.stages.input_drift.samples import SAMPLE_ROWS, Inputs, fill, new_progress
-from tailrace.records.outputs import Alert, Notice
-from tailrace.topology import Topology
+from tailrace.engine.stages.input_drift.samples import SAMPLE_ROWS, Watched, fill, new_progress
+from tailrace.engine.stages.stage import Context, Stage
+from tailrace.parts import Stored
+from tailrace.records.outputs import Notice
 from tailrace.topology.features import Features
-
-__all__ = ["Inputs", "Watch"]
 
 SEASONS = 4
 FEWEST_WINDOWS_PER_SEASON = 24
 FIELDS_NAMED = 10
 ELEMENTS_WATCHED = 8
 
-_ARRAYS = ("_progress", "_sample", "_usual", "_season", "_past", "_checks", "_missing")
-_SCALARS = ("windows", "_season_windows", "_season_start_ms", "_seasons")
 
-
-class Watch:
+class InputDrift(Stage, kind="input_drift"):
     """Its columns are the fields, and then the prediction."""
 
-    def __init__(self, topology: Topology) -> None:
-        self._settings, self._multiclass = topology.watch, topology.task == "multiclass"
-        self.fields, self._numbers, owners = _watched_columns(topology.features)
+    rests_on = ("watch", "order of fields")
+    holds_totals = True
+
+    _progress: Stored[Ints]
+    """This and the next are of the open window."""
+    _sample: Stored[Floats]
+    _usual: Stored[NDArray[Any]]
+    """The bands that a window is judged by. They come from those of the open season and of past ones."""
+    _season: Stored[NDArray[Any]]
+    _past: Stored[NDArray[Any]]
+    _checks: Stored[Annotated[NDArray[Any], np.dtype(CHECK)]]
+    _missing: Stored[Floats]
+    windows: Stored[int] = 0
+    _season_windows: Stored[int] = 0
+    _season_start_ms: Stored[int] = 0
+    _seasons: Stored[int] = 0
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._settings = self.topology.watch
+        self._multiclass = self.topology.task == "multiclass"
+        self.fields, self._numbers, owners = _watched_columns(self.topology.features)
         columns = len(self.fields) + 1
         self._watched = np.ones((columns, 2), dtype=np.bool_)
         self._watched[:-1, VALUES] = np.isin(owners, self._settings.ignore, invert=True)
         self._watched[-1, GAPS] = False
 
-        self._progress, self._sample = new_progress(), np.zeros((SAMPLE_ROWS, columns))
-        self._usual, self._season = empty_bands(columns), empty_bands(columns)
+        self._progress = new_progress()
+        self._sample = np.zeros((SAMPLE_ROWS, columns))
+        self._usual = empty_bands(columns)
+        self._season = empty_bands(columns)
         self._past = empty_bands(SEASONS, columns)
-        self._checks, self._missing = np.zeros((columns, 2), CHECK), np.zeros(columns)
-        self.windows = self._season_windows = self._season_start_ms = self._seasons = 0
+        self._checks = np.zeros((columns, 2), CHECK)
+        self._missing = np.zeros(columns)
 
     @property
     def input_drift(self) -> Floats:
@@ -70,22 +91,22 @@ class Watch:
         }
 
     def compile(self) -> None:
-        nothing, values = np.empty(0, np.int64), np.empty((0, 0))
-        inputs = Inputs(values, np.empty((0, 0), np.int32), values, nothing, np.empty(0, np.bool_))
-        self.update(inputs, nothing, nothing)
-        self._judge(values)
+        self._judge(np.empty((0, 0)))
 
-    def update(self, inputs: Inputs, steps: Ints, clocks_ms: Ints) -> list[Alert]:
-        """`steps` and `clocks_ms` are those of the rows' predictions."""
-        alerts, row, arrays = [], -1, tuple(inputs)
+    def finish(self, run: Run) -> None:
+        steps, table = run.steps, self.table
+        watched = tuple(
+            Watched(table["numbers"], table["categories"], table["served"], steps.predicted_slots, run.cold)
+        )
+        clocks_ms = steps.clocks_ms[steps.predicted]
         window = (self._numbers, self._multiclass, self._settings.window_ms, self._progress, self._sample)
-        while (row := fill(arrays, clocks_ms, row + 1, *window)) >= 0:
-            ordered, clock_ms = self._sample.T.copy(), int(clocks_ms[row])
+        row = -1
+        while (row := fill(watched, clocks_ms, row + 1, *window)) >= 0:
+            ordered = self._sample.T.copy()
             ordered.sort()
-            if self._judge(ordered):
-                alerts += [notice.at(int(steps[row]) + 1, clock_ms) for notice in self._notices()]
-            self._count_window(clock_ms)
-        return alerts
+            for notice in self._notices() if self._judge(ordered) else ():
+                run.alert(notice, int(steps.predicted[row]))
+            self._count_window(int(clocks_ms[row]))
 
     def _judge(self, ordered: Floats) -> bool:
         bands = (self._usual, self._season, not self._seasons)
@@ -101,8 +122,11 @@ class Watch:
             and clock_ms - self._season_start_ms >= self._settings.season_ms
         ):
             self._past[self._seasons % SEASONS] = self._season
-            self._usual, self._season = recurring(self._past), empty_bands(len(self._season))
-            self._seasons, self._season_windows, self._season_start_ms = self._seasons + 1, 0, clock_ms
+            self._usual = recurring(self._past)
+            self._season = empty_bands(len(self._season))
+            self._seasons += 1
+            self._season_windows = 0
+            self._season_start_ms = clock_ms
 
     def _notices(self) -> list[Notice]:
         """One of each kind at most, however many fields have moved. None quotes a value."""
@@ -122,16 +146,12 @@ class Watch:
             notices.append(Notice("prediction_drift", message, {"share": round(self.prediction_drift, 3)}))
         return notices
 
-    def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_ARRAYS, *_SCALARS)}
-
-    def load(self, state: dict[str, Any]) -> None:
-        for name in (*_ARRAYS, *_SCALARS):
-            setattr(self, name, state[name])
+    def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
+        return () if edit.has_new_inputs else super().carry_over(old, edit)
 
 
 def _watched_columns(features: Features) -> tuple[list[str], Ints, list[str]]:
-    """Their names, the places of the numbers among them, and each one's field. A vector is sampled."""
+    """Their names, the columns of the numbers among them, and each one's field. A vector is sampled."""
     owners = {name: name for name in features.fields}
     for name, vector in features.of_type("vector").items():
         # Steps of the golden ratio fall evenly whatever the shape, and not down one edge of an image.

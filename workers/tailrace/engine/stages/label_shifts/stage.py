@@ -1,29 +1,29 @@
 """Raises `labels_shifted` when the learned labels' own distribution jumps, and again when it comes back.
 
 A model learns wrong labels as readily as right ones, so its loss can hide a broken producer. This looks at
-the labels alone. `label_levels` has the rule for a jump; here is what is remembered, and what is said.
+the labels alone. `levels` has the rule for a jump; here is what is remembered, and what is said.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrace.compiled import Floats
+from tailrace.engine.run import Run
 from tailrace.engine.stages.label_shifts.levels import (
     BLOCK_LABELS,
     MOST_BLOCKS,
     WINDOW_BLOCKS,
     ClassShares,
     Jump,
-    Level,
     Measure,
     Numbers,
     find_jump,
     find_return,
     undoes,
 )
-from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.engine.stages.stage import Context, Stage
+from tailrace.parts import Stored
 from tailrace.records.outputs import Notice
 from tailrace.topology.values import class_name
 
@@ -57,21 +57,29 @@ class PastJump(NamedTuple):
         return is_on_time and is_alike and later.column == self.column
 
 
-class LabelShifts:
-    def __init__(self, setting: Setting) -> None:
-        self._task, self._classes = setting.topology.task, setting.classes
+class LabelShifts(Stage, kind="label_shifts"):
+    """No edit starts it afresh: one of `labels.map` that inverts the labels is just what it must report."""
+
+    _pending: Stored[Floats]
+    """Labels that do not yet fill a block."""
+    _blocks: Stored[Floats]
+    """Summaries of the latest blocks, none of them from before a jump that still holds."""
+    _blocks_since: Stored[int] = 0
+    """Since the last jump or return. No window that is judged reaches back past one."""
+    _shift: Stored[Shift | None] = None
+    _past: Stored[list[PastJump]]
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._task = self.topology.task
+        self._classes = self.models.encodings.classes
         self._measure: Measure = Numbers() if self._task == "regression" else ClassShares()
         self._pending = np.empty(0)
-        """Labels that do not yet fill a block."""
         self._blocks = np.empty((0, 2))
-        """Summaries of the latest blocks, none of them from before a jump that still holds."""
-        self._blocks_since = 0
-        """Since the last jump or return. No window that is judged reaches back past one."""
-        self._shift: Shift | None = None
-        self._past: list[PastJump] = []
+        self._past = []
 
-    def observe(self, played: Played, observed: Observed) -> None:
-        steps = played.steps
+    def finish(self, run: Run) -> None:
+        steps = run.steps
         carried = len(self._pending)
         labels = np.concatenate([self._pending, steps.labels[steps.learned]])
         for end in range(BLOCK_LABELS, len(labels) + 1, BLOCK_LABELS):
@@ -79,7 +87,7 @@ class LabelShifts:
             clock_ms = int(steps.clocks_ms[step])
             self._add_block(labels[end - BLOCK_LABELS : end])
             if notice := self._judge(clock_ms):
-                observed.alerts.append(notice.at(steps.first + step + 1, clock_ms))
+                run.alert(notice, step)
         self._pending = labels[len(labels) - len(labels) % BLOCK_LABELS :]
 
     def _add_block(self, labels: Floats) -> None:
@@ -151,35 +159,6 @@ class LabelShifts:
                 "The models are learning these labels, so check what produces them."
             )
         return Notice("labels_shifted", message, figures)
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "pending": self._pending,
-            "blocks": self._blocks,
-            "blocks_since": self._blocks_since,
-            "shift": self._shift and _shift_state(self._shift),
-            "past": [tuple(past) for past in self._past],
-        }
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._pending = state["pending"]
-        self._blocks = state["blocks"]
-        self._blocks_since = state["blocks_since"]
-        self._shift = state["shift"] and _loaded_shift(state["shift"])
-        self._past = [PastJump(*past) for past in state["past"]]
-
-
-def _shift_state(shift: Shift) -> dict[str, Any]:
-    jump = shift.jump
-    return shift._asdict() | {
-        "jump": (jump.column, tuple(jump.before), tuple(jump.after), jump.window_blocks)
-    }
-
-
-def _loaded_shift(state: Mapping[str, Any]) -> Shift:
-    column, before, after, window_blocks = state["jump"]
-    jump = Jump(column, Level(*before), Level(*after), window_blocks)
-    return Shift(jump, state["blocks_before"], state["is_announced"])
 
 
 def _widened(blocks: Floats, columns: int) -> Floats:

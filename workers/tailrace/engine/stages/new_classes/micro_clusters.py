@@ -1,14 +1,15 @@
 """Small spheres that together cover where the rows of each class, or of a group with no name, have lain."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints
 from tailrace.learners.few_labels.kernels import squared_distances
+from tailrace.parts import Part, Stored
 
 MOST_CLUSTERS = 200
 """The one that has gone longest without a row gives way."""
@@ -36,13 +37,19 @@ def sphere_of(points: Floats) -> tuple[Floats, float]:
     return centre, 2 * float(np.sqrt(squared_distances(points, centre[np.newaxis]).mean())) + 1e-9
 
 
-class MicroClusters:
-    """Their centres are in standard scores, by the spread within classes."""
+class MicroClusters(Part, kind="micro_clusters"):
+    means: Stored[Floats]
+    deviations: Stored[Floats]
+    """Within classes."""
+    centres: Stored[Floats]
+    """In standard scores."""
+    spheres: Stored[Annotated[NDArray[Any], _SPHERE]]
 
     def __init__(self, n_numbers: int) -> None:
-        self.means, self.deviations = np.zeros(n_numbers), np.ones(n_numbers)
+        self.means = np.zeros(n_numbers)
+        self.deviations = np.ones(n_numbers)
         self.centres = np.empty((0, n_numbers))
-        self.spheres: NDArray[Any] = np.empty(0, _SPHERE)
+        self.spheres = np.empty(0, _SPHERE)
 
     def points(self, numbers: Floats) -> Floats:
         """A missing value lies at the mean."""
@@ -83,9 +90,3 @@ class MicroClusters:
 
     def keep(self, chosen: NDArray[np.bool_]) -> None:
         self.centres, self.spheres = self.centres[chosen], self.spheres[chosen]
-
-    def state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        vars(self).update({name: np.array(array) for name, array in state.items()})

@@ -6,17 +6,20 @@ otherwise the tails of a steady stream are announced.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.edit import FIELDS
+from tailrace.engine.run import Run
 from tailrace.engine.stages.new_classes.micro_clusters import UNNAMED, MicroClusters, groups_in, sphere_of
-from tailrace.engine.stages.stage import Observed, Played, Setting
+from tailrace.engine.stages.stage import Context, Stage
 from tailrace.learners.steps import capped_window
 from tailrace.learners.tape import Layout, Tape
 from tailrace.learners.window import Window
+from tailrace.parts import Stored
 from tailrace.records.outputs import Notice
 
 LABELS_KEPT = 1_500
@@ -31,35 +34,44 @@ STEPS_AT_ONCE = 512
 MOST_SHOWN = 5
 
 
-class Novelty:
-    def __init__(self, setting: Setting) -> None:
-        assert setting.topology.new_classes
-        self._setting, self._settings = setting, setting.topology.new_classes
-        layout = Layout(setting.layout.task, setting.layout.n_numbers, 0, 0)
+class NewClasses(Stage, kind="new_classes"):
+    rests_on = ("new_classes", *FIELDS)
+
+    _clusters: Stored[MicroClusters]
+    _labelled: Stored[Window]
+    _unknown: Stored[Window]
+    """The rows that lie in no cluster. In place of its label, each has its number."""
+    _unknown_ids: Stored[list[str]]
+    _rows: Stored[int] = 0
+    _groups: Stored[int] = 0
+    _names: Stored[dict[str, list[int]]]
+    """The labels that have come for each group with no name."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        assert self.topology.new_classes
+        self._settings = self.topology.new_classes
+        layout = Layout(self.models.layout.task, self.models.layout.n_numbers, 0, 0)
         self._clusters = MicroClusters(layout.n_numbers)
         self._labelled = Window(layout, capped_window(LABELS_KEPT, layout))
         self._unknown = Window(layout, self._settings.buffer)
-        """In place of its label, a row has its number."""
-        self._unknown_ids: list[str] = []
-        self._rows = self._groups = 0
-        self._names: dict[str, list[int]] = {}
-        """The labels that have come for each group with no name."""
+        self._unknown_ids = []
+        self._names = {}
 
-    def observe(self, played: Played, observed: Observed) -> None:
-        steps, start = played.steps, 0
+    def finish(self, run: Run) -> None:
+        steps, start = run.steps, 0
         while True:
             span = slice(start, start + STEPS_AT_ONCE)
             taken, notices = self._follow(steps.slots[span], steps.labels[span], steps.first + start)
             start += taken
-            observed.alerts += [
-                notice.at(steps.first + start, int(steps.clocks_ms[start - 1])) for notice in notices
-            ]
+            for notice in notices:
+                run.alert(notice, start - 1)
             if start == len(steps.slots):
                 return
 
     def _follow(self, slots: Ints, labels: Floats, first: int) -> tuple[int, list[Notice]]:
         """Take steps up to the first that changes the clusters. Return how many."""
-        table, clusters = self._setting.table, self._clusters
+        table, clusters = self.table, self._clusters
         rows = Tape(
             np.arange(len(slots)), labels, table["numbers"][slots], np.empty((len(slots), 0), np.int32)
         )
@@ -98,13 +110,13 @@ class Novelty:
             if most := min(count // ROWS_A_CLUSTER, CLUSTERS_A_CLASS):
                 points = clusters.points(rows.numbers[rows.labels == label])
                 clusters.keep(clusters.spheres["label"] != label)
-                for members in groups_in(points, most, self._setting.topology.seed):
+                for members in groups_in(points, most, self.topology.seed):
                     clusters.add(*sphere_of(points[members]), int(label), 0, step)
 
     def _search(self, step: int) -> Iterator[Notice]:
         rows, ids, fewest = self._unknown.latest(), self._unknown_ids, self._settings.min_rows
         points, self._unknown_ids = self._clusters.points(rows.numbers), []
-        for members in groups_in(points, max(len(ids) // (2 * fewest), 1), self._setting.topology.seed):
+        for members in groups_in(points, max(len(ids) // (2 * fewest), 1), self.topology.seed):
             if len(members) >= fewest and self._place(points[members], rows.labels[members], step):
                 yield self._announcement([ids[n] for n in members])
 
@@ -138,7 +150,7 @@ class Novelty:
 
     def _announcement(self, ids: list[str]) -> Notice:
         """Of the cluster that was added last."""
-        clusters, names = self._clusters, self._setting.topology.features.numbers
+        clusters, names = self._clusters, self.topology.features.numbers
         centre = clusters.centres[-1]
         nearest = clusters.distances(centre[np.newaxis])[0, :-1].argmin()
         apart = np.argsort(-np.abs(centre - clusters.centres[nearest]), kind="stable")[:MOST_SHOWN].tolist()
@@ -161,19 +173,5 @@ class Novelty:
         is_new = label not in spheres["label"]
         spheres["label"][spheres["group"] == group] = label
         message = f"Labels say that group {group} is {'a new class' if is_new else 'part of a known class'}."
-        figures = {"group": group, "label": self._setting.classes[label], "is_new": is_new}
+        figures = {"group": group, "label": self.models.encodings.classes[label], "is_new": is_new}
         yield Notice("new_class_named", message, figures)
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "clusters": self._clusters.state(),
-            "labelled": self._labelled.state(),
-            "unknown": self._unknown.state(),
-            "rest": (self._unknown_ids, self._rows, self._groups, self._names),
-        }
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._clusters.load(state["clusters"])
-        self._labelled.load(state["labelled"])
-        self._unknown.load(state["unknown"])
-        self._unknown_ids, self._rows, self._groups, self._names = state["rest"]

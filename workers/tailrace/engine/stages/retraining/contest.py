@@ -1,11 +1,11 @@
-"""A share of the vote that versions compete for. One waits in shadow, one votes, and a few are kept."""
+"""A share of the vote that versions compete for. One is in shadow, one votes, and a few are kept."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
+from tailrace.engine.stages.retraining.commands import ContestName
 from tailrace.engine.stages.retraining.evidence import (
     BEFORE,
     COHORTS,
@@ -16,8 +16,9 @@ from tailrace.engine.stages.retraining.evidence import (
     new_service,
     new_trial,
 )
-from tailrace.engine.stages.retraining.reports import SeatName, SeatReport, Service, Trial
+from tailrace.engine.stages.retraining.reports import ContestReport, Service, Trial
 from tailrace.models.table import Table
+from tailrace.parts import Part, Stored
 
 RETIRED_REMEMBERED = 16
 
@@ -26,7 +27,7 @@ RETIRED_REMEMBERED = 16
 class Version:
     number: int
     data: bytes = b""
-    """The model's pickle."""
+    """The model's bytes."""
     weight: float = 0.0
     failures: int = 0
     trial: dict[str, Floats] = field(default_factory=new_trial)
@@ -43,20 +44,22 @@ _UNUSED = Version(0)
 """Stands in for a version that is not there. Nothing is written to it."""
 
 
-def _as_data(version: Version) -> dict[str, Any]:
-    return {own.name: getattr(version, own.name) for own in fields(version)}
+class Contest(Part, kind="contest"):
+    shadow: Stored[Version | None] = None
+    promoted: Stored[list[Version]]
+    """The last of these votes."""
+    latest: Stored[int] = 0
+    _retired: Stored[list[int]]
+    _habits: Stored[Floats]
 
-
-class Seat:
-    def __init__(self, name: SeatName, table: Table, regression: bool, keep: int) -> None:
+    def __init__(self, name: ContestName, table: Table, regression: bool, keep: int) -> None:
         self.name = name
-        self.shadow: Version | None = None
-        self.promoted: list[Version] = []
-        """The last of these votes."""
-        self.latest = 0
-        self._retired: list[int] = []
+        self.promoted = []
+        self._retired = []
         self._habits = np.zeros(3)
-        self._table, self._regression, self._keep = table, regression, keep
+        self._table = table
+        self._regression = regression
+        self._keep = keep
         table.shape(f"{name}.versions", np.int64, 2)
         table.shape(f"{name}.weight", np.float64)
 
@@ -65,8 +68,12 @@ class Seat:
         return self.promoted[-1] if self.promoted else None
 
     @property
+    def versions(self) -> list[Version]:
+        return [version for version in (self.shadow, *self.promoted) if version]
+
+    @property
     def answers(self) -> Floats:
-        """[place, BEFORE or SERVING or SHADOW, class]"""
+        """[slot, BEFORE or SERVING or SHADOW, class]"""
         return self._table[f"{self.name}.answers"]
 
     @property
@@ -77,13 +84,15 @@ class Seat:
         self._table.shape(f"{self.name}.answers", np.float64, 3, width)
 
     def start_trial(self, version: Version) -> None:
-        self.shadow, self.latest = version, version.number
+        self.shadow = version
+        self.latest = version.number
 
     def promote(self, number: int, weight: float) -> bool:
         if not self.shadow or self.shadow.number != number:
             return False
         self.shadow.weight = weight
-        self.promoted, self.shadow = [*self.promoted, self.shadow][-self._keep :], None
+        self.promoted = [*self.promoted, self.shadow][-self._keep :]
+        self.shadow = None
         return True
 
     def retire(self, number: int) -> None:
@@ -128,7 +137,7 @@ class Seat:
     def _current(self) -> Ints:
         return np.array([version.number if version else 0 for version in (self.serving, self.shadow)])
 
-    def report(self, complete_before: float) -> SeatReport:
+    def report(self, complete_before: float) -> ContestReport:
         """Rows that were predicted before that step have had all the time that labels take."""
         trial = service = None
         if shadow := self.shadow:
@@ -142,18 +151,10 @@ class Seat:
             rows, without, loss = serving.service["sums"].tolist()
             against = serving.service["log_wealth"][0].tolist()
             service = Service(serving.number, serving.weight, int(rows), against, without, loss)
-        return SeatReport(trial, service, self.latest, self._retired)
+        return ContestReport(trial, service, self.latest, self._retired)
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "shadow": self.shadow and _as_data(self.shadow),
-            "promoted": list(map(_as_data, self.promoted)),
-            "latest": self.latest,
-            "retired": self._retired,
-            "habits": self._habits,
-        }
-
-    def load(self, state: dict[str, Any]) -> None:
-        self.shadow = state["shadow"] and Version(**state["shadow"])
-        self.promoted = [Version(**version) for version in state["promoted"]]
-        self.latest, self._retired, self._habits = state["latest"], state["retired"], state["habits"]
+    def forget_evidence(self) -> None:
+        for version in self.versions:
+            version.failures = 0
+            version.trial = new_trial()
+            version.service = new_service()

@@ -19,9 +19,10 @@ WEIGHTS = (0.25, 0.5, 0.75, 1.0)
 """The shares of the vote at which a version is tried."""
 BETS = (0.05, 0.2, 0.5, 0.9)
 SERVED_RIVAL, BASELINE_RIVAL = range(2)
-"""A version must beat what is served, and the baseline in its place: any timid voice helps a rash vote."""
+"""Mixing almost any cautious model into an overconfident ensemble lowers its loss. So a version must help
+more than the baseline would at the same weight, besides improving what is served."""
 
-# What is kept with each row: the vote before this seat, the serving version's answer, the shadow's.
+# What is kept with each row: the vote before this contest, the serving version's answer, the shadow's.
 BEFORE, SERVING, SHADOW = range(3)
 
 ERRORS_TO_CLIP_AT = 3.0

@@ -1,37 +1,8 @@
-"""What partitions and the trainer tell each other."""
-
-from typing import Any, Literal
+"""What a partition tells the trainer, in its status record."""
 
 from msgspec import Struct, field
-from msgspec.structs import asdict, astuple
 
-SeatName = Literal["shared_errors", "retrained"]
-
-
-class Command(Struct, frozen=True):
-    """From the trainer or an operator, to every partition. Applying one twice changes nothing.
-
-    chunk     the next part of a model's pickle, in `data`
-    shadow    start the trial of a version, whose chunks have all been sent
-    promote   let the version in shadow vote
-    retire    drop a version, wherever it is
-    shift     the recent errors of all partitions
-    teach     from the worker itself: examples for the members that are being rebuilt
-    allow     from the worker itself: the share of the labelled rows that its lag lets it learn
-    history   from the worker itself: a lesson of the warm start
-    clusters  publish the macro-clusters, under the id in `figures["request"]`
-    refused   stands for a record on the control topic that could not be trusted
-    """
-
-    action: Literal[
-        "chunk", "shadow", "promote", "retire", "shift", "teach", "allow", "history", "clusters", "refused"
-    ]
-    version: int = 0
-    seat: SeatName = "retrained"
-    figures: dict[str, Any] = field(default_factory=dict)
-    data: bytes = b""
-    offset: int = -1
-    """On the control topic."""
+from tailrace.engine.stages.retraining.commands import ContestName
 
 
 class Trial(Struct):
@@ -58,7 +29,7 @@ class Service(Struct):
     loss_with: float
 
 
-class SeatReport(Struct):
+class ContestReport(Struct):
     shadow: Trial | None
     serving: Service | None
     latest: int
@@ -80,37 +51,7 @@ class Report(Struct):
     learned: int
     drift: DriftNotice | None
     """The latest drift that asked for retraining."""
-    seats: dict[SeatName, SeatReport]
+    contests: dict[ContestName, ContestReport] = field(name="seats")
     observed: dict[str, float]
     """This and the next: by class, the sums of the labels and of the uncorrected answers to them."""
     expected: dict[str, float]
-
-
-class Throughput(Struct):
-    """What a learning budget has allowed. Partitions' figures add up."""
-
-    received: int = 0
-    """Rows that got a label."""
-    learned: float = 0.0
-    """Of those, as a mean over the members."""
-    threads_live: int = 0
-    threads_ended: int = 0
-    threads_succeeded: int = 0
-    importance_ended: float = 0.0
-    importance_succeeded: float = 0.0
-
-    def __add__(self, other: "Throughput") -> "Throughput":
-        return Throughput(*(own + theirs for own, theirs in zip(astuple(self), astuple(other), strict=True)))
-
-    @property
-    def eta(self) -> float | None:
-        return self.learned / self.received if self.received else None
-
-    @property
-    def kappa(self) -> float | None:
-        return self.importance_succeeded / self.importance_ended if self.threads_ended else None
-
-    def figures(self) -> dict[str, Any]:
-        """As `status` and backtests show them."""
-        counts = {name: count for name, count in asdict(self).items() if not name.startswith("importance")}
-        return {"eta": self.eta, "kappa": self.kappa} | counts

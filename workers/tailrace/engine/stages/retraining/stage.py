@@ -1,253 +1,338 @@
-"""What the trainer adds to a partition's vote: the errors that all partitions share, and retrained models.
+"""What the trainer adds to a partition's vote: retrained models, and the errors that all partitions share.
 
-Retrained models take a seat after the online members have voted, and the shared errors correct the
-result. Each is first tried in shadow, and votes only
-when a command says that it has proved better. A partition withdraws one by itself if it does harm, so
-that a trainer which is down cannot leave a stale model serving.
+A retrained model is mixed into the online members' answer, and the shared errors correct the result. Each is
+first tried in shadow, and votes only when a command says that it has proved better. A partition withdraws one
+by itself if it does harm, so that a trainer which is down cannot leave a stale model serving.
 """
 
-from collections.abc import Sequence
-from typing import Any, get_args
+from collections.abc import Iterable, Iterator
+from typing import Self
 
-import msgspec
 import numpy as np
 
 from tailrace.compiled import Floats, Ints
-from tailrace.engine.pending.rows import Rows
-from tailrace.engine.stages.retraining.contest import Seat, Version
+from tailrace.engine.commands import Command
+from tailrace.engine.edit import Edit
+from tailrace.engine.run import Run, StepSpan
+from tailrace.engine.stages.retraining.commands import (
+    ContestName,
+    ModelChunk,
+    Promote,
+    Retire,
+    ShareErrors,
+    StartTrial,
+)
+from tailrace.engine.stages.retraining.contest import Contest, Version
 from tailrace.engine.stages.retraining.evidence import LONGEST_WAIT, SERVING, SHADOW, add_up
-from tailrace.engine.stages.retraining.reports import Command, DriftNotice, Report, SeatName
-from tailrace.learners.failures import described
-from tailrace.models.adapters.river import unloadable
-from tailrace.models.retrained.base import Loaded
-from tailrace.models.table import Table
-from tailrace.records.outputs import Notice, Seats
+from tailrace.engine.stages.retraining.reports import DriftNotice, Report
+from tailrace.engine.stages.stage import Context, Stage
+from tailrace.learners.foreign import described
+from tailrace.models.loading import unloadable
+from tailrace.models.retrained.storage import SharedModel
+from tailrace.parts import Data, Stored
+from tailrace.records.outputs import AddedVote, Alert, Notice
 from tailrace.topology.retraining import Retrain
-from tailrace.topology.values import Class, class_name
+from tailrace.topology.values import class_name
 
 HARM_TO_WITHDRAW = 30.0
 """In log wealth. The trainer, which sees all partitions, acts sooner."""
 FAILURES_TO_WITHDRAW = 16
 
 
-class Retrained:
-    def __init__(
-        self, settings: Retrain, task: str, table: Table, rows: Rows, classes: Sequence[Class]
-    ) -> None:
-        self._table, self._rows, self._classes, self._regression = table, rows, classes, task == "regression"
-        self._shared = Seat("shared_errors", table, self._regression, keep=1)
-        self._models = Seat("retrained", table, self._regression, settings.keep)
-        self._seats = {seat.name: seat for seat in (self._shared, self._models)}
-        table.shape("predicted_at", np.int64)
-        self._habits = np.zeros(3)
-        self._loaded: dict[int, Loaded] = {}
-        self._chunks: tuple[int, list[bytes]] = (0, [])
-        self._shift: dict[str, float] = {}
-        self._totals = np.zeros((2, 0))
-        self.drift: DriftNotice | None = None
-        self.next_offset = 0
-        self.lost = False
-        """Whether a version could not be loaded."""
-        self.changes = 0
-        """How often what votes has changed."""
+class Retraining(Stage, kind="retraining"):
+    commands = (ModelChunk, StartTrial, Promote, Retire, ShareErrors)
+    is_permanent = True
+    """A version's number must never come twice."""
+    decides_often = True
 
-    def widen(self, width: int) -> None:
-        self._totals = np.pad(self._totals, [(0, 0), (0, width - self._totals.shape[1])])
-        for seat in self._seats.values():
-            seat.widen(width)
+    contests: Stored[dict[ContestName, Contest]]
+    arriving_version: Stored[int] = 0
+    arrived_chunks: Stored[list[bytes]]
+    corrections: Stored[dict[str, float]]
+    totals: Stored[Floats]
+    """By class, the sums of the labels and of the uncorrected answers to them."""
+    habits: Stored[Floats]
+    drift: Stored[DriftNotice | None] = None
+    """The latest that asked for retraining."""
 
-    def obey(self, command: Command) -> list[Notice]:
-        if command.offset >= 0:
-            self.next_offset = command.offset + 1
-        seat, notices = self._seats[command.seat], []
-        if command.action == "shadow" and seat.shadow and command.version > seat.latest:
-            notices.append(
-                self._retire(seat, seat.shadow.number, {"reason": "a newer version takes its place"})
-            )
-        return list(filter(None, [*notices, self._obey(command)]))
-
-    def withdrawals(self, reason: str) -> list[Command]:
-        """What leaves the online members to serve alone."""
-        return [
-            Command("retire", version.number, seat.name, {"reason": reason})
-            for seat in self._seats.values()
-            for version in (seat.shadow, *seat.promoted)
-            if version
-        ]
-
-    def _obey(self, command: Command) -> Notice | None:
-        seat, number, figures = self._seats[command.seat], command.version, command.figures
-        match command.action:
-            case "shift":
-                self._shift = figures
-            case "refused":
-                return Notice("command_refused", "A record on the control topic was ignored.", figures)
-            case "chunk" if number > seat.latest:
-                if self._chunks[0] != number or figures["index"] == 0:
-                    self._chunks = (number, [])
-                self._chunks[1].append(command.data)
-            case "shadow" if number > seat.latest:
-                return self._start_trial(seat, number, figures)
-            case "promote" if seat.promote(number, figures["weight"]):
-                self.changes += 1
-                self._forget_unused()
-                if seat is self._shared:
-                    return Notice(
-                        "sharing_started", "The recent errors of all partitions now correct each.", figures
-                    )
-                message = f"Version {number} now has {figures['weight']:.0%} of the vote."
-                return Notice("promoted", message, {"version": number, **figures})
-            case "retire":
-                return self._retire(seat, number, figures)
-        return None
-
-    def _start_trial(self, seat: Seat, number: int, figures: dict[str, Any]) -> Notice | None:
-        if seat is self._shared:
-            seat.start_trial(Version(number))
-            return None
-        (sent, chunks), self._chunks = self._chunks, (0, [])
-        try:
-            if (sent, len(chunks)) != (number, figures["chunks"]):
-                raise ValueError("some of its parts did not arrive")
-            self._loaded[number] = Loaded.of(b"".join(chunks))
-        except Exception as error:
-            seat.latest = number
-            seat.retire(number)
-            cause = {"version": number, "error": described(error)}
-            return Notice("candidate_rejected", f"Version {number} cannot be loaded.", cause)
-        seat.start_trial(Version(number, self._loaded[number].data))
-        self._forget_unused()
-        return Notice("candidate_shadowing", f"Version {number} is on trial.", {"version": number, **figures})
-
-    def _retire(self, seat: Seat, number: int, figures: dict[str, Any]) -> Notice | None:
-        was_serving, was_shadow = (bool(v and v.number == number) for v in (seat.serving, seat.shadow))
-        seat.retire(number)
-        self._forget_unused()
-        self.changes += was_serving
-        if seat is self._shared:
-            return (
-                Notice("sharing_stopped", "Partitions no longer correct each other.", figures)
-                if was_serving
-                else None
-            )
-        figures = {"version": number, **figures}
-        if was_serving:
-            successor = (
-                f"Version {seat.serving.number} votes again" if seat.serving else "The online members serve"
-            )
-            return Notice(
-                "rolled_back", f"Version {number} is withdrawn: {figures['reason']}. {successor}.", figures
-            )
-        return (
-            Notice("candidate_rejected", f"Version {number} will not serve: {figures['reason']}.", figures)
-            if was_shadow
-            else None
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._regression = self.topology.task == "regression"
+        self._shared = Contest("shared_errors", self.table, self._regression, keep=1)
+        self._retrained = Contest(
+            "retrained", self.table, self._regression, (self.topology.retrain or Retrain()).keep
         )
+        self.contests = {contest.name: contest for contest in (self._shared, self._retrained)}
+        self.arrived_chunks = []
+        self.corrections = {}
+        self.totals = np.zeros((2, 0))
+        self.habits = np.zeros(3)
+        self._loaded: dict[int, SharedModel] = {}
+        self.table.shape("predicted_at", np.int64)
+        self._widen()
+
+    def _widen(self) -> None:
+        width = self.models.width
+        if width > self.totals.shape[1]:
+            self.totals = np.pad(self.totals, [(0, 0), (0, width - self.totals.shape[1])])
+            for contest in self.contests.values():
+                contest.widen(width)
+
+    def compile(self) -> None:
+        nothing = np.empty(0, np.int64)
+        self._learn(nothing, nothing, np.empty(0))
+
+    # Commands.
+
+    def handle(self, command: Command) -> Iterable[Alert]:
+        return self.now(self._handle(command))
+
+    def _handle(self, command: Command) -> Iterator[Notice]:
+        match command:
+            case ShareErrors():
+                self.corrections = command.corrections
+            case ModelChunk() if command.version > self._retrained.latest:
+                if self.arriving_version != command.version or command.index == 0:
+                    self.arriving_version = command.version
+                    self.arrived_chunks = []
+                self.arrived_chunks.append(command.data)
+            case StartTrial() if command.version > self.contests[command.contest].latest:
+                yield from self._start_trial(command)
+            case Promote():
+                yield from self._promote(command)
+            case Retire():
+                yield from self._retire(command)
+
+    def _start_trial(self, command: StartTrial) -> Iterator[Notice]:
+        contest, number = self.contests[command.contest], command.version
+        if contest.shadow:
+            yield from self._retire(
+                Retire(contest.shadow.number, "a newer version takes its place", contest.name)
+            )
+        if contest is self._shared:
+            contest.start_trial(Version(number))
+            return
+
+        chunks = self.arrived_chunks if self.arriving_version == number else None
+        self.arriving_version = 0
+        self.arrived_chunks = []
+        try:
+            if chunks is None or len(chunks) != command.chunks:
+                raise ValueError("some of its parts did not arrive")
+            self._loaded[number] = SharedModel.of(b"".join(chunks))
+        except Exception as error:
+            contest.latest = number
+            contest.retire(number)
+            figures = {"version": number, "error": described(error)}
+            yield Notice("candidate_rejected", f"Version {number} cannot be loaded.", figures)
+            return
+        contest.start_trial(Version(number, self._loaded[number].data))
+        figures = {"version": number, **command.details, "chunks": command.chunks}
+        yield Notice("candidate_shadowing", f"Version {number} is on trial.", figures)
+
+    def _promote(self, command: Promote) -> Iterator[Notice]:
+        contest = self.contests[command.contest]
+        if not contest.promote(command.version, command.weight):
+            return
+        self.models.next_version()
+        self._forget_unused()
+        figures = {"weight": command.weight, **command.details}
+        if contest is self._shared:
+            yield Notice("sharing_started", "The recent errors of all partitions now correct each.", figures)
+        else:
+            message = f"Version {command.version} now has {command.weight:.0%} of the vote."
+            yield Notice("promoted", message, {"version": command.version, **figures})
+
+    def _retire(self, command: Retire) -> Iterator[Notice]:
+        contest, number, reason = self.contests[command.contest], command.version, command.reason
+        was_serving = contest.serving and contest.serving.number == number
+        was_in_shadow = contest.shadow and contest.shadow.number == number
+        contest.retire(number)
+        self._forget_unused()
+        if was_serving:
+            self.models.next_version()
+
+        figures = {**command.details, "reason": reason}
+        if contest is self._shared:
+            if was_serving:
+                yield Notice("sharing_stopped", "Partitions no longer correct each other.", figures)
+        elif was_serving:
+            successor = (
+                f"Version {contest.serving.number} votes again"
+                if contest.serving
+                else "The online members serve"
+            )
+            message = f"Version {number} is withdrawn: {reason}. {successor}."
+            yield Notice("rolled_back", message, {"version": number, **figures})
+        elif was_in_shadow:
+            message = f"Version {number} will not serve: {reason}."
+            yield Notice("candidate_rejected", message, {"version": number, **figures})
 
     def _forget_unused(self) -> None:
-        held = {version.number for version in (*self._models.promoted, self._models.shadow) if version}
-        self._loaded = {number: loaded for number, loaded in self._loaded.items() if number in held}
+        held = {version.number for version in self._retrained.versions}
+        self._loaded = {number: shared for number, shared in self._loaded.items() if number in held}
 
-    def answer(self, slots: Ints, known_classes: int) -> Floats:
+    # The vote.
+
+    def begin(self, run: Run) -> None:
+        most_classes = max(len(self.models.encodings.classes), 1)
+        run.stage_answers["retraining"] = np.zeros((len(run.rows), 2, most_classes))
+
+    def on_vote(self, span: StepSpan) -> None:
+        self._widen()
+        run, width = span.run, self.models.width
+        # A replay needs no model: they learn nothing here, and their answers are in the journal.
+        if run.served_before and "retraining" in run.served_before.by_stage:
+            answers = run.served_before.by_stage["retraining"][span.rows, :, :width]
+        else:
+            known_classes = run.classes_before + sum(step <= span.start for step in run.new_classes)
+            answers = self._answer(span.predicted_slots, known_classes)
+        run.stage_answers["retraining"][span.rows, :, :width] = answers
+
+        self._vote(span.predicted_slots, run.steps.first + 1 + span.predicted, answers)
+        self._learn(span.learned_slots, run.steps.first + 1 + span.learned, span.labels)
+
+    def _answer(self, slots: Ints, known_classes: int) -> Floats:
         """The models' answers: [row, serving or shadow, class]. None has seen a row that it answers."""
-        table = self._table
-        answers = np.full((len(slots), 2, table["served"].shape[1]), np.nan)
-        for n, version in enumerate((self._models.serving, self._models.shadow)):
-            if version:
-                model = self._loaded[version.number].model
-                if (unseen := table["times_ms"][slots] > model.cutoff_ms).any():
-                    rows = slots[unseen]
-                    answers[unseen, n] = model.predict_for(
-                        self._classes[:known_classes], table["numbers"][rows], self._rows.texts(rows)
-                    )
+        answers = np.full((len(slots), 2, self.models.width), np.nan)
+        classes = self.models.encodings.classes[:known_classes]
+        for n, version in enumerate((self._retrained.serving, self._retrained.shadow)):
+            if not version:
+                continue
+            model = self._loaded[version.number].model
+            unseen = self.table["times_ms"][slots] > model.cutoff_ms
+            if len(rows := slots[unseen]):
+                answers[unseen, n] = model.predict_for(
+                    classes, self.table["numbers"][rows], self.context.pending.texts(rows)
+                )
         return answers
 
-    def vote(self, slots: Ints, steps: Ints, answers: Floats) -> None:
-        self._table["predicted_at"][slots] = steps
-        self._models.vote(slots, answers)
+    def _vote(self, slots: Ints, steps: Ints, answers: Floats) -> None:
+        self.table["predicted_at"][slots] = steps
+        self._retrained.vote(slots, answers)
         corrected = np.full(answers.shape, np.nan)
-        if self._shift and (self._shared.serving or self._shared.shadow):
-            corrected[:, 0 if self._shared.serving else 1] = self._corrected(self._table["served"][slots])
+        if self.corrections and self._shared.versions:
+            corrected[:, 0 if self._shared.serving else 1] = self._corrected(self.table["served"][slots])
         self._shared.vote(slots, corrected)
-        for n, version in enumerate((self._models.serving, self._models.shadow)):
+        for n, version in enumerate((self._retrained.serving, self._retrained.shadow)):
             if version:
                 version.failures += int(np.isinf(answers[:, n, 0]).sum())
 
     def _corrected(self, served: Floats) -> Floats:
         if self._regression:
-            return served + self._shift[""]
-        scaled = served * [self._shift.get(name, 1.0) for name in self._names[: served.shape[1]] or [""]]
+            return served + self.corrections[""]
+        scaled = served * [
+            self.corrections.get(name, 1.0) for name in self._class_names[: served.shape[1]] or [""]
+        ]
         with np.errstate(invalid="ignore"):
             chances: Floats = scaled / scaled.sum(axis=1, keepdims=True)
         return chances
 
     @property
-    def _names(self) -> list[str]:
-        return [""] if self._regression else list(map(class_name, self._classes))
+    def _class_names(self) -> list[str]:
+        return [""] if self._regression else list(map(class_name, self.models.encodings.classes))
 
-    def learn(self, slots: Ints, steps: Ints, labels: Floats) -> None:
-        for seat in self._seats.values():
-            seat.learn(slots, labels)
+    def _learn(self, slots: Ints, steps: Ints, labels: Floats) -> None:
+        for contest in self.contests.values():
+            contest.learn(slots, labels)
         # Rows that were predicted before retraining was turned on have nothing noted.
-        noted = self._table["predicted_at"][slots] > 0
-        slots, labels = slots[noted], labels[noted]
-        waits = steps[noted] - self._table["predicted_at"][slots]
-        add_up(slots, labels, waits, self._shared.answers, self._regression, self._totals, self._habits)
+        predicted_at = self.table["predicted_at"][slots]
+        noted = predicted_at > 0
+        waits = (steps - predicted_at)[noted]
+        add_up(
+            slots[noted],
+            labels[noted],
+            waits,
+            self._shared.answers,
+            self._regression,
+            self.totals,
+            self.habits,
+        )
 
-    def decide(self) -> list[Notice]:
-        """At a decision point, withdraw what fails or does harm."""
-        reasons = []
-        for seat in self._seats.values():
-            if seat.shadow and seat.shadow.failures:
-                reasons.append((seat, seat.shadow, "it raised, or gave an unusable answer"))
-            if seat.serving and seat.serving.failures >= FAILURES_TO_WITHDRAW:
-                reasons.append((seat, seat.serving, "it kept raising, or giving unusable answers"))
-            elif seat.serving and seat.serving.harm >= HARM_TO_WITHDRAW:
-                reasons.append((seat, seat.serving, "the vote is now worse with it"))
-        notices = [
-            self._retire(seat, version.number, {"reason": reason}) for seat, version, reason in reasons
-        ]
-        return [notice for notice in notices if notice]
+    def decide(self, span: StepSpan) -> None:
+        """Withdraw what fails or does harm."""
+        for contest in self.contests.values():
+            for version, reason in list(_faults(contest)):
+                span.alert(self._retire(Retire(version.number, reason, contest.name)))
 
-    def seats(self, slots: Ints) -> Seats:
+    def finish(self, run: Run) -> None:
+        self._widen()
+        if self.topology.retrain:
+            run.added_votes |= self.added_votes(run.steps.predicted_slots)
+        for drift in run.drifts if self.topology.drift.action == "retrain" else ():
+            learned_since = len(run.steps.learned) - int(np.searchsorted(run.steps.learned, drift.step))
+            self.drift = DriftNotice(
+                drift.alert.time_ms, self.context.join.learned - learned_since - drift.rows_after
+            )
+            run.alerts.append(
+                drift.alert._replace(kind="retrain_requested", message="A drift asks for retraining.")
+            )
+
+    def added_votes(self, slots: Ints) -> dict[str, AddedVote]:
         """What the votes topic shows of these rows."""
-        shared, models = self._shared.weights[slots], self._models.weights[slots]
-        answers = self._models.answers[slots]
-        votes = {
-            "(shared errors)": self._shared.answers[slots, SERVING],
-            "(retrained)": answers[:, SERVING],
-            "(shadow)": answers[:, SHADOW],
-        }
-        weights = dict(zip(votes, (shared, models * (1 - shared), np.zeros(len(slots))), strict=True))
-        return Seats(votes, weights)
-
-    def report(self, clock_ms: int, learned: int, step: int, oldest_waiting: int | None) -> Report:
-        """`oldest_waiting` is a step. A label that takes twice as long as any lately is not waited for."""
-        complete_before = np.inf
-        if oldest_waiting is not None:
-            complete_before = max(oldest_waiting, step - 2 * self._habits[LONGEST_WAIT])
-        seats: dict[SeatName, Any] = {
-            name: self._seats[name].report(complete_before) for name in get_args(SeatName)
-        }
-        observed, expected = (dict(zip(self._names, sums, strict=False)) for sums in self._totals.tolist())
-        return Report(clock_ms, learned, self.drift, seats, observed, expected)
-
-    def state(self) -> dict[str, Any]:
+        shared_weights = self._shared.weights[slots]
+        answers = self._retrained.answers[slots]
         return {
-            "seats": {name: seat.state() for name, seat in self._seats.items()},
-            "habits": self._habits,
-            "scalars": (self._chunks, self._shift, self._totals, self.drift, self.next_offset, self.changes),
+            "(shared errors)": AddedVote(self._shared.answers[slots, SERVING], shared_weights),
+            "(retrained)": AddedVote(
+                answers[:, SERVING], self._retrained.weights[slots] * (1 - shared_weights)
+            ),
+            "(shadow)": AddedVote(answers[:, SHADOW], np.zeros(len(slots))),
         }
 
-    def load(self, state: dict[str, Any], same_river: bool) -> None:
-        chunks, self._shift, self._totals, drift, self.next_offset, self.changes = state["scalars"]
-        self._chunks, self.drift = tuple(chunks), msgspec.convert(drift, DriftNotice | None)
-        self._habits = state["habits"]
-        for name, seat in self._seats.items():
-            seat.load(state["seats"][name])
-        for version in filter(None, (*self._models.promoted, self._models.shadow)):
-            with unloadable(lambda _: setattr(self, "lost", True)):
-                if not same_river and b"river." in version.data:
-                    raise ValueError("it is of another version of River")
-                self._loaded[version.number] = Loaded.of(version.data)
+    def report(self) -> Report | None:
+        """For the trainer. A label that takes twice as long as any lately is not waited for."""
+        if self.topology.retrain is None:
+            return None
+        join = self.context.join
+        complete_before = np.inf
+        if (oldest := self.context.pending.oldest("predicted_at")) is not None:
+            complete_before = max(oldest, join.steps - 2 * self.habits[LONGEST_WAIT])
+        contests = {name: contest.report(complete_before) for name, contest in self.contests.items()}
+        observed, expected = (
+            dict(zip(self._class_names, sums, strict=False)) for sums in self.totals.tolist()
+        )
+        return Report(join.clock_ms, join.learned, self.drift, contests, observed, expected)
+
+    # State.
+
+    def _take(self, data: Data) -> None:
+        self._widen()
+        super()._take(data)
+        for version in self._retrained.versions:
+            with unloadable(lambda _: setattr(self, "lost", "a version cannot be loaded")):
+                self._loaded[version.number] = SharedModel.of(version.data)
                 version.data = self._loaded[version.number].data
+
+    def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
+        self.load(old.state())
+        if self.topology.retrain is None:
+            reason = "retraining is turned off"
+        elif edit.has_new_inputs:
+            reason = "the fields have changed"
+        elif "(retraining)" in edit.lost:
+            reason = "a version cannot be loaded"
+        else:
+            return ()
+        self.lost = None
+        commands = [
+            Retire(version.number, reason, name)
+            for name, contest in self.contests.items()
+            for version in contest.versions
+        ]
+        return [notice for command in commands for notice in self._retire(command)]
+
+    def forget_totals(self) -> None:
+        self.totals = np.zeros_like(self.totals)
+        self.drift = None
+        for contest in self.contests.values():
+            contest.forget_evidence()
+
+
+def _faults(contest: Contest) -> Iterator[tuple[Version, str]]:
+    if contest.shadow and contest.shadow.failures:
+        yield contest.shadow, "it raised, or gave an unusable answer"
+    if contest.serving and contest.serving.failures >= FAILURES_TO_WITHDRAW:
+        yield contest.serving, "it kept raising, or giving unusable answers"
+    elif contest.serving and contest.serving.harm >= HARM_TO_WITHDRAW:
+        yield contest.serving, "the vote is now worse with it"

@@ -1,0 +1,67 @@
+"""How one topology differs from the next."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.models.building import DEFAULT_MODELS
+from tailrace.topology import Topology
+
+FIXED = (
+    *("name", "task", "rekey", "features.topic", "labels.topic"),
+    *("features.id_field", "features.time_field", "labels.time_field", "labels.minus", "labels.unit"),
+)
+"""Waiting rows, offsets or the clock would mean something else after an edit of these."""
+FIELDS = ("features.fields", "features.max_categories", "order of fields")
+"""The keys that say what a row's columns are."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What each part is told when a partition is carried over to an edited topology."""
+
+    keys: Collection[str]
+    has_new_inputs: bool
+    """Whether the models' columns differ. Not every edit of `FIELDS` changes them."""
+    lost: Collection[str]
+    """The members and stages that start afresh although their settings are the same."""
+    dropped: Collection[str]
+    """The old members that do not go on."""
+    fresh: Collection[str]
+    """The new members that have learned nothing."""
+    has_new_ensemble: bool
+    has_new_first_member: bool
+
+    def touches(self, *keys: str) -> bool:
+        """Whether it changes one of these keys, or a key above or below one."""
+        return any(
+            f"{edited}.".startswith(f"{key}.") or key.startswith(f"{edited}.")
+            for edited in self.keys
+            for key in keys
+        )
+
+
+def edits(was: Topology, now: Topology) -> dict[str, tuple[Any, Any]]:
+    """By key. A member or a field counts as one key."""
+    return dict(_differences(_outline(was), _outline(now)))
+
+
+def _outline(topology: Topology) -> dict[str, Any]:
+    outline = topology.design()
+    # Columns and votes are laid out in the order written.
+    outline["order of fields"] = list(topology.features.fields)
+    outline["order of models"] = list(topology.models or DEFAULT_MODELS)
+    if not topology.models:
+        outline["models"] = {
+            name: [step.model_dump(mode="json", by_alias=True) for step in steps]
+            for name, steps in DEFAULT_MODELS.items()
+        }
+    return outline
+
+
+def _differences(was: Any, now: Any, key: str = "") -> Iterator[tuple[str, tuple[Any, Any]]]:
+    if isinstance(was, dict) and isinstance(now, dict):
+        for name in was | now:
+            yield from _differences(was.get(name), now.get(name), f"{key}.{name}" if key else name)
+    elif was is not now and was != now:  # A setting of NaN is unchanged too.
+        yield key, (was, now)

@@ -1,0 +1,66 @@
+"""Gathers what a run has left in the table as the columns of the output records."""
+
+import numpy as np
+
+from tailrace.compiled import Ints
+from tailrace.engine.events import Events
+from tailrace.engine.pending.rows import PendingRows
+from tailrace.engine.run import Run
+from tailrace.models.model_set import ModelSet
+from tailrace.models.table import Table
+from tailrace.records.outputs import Answers, Examples, Outputs, Predictions
+
+
+def outputs_of(run: Run, events: Events, models: ModelSet, pending: PendingRows) -> Outputs:
+    has_examples = "examples" in models.topology.output_topics
+    alerts = sorted(run.alerts, key=lambda alert: (alert.step, alert.kind))
+    return Outputs(
+        models.encodings.classes,
+        models.sub_models,
+        _predictions(run, models.table),
+        _examples(run, models.table, pending) if has_examples else None,
+        # Many events may lie between two steps, so the join's alerts keep their own order.
+        sorted(alerts + run.plan.alerts, key=lambda alert: alert.step),
+        events.features,
+        events.labels,
+        run.documents,
+    )
+
+
+def _predictions(run: Run, table: Table) -> Predictions:
+    slots = run.steps.predicted_slots
+    return Predictions(
+        run.rows.ids,
+        run.rows.keys,
+        run.rows.times_ms,
+        Answers(table["votes"][slots], table["served"][slots], run.stage_answers),
+        table["weights"][slots],
+        run.added_votes,
+        table["versions"][slots],
+        run.cold,
+        run.classes_before + np.searchsorted(run.new_classes, run.steps.predicted),
+        run.fields,
+    )
+
+
+def _examples(run: Run, table: Table, pending: PendingRows) -> Examples:
+    learned = run.steps.learned
+    slots = run.steps.learned_slots
+    return Examples(
+        table["ids"][slots].tolist(),
+        table["keys"][slots].tolist(),
+        table["times_ms"][slots],
+        run.plan.steps["label_time_ms"][learned],
+        pending.features(slots),
+        run.steps.labels[learned],
+        table["served"][slots],
+        table["decisions"][slots],
+        run.plan.steps["defaulted"][learned],
+    )
+
+
+def label_delays_ms(run: Run, table: Table) -> Ints:
+    learned = run.plan.steps[run.steps.learned]
+    joined = learned[learned["defaulted"] == 0]
+    delays_ms: Ints = joined["label_time_ms"] - table["times_ms"][joined["slot"]]
+    return delays_ms
