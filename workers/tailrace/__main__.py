@@ -1,10 +1,12 @@
 """The `tailrace` program. It fixes the hash seed before it imports anything that it would import twice."""
 
+from tailrace.collector import collect_less
 from tailrace.repeatable import fix_hash_seed
 
 
 def main() -> None:
     fix_hash_seed()
+    collect_less()
     from tailrace.cli import run_command
 
     run_command()

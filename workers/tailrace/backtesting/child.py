@@ -15,6 +15,7 @@ import orjson
 
 from tailrace.backtesting.options import Data, Options
 from tailrace.backtesting.result import Result
+from tailrace.collector import collect_less
 from tailrace.errors import TailraceError
 from tailrace.topology import Topology
 
@@ -49,6 +50,7 @@ def run_in_child(topologies: Sequence[Topology], data: Data, options: Options, f
 
 
 def _serve() -> None:
+    collect_less()
     topologies, data, options, folder = pickle.load(sys.stdin.buffer)
     try:
         found: Found | TailraceError = run_here(topologies, data, options, folder)

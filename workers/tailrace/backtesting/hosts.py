@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.backtesting.partition_run import Brief, PartitionRun, PartitionTally, Produced
+from tailrace.collector import collect_less
 from tailrace.engine.events import Events
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import ClusterError, ConfigError, TailraceError
@@ -80,6 +81,7 @@ def _call_in_process(method: str, *arguments: Any) -> Any:
 
 
 def _prepare_process() -> None:
+    collect_less()
     sys.stdout = sys.stderr  # What a user's model prints must not break the JSON.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends us.
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -1,6 +1,5 @@
 """The `tailrace` command. A subcommand imports what is heavy only when it runs."""
 
-import gc
 import sys
 
 import typer
@@ -33,8 +32,6 @@ for command in (
 
 
 def run_command() -> None:
-    # Imports and batches make many containers and few cycles, so frequent collections find nothing.
-    gc.set_threshold(200_000)
     try:
         app(prog_name="tailrace")
     except TailraceError as error:
