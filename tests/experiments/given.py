@@ -45,9 +45,8 @@ def repeatable(printed):
 
 
 def spin(seconds):
-    until = time.thread_time() + seconds
-    while time.thread_time() < until:
-        pass
+    """Needs the fixture `cpu_clock`."""
+    time.thread_time.now_s += seconds
 
 
 class Says(base.Classifier):
@@ -60,7 +59,8 @@ class Says(base.Classifier):
     def learn_one(self, x, y):
         if self.fails:
             raise ValueError("a bad seed")
-        spin(self.busy_us / 1e6)
+        if self.busy_us:
+            spin(self.busy_us / 1e6)
 
     def predict_proba_one(self, x):
         return {False: 1 - self.chance, True: self.chance}

@@ -88,6 +88,7 @@ def test_an_arm_that_leaves_out_the_hard_rows_is_not_called_better(tmp_path):
     assert headline(findings).claim.startswith(f"{baseline.arm.name} has the best")
 
 
+@pytest.mark.usefixtures("cpu_clock")
 def test_no_run_pays_for_what_its_process_does_once(tmp_path, monkeypatch):
     play, loading_s = Linear.play, [0.1]
 

@@ -97,6 +97,7 @@ def test_rows_of_one_time_cannot_be_searched(tmp_path):
         conduct(tmp_path, **keys)
 
 
+@pytest.mark.usefixtures("cpu_clock")
 def test_a_trial_over_a_limit_cannot_win(tmp_path):
     topologies = {
         "slow": member("Says", chance=0.7, busy_us=1_000),
@@ -116,6 +117,7 @@ def test_a_trial_over_a_limit_cannot_win(tmp_path):
     assert not findings.winner_file.exists()
 
 
+@pytest.mark.usefixtures("cpu_clock")
 def test_a_trial_far_over_its_time_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "SPARE_S", 0)
     monkeypatch.setattr(measuring, "ENGINE_US_PER_ROW", 20)

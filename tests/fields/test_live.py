@@ -1,7 +1,5 @@
 """Every type of field on real Kafka: fed from a file, through kills, with and without `rekey`."""
 
-import time
-
 import pytest
 
 from tailrace.agents.admin.switch import Switch
@@ -9,6 +7,7 @@ from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.backtesting.options import Data
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.records import sample_records
+from tailrace.state.framing import Framing
 from tailrace.topology import load_topology
 from tests.backtest.running import run as replay
 from tests.datafiles import backtest
@@ -42,6 +41,11 @@ def test_a_worker_over_what_was_fed_equals_the_backtest_and_its_audit(job, rekey
     assert sorted(of_topics, key=lambda made: int(made["id"][1:])) == expected
 
 
+def saved_offsets(job, partition):  # noqa: F811
+    values = [message.value() for message in job.messages("windows") if message.partition() == partition]
+    return [entry.commit for entry in Framing([b""], job.topic("windows"), partition).entries(values)]
+
+
 def test_routed_windows_survive_kills_and_the_loss_of_the_rows_that_made_them(job):  # noqa: F811
     rows = payments(900)
     of_rows, of_labels = records(rows, label_key="id")
@@ -54,8 +58,8 @@ def test_routed_windows_survive_kills_and_the_loss_of_the_rows_that_made_them(jo
 
     job.send(of_rows[:300])
     worker = run(0, 300)
-    eventually(lambda: len({message.partition() for message in job.messages("windows")}) == 2, "snapshots")
-    time.sleep(0.5)
+    ends = [job.bounds("features", partition)[1] for partition in range(2)]
+    eventually(lambda: all(end in saved_offsets(job, n) for n, end in enumerate(ends)), "snapshots")
     worker.kill()
     # Only the snapshot holds these rows now. The next 300 are in none, and must be read again.
     job.delete_before("features", job.bounds("features")[1])
