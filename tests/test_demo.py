@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -19,6 +20,15 @@ def run(*command, **options):
     return done.stdout
 
 
+def lend_compiled_kernels(packages):
+    """`precompile` has shown that they compile. The ledger's are left out, so that this is a first run."""
+    for cached in (ROOT / "workers").rglob("*.nb[ic]"):
+        if not cached.name.startswith("ledger."):
+            copy = packages / cached.relative_to(ROOT / "workers")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(cached, copy)
+
+
 @pytest.mark.timeout(900)
 def test_installed_from_a_wheel_the_demo_learns_and_its_next_command_runs(tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
@@ -29,9 +39,12 @@ def test_installed_from_a_wheel_the_demo_learns_and_its_next_command_runs(tmp_pa
     # It borrows our dependencies. Our own editable install is a .pth file there, and is not followed.
     packages = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    lend_compiled_kernels(packages)
 
-    outside = {"cwd": tmp_path, "env": os.environ | {"PATH": str(python.parent), "COLUMNS": "120"}}
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    outside = {"cwd": tmp_path, "env": inherited | {"PATH": str(python.parent), "COLUMNS": "120"}}
     shown = run("tailrace", "demo", **outside)
+    assert list(packages.rglob("ledger.*.nbc"))
     assert re.search(r"[1-9][\d,]* of 50,000 flights predicted", shown)
     served, baseline = (re.search(rf"^ *{name} +(0\.\d+)", shown, re.M) for name in ("served", "baseline"))
     assert float(served[1]) > float(baseline[1])

@@ -42,8 +42,9 @@ def test_a_data_frame_gives_what_its_file_gives(tmp_path):
 
 
 def test_a_mistake_is_raised_and_names_no_temporary_file():
+    quick_to_load = topology_document(models={"m": "mean"}, drift={"use": "off"})
     with pytest.raises(DataError, match=r"^The data frame: has no column 'b'"):
-        package.backtest(topology_document(), pd.DataFrame({"a": [1], "label": [1]}))
+        package.backtest(quick_to_load, pd.DataFrame({"a": [1], "label": [1]}))
     with pytest.raises(DataError, match="cannot be read as a data frame"):
         package.backtest(topology_document(), 5)
 
@@ -60,7 +61,7 @@ class Mine:
 def answers(model):
     fields = {"topic": "f", "fields": {"a": "number"}}
     topology = {"name": "t", "task": "binary", "features": fields, "labels": {"topic": "l", "wait": "1s"}}
-    found = tailrace.backtest(topology | {"models": {"m": model}}, "data.csv")
+    found = tailrace.backtest(topology | {"models": {"m": model}, "drift": {"use": "off"}}, "data.csv")
     return {made["prediction"] for made in found.predictions}
 
 print(answers("seeded.Model"), answers("__main__.Mine"))

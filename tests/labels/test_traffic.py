@@ -65,7 +65,8 @@ def test_a_label_past_its_wait_is_late_even_while_its_row_is_held():
 @pytest.mark.parametrize("waits", [-30, -1.5, 1.5, 4])
 def test_a_clock_that_is_steadily_off_teaches_no_false_label_and_an_alert_gives_the_offset(side, waits):
     offset_ms = waits * WAIT * (1 if side == "labels" else -1)
-    for outcome in both_ways(Traffic(seed=2).clock_off(side, waits)):
+    traffic = Traffic(seed=2, waits=round(abs(waits)) + 10)
+    for outcome in both_ways(traffic.clock_off(side, waits)):
         assert outcome.wrong == []
         assert outcome.share_learned(but_last=2) == 1
         assert outcome.alerts("clock_skew")[0]["offset_ms"] == pytest.approx(offset_ms, abs=WAIT / 8)
@@ -74,7 +75,7 @@ def test_a_clock_that_is_steadily_off_teaches_no_false_label_and_an_alert_gives_
 @pytest.mark.parametrize("side", ["rows", "labels"])
 @pytest.mark.parametrize("waits", [-1.5, 1.5])
 def test_a_clock_that_is_set_wrong_midway_teaches_no_false_label(side, waits):
-    for outcome in both_ways(Traffic(seed=3).clock_off(side, waits, since=15)):
+    for outcome in both_ways(Traffic(seed=3, waits=25).clock_off(side, waits, since=15)):
         assert outcome.wrong == []
         assert outcome.counts.get("stale", 0) + outcome.counts.get("censored", 0) < 2.5 * 200
         assert outcome.counts["waiting"] < 3 * 200
@@ -82,13 +83,13 @@ def test_a_clock_that_is_set_wrong_midway_teaches_no_false_label(side, waits):
 
 
 def test_one_label_from_the_rows_clock_does_not_hide_the_offset():
-    traffic = Traffic(seed=2).clock_off("labels", 3)
+    traffic = Traffic(seed=2, waits=25).clock_off("labels", 3)
     traffic.labels[700].stamp_ahead(-3 * WAIT)
     assert [outcome.wrong for outcome in both_ways(traffic)] == [[], []]
 
 
 def test_one_of_several_label_producers_may_have_a_fast_clock():
-    traffic = Traffic(seed=2)
+    traffic = Traffic(seed=2, waits=20)
     for sent in traffic.rng.sample(traffic.labels, len(traffic.labels) // 4):
         sent.stamp_ahead(3 * WAIT)
     for outcome in both_ways(traffic):
@@ -252,7 +253,7 @@ def test_batch_sizes_spilling_and_crashes_change_nothing(skew, monkeypatch):
     traffic = Traffic(waits=12, rows_per_wait=100, rate=0.4).lost(4, 1.5).sent_again(0.05, 2).paused(8, 2)
     records = [record for _, record in traffic.clock_off("labels", skew).one_ahead("rows", 30).records()]
     inputs = [[record for record in records if record.is_label == side] for side in (False, True)]
-    defined = traffic.driver(labels={"early": True}).topology
+    defined = traffic.driver(labels={"early": True}, drift={}).topology
     calm, disturbed = (Simulation(defined, inputs, rng).run(False) for rng in (None, random.Random(1)))
     assert disturbed.crashes
     assert disturbed.most_spilled

@@ -175,10 +175,12 @@ class Traffic:
 
     def driver(self, time_fields=False, labels=None, **settings):
         times = {"time_field": "t"} if time_fields else {}
+        # Drift is only reported, so it cannot change what is learned, and watching for it takes time.
+        plain = {"models": {"linear": "linear"}, "outputs": {"votes": False}, "drift": {"use": "off"}}
         return Driver(
             features={"fields": {"x": "number"}} | times,
             labels={"wait": f"{self.wait}ms", "default": False} | times | (labels or {}),
-            **{"models": {"linear": "linear"}, "outputs": {"votes": False}} | settings,
+            **plain | settings,
         )
 
     def as_backlog(self, time_fields=False, **settings):
