@@ -37,11 +37,13 @@ DOCKER_SOCKET = Path("/var/run/docker.sock")
 JIT_LEVEL = os.environ.get("TAILRACE_TEST_JIT_LEVEL", "1")
 JVM_OPTIONS = ["-Xmx1g", "-XX:+UseSerialGC", f"-XX:TieredStopAtLevel={JIT_LEVEL}", "-XX:-UsePerfData"]
 
-# Tests of crashes would spend most of their time waiting for the defaults of these three.
+# Tests of crashes would spend most of their time waiting for the defaults of these.
 QUICK = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
+    # A broker's start and its orderly stop each take several heartbeats. Its session stays as long.
+    "broker.heartbeat.interval.ms": 500,
 }
 
 POM = f"""\

@@ -35,7 +35,7 @@ def define(job, partitions=2, tree=None, retrain=None, **settings):
 
 def start_trainer(job, *options):
     command = ["-m", "tests.kafka.faulty", "trainer", str(job.path), *options]
-    return job.spawn(command, {"FAULTS": str(job.folder)})
+    return job.spawn(command, {"FAULTS": str(job.folder)}, forked=True)
 
 
 def command(job, name, *options):
