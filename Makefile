@@ -4,9 +4,13 @@ PORT ?= 9092
 # Kafka tests mostly wait, so more processes than cores pay off.
 JOBS ?= 4
 
+# Where this is set, every run would compile the tests anew, in each of its processes.
+unexport PYTHONDONTWRITEBYTECODE
+
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+COMPILEALL := $(BIN)/python -m compileall -qq -j 0 -x /tests/
 LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-version 3.11 \
 	--custom-compile-command "make lock"
 
@@ -26,7 +30,7 @@ test-ray: compiled ## Run the trainer's tests on real Kafka and a local Ray
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/on_ray $(ARGS)
 
 test-cluster: compiled ## Run the tests that start their own brokers, or a schema registry
-	$(BIN)/python -m pytest -n 3 --dist loadfile tests/on_cluster $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder tests/on_cluster $(ARGS)
 
 test-browser: compiled ## Open the reports in Chromium
 	$(BIN)/python -m pytest tests/on_browser $(ARGS)
@@ -86,14 +90,14 @@ $(VENV)/%.installed: requirements/%.txt pyproject.toml | $(BIN)/pip
 	@$(PIP) install --quiet --no-deps --editable .
 	@$(PIP) check >/dev/null || { $(PIP) check; \
 		echo "If pyproject.toml has changed, run: make lock. Otherwise delete $(VENV)."; exit 1; } >&2
-	@$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib workers >/dev/null 2>&1 || true
+	@$(COMPILEALL) $(VENV)/lib workers >/dev/null 2>&1 || true
 	@touch $(VENV)/runtime.installed $@
 
-# It only adds packages, so other tests may run meanwhile.
+# It only adds packages, so other tests may run meanwhile. Few of their modules are ever imported,
+# so those are compiled when they are.
 $(VENV)/neural.installed: requirements/neural.txt | dev
 	@echo "Installing $< into $(VENV). The first time takes a few minutes."
 	@$(PIP) install --quiet --no-compile --no-deps --no-cache-dir --require-hashes --requirement $<
-	@$(BIN)/python -m compileall -qq $(VENV)/lib >/dev/null 2>&1 || true
 	@touch $@
 
 $(BIN)/pip:

@@ -7,18 +7,26 @@ from operator import attrgetter
 
 import pytest
 
+from tailrace.collector import collect_less
 from tests.broker import BrokerError
 from tests.shared_broker import SharedBroker
 
 BROKER = pytest.StashKey[SharedBroker]()
 TEST_STATE_KEY = "a-key-for-tests-only-0123456789abcdef0123456789abcdef"
+LONGEST = {"test_demo.py", "test_broker_faults.py", "test_security.py"}
+"""Files that mostly wait. Begun late, they would go on after all else is done."""
+
+# Importing it to look for doctests would load kernels, or compile them.
+collect_ignore = ["kafka/preloaded.py"]
 
 
 def pytest_configure(config):
     # Set here and not in a fixture, so that it also covers the package's doctests.
     os.environ["TAILRACE_STATE_KEYS"] = TEST_STATE_KEY
-    # As the command does. At Python's own threshold, a third of the time for imports goes to collections.
-    gc.set_threshold(200_000)
+    # Idle threads of OpenMP and OpenBLAS spin, which starves the threads that they wait for on busy cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    collect_less()
 
     if hasattr(config, "workerinput"):
         config.stash[BROKER] = SharedBroker(*config.workerinput["broker"])
@@ -36,8 +44,7 @@ def pytest_collection_modifyitems(items):
         tests = list(chain.from_iterable(alike))
         for own, before in zip(alike, accumulate(map(len, alike), initial=0), strict=False):
             place[own[0].path] = before / len(tests)
-    # The demo compiles its kernels afresh. Begun late, it would keep one core busy after all else is done.
-    items.sort(key=lambda item: (item.path.name != "test_demo.py", place[item.path]))
+    items.sort(key=lambda item: (item.path.name not in LONGEST, place[item.path]))
 
 
 def pytest_collection_finish():
