@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 
 from tailrace.agents.rekey.rekeyer import Position, Router
-from tailrace.agents.worker import routed_intake
 from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
 from tailrace.kafka.end_offsets import EndOffsets
 from tailrace.kafka.group import Batch, Source
@@ -31,7 +30,7 @@ class World:
         self.router = Router(topology, partitions)
         self.router.positions = {source: Position(0) for source in self.sources}
         clock = SimpleNamespace(monotonic=lambda: self.now_s, time_ns=lambda: NOW_MS * 10**6)
-        monkeypatch.setattr(routed_intake, "time", clock)
+        monkeypatch.setattr("tailrace.clock.time", clock)
 
     def produce(self, partition, *records):
         for record in records:
@@ -77,20 +76,12 @@ class World:
     def read(self, source, start, end):
         self.rereads += 1
         for offset in range(start, end):
-            yield [_Message(offset, *self.routed[source][offset])]
+            yield raw_messages(self.routed[source][offset : offset + 1], offset)
 
 
-class _Message:
-    def __init__(self, offset, key, value):
-        self.fields = offset, key, value
-
-    def offset(self):
-        return self.fields[0]
-
-
-def raw_messages(messages):
-    offsets, keys, values = zip(*(message.fields for message in messages), strict=False)
-    return RawRecords(np.array(offsets), np.zeros(len(offsets)), list(keys), list(values))
+def raw_messages(records, start):
+    keys, values = zip(*records, strict=False)
+    return RawRecords(start + np.arange(len(keys)), np.zeros(len(keys)), list(keys), list(values))
 
 
 class Learner:
@@ -108,7 +99,7 @@ class Learner:
     def restore(self):
         world, offsets = self.world, self.state.offsets
         routing = Routing(None, world, world, world.partitions, self.accepted)
-        restored = Restored(self.state, offsets, offsets, labels_lost=False)
+        restored = Restored(None, self.state, offsets, offsets, labels_lost=False)
         self.intake = RoutedIntake(world.topology, self.number, restored, routing)
         self.positions, self.paused = dict(zip(self.assignment, offsets, strict=False)), {}
 
@@ -120,7 +111,7 @@ class Learner:
         for source, start in self.positions.items():
             records = self.world.routed[source][start : start + most]
             if records and not self.paused.get(source):
-                batch.records[source] = [raw_messages([_Message(*r) for r in _numbered(records, start)])]
+                batch.records[source] = [raw_messages(records, start)]
                 self.positions[source] += len(records)
         self.intake.take(batch, self)
 
@@ -145,7 +136,3 @@ class Learner:
     @property
     def lag(self):
         return sum(side.lag for side in self.intake.inputs)
-
-
-def _numbered(records, start):
-    return [(offset, *record) for offset, record in enumerate(records, start)]

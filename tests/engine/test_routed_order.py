@@ -11,7 +11,7 @@ from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.group import Source
 from tailrace.records import routed_batches
 from tailrace.records.routing import partitions_of
-from tests.engine.routed_world import Learner, World, raw_messages
+from tests.engine.routed_world import Learner, World
 from tests.streams import Driver, label, row, topology
 
 FEATURES, LABELS = "t.features", "t.labels"
@@ -19,7 +19,6 @@ FEATURES, LABELS = "t.features", "t.labels"
 
 @pytest.fixture
 def make_world(monkeypatch):
-    monkeypatch.setattr(routed_input, "raw_records", raw_messages)
 
     def make(counts=(2, 2), partitions=1, features=None, **labels):
         labels = {"default": False, "silence": "off"} | labels

@@ -5,6 +5,7 @@ import pytest
 from tailrace.agents.admin.switch import Switch
 from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.backtesting.options import Data
+from tailrace.kafka.log import open_log
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.records import sample_records
 from tailrace.state.framing import Framing
@@ -114,7 +115,7 @@ def test_routing_that_goes_back_behind_its_windows_does_not_lose_them(job):  # n
     worker.stop()
     job.delete_before("features", 190)
     defined = load_topology(job.path)
-    rewind(defined, KafkaSettings(defined), [[[195], [0]]], 1)
+    rewind(open_log(defined), [[[195], [0]]], 1)
     run_over(job, of_rows[200:300], 300, **saving).stop()
     split(job, 2)
     job.send([*of_rows[300:], *of_labels]).start()

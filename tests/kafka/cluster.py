@@ -81,23 +81,15 @@ class WorkerProcess:
         return self.log[self.log.index("error: ") :]
 
 
-class Job:
+class BaseJob:
     """Each has a name of its own, so that tests can share a broker."""
 
-    def __init__(self, brokers, folder, forked=True):
+    def __init__(self, brokers, folder):
         self.brokers, self.folder = brokers, folder
         self.name = f"t{uuid.uuid4().hex[:10]}"
         self.path = folder / f"{self.name}.yaml"
-        self.client = {"bootstrap.servers": brokers, "log_level": 0, "reconnect.backoff.max.ms": 1_000}
-        self.admin = AdminClient(self.client)
-        self.producer = Producer(
-            self.client | {"enable.idempotence": True, "linger.ms": 1, "queue.buffering.max.messages": 0}
-        )
-        self.workers, self._forked = [], forked
+        self.workers = []
         self.partitions = 1
-        self._readers = {}
-        self._read = defaultdict(list)
-        self._positions = {}
 
     def topic(self, suffix):
         return f"{self.name}.{suffix}"
@@ -107,6 +99,23 @@ class Job:
         self.document = topology_document(self.name, kafka=kafka, **settings)
         self.path.write_bytes(orjson.dumps(self.document))
         return self
+
+    def partition_of(self, key):
+        return zlib.crc32(key or b"") % self.partitions
+
+
+class Job(BaseJob):
+    def __init__(self, brokers, folder, forked=True):
+        super().__init__(brokers, folder)
+        self.client = {"bootstrap.servers": brokers, "log_level": 0, "reconnect.backoff.max.ms": 1_000}
+        self.admin = AdminClient(self.client)
+        self.producer = Producer(
+            self.client | {"enable.idempotence": True, "linger.ms": 1, "queue.buffering.max.messages": 0}
+        )
+        self._forked = forked
+        self._readers = {}
+        self._read = defaultdict(list)
+        self._positions = {}
 
     def create(self, partitions=1, suffixes=("features", "labels"), config=None, **placement):
         self.partitions = partitions
@@ -118,9 +127,6 @@ class Job:
         for topic in new:
             eventually(lambda t=topic.topic: self.producer.list_topics(t, 5).topics[t].partitions, "a topic")
         return self
-
-    def partition_of(self, key):
-        return zlib.crc32(key or b"") % self.partitions
 
     def send(self, records, base_ms=None, producer=None):
         """A record's time becomes its Kafka timestamp, counted from `base_ms`. Without that, it is now."""

@@ -17,7 +17,7 @@ from tailrace.agents.worker import snapshotting
 from tailrace.engine.partition import Partition
 from tailrace.engine.stages.retraining.commands import Promote
 from tailrace.kafka import transactions
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.journal import Journal
 from tailrace.kafka.restore import Restorer
 from tailrace.kafka.topics import Topics
 from tailrace.state import framing
@@ -100,8 +100,8 @@ def install():
 
     hook(snapshotting.Snapshotter, "next_records", "snapshot_taken", begins_with_chunk(first=True))
     hook(snapshotting.Snapshotter, "next_records", "snapshot_half_written", begins_with_chunk(first=False))
-    hook(Topics, "trim_journal", "trimming")
-    hook(PartitionReader, "values", "offsets_stable")
+    hook(Topics, "trim", "trimming")
+    hook(Journal, "tail", "offsets_stable")
     hook(Partition, "load", "journal_read")
     hook(Partition, "apply", "replaying", lambda *arguments, **keywords: len(arguments) == 4)
 

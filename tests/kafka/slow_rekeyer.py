@@ -31,10 +31,10 @@ def held_up(rekeyer, batch):
 
 def with_faults(rekeyer, batch):
     """Only the rekeyer gets the hooked producer. A kill strikes the learner wherever it then is."""
-    if type(rekeyer._transactions._producer) is not HookedProducer:
-        producer = HookedProducer(rekeyer._transactions._settings)
+    if type(rekeyer._kafka._transactions._producer) is not HookedProducer:
+        producer = HookedProducer(rekeyer._kafka._transactions._settings)
         producer.init_transactions(30)
-        rekeyer._transactions._producer = producer
+        rekeyer._kafka._transactions._producer = producer
     handle(rekeyer, batch)
 
 

@@ -50,6 +50,8 @@ def test_a_worker_over_what_was_fed_equals_the_backtest(job):
     assert sorted(reject["reason"].split()[1] for reject in job.read("rejects", 2)) == ["'a'", "'label'"]
     # The file is from 2024: with its times as Kafka's, retention would delete it at once.
     assert min(stamps(job, "features", 600).values()) >= began_ms - 1
+    for output in ("predictions", "examples", "journal"):
+        assert min(message.timestamp()[1] for message in job.committed(output)) >= began_ms - 1
 
 
 def test_keys_go_where_librdkafkas_murmur2_puts_them(job):

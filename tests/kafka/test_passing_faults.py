@@ -7,7 +7,7 @@ from tailrace.agents.worker.service import start_worker
 from tailrace.errors import ClusterError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Unreachable
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology
@@ -49,7 +49,7 @@ def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypat
         worker.leave()
 
     serve(1)
-    stale, bounds = {job.topic("journal"), job.topic("features")}, PartitionReader.bounds
+    stale, bounds = {job.topic("journal"), job.topic("features")}, KafkaReader.bounds
 
     def old_once(reader, source):
         if source.topic in stale:
@@ -57,6 +57,6 @@ def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypat
             return 0, 0
         return bounds(reader, source)
 
-    monkeypatch.setattr(PartitionReader, "bounds", old_once)
+    monkeypatch.setattr(KafkaReader, "bounds", old_once)
     serve(2)
     assert not stale

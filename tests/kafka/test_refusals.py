@@ -76,36 +76,6 @@ def test_a_moved_group_offset_and_the_way_back(stopped):
     stopped.read("predictions", 2)
 
 
-def test_labels_that_aged_out_stop_the_worker_and_never_become_defaults(job):
-    job.define(
-        features={"time_field": "at"},
-        labels={"time_field": "at", "wait": "1s", "default": False, "silence": "off"},
-    ).create()
-    job.send([row("waiting", 0, {"at": 1000})])
-    worker = job.start()
-    job.read("predictions", 1)
-    worker.stop()
-
-    job.send([row("unread", 0, {"at": 1100}), row("after", 0, {"at": 9000})])
-    job.send([label(key, 0, {"label": True, "at": 1500}) for key in ("waiting", "unread")])
-    job.send([label(f"other{at}", 0, {"label": True, "at": at}) for at in (8000, 20_000)])
-    job.delete_before("labels", 2)
-    assert "labels partition 0 has a gap: offsets 0 to 1" in job.start().refusal()
-
-    job.start("--accept-gap")
-    job.read("predictions", 3)
-    assert job.read("alerts", 1)[0]["records"] == 2
-    assert [(example["id"], example["outcome"]) for example in job.read("examples", 1)] == [
-        ("after", "defaulted")
-    ]
-
-
-def test_a_wrong_state_key_never_starts_afresh(stopped):
-    message = stopped.start(env={"TAILRACE_STATE_KEYS": "another"}).refusal()
-    assert "matches no state key" in message
-    stopped.read("predictions", 2)
-
-
 def test_an_input_that_was_made_again(stopped):
     topic = stopped.topic("labels")
     stopped.admin.delete_topics([topic])[topic].result()

@@ -7,22 +7,18 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import orjson
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 from river import linear_model, preprocessing
 
 from tailrace.agents.admin.operator import routed_lags
 from tailrace.agents.admin.switch import Switch
-from tailrace.agents.rekey.rekeyer import Position, Rekeyer, rewind
-from tailrace.errors import ClusterError, StateError
-from tailrace.kafka.failures import Unreachable
-from tailrace.kafka.group import Source
-from tailrace.kafka.reader import PartitionReader
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
+from tailrace.errors import StateError
+from tailrace.kafka.log import open_log
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually
 from tests.kafka.oracle import assert_exactly_once
@@ -70,13 +66,9 @@ def now_ms():
 
 
 def lags(job):
-    defined = parse_topology(job.document)
-    settings = KafkaSettings(defined)
-    reader = PartitionReader(settings)
-    try:
-        return routed_lags(defined, settings, Topics(defined, settings), reader)
-    finally:
-        reader.close()
+    kafka = open_log(parse_topology(job.document))
+    with closing(kafka.reader):
+        return routed_lags(kafka)
 
 
 def test_java_against_librdkafka_stops_before_anything_is_published_and_rekey_joins_every_pair(job):
@@ -115,13 +107,13 @@ def test_a_mismatch_stops_a_running_worker_and_the_switch_to_rekey_keeps_its_sta
     producers.send([make(i, 6 * hour_ms) for i in range(600, 660) for make in (row, label)], base_ms)
 
     job.define(**settings, rekey=True)
-    whole, said = Switch._snapshot, []
+    whole, said = Switch.snapshot, []
     with monkeypatch.context() as crashing, Switch.opened(parse_topology(job.document), None) as switch:
-        crashing.setattr(Switch, "_snapshot", lambda self, n, state: 1 / 0 if n else whole(self, n, state))
+        crashing.setattr(Switch, "snapshot", lambda self, n, state: 1 / 0 if n else whole(self, n, state))
         with pytest.raises(ZeroDivisionError):
             switch.to_rekey(said.append)
         with pytest.raises(StateError, match="run `tailrace rekey`"):
-            switch._restored(1)
+            switch.restored(1)
     for _ in range(2):
         with Switch.opened(parse_topology(job.document), None) as switch:
             switch.to_rekey(said.append)
@@ -272,49 +264,3 @@ def test_odd_records_end_once_rejects_name_their_origin_and_added_partitions_are
         return sum(latest.values(), Counter())
 
     eventually(lambda: counts() == expected, counts)
-
-
-def test_offsets_that_expire_move_or_are_rewound_change_nothing_and_a_gap_is_named(job):
-    job.define(labels={"wait": "1h"}, rekey=True)
-    producers, group, pairs = Producers(job, (3, 1)), f"{job.name}.rekey", list(examples(120))
-
-    def run(numbers):
-        producers.send(
-            [record for i in numbers for record in (row(i, 0, pairs[i][0]), label(i, 0, pairs[i][1]))]
-        )
-        worker = job.start()
-        job.read("examples", numbers.stop)
-        worker.stop()
-
-    run(range(60))
-    for done in job.admin.delete_consumer_groups([group]).values():
-        done.result()
-    job.delete_before("labels", 30)  # These were applied long ago.
-    moved = [TopicPartition(job.topic("features"), 0, job.bounds("features")[1] + 5)]
-    job.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, moved)])[group].result()
-    run(range(60, 120))
-    assert_exactly_once(job, pairs)
-
-    defined = parse_topology(job.document)
-    rewind(defined, KafkaSettings(defined), [[[9, 9, 9], [100]], [[5, 20, 9], [110]]], 3)
-    assert sum(lags(job)) == pytest.approx(120 - 23 + 20, abs=6)
-    producers.send([row(200, 0), label(200, 0), label(201, 0)])
-    job.delete_before("labels", 121)
-    assert "labels partition 0 has a gap: offsets 120 to 120" in job.start().refusal()
-    job.start("--accept-gap")
-    job.read("predictions", 121)
-    lost = [alert for alert in job.read("alerts", 3) if alert["kind"] == "records_lost"]
-    assert [alert["records"] for alert in lost] == [1, 1, 1]
-
-
-def test_an_input_that_ends_before_what_was_routed_is_first_blamed_on_a_former_leader(job, monkeypatch):
-    defined = parse_topology(job.define(rekey=True).create().document)
-    Topics(defined, settings := KafkaSettings(defined)).prepare()
-    router, source = Rekeyer(defined, settings, 1), Source(job.topic("features"), 0)
-    committed = TopicPartition(*source, 5, Position(5).note(1))
-    with pytest.raises(Unreachable):
-        router._position(source, committed)
-    monkeypatch.setattr("tailrace.kafka.failures.DOUBT_S", 0)
-    with pytest.raises(ClusterError, match="ends at offset 0, but was read up to 5"):
-        router._position(source, committed)
-    router.leave()

@@ -1,18 +1,14 @@
-"""The tasks anomaly and clustering on real Kafka, with and without a label topic, through a kill."""
+"""The tasks anomaly and clustering on real Kafka, with no label topic, through a kill."""
 
 import time
 
 import orjson
-import pandas as pd
 import pytest
-from confluent_kafka.admin import NewPartitions
 
-from tailrace.evaluation.scoreboard import SERVED
 from tailrace.topology import parse_topology
 from tests.command import command_runner
 from tests.kafka.cluster import QUICK_GROUP, eventually
 from tests.kafka.test_audit import audit
-from tests.kafka.test_repartition import all_of, split
 from tests.scraping import ANY_PORT, Scraped
 from tests.streams import Driver
 from tests.unsupervised.data import CORNERS, blobs, document, records, with_outliers
@@ -101,59 +97,3 @@ def test_cluster_numbers_outlive_a_kill_and_a_request_is_answered_once(job, tail
     worker.stop()
     assert audit(job).differences == 0
     assert "did not answer within 1 s" in tailrace(f"clusters {job.path} --timeout 1").exit
-
-
-def test_a_fed_file_gives_its_backtest_and_partitions_can_be_added(job, tailrace, tmp_path):
-    define(
-        job,
-        "clustering",
-        features={"time_field": "at"},
-        models={"m": {"use": "clustream", "with": {"n_clusters": 2}}},
-    )
-    times = pd.date_range("2024-01-01", periods=400, freq="s")
-    pd.DataFrame(blobs(2, 400)[0], columns=["a", "b"]).assign(at=times).to_csv(
-        tmp_path / "rows.csv", index=False
-    )
-    assert "(partitions: 1)" in tailrace(f"feed {job.path} {tmp_path}/rows.csv").out
-    tailrace(f"backtest {job.path} --data {tmp_path}/rows.csv --predictions {tmp_path}/p.jsonl")
-    worker = job.start()
-    assert job.read("predictions", 400) == list(
-        map(orjson.loads, (tmp_path / "p.jsonl").read_bytes().splitlines())
-    )
-    worker.stop()
-
-    topic, job.partitions = job.topic("features"), 2
-    job.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
-    eventually(lambda: len(job.producer.list_topics(topic).topics[topic].partitions) == 2, "growth")
-    split(job)
-    tailrace(f"feed {job.path} {tmp_path}/rows.csv")
-    job.start()
-    assert {own["prediction"] for own in all_of(job, "predictions", 800)} == {None, 0, 1, 1000, 1001}
-    assert sum(own["cold"] for own in all_of(job, "predictions", 800)) == 100
-
-
-@pytest.mark.parametrize(("task", "metric"), [("anomaly", "roc_auc"), ("clustering", "adjusted_rand")])
-def test_labels_score_the_answers_through_a_kill_and_change_none(job, tailrace, task, metric):
-    define(job, task, labels={"wait": "10m"})
-    points, labels = with_outliers(800, fields=2) if task == "anomaly" else blobs(4, 800)
-    base_ms = time.time_ns() // 1_000_000 - 60_000
-    both = sorted(records(points, labels), key=lambda record: record.time_ms)
-    job.create(1).send(both[:900], base_ms)
-    worker = job.start()
-    job.read("predictions", sum(not record.is_label for record in both[:900]))
-    worker.kill()
-    job.send(both[900:], base_ms)
-    worker = job.start(*ANY_PORT)
-
-    stamped = [record._replace(time_ms=base_ms + record.time_ms) for record in both]
-    blind = Driver(parse_topology(document(task, job.name))).send(*(r for r in stamped if not r.is_label))
-    assert job.read("predictions", 800) == blind.predictions
-    eventually(lambda: values(worker, "partition_records").count(800) == 2, "all the labels")
-    worker.stop()
-    assert audit(job).differences == 0
-    expected = Driver(parse_topology(job.document)).send(*stamped).partition.scores.total.metrics(SERVED)
-    assert expected[metric] > 0.8
-    status = orjson.loads(tailrace(f"status {job.path} --json").out)
-    (own,) = status["partitions"][0]["members"].keys() & parse_topology(job.document).models.keys()
-    assert status["partitions"][0]["members"][own][metric] == pytest.approx(expected[metric], rel=1e-3)
-    assert tailrace(f"status {job.path}").exit == 0

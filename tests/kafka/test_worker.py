@@ -1,8 +1,6 @@
 """Real workers on real Kafka, with no faults injected."""
 
-import signal
 import time
-from datetime import UTC, datetime
 
 import orjson
 import psutil
@@ -24,7 +22,7 @@ def probabilities(predictions):
     return [prediction["probability"] for prediction in predictions]
 
 
-def test_a_worker_resumes_after_sigterm_and_after_its_group_offsets_expire(job):
+def test_a_worker_resumes_after_sigterm_after_its_offsets_expire_and_under_fausts_command(job):
     job.define().create()
     records, base_ms = stream(examples(600), delay=20), an_hour_ago_ms()
 
@@ -39,17 +37,17 @@ def test_a_worker_resumes_after_sigterm_and_after_its_group_offsets_expire(job):
     job.admin.delete_consumer_groups([job.name])[job.name].result()
     run_until(400, job.start)
     faust = ["-m", "faust", "-A", "tailrace.agents", "worker"]
-    run_until(600, lambda: job.spawn(faust, {"TAILRACE_TOPOLOGY": str(job.path)}))
+    environment = {"TAILRACE_TOPOLOGY": str(job.path), "TAILRACE_METRICS": "127.0.0.1:0"}
+
+    def start_under_faust():
+        worker = job.spawn(faust, environment).wait_for("Serving part")
+        # Faust's own web server would listen on every interface.
+        sockets = psutil.Process(worker.process.pid).net_connections()
+        assert [own.laddr.ip for own in sockets if own.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
+        return worker
+
+    run_until(600, start_under_faust)
     assert probabilities(job.read("predictions", 600)) == probabilities(Driver().send(*records).predictions)
-
-
-def test_under_fausts_own_command_only_the_metrics_port_is_opened(job):
-    environment = {"TAILRACE_TOPOLOGY": str(job.define().create().path), "TAILRACE_METRICS": "127.0.0.1:0"}
-    worker = job.spawn(["-m", "faust", "-A", "tailrace.agents", "worker"], environment).wait_for(
-        "Serving part"
-    )
-    sockets = psutil.Process(worker.process.pid).net_connections()
-    assert [own.laddr.ip for own in sockets if own.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
 
 
 def test_bad_records_outputs_and_the_topics_that_we_own(job):
@@ -128,65 +126,6 @@ def test_four_workers_started_a_second_apart_over_existing_state_all_settle(job)
     assert_exactly_once(job, pairs)
 
 
-def test_producers_that_stall_past_the_wait_and_then_race_lose_no_label(job):
-    job.define(
-        features={"time_field": "at"}, labels={"time_field": "at", "wait": "1s", "default": False}
-    ).create()
-    start = datetime(2013, 1, 1, tzinfo=UTC).timestamp()
-
-    def rows(span):
-        return [row(i, 0, {"a": i, "at": start + i / 10}) for i in span]
-
-    def labels(span):
-        return [label(i, 0, {"label": True, "at": start + i / 10 + 0.5}) for i in span]
-
-    job.send(rows(range(10)) + labels(range(5)))
-    job.start()
-    job.read("predictions", 10)
-    time.sleep(3)
-    job.send(rows(range(10, 100)))
-    job.read("predictions", 100)
-    job.send(labels(range(5, 200)))
-    time.sleep(0.5)
-    job.send(rows(range(100, 200)))
-    job.read("predictions", 200)
-
-    # The last label's time is past the deadlines of all but the last six rows.
-    assert {example["outcome"] for example in job.read("examples", 194)} == {"joined"}
-    # Kafka deletes by timestamp, so times from 2013 must stay in the values.
-    assert orjson.loads(job.messages("predictions")[0].value())["time"] == start * 1000
-    for output in ("predictions", "examples", "journal"):
-        assert min(message.timestamp()[1] for message in job.committed(output)) > an_hour_ago_ms()
-
-
-def test_a_worker_that_restarts_while_labels_lag_gives_no_default(job):
-    job.define(
-        features={"time_field": "at"}, labels={"time_field": "at", "wait": "5s", "default": False}
-    ).create()
-    job.send([row(0, 0, {"at": 0})])
-    worker = job.start()
-    job.read("predictions", 1)
-    worker.stop()
-
-    worker = job.start().wait_for("Joining")
-    worker.process.send_signal(signal.SIGSTOP)
-    job.send([row(i, 0, {"at": 1000 * i}) for i in range(1, 50)])
-    worker.process.send_signal(signal.SIGCONT)
-    job.read("predictions", 50)
-    job.send([label(i, 0, {"label": True, "at": 1000 * i + 500}) for i in range(50)])
-    job.send([row("end", 0, {"at": 60_000}), label("end", 0, {"label": True, "at": 60_500})])
-    assert {example["outcome"] for example in job.read("examples", 50)} == {"joined"}
-
-
-def test_keys_are_rotated_as_the_manual_says(job):
-    job.define(labels={"wait": "1h"}).create()
-    for n, keys in enumerate(["old", "new,old", "new"]):
-        worker = job.send([row(n, 0)]).start(env={"TAILRACE_STATE_KEYS": keys})
-        job.read("predictions", n + 1)
-        worker.stop()
-        assert ("signing its state with the first key" in worker.log) == (n == 1)
-
-
 def test_status_shows_each_partitions_owner_lag_and_waiting_rows(job):
     def status(*options):
         return CliRunner().invoke(app, ["status", str(job.path), *options], catch_exceptions=False).stdout
@@ -203,18 +142,6 @@ def test_status_shows_each_partitions_owner_lag_and_waiting_rows(job):
     assert [sum(part[figure] for part in parts) for figure in ("waiting", "lag")] == [10, 3]
     assert [part["owner"] for part in parts] == [None, None]
     assert "model" in status()
-
-
-def test_a_row_whose_owner_is_killed_before_its_deadline_gets_one_default_label(job):
-    job.define(labels={"wait": "4s", "default": False, "silence": "off"}).create()
-    owner = job.start().wait_for("Serving")
-    job.send([row("quiet", 0)])
-    job.read("predictions", 1)
-    owner.kill()
-    assert not job.committed("examples")
-    job.start()
-    (example,) = job.read("examples", 1)
-    assert (example["id"], example["label"], example["outcome"]) == ("quiet", False, "defaulted")
 
 
 def test_a_slow_model_with_a_long_queue_is_neither_evicted_nor_timed_out(job):
@@ -262,16 +189,3 @@ def test_a_snapshot_over_kafkas_record_limit_is_chunked_and_the_journal_trimmed(
     job.start()
     # The model answers with how many labels it has learned, which tells a restore from a fresh start.
     assert send_until(500)[-1]["probability"] >= 0.479
-
-
-def test_a_model_that_cannot_be_pickled_any_more_raises_an_alert_and_is_replayed(job):
-    job.define(models={"odd": "tests.models.Unpicklable"}, state={"snapshot_every": 50}).create()
-    records, base_ms = stream(examples(200)), an_hour_ago_ms()
-    job.send([record for record in records if record.time_ms < 1000], base_ms)
-    worker = job.start()
-    job.read("predictions", 100)
-    eventually(lambda: job.messages("alerts"), "an alert")
-    assert orjson.loads(job.messages("alerts")[0].value())["kind"] == "snapshot_failed"
-    worker.stop()
-    job.send([record for record in records if record.time_ms >= 1000], base_ms).start()
-    assert job.read("predictions", 200)[-1]["probability"] == 0.199

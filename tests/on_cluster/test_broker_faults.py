@@ -10,7 +10,7 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 from benchmarks import chaos
 from tailrace.agents.admin.operator import operator
 from tailrace.kafka.group import Source
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology
@@ -78,7 +78,7 @@ def test_labels_that_cannot_be_read_never_become_defaults(job, brokers, monkeypa
     job.send([row("before", 0)])
     assert job.read("examples", 1)[0]["outcome"] == "defaulted"
     job.send([label("stray", 0)])
-    reader = PartitionReader(KafkaSettings(parse_topology(job.document)))
+    reader = KafkaReader(KafkaSettings(parse_topology(job.document)))
 
     holder.stop()
     rows = 0

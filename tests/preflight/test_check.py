@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tailrace.kafka import sampling
+from tailrace.kafka.log import KafkaLog
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.run import preflight
 from tailrace.topology import load_topology
@@ -170,7 +171,7 @@ def test_the_sample_holds_only_committed_records_and_waits_for_no_transaction(jo
         if end:
             end(30)
     topic = job.topic("features")
-    sample = sampling.Sampler(KafkaSettings(load_topology(job.path)), {topic: 1}).latest(topic)
+    sample = sampling.Sampler(KafkaLog(KafkaSettings(load_topology(job.path))), {topic: 1}).latest(topic)
     producer.abort_transaction(30)
     assert sample[0].keys == [b"kept"]
 

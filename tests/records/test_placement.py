@@ -8,6 +8,7 @@ from collections import defaultdict
 import pytest
 
 from tailrace.agents.worker.placement import PlacementCheck
+from tailrace.kafka.log import open_log
 from tailrace.records.decode import Decoder
 from tailrace.records.placement import _fnv1a, mismatch
 from tailrace.records.routing import partitions_of
@@ -134,7 +135,7 @@ def test_a_few_records_or_a_few_strays_show_nothing():
 
 @pytest.mark.parametrize(("unfound", "looks"), [(0, range(1)), (5, range(1)), (50, range(8, 16))])
 def test_the_topics_are_sampled_rarely_where_orphans_are_normal(monkeypatch, unfound, looks):
-    watch, looked = PlacementCheck(topology(), None, 6), []
+    watch, looked = PlacementCheck(open_log(topology(), "127.0.0.1:1"), 6), []
     monkeypatch.setattr(watch._sampler, "latest", lambda topic: looked.append(topic) or {})
     for _ in range(5_000):
         watch.applied(100, unfound)

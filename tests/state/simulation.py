@@ -1,25 +1,38 @@
-"""A worker over a log in memory, and a stream to try it on."""
+"""The real worker on a log in memory, disturbed from a seed, and a stream to try it on."""
 
+import os
 import random
 import shutil
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from tailrace.engine.events import BOTH_READ, TICK, Events
-from tailrace.engine.join.merge import Merge
-from tailrace.records.decode import Decoder
-from tailrace.records.encode import Encoder
-from tailrace.state import framing
-from tailrace.state.journal import Journalled
-from tailrace.state.origin import Origin
-from tailrace.state.page_store import DiskPageStore
-from tailrace.state.replay import Replayer, finished
-from tailrace.state.segments import Offsets
-from tailrace.state.snapshots import Mark
-from tests.streams import NOW_MS, examples, label, raw, row
+import numpy as np
+import pytest
+from confluent_kafka import KafkaError, KafkaException
 
+from tailrace import clock
+from tailrace.agents.worker import backfill, live, snapshotting
+from tailrace.agents.worker.pace import LagControl
+from tailrace.agents.worker.worker import Worker
+from tailrace.auditing.audit import auditor
+from tailrace.engine.events import BOTH_READ, TICK, Events
+from tailrace.kafka import journal, log
+from tailrace.kafka.control import to_every_partition
+from tailrace.kafka.group import Batch
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.records.decode import RawRecords
+from tailrace.state import journal as journalled
+from tailrace.state import page_store
+from tailrace.state.framing import Framing
+from tailrace.state.origin import Origin
+from tests.memory_log import ADDRESS, Clock, Cluster, MemoryLog, StoredPartition
+from tests.streams import examples, label, row
+
+KEYS = [b"key"]
 FIELDS = {"fields": {"a": "number", "city": "category", "b": "number"}, "max_categories": 12}
 PAST_EVERY_HOLD_MS = 10**10
 
@@ -44,111 +57,240 @@ def messy_stream(task, seed, count=1200):
     return rows, sorted(labels, key=lambda record: record.time_ms)
 
 
-class Simulation:
-    """`rng` is None for the undisturbed run. A disturbed one also shelves rows, and loses its disk."""
+class Crash(BaseException):
+    """The worker's process is killed."""
+
+
+class BareValues(StoredPartition):
+    """The journal, as a plain list that a test can read, damage or replace."""
+
+    def append(self, key, value, time_ms):
+        self.records.append(value)
+
+    def between(self, start, end):
+        values = self.records[start:end]
+        return RawRecords(np.arange(start, end), np.zeros(len(values), int), [None] * len(values), values)
+
+
+class DrawnPace:
+    """The worker's own `Pace` would settle on one size."""
+
+    def __init__(self, draw):
+        self._draw = draw
+        self.size = min(draw(), 10_000)
+
+    def took(self, seconds, steps):
+        self.size = min(self._draw(), 10_000)
+
+
+class Simulation(Cluster):
+    """One partition, whose `inputs` are a list of rows and one of labels. The worker meets them as a backlog.
+
+    `rng` is None for the undisturbed run. In a disturbed one, polls, runs and transactions have random sizes,
+    rows are spilled to disk, commits fail or kill the worker, snapshots are cut short, and the disk is lost.
+    """
 
     def __init__(self, topology, inputs, rng):
+        super().__init__()
         self.topology, self.inputs, self.rng = topology, inputs, rng
-        self.framing, self.origin = framing.Framing([b"key"], "journal", 0), Origin.of(topology, [])
-        self.journal, self.published, self.crashes = [], defaultdict(list), 0
-        self._disk = tempfile.TemporaryDirectory()
-        self.folder, self.most_spilled = Path(self._disk.name, "0"), 0
+        self.published = defaultdict(list)
+        self.crashes = self.most_spilled = 0
+        self.clock = Clock()
+        # The stored journals of past releases are signed for a topic of this name.
+        self.framing = Framing(KEYS, "journal", 0)
+        self._temporary = tempfile.TemporaryDirectory()
+        self.disk = Path(self._temporary.name)
+        self._journal = BareValues()
+        self.topics[topology.journal_topic] = [self._journal]
+        self.worker = None
+        self._may_fail = False
         self.restore()
 
-    def redeploy(self, topology):
-        self.commit()
-        self.topology, self.origin = topology, Origin.of(topology, [])
-        self.restore()
+    @property
+    def live(self):
+        return self.worker.partitions[0]
+
+    @property
+    def state(self):
+        return self.live.state
+
+    @property
+    def origin(self):
+        return Origin.of(self.topology, [])
+
+    @property
+    def folder(self):
+        """Of the partition's pages."""
+        return self.disk / page_store.folder_of(self.topology.name, []).name / "0"
+
+    @property
+    def journal(self):
+        return self._journal.records
+
+    @journal.setter
+    def journal(self, records):
+        self._journal.records = records
+
+    @property
+    def trimmed(self):
+        """How many of the journal's records the worker has deleted."""
+        return self._journal.first
 
     def entries_between(self, start, end):
         yield self.framing.entries(self.journal[start:end])
 
-    def restore(self, trusted=True):
-        self.uncommitted = []
-        if self.chance(0.5):
-            shutil.rmtree(self.folder, ignore_errors=True)
-        page_store, memory = (
-            DiskPageStore(self.folder, trusted),
-            self.rng.choice([1, 1, 10_000]) if self.rng else None,
-        )
-        if self.journal:
-            replayer = Replayer(
-                self.topology, self.origin, self.framing, page_store, self.entries_between, memory
-            )
-            self.state = finished(replayer.restore(self.framing.entries(self.journal)))
-            if self.state.needs_redeploy(self.topology):
-                self.state.redeploy(self.topology, self.origin, {})
-                self.uncommitted.append(("t.alerts", Encoder(self.topology, 0).alerts(self.state.alerts)))
-            self.snapshot = []
-        else:
-            self.state = Journalled(self.topology, self.framing, self.origin, Offsets(0, 0), page_store)
-            self.state.memory_bytes = memory or self.state.memory_bytes
-            self.snapshot = self.state.snapshot(Mark(0, 0), {})
-        self.merge, self.read = Merge.after(self.state.partition), list(self.state.offsets)
-
     def size(self):
         return self.rng.choice([1, 3, 20, 100, 400]) if self.rng else sys.maxsize
+
+    def poll_size(self):
+        return self.size()
 
     def chance(self, probability):
         return self.rng is not None and self.rng.random() < probability
 
-    def fetch(self):
-        """Until there is something to merge, or nothing more to read."""
-        self._fetch_once()
-        while not (self.merge.peek(1, drained_is_complete=True) or self.read == list(map(len, self.inputs))):
-            self._fetch_once()
-
-    def _fetch_once(self):
-        decoder = Decoder(self.topology)
-        for side, (queue, decode) in enumerate(
-            [(self.merge.features, decoder.features), (self.merge.labels, decoder.labels)]
-        ):
-            records = self.inputs[side][self.read[side] :][: self.size()]
-            if records:
-                queue.push(decode(raw(records, self.read[side]), NOW_MS))
-            self.read[side] += len(records)
-            queue.drained = self.read[side] == len(self.inputs[side])
-
-    def step(self, to_the_end=True):
-        """Return whether there was anything to do."""
-        self.fetch()
-        events = self.merge.peek(min(self.size(), 10_000), drained_is_complete=True)
-        counts = self.state.partition.counts
-        if events is None and to_the_end and (counts["waiting"] or counts["parked"]):
-            events = Events.signal(TICK, BOTH_READ, PAST_EVERY_HOLD_MS)
-        if events is None:
-            return False
-        applied = self.state.apply(events, max_expirations=self.size())
-        self.merge.drop(applied.events)
-        self.most_spilled = max(self.most_spilled, self.state.spilled.count)
-        self.uncommitted += Encoder(self.topology, 0).all(applied.outputs).items()
-        return True
-
-    def commit(self):
-        chunks = self.size() if self.state.commit else len(self.snapshot)
-        queued = (len(self.merge.features), len(self.merge.labels))
-        offsets = Offsets(*(read - waiting for read, waiting in zip(self.read, queued, strict=True)))
-        self.journal += self.snapshot[:chunks] + self.state.segment(offsets)
-        del self.snapshot[:chunks]
-        for topic, encoded in self.uncommitted:
-            self.published[topic] += encoded.values
-        self.uncommitted = []
-        if not self.snapshot and self.chance(0.3):
-            self.state.renew_old_pages()
-            self.journal += self.state.pages(len(self.journal), sys.maxsize)
-            self.snapshot = self.state.snapshot(Mark(len(self.journal), 0), {})
-
-    def write_snapshot(self):
-        self.state.renew_old_pages()
-        self.journal += self.state.pages(len(self.journal), sys.maxsize)
-        self.journal += self.state.snapshot(Mark(len(self.journal), 0), {})
-
     def run(self, to_the_end=True):
         while self.step(to_the_end):
-            if self.chance(0.6):
-                self.commit()
-            if self.chance(0.2) or (self.rng and self.journal and not self.crashes):
-                self.crashes += 1
-                self.restore()
-        self.commit()
+            pass
         return self
+
+    def step(self, to_the_end=True):
+        """One poll, and all that the worker does with it. Return whether there was anything to do.
+
+        With `to_the_end`, every wait ends once the inputs are used up.
+        """
+        with self._surroundings():
+            if self._put_inputs():
+                self.rebalance(self.topology.name)  # What a worker finds after that is a backlog.
+                self._until_serving()
+            if not self._has_work():
+                counts = self.state.partition.counts
+                if not (to_the_end and (counts["waiting"] or counts["parked"])):
+                    return False
+                latest_ms = max(record.time_ms for side in self.inputs for record in side)
+                self.live.apply(Events.signal(TICK, BOTH_READ, latest_ms + PAST_EVERY_HOLD_MS))
+            self._poll_with_faults()
+        return True
+
+    def restore(self):
+        """Replace the worker. A test may have put in any journal, so the group's offsets are set from it."""
+        self.offsets.clear()
+        with self._surroundings():
+            self._put_inputs()
+            self._start_worker()
+        if commit := self.state.commit:
+            for side, offset in zip(self.live.inputs, self.state.offsets, strict=False):
+                self.offsets[self.topology.name][side.source] = offset, str(commit)
+
+    def redeploy(self, topology):
+        self.commit()
+        self.topology = topology
+        self.restore()
+
+    def commit(self):
+        with self._surroundings():
+            self.worker.commit()
+
+    def write_snapshot(self):
+        self.commit()
+        self.clock.sleep(0.002)
+        with self._surroundings():
+            self._finish_snapshot()
+            self.live.snapshot()
+            self._finish_snapshot()
+
+    def send_commands(self, *commands):
+        """Through the control topic, and before any further input."""
+        self.land(None, to_every_partition(self.topology, KEYS, 1, commands))
+        self.run(to_the_end=False)
+
+    def audit(self):
+        with self._surroundings() as patch:
+            patch.setattr(log, "KafkaLog", partial(MemoryLog, self))
+            with auditor(self.topology, ADDRESS) as judge:
+                return judge.audit(0)
+
+    def land(self, group, writes):
+        fails = self._may_fail and (self.chance(0.25) or (self.rng and self.journal and not self.crashes))
+        if not fails or self.chance(0.5):
+            super().land(group, writes)
+            outputs = self.topology.output_topics.values()
+            for topic, records in (pair for part in writes for pair in part.records):
+                if topic in outputs:
+                    self.published[topic] += records.values
+        if fails:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) if self.chance(0.2) else Crash
+
+    @contextmanager
+    def _surroundings(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(os.environ, page_store.VARIABLE, str(self.disk))
+            patch.setattr(journal, "Framing", lambda *_: Framing(KEYS, "journal", 0))
+            for module in (clock, journalled):
+                patch.setattr(module, "time", self.clock)
+            patch.setattr(live, "Pace", lambda: DrawnPace(lambda: self.size()))
+            # A backfill orders rows and labels only within a run, so what it teaches depends on their size.
+            patch.setattr(backfill, "Pace", lambda: DrawnPace(lambda: 200))
+            patch.setattr(live, "MAX_EXPIRATIONS", self.size())
+            patch.setattr(snapshotting, "RECORDS_PER_TRANSACTION", self.size())
+            # Under `budget.max_lag`, the outputs are meant to depend on the clock.
+            patch.setattr(LagControl, "share", lambda control, current, now_s: current)
+            yield patch
+
+    def _put_inputs(self):
+        """Return whether they have changed."""
+        has_changed = False
+        for topic, records in zip(self.topology.input_topics, self.inputs, strict=False):
+            (stored,) = self.topics.setdefault(topic, [StoredPartition()])
+            if stored.end != len(records):
+                stored.records, has_changed = list(records), True
+        return has_changed
+
+    def _start_worker(self):
+        topology = self.topology
+        if self.rng:
+            drawn = {
+                "memory": self.rng.choice([1, 1, 10_000]),
+                "snapshot_every": self.rng.choice([5, 50, 300]),
+            }
+            topology = topology.model_copy(update={"state": topology.state.model_copy(update=drawn)})
+        if self.chance(0.5):
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self.members.clear()
+        self.worker = Worker(MemoryLog(self, KafkaSettings(topology, ADDRESS)), KEYS)
+        self.ids.clear()  # The stored journals name none.
+        self.worker.group.subscribe(self.worker.topics)
+        self._until_serving()
+
+    def _until_serving(self):
+        self.worker.handle(Batch())
+        while not self.worker.partitions:
+            self.worker.handle(Batch())
+
+    def _finish_snapshot(self):
+        while self.live.snapshots.is_under_way:
+            self.worker.handle(Batch())
+
+    def _has_work(self):
+        has_input = self.worker.group.has_unread or any(side.lag for side in self.live.inputs)
+        is_unfinished = self.state.has_runs or self.state.partition.join.has_waits_to_end
+        return has_input or is_unfinished or self.live.has_more_to_write
+
+    def _poll_with_faults(self):
+        # At the end of the inputs the clock all but stops, or waits would end by the number of steps taken.
+        if self.rng and any(side.lag for side in self.live.inputs):
+            self.clock.look_s = lambda: self.rng.uniform(1e-6, 0.02)
+        state = self.state
+        self._may_fail = True
+        try:
+            self.worker.handle(self.worker.group.poll())
+        except Crash:
+            self.crashes += 1
+            self.worker = None
+        finally:
+            self._may_fail = False
+            self.clock.look_s = lambda: 1e-6
+        self.most_spilled = max(self.most_spilled, state.spilled.count)
+        if self.worker is None:
+            self._start_worker()
+        elif not self.worker.partitions:
+            self._until_serving()

@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tailrace.agents.worker.snapshotting import Snapshotter
 from tailrace.engine.events import BOTH_READ, TICK, Events
 from tailrace.engine.join.ledger import COUNT
 from tailrace.engine.join.outcomes import ROW_OUTCOMES
@@ -17,6 +18,7 @@ from tailrace.records.blocks import NO_TIME
 from tailrace.state import framing
 from tailrace.state.format3 import rules, upgrade
 from tailrace.state.framing import PAGE, SEGMENT, is_of_page
+from tailrace.state.replay import Replayer, finished
 from tailrace.state.snapshots import Mark
 from tests.labels.traffic import DAY, START, WAIT
 from tests.state.simulation import Simulation
@@ -33,7 +35,7 @@ from tests.state.write_formats import (
     run_until,
     stored,
 )
-from tests.streams import Record
+from tests.streams import Driver, Record
 
 
 def opened(name, rng=None, journal=None):
@@ -153,6 +155,7 @@ def test_with_early_labels_the_members_learn_the_rows_that_a_pause_had_kept_from
 def test_new_segments_after_the_old_ones_restore_as_the_workers_memory_was(name, monkeypatch):
     run, _ = opened(name)
     in_small_steps(run)
+    monkeypatch.setattr(Snapshotter, "is_due", False)
     run_until(run, run.state.partition.join.rows + 40)
     # The worker dies while it writes its first snapshot.
     monkeypatch.setattr(framing, "CHUNK_BYTES", 1_000)
@@ -204,11 +207,12 @@ def test_rows_from_before_a_switch_to_rekey_are_still_left_out(rekey):
             data["partition"]["join"]["silence"]["censor_before_ms"] = switched_ms
         return data
 
-    run.journal = written_again(run, 3, switched)
-    run.topology = run.topology.model_copy(update={"rekey": rekey})
-    run.restore()
-    run.run(to_the_end=False)
-    learned = {example["id"] for example in published(run, "examples")}
+    driver = Driver(run.topology.model_copy(update={"rekey": rekey}))
+    replayer = Replayer(driver.topology, run.origin, run.framing, run.state.page_store, run.entries_between)
+    state = finished(replayer.restore(run.framing.entries(written_again(run, 3, switched))))
+    driver.partition = state.partition
+    driver.send(*run.inputs[0][state.offsets.features :], *run.inputs[1][state.offsets.labels :])
+    learned = {example["id"] for example in driver.examples}
     for row_id, deadline_ms, *_ in then["state"]["waiting"]:
         assert (row_id not in learned) == (rekey and deadline_ms - WAIT < switched_ms)
 
@@ -227,7 +231,7 @@ def test_an_old_segment_after_a_new_one_is_refused(monkeypatch):
     run.commit()
     with monkeypatch.context() as past:
         past.setattr(framing, "FORMAT", 3)
-        run.commit()
+        run.journal += run.state.segment(run.state.offsets)
     with pytest.raises(StateError, match="by an older Tailrace after its upgrade"):
         run.restore()
 

@@ -68,7 +68,7 @@ def test_a_worker_refuses_a_part_of_a_newer_release_and_does_not_start_it_afresh
     with monkeypatch.context() as later:
         later.setattr(part, "part_version", part.part_version + 1)
         run.write_snapshot()
-    with pytest.raises(StateError, match="by a newer Tailrace. Upgrade"):
+    with pytest.raises(StateError, match=r"by a newer Tailrace\. Upgrade"):
         run.restore()
 
 

@@ -9,16 +9,13 @@ import orjson
 import pytest
 from river import linear_model, preprocessing
 
-from tailrace.agents.worker.backfill import columns_of
 from tailrace.auditing.story import Story
 from tailrace.engine.edit import edits
-from tailrace.engine.events import Events
 from tailrace.engine.pending import spilled
-from tailrace.engine.stages.backfill import Rebuild
 from tailrace.errors import StateError
 from tailrace.learners import pickles
 from tailrace.packing import pack, unpack
-from tailrace.records.encode import Encoder
+from tailrace.state import origin
 from tests import models
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, examples, label, row, stream, topology
@@ -32,7 +29,7 @@ def small_pages(monkeypatch):
 
 
 class Deployment(Simulation):
-    """Its inputs come in stages, and it teaches as a worker does."""
+    """Its inputs come in stages. After an edit, the backfill is done before the next stage comes."""
 
     def __init__(self, defined, rng=None):
         super().__init__(defined, ([], []), rng)
@@ -50,12 +47,7 @@ class Deployment(Simulation):
 
     def edit(self, defined):
         self.redeploy(defined)
-        if self.state.partition.models.rebuilding:
-            command = Rebuild(**columns_of(defined, self["examples"]), next_offset=0, is_last=True)
-            applied = self.state.apply(Events.of_commands([command]), 0)
-            self.uncommitted += Encoder(defined, 0).all(applied.outputs).items()
-        self.commit()
-        return self
+        return self.run(to_the_end=False)
 
 
 def stages(records, *times_ms):
@@ -225,11 +217,12 @@ def test_another_river_rebuilds_imported_members_and_keeps_compiled_ones(monkeyp
     defined = topology(models={"river": COUNTING, "ours": "linear"})
     first, second = stages(stream(examples(200)), 1000)
     calm, run = (Deployment(defined).send(first) for _ in range(2))
+    calm.send(second)
     monkeypatch.setattr(pickles, "version_of", lambda name: "99.0")
     monkeypatch.setattr("pickle.loads", lambda _: pytest.fail("unpickled"))
     run.edit(defined).send(second)
     assert run.kinds() == ["member_lost", "member_rebuilt"]
-    assert [made["votes"] for made in run["votes"]] == [made["votes"] for made in calm.send(second)["votes"]]
+    assert [made["votes"] for made in run["votes"]] == [made["votes"] for made in calm["votes"]]
 
 
 def test_a_member_whose_pickle_fails_is_rebuilt_or_stops_the_worker_but_never_starts_afresh(monkeypatch):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tailrace.engine.pending import spilled
-from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import StateError
+from tailrace.kafka.journal import Journal
 from tailrace.state import framing
 from tailrace.state.snapshots import Mark
 from tests.state.simulation import FIELDS, Simulation, messy_stream
@@ -71,8 +71,7 @@ def test_rows_that_linger_do_not_keep_the_memory_disk_and_journal_of_those_that_
     assert len(run.state.spilled.pages) == len(list(run.folder.iterdir())) <= 27
 
     # The journal is trimmed no further than its pages, which then bring the rows back with no disk.
-    trimmed = run.state.trim_offset(10)
-    run.journal[:trimmed] = [run.journal[0]] * trimmed
+    assert run.trimmed
     shutil.rmtree(run.folder, ignore_errors=True)
     run.restore()
     settle(run, range(0, 800, 8))
@@ -91,37 +90,33 @@ def test_pages_are_found_beyond_where_a_broker_said_that_the_journal_ended():
     assert run.state.spilled.count == 16
 
 
-def test_a_kept_disk_spares_reading_the_pages():
+def test_a_kept_disk_spares_reading_the_pages(monkeypatch):
     run = waiting(80)
-    run.entries_between = lambda *span: pytest.fail("read the journal's pages")
+    monkeypatch.setattr(Journal, "entries_between", lambda *span: pytest.fail("read the journal's pages"))
     run.restore()
     assert run.state.spilled.count == 80
 
 
-def test_damage_to_any_byte_of_the_disk_is_noticed_and_the_journal_repairs_it():
+def test_damage_to_any_byte_of_the_disk_is_noticed_and_the_journal_repairs_it(caplog):
     run, rng = waiting(16), random.Random(0)
     journal, file = list(run.journal), min(run.folder.iterdir())
     settle(run, range(16))
-    right, noticed_at_a_label = run.published.pop("t.examples"), 0
+    right = run.published.pop("t.examples")
     whole = file.read_bytes()
     damaged = [whole[:n] + bytes([whole[n] ^ 1]) + whole[n + 1 :] for n in rng.sample(range(len(whole)), 40)]
     for content in [*damaged, b"", whole[:-1], bytes(len(whole))]:
         file.write_bytes(content)
         run.journal = list(journal)
         run.restore()
-        try:
-            run.run(to_the_end=False)
-        except PageLost:
-            noticed_at_a_label += 1
-            run.restore(trusted=False)
-            run.run(to_the_end=False)
+        run.run(to_the_end=False)
         assert run.published.pop("t.examples") == right
+    noticed_at_a_label = caplog.text.count("Restoring from the journal, since")
     assert 0 < noticed_at_a_label < 43
 
 
 def test_a_disk_that_cannot_be_written_keeps_the_rows_in_memory(caplog):
     run = waiting(40)
-    run.folder = min(run.folder.iterdir()) / "below-a-file"
+    run.disk = min(run.folder.iterdir()) / "below-a-file"
     run.restore()
     settle(run, range(40))
     assert len(run.published["t.examples"]) == 40
@@ -168,9 +163,7 @@ def test_a_few_rows_that_linger_do_not_hold_back_the_trimming_of_the_journal():
         run.inputs[0].extend(row(key, 10_000) for key in range(start, start + 4))
         settle(run, range(start, start + 4))
         run.write_snapshot()
-    trimmed = run.state.trim_offset(10)
-    assert trimmed > len(run.journal) / 2
-    run.journal[:trimmed] = [run.journal[0]] * trimmed
+    assert run.trimmed > len(run.journal) / 2
     shutil.rmtree(run.folder, ignore_errors=True)
     run.restore()
     settle(run, range(16))
@@ -188,6 +181,6 @@ def test_a_damaged_page_on_a_disk_that_has_become_read_only_is_replaced_in_memor
     (file,) = run.folder.iterdir()
     file.write_bytes(file.read_bytes()[:-1] + b"x")
     monkeypatch.setattr(Path, "write_bytes", lambda path, _: (file / "below-a-file").open("wb"))
-    run.restore(trusted=False)
+    run.restore()
     settle(run, range(8))
     assert run.state.partition.counts["joined"] == 8

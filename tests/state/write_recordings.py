@@ -113,9 +113,9 @@ class Release(Simulation):
         self.rest_of_model = []
         super().__init__(parse_topology(document), [[], []], None)
 
-    def restore(self, trusted=True):
-        super().restore(trusted)
+    def step(self, to_the_end=True):
         self.state.memory_bytes = 1
+        return super().step(to_the_end)
 
     def run_to(self, rows):
         self.inputs = [[r for r in side if r.time_ms < ROW_EVERY_MS * rows] for side in self.records]

@@ -9,7 +9,6 @@ import pytest
 from tailrace.engine.partition import Partition
 from tailrace.engine.split import keep_share
 from tailrace.errors import DataError
-from tailrace.records.encode import Encoder
 from tailrace.training import history_file
 from tailrace.training.warm_start import Warmer
 from tests.backtest.running import on_rows
@@ -120,33 +119,16 @@ def test_a_missing_file_is_named(tmp_path):
         on_rows(tmp_path, table(5), defined)
 
 
-class Warming(Simulation):
-    """It takes its lessons as a worker does."""
-
-    def restore(self, trusted=True):
-        super().restore(trusted)
-        self.warmer = Warmer.if_due(self.topology, self.state.partition)
-
-    def step(self, to_the_end=True):
-        self.fetch()
-        events = self.merge.peek(10, drained_is_complete=True)
-        if self.warmer and events and (lesson := self.warmer.history_before(events)):
-            alerts = self.state.apply(lesson, 0).outputs.alerts
-            self.uncommitted += [("t.alerts", Encoder(self.topology, 0).alerts(alerts))]
-            return True
-        return super().step(to_the_end)
-
-
 def test_crashes_among_the_lessons_teach_no_row_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr(history_file, "LESSON_ROWS", 16)
+    monkeypatch.setattr(history_file, "BATCH_ROWS", 16)
     rows = table(500)
     rows[7]["a"] = "seven"
     defined = warmed(tmp_path, rows, {"sample_negatives": 0.5})
     inputs = [row(each["id"], each["at"], each) for each in rows[400:]], []
-    calm, disturbed = (Warming(defined, inputs, rng).run(False) for rng in (None, random.Random(0)))
+    calm, disturbed = (Simulation(defined, inputs, rng).run(False) for rng in (None, random.Random(0)))
     assert disturbed.crashes > 1
     assert disturbed.published == calm.published
     assert [orjson.loads(alert)["rows"] for alert in calm.published["t.alerts"]] == [394]
     (tmp_path / "history.csv").unlink()
     disturbed.restore()
-    assert disturbed.warmer is None
+    assert Warmer.if_due(defined, disturbed.state.partition) is None

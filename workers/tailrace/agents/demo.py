@@ -10,7 +10,7 @@ from tailrace.agents.worker.app import build_app
 from tailrace.agents.worker.service import serve
 from tailrace.agents.worker.status import Status
 from tailrace.agents.worker.worker import Worker
-from tailrace.kafka.embedded import EmbeddedTopics, embedded_broker
+from tailrace.kafka.embedded import EmbeddedLog, embedded_broker
 from tailrace.kafka.feed import Fed, publish
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.records.files.datafile import DataFile
@@ -36,9 +36,7 @@ def run_demo(data: DataFile, feed_until: float, show: Callable[[Status], None]) 
     ):
         settings = KafkaSettings(topology, address)
         # The journal ends with this process, so its key need not be kept.
-        worker = Worker(
-            topology, settings, EmbeddedTopics(topology, settings), [secrets.token_bytes(32)], False
-        )
+        worker = Worker(EmbeddedLog(settings), [secrets.token_bytes(32)])
         serving, stop = threading.Event(), threading.Event()
         latest: Status | None = None
 

@@ -1,8 +1,8 @@
 """Waits for the schema registry between polls, so that the process stays in its group."""
 
 import logging
-import time
 
+from tailrace import clock
 from tailrace.errors import TryLater
 from tailrace.records.registry.client import patience_s
 
@@ -21,8 +21,8 @@ class Pause:
     def begin(self, cause: TryLater) -> None:
         """The caller stops fetching, and afterwards reads again from what it has committed."""
         self.cause = cause
-        if time.monotonic() >= self._next_reminder_s:
-            self._next_reminder_s = time.monotonic() + REMIND_EVERY_S
+        if clock.monotonic() >= self._next_reminder_s:
+            self._next_reminder_s = clock.monotonic() + REMIND_EVERY_S
             log.warning("%s Paused: nothing is rejected, and no wait ends.", cause)
 
     def holds(self) -> bool:

@@ -19,10 +19,9 @@ from tailrace.engine.partition import Applied
 from tailrace.errors import ClusterError, ConfigError, StateError
 from tailrace.kafka.group import Source
 from tailrace.kafka.journal import AUDITED, Journal
+from tailrace.kafka.log import Log, open_log
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.rights import on_topics
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.encode import Encoder
 from tailrace.records.registry.outputs import Published
@@ -44,14 +43,12 @@ class Unusable(Exception):
 
 
 class Auditor:
-    def __init__(
-        self, topology: Topology, settings: KafkaSettings, logs: Callable[[str], PartitionReader]
-    ) -> None:
+    def __init__(self, topology: Topology, kafka: Log, logs: Callable[[str], PartitionReader]) -> None:
         """`logs` gives a reader for each purpose, since several are read side by side."""
         self.topology, self.logs = topology, logs
-        self.keys = state_keys(loopback=settings.is_loopback)
+        self.keys = state_keys(loopback=kafka.settings.is_loopback)
         journal = topology.journal_topic
-        topics, outputs = Topics(topology, settings), topology.output_topics
+        topics, outputs = kafka.topics, topology.output_topics
         topics.require(on_topics("Read", [journal, *(outputs[name] for name in AUDITED if name in outputs)]))
         self.partitions = topics.partition_counts(journal).get(journal, 0)
         self.exists = cache(lambda topic: bool(topics.partition_counts(topic)))
@@ -252,12 +249,10 @@ class _Stretch:
 
 @contextmanager
 def auditor(topology: Topology, brokers: str | None) -> Iterator[Auditor]:
-    settings = KafkaSettings(topology, brokers)
+    kafka = open_log(topology, brokers)
     with ExitStack() as stack:
         try:
-            yield Auditor(
-                topology, settings, cache(lambda _: stack.enter_context(closing(PartitionReader(settings))))
-            )
+            yield Auditor(topology, kafka, cache(lambda _: stack.enter_context(closing(kafka.new_reader()))))
         except KafkaException as failure:
             if failure.args[0].code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
                 raise ClusterError(

@@ -3,9 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
-
-from confluent_kafka import Message
+from typing import Any, NamedTuple
 
 from tailrace.auditing.findings import Discrepancy
 from tailrace.kafka.group import Source
@@ -18,6 +16,12 @@ LOOK_AHEAD = 200
 """So that one record too many or too few counts once, and does not put all the later ones out of step."""
 
 
+class _Record(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
 class OutputComparison:
     def __init__(
         self, output: str, source: Source, start: int, end: int, logs: PartitionReader, published: Published
@@ -25,13 +29,15 @@ class OutputComparison:
         self._output = output
         self._topic = source.topic
         self._published = published
-        self._records = chain.from_iterable(logs.read(source, start, end))
-        self._ahead: deque[Message] = deque()
+        self._records = chain.from_iterable(
+            map(_Record, raw.offsets.tolist(), raw.keys, raw.values) for raw in logs.read(source, start, end)
+        )
+        self._ahead: deque[_Record] = deque()
 
     def of(self, expected: Encoded) -> Iterator[Discrepancy]:
         for key, value in zip(*expected, strict=True):
             record = self._ahead.popleft() if self._ahead else next(self._records, None)
-            if record is None or record.value() != value or record.key() != key:
+            if record is None or record.value != value or record.key != key:
                 self._ahead.extendleft([] if record is None else [record])
                 yield from self._look_for(key, value)
 
@@ -40,24 +46,24 @@ class OutputComparison:
         expected: Any = self._document(written)
         self._ahead += islice(self._records, LOOK_AHEAD - len(self._ahead))
         for n, record in enumerate(self._ahead):
-            document = self._document(record.value())
+            document = self._document(record.value)
             if document and document.get("id") == expected["id"]:
                 yield from [self._unexplained(self._ahead.popleft()) for _ in range(n)]
                 self._ahead.popleft()
                 keys = [
                     name for name in expected | document if expected.get(name, ...) != document.get(name, ...)
                 ]
-                value = record.value() or b""
-                if record.key() != key:
-                    yield Discrepancy(self._topic, record.offset(), expected["id"], "its key differs")
+                value = record.value or b""
+                if record.key != key:
+                    yield Discrepancy(self._topic, record.offset, expected["id"], "its key differs")
                 elif keys:
                     sides = ({name: side.get(name) for name in keys} for side in (document, expected))
-                    yield Discrepancy(self._topic, record.offset(), expected["id"], "it differs", *sides)
+                    yield Discrepancy(self._topic, record.offset, expected["id"], "it differs", *sides)
                 elif value != written and not schema_id_of(value):
                     # Readers disagree on JSON with a key twice, or with 0 for false.
                     text = value.decode("utf-8", "backslashreplace")
                     yield Discrepancy(
-                        self._topic, record.offset(), expected["id"], "it is written otherwise", text
+                        self._topic, record.offset, expected["id"], "it is written otherwise", text
                     )
                 return
         yield Discrepancy(self._topic, None, expected["id"], "it was not published", None, expected)
@@ -65,16 +71,16 @@ class OutputComparison:
     def rest(self, end: int) -> Iterator[Discrepancy]:
         """Records before this offset that the journal does not explain."""
         for record in chain(self._ahead, self._records):
-            if (record.offset() or 0) >= end:
+            if record.offset >= end:
                 return
             yield self._unexplained(record)
 
-    def _unexplained(self, record: Message) -> Discrepancy:
-        document = self._document(record.value())
+    def _unexplained(self, record: _Record) -> Discrepancy:
+        document = self._document(record.value)
         row_id = document and document.get("id")
         what = "the journal does not account for it"
         return Discrepancy(
-            self._topic, record.offset(), row_id if isinstance(row_id, str) else None, what, document
+            self._topic, record.offset, row_id if isinstance(row_id, str) else None, what, document
         )
 
     def _document(self, value: bytes | None) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from tailrace.drafting.fields import guess_fields, is_named_as_id
 from tailrace.drafting.label import choose_label, guess_target, unlabelled_draft
 from tailrace.drafting.sampled import Sampled, TopicReader
 from tailrace.drafting.timing import event_time, guess_wait, latest_time
+from tailrace.kafka.log import KafkaLog
 from tailrace.kafka.sampling import Sample, Sampler
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
@@ -28,7 +29,7 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
     bare = _bare_topology(name, features, labels, choices)
     settings = KafkaSettings(bare)
     counts = Topics(bare, settings).input_counts()
-    sampler = Sampler(settings, dict(zip((features, labels), counts, strict=True)))
+    sampler = Sampler(KafkaLog(settings), dict(zip((features, labels), counts, strict=True)))
     latest_rows, latest_labels = sampler.latest(features), sampler.latest(labels)
     row_reader = TopicReader(bare.features, latest_rows, choices.registry)
     label_reader = TopicReader(bare.labels, latest_labels, choices.registry)
@@ -95,7 +96,9 @@ def draft_from_topic(features: str, choices: Choices) -> Draft:
     name = choices.name or name_from(features.removesuffix("features"))
     bare = _bare_topology(name, features, None, choices)
     settings = KafkaSettings(bare)
-    latest = Sampler(settings, {features: Topics(bare, settings).input_partitions()}).latest(features)
+    latest = Sampler(KafkaLog(settings), {features: Topics(bare, settings).input_partitions()}).latest(
+        features
+    )
     reader = TopicReader(bare.features, latest, choices.registry)
     rows = reader.read(latest)
     keys, origin = [DraftKey("topic", features), *reader.formats], f"{len(rows.keys):,} records of {features}"

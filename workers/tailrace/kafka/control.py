@@ -1,9 +1,9 @@
 """What the trainer and an operator read and write: the partitions' status, and commands to all of them."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tailrace import clock
 from tailrace.engine.commands import Command
 from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
@@ -49,9 +49,9 @@ class Answers:
     def to(self, request: str, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """By partition, for those that answer whole and in time."""
         found: dict[Source, list[dict[str, Any]]] = {source: [] for source in self._read_to}
-        deadline_s = time.monotonic() + timeout_s
-        while not all(map(_is_whole, found.values())) and time.monotonic() < deadline_s:
-            time.sleep(LOOK_EVERY_S)
+        deadline_s = clock.monotonic() + timeout_s
+        while not all(map(_is_whole, found.values())) and clock.monotonic() < deadline_s:
+            clock.sleep(LOOK_EVERY_S)
             for source, own in found.items():
                 if not _is_whole(own):
                     own += [new for new in self._next(source) if new and new.get("request") == request]
@@ -60,8 +60,8 @@ class Answers:
     def _next(self, source: Source) -> Iterator[dict[str, Any] | None]:
         start, end = self._read_to[source], self._reader.bounds(source)[1]
         self._read_to[source] = max(start, end)
-        for records in self._reader.read(source, start, end) if end > start else ():
-            yield from self._published.read("clusters", [record.value() for record in records])
+        for raw in self._reader.read(source, start, end):
+            yield from self._published.read("clusters", raw.values)
 
 
 def _is_whole(answer: list[dict[str, Any]]) -> bool:

@@ -6,9 +6,11 @@ admin calls, gives each topic four partitions, and keeps only a partition's newe
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from confluent_kafka import Producer
 
+from tailrace.kafka.log import KafkaLog
 from tailrace.kafka.topics import Topics
 
 
@@ -23,6 +25,12 @@ def embedded_broker(*topics: str) -> Iterator[str]:
         yield f"{broker.host}:{broker.port}"
     finally:
         host.close()
+
+
+class EmbeddedLog(KafkaLog):
+    @cached_property
+    def topics(self) -> Topics:
+        return EmbeddedTopics(self.settings.topology, self.settings)
 
 
 class EmbeddedTopics(Topics):

@@ -1,12 +1,12 @@
 """Tells the Kafka errors that need a person from those that pass."""
 
 import logging
-import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
+from tailrace import clock
 from tailrace.errors import ClusterError
 from tailrace.kafka.rights import Kind, Right
 
@@ -87,7 +87,7 @@ def patiently(attempt: Callable[[], Result]) -> Result:
             return attempt()
         except (KafkaException, Unreachable) as failure:
             log.warning("%s Trying again.", passing_reason(failure))
-            time.sleep(RETRY_AFTER_S)
+            clock.sleep(RETRY_AFTER_S)
 
 
 class Doubts:
@@ -98,7 +98,7 @@ class Doubts:
 
     def raise_at_first(self, about: Hashable, reason: str) -> None:
         """Return once the answer has lasted long enough to be believed."""
-        if time.monotonic() < self._since_s.setdefault(about, time.monotonic()) + DOUBT_S:
+        if clock.monotonic() < self._since_s.setdefault(about, clock.monotonic()) + DOUBT_S:
             raise Unreachable(reason)
 
     def clear(self, about: Hashable) -> None:

@@ -10,9 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.group import Source
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.log import open_log
 from tailrace.kafka.settings import KafkaSettings, connect
-from tailrace.kafka.topics import Topics
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.messages import check_publishable, messages
 from tailrace.topology import Topology
@@ -41,7 +40,8 @@ class Fed:
 
 def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int | None = None) -> int:
     """Create the input topics that are missing, and return how many partitions the features have."""
-    topics, inputs = Topics(topology, settings), topology.input_topics
+    topics = open_log(topology, settings.brokers).topics
+    inputs = topology.input_topics
     existing = topics.partition_counts(*inputs)
     for topic, count in existing.items():
         if partitions not in (None, count):
@@ -59,7 +59,7 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
 
 def records_held(topology: Topology, settings: KafkaSettings, partitions: int) -> int:
     """By the feature topic's offsets. A topic that was made a moment ago may not answer yet, and is empty."""
-    with closing(PartitionReader(settings)) as reader, suppress(KafkaException):
+    with closing(open_log(topology, settings.brokers).reader) as reader, suppress(KafkaException):
         bounds = [reader.bounds(Source(topology.features.topic, n)) for n in range(partitions)]
         return sum(end - first for first, end in bounds)
     return 0

@@ -48,8 +48,8 @@ class Group:
         self.assignment: frozenset[Source] = frozenset()
         self.standing_by = False
         self.rebalances = 0
-        self.metadata: Any = None
-        """The generation in which the assignment was made. Sent with offsets, it fences a zombie."""
+        self.generation: Any = None
+        """That in which the assignment was made. Sent with offsets, it fences a zombie."""
         self._appetite = MOST_RECORDS
         self._wait_s = IDLE_WAIT_S
         self._needs = Right("Read", "group", settings["group.id"])
@@ -64,7 +64,7 @@ class Group:
 
     def _on_assign(self, consumer: Consumer, assignment: list[TopicPartition]) -> None:
         consumer.assign([])  # Fetch nothing until the journal has said where from.
-        self.metadata = consumer.consumer_group_metadata()
+        self.generation = consumer.consumer_group_metadata()
         self.assignment = frozenset(Source(part.topic, part.partition) for part in assignment)
         if not assignment:
             self.standing_by = True

@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import is_permanent
-from tailrace.kafka.group import Source, raw_records
-from tailrace.kafka.reader import TIMEOUT_S, PartitionReader
-from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.group import Source
+from tailrace.kafka.reader import KafkaReader
+from tailrace.kafka.settings import KafkaSettings
 from tailrace.records.decode import RawRecords
 
 LEADER_S = 10
@@ -31,26 +31,21 @@ class Extent(NamedTuple):
 
 class History:
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, self._reader = settings, PartitionReader(settings)
+        self._reader = KafkaReader(settings)
 
     def extents(self, topic: str, partitions: int, since_ms: int) -> list[Extent]:
         """From each partition's first Kafka timestamp of `since_ms` or later, to its present end."""
-        with closing(connect(Consumer, self._settings.reader())) as committed:
-            return [self._extent(committed, Source(topic, n), since_ms) for n in range(partitions)]
+        return [self._extent(Source(topic, n), since_ms) for n in range(partitions)]
 
-    def _extent(self, committed: Consumer, source: Source, since_ms: int) -> Extent:
+    def _extent(self, source: Source, since_ms: int) -> Extent:
         deadline = time.monotonic() + LEADER_S
         with _explained(source):
             while True:
                 try:
                     written = self._reader.bounds(source)[1]
-                    first, end = committed.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
-                    start = first
-                    if since_ms > 0:
-                        (found,) = committed.offsets_for_times([TopicPartition(*source, since_ms)], TIMEOUT_S)
-                        if found.error:
-                            raise KafkaException(found.error)
-                        start = min(found.offset, end) if found.offset >= 0 else end
+                    first, end = self._reader.stable_bounds(source)
+                    start = self._reader.offset_at(source, since_ms) if since_ms > 0 else first
+                    start = end if start is None else min(start, end)
                     return Extent(source, start, end, trimmed=0 < first == start, held_back=end < written)
                 except KafkaException as failure:
                     if is_permanent(failure.args[0]) or time.monotonic() > deadline:
@@ -59,13 +54,19 @@ class History:
 
     def read(self, source: Source, start: int, end: int) -> Iterator[RawRecords]:
         """A poll at a time. Beginning another read ends this one."""
-        with _explained(source):
-            for records in self._reader.read(source, start, end):
-                if records:
-                    yield raw_records(records)
+        return _records(source, self._reader.read(source, start, end))
+
+    def read_backwards(self, extent: Extent) -> Iterator[Iterator[RawRecords]]:
+        for window in self._reader.read_backwards(extent.source, extent.start, extent.end, window=64):
+            yield _records(extent.source, window)
 
     def close(self) -> None:
         self._reader.close()
+
+
+def _records(source: Source, polls: Iterator[RawRecords]) -> Iterator[RawRecords]:
+    with _explained(source):
+        yield from (raw for raw in polls if raw.keys)
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """Reads partitions by hand, outside the consumer group."""
 
 import logging
+import sys
 import time
-from collections.abc import Generator, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.kafka.failures import OneLineAWhile, passing_reason, raise_if_denied, raise_if_permanent
-from tailrace.kafka.group import RECORDS_AT_ONCE, Source
+from tailrace.kafka.group import RECORDS_AT_ONCE, Source, raw_records
 from tailrace.kafka.rights import Right
 from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.records.decode import RawRecords
 
 log = logging.getLogger(__name__)
 log.addFilter(OneLineAWhile())
@@ -17,15 +20,93 @@ log.addFilter(OneLineAWhile())
 TIMEOUT_S = 5
 POLL_S = 0.05
 GIVE_UP_AFTER_S = 30
+LARGE_WINDOW_BYTES, WINDOW_OF_LARGE_RECORDS = 16 * 2**20, 256
 PRODUCERS_RETURN_S = 15
 """After an outage, producers hold records back until they next try: librdkafka's for up to 10 seconds."""
 
 
-class PartitionReader:
+class PartitionReader(ABC):
+    """It reads one span at a time: beginning another read ends the last."""
+
+    generation: object
+    """With which to commit the offsets of a group that has no members."""
+
+    @abstractmethod
+    def bounds(self, source: Source) -> tuple[int, int]:
+        """The first offset and the end, open transactions included, as the broker has them now."""
+
+    @abstractmethod
+    def stable_bounds(self, source: Source) -> tuple[int, int]:
+        """These end where the first open transaction begins, so a read between them waits for none."""
+
+    @abstractmethod
+    def ends_by(self, source: Source, offset: int) -> bool:
+        """Whether it is sure that nothing lies beyond the offset, and that no outage holds records back."""
+
+    @abstractmethod
+    def read(self, source: Source, start: int, end: int) -> Iterator[RawRecords]:
+        """Yield the committed records between two offsets after each poll, even if it gave none.
+
+        It waits for as long as a transaction is open, and raises if the partition stays out of reach.
+        """
+
+    @abstractmethod
+    def group_offsets(self, sources: list[Source], *, stable: bool) -> list[int]:
+        """Negative where there is none. `stable` waits for any transaction that would move them."""
+
+    @abstractmethod
+    def set_group_offsets(self, offsets: list[TopicPartition]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def read_backwards(
+        self, source: Source, start: int, end: int, window: int, longest: int = sys.maxsize
+    ) -> Iterator[Iterator[RawRecords]]:
+        """Yield a `read` of the last `window` offsets, and then of ever longer windows before them."""
+
+        def measured(polls: Iterator[RawRecords]) -> Iterator[RawRecords]:
+            for raw in polls:
+                sizes.append(sum(map(len, filter(None, raw.values))))
+                yield raw
+
+        while end > start:
+            sizes: list[int] = []
+            yield measured(self.read(source, max(start, end - window), end))
+            end -= window
+            # Of large records, a long window could read a great deal in vain.
+            window = min(2 * window, WINDOW_OF_LARGE_RECORDS if sum(sizes) > LARGE_WINDOW_BYTES else longest)
+
+    def last_value(self, source: Source) -> bytes | None:
+        """Of the last committed record."""
+        deadline = time.monotonic() + GIVE_UP_AFTER_S
+        for window in self.read_backwards(source, *self.stable_bounds(source), window=4):
+            values = []
+            for raw in window:
+                values += raw.values
+                if time.monotonic() > deadline:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            if values:
+                return values[-1]
+        return None
+
+    def resume_at(self, source: Source, offset: int) -> int:
+        """A stored offset, or the partition's first if it no longer has that one."""
+        first, end = self.bounds(source)
+        return offset if first <= offset <= end else first
+
+    def lag(self, sources: list[Source]) -> int:
+        """How many offsets of these partitions lie beyond the group's."""
+        places = zip(self.group_offsets(sources, stable=False), map(self.bounds, sources), strict=True)
+        return sum(end - max(offset, first) for offset, (first, end) in places)
+
+
+class KafkaReader(PartitionReader):
     def __init__(self, settings: KafkaSettings) -> None:
         self._group = settings.reader()["group.id"]
         self._records = connect(Consumer, settings.reader())
         self._ends = connect(Consumer, settings.reader(uncommitted=True) | {"error_cb": self._note_error})
+        self.generation = self._records.consumer_group_metadata()
         # None stands for the whole cluster.
         self._away: set[Source | None] = set()
         self._steady_from_s: dict[Source | None, float] = {}
@@ -35,7 +116,6 @@ class PartitionReader:
             self._away.add(None)
 
     def bounds(self, source: Source) -> tuple[int, int]:
-        """The first offset and the end, open transactions included, as the broker has them now."""
         try:
             if source in self._away:
                 self._require_leader(source)
@@ -53,6 +133,9 @@ class PartitionReader:
             self._steady_from_s[back] = time.monotonic() + PRODUCERS_RETURN_S
         return bounds
 
+    def stable_bounds(self, source: Source) -> tuple[int, int]:
+        return self._records.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
+
     def _require_leader(self, source: Source) -> None:
         """Any broker says at once that there is none. Waiting for it would hold up the other partitions."""
         partitions = self._ends.list_topics(source.topic, TIMEOUT_S).topics[source.topic].partitions
@@ -60,7 +143,6 @@ class PartitionReader:
             raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
 
     def ends_by(self, source: Source, offset: int) -> bool:
-        """Whether it is sure that nothing lies beyond the offset, and that no outage holds records back."""
         try:
             end = self.bounds(source)[1]
         except KafkaException as failure:
@@ -69,16 +151,14 @@ class PartitionReader:
         steady_from_s = max(self._steady_from_s.get(what, 0) for what in (source, None))
         return offset >= end and time.monotonic() >= steady_from_s
 
-    def resume_at(self, source: Source, offset: int) -> int:
-        """A stored offset, or the partition's first if it no longer has that one."""
-        first, end = self.bounds(source)
-        return offset if first <= offset <= end else first
+    def offset_at(self, source: Source, time_ms: int) -> int | None:
+        """Of the first record that is stamped with this time or a later one."""
+        (found,) = self._records.offsets_for_times([TopicPartition(*source, time_ms)], TIMEOUT_S)
+        if found.error:
+            raise KafkaException(found.error)
+        return found.offset if found.offset >= 0 else None
 
-    def read(self, source: Source, start: int, end: int) -> Iterator[list[Message]]:
-        """Yield the committed records between two offsets, a poll at a time.
-
-        It waits for as long as a transaction is open, and raises if the partition stays out of reach.
-        """
+    def read(self, source: Source, start: int, end: int) -> Iterator[RawRecords]:
         self._records.assign([TopicPartition(*source, start)])
         # A log can end in markers and aborted records, which are never delivered; its end is announced.
         position, idle_s = start, 0.0
@@ -94,7 +174,9 @@ class PartitionReader:
                 idle_s = 0
                 if self.bounds(source)[1] < end:
                     raise KafkaException(KafkaError(KafkaError.OFFSET_OUT_OF_RANGE))
-            yield records if position <= end else [r for r in records if (r.offset() or 0) < end]
+            if position > end:
+                records = [record for record in records if (record.offset() or 0) < end]
+            yield raw_records(records)
         self._records.unassign()
 
     def _announced_end(self, source: Source, message: Message) -> int:
@@ -108,39 +190,17 @@ class PartitionReader:
         raise_if_permanent(error, consumer=True)
         raise KafkaException(error)
 
-    def values(self, source: Source, start: int, end: int) -> Generator[None, None, list[bytes]]:
-        values = []
-        for records in self.read(source, start, end):
-            values += [record.value() or b"" for record in records]
-            yield
-        return values
-
-    def last_value(self, source: Source) -> bytes | None:
-        """Of the last committed record. It does not wait for open transactions."""
-        first, end = self._records.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
-        window, deadline = 4, time.monotonic() + 6 * TIMEOUT_S
-        while end > first:
-            start, last = max(first, end - window), None
-            for records in self.read(source, start, end):
-                last = records[-1] if records else last
-                if time.monotonic() > deadline:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-            if last is not None:
-                return last.value()
-            end, window = start, 2 * window
-        return None
-
-    def lag(self, sources: list[Source]) -> int:
-        """How many offsets of these partitions lie beyond the group's."""
+    def group_offsets(self, sources: list[Source], *, stable: bool) -> list[int]:
+        consumer, timeout_s = (self._records, 12 * TIMEOUT_S) if stable else (self._ends, TIMEOUT_S)
         try:
-            committed = self._ends.committed([TopicPartition(*source) for source in sources], TIMEOUT_S)
+            committed = consumer.committed([TopicPartition(*source) for source in sources], timeout_s)
         except KafkaException as failure:
             raise_if_denied(failure.args[0], [Right("Describe", "group", self._group)])
             raise
-        bounds = map(self.bounds, sources)
-        return sum(
-            end - max(part.offset, first) for part, (first, end) in zip(committed, bounds, strict=True)
-        )
+        return [part.offset for part in committed]
+
+    def set_group_offsets(self, offsets: list[TopicPartition]) -> None:
+        self._records.commit(offsets=offsets, asynchronous=False)
 
     def close(self) -> None:
         self._records.close()

@@ -13,7 +13,7 @@ from confluent_kafka import TopicPartition
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Doubts
 from tailrace.kafka.group import Group, Source
-from tailrace.kafka.journal import Journal, output_ends
+from tailrace.kafka.journal import Journal
 from tailrace.kafka.reader import PartitionReader
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.journal import Journalled
@@ -24,6 +24,7 @@ from tailrace.topology import Topology
 
 
 class Restored(NamedTuple):
+    journal: Journal
     state: Journalled
     start: Offsets
     """Where to read from: the journal's offsets, unless a gap was accepted."""
@@ -51,11 +52,10 @@ class Restorer:
         self, number: int, origin: Origin, kept: Journalled | None, memory_bytes: int
     ) -> Generator[None, None, Restored]:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
-        inputs = [Source(topic, number) for topic in self.topology.joined_topics]
         journal = Journal(self.topology, number, self.keys, self.reader)
-        page_store = DiskPageStore(
-            folder_of(self.topology.name, origin.input_ids) / str(number), self._trusts_disk
-        )
+        inputs = journal.inputs
+        folder = folder_of(self.topology.name, origin.input_ids) / str(number)
+        page_store = DiskPageStore(folder, self._trusts_disk)
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
             if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:
@@ -76,15 +76,15 @@ class Restorer:
         if state is None:
             state = Journalled(self.topology, journal.framing, origin, firsts, page_store)
             state.memory_bytes = memory_bytes
-            return Restored(state, firsts, ends, labels_lost=firsts.labels > 0)
-        for source, offset, first, end in zip(inputs, state.offsets, firsts, ends, strict=False):
-            self._require_in_topic(source, offset, first, end)
+            return Restored(journal, state, firsts, ends, labels_lost=firsts.labels > 0)
+        for source, offset, end in zip(inputs, state.offsets, ends, strict=False):
+            self._require_in_topic(source, offset, end)
+        start = past_gaps(inputs, state.offsets, firsts, self.accept_gap and number not in self.served)
         self._doubts.clear(number)
         if state.needs_redeploy(self.topology):
-            state.redeploy(self.topology, origin, output_ends(self.topology, number, self.reader))
+            state.redeploy(self.topology, origin, journal.output_ends())
         state.memory_bytes = memory_bytes
-        start = Offsets(*map(max, state.offsets, firsts))
-        return Restored(state, start, ends, labels_lost=start.labels > state.offsets.labels)
+        return Restored(journal, state, start, ends, labels_lost=start.labels > state.offsets.labels)
 
     def _wait_for_last_owner(self, inputs: list[Source]) -> Generator[None, None, list[TopicPartition]]:
         """A frozen owner that has sent its offsets can still commit, with journal records that have
@@ -115,21 +115,24 @@ class Restorer:
             f"(kafka-consumer-groups --delete --group {group}). {START_AGAIN}"
         )
 
-    def _require_in_topic(self, source: Source, offset: int, first: int, end: int) -> None:
-        where = f"{source.topic} partition {source.partition}"
+    def _require_in_topic(self, source: Source, offset: int, end: int) -> None:
         if offset > end:
             self._doubt(source.partition)
+            where = f"{source.topic} partition {source.partition}"
             raise ClusterError(f"{where} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
-        if offset < first and (not self.accept_gap or source.partition in self.served):
-            raise gap_in(source, offset, first)
 
 
-def gap_in(source: Source, offset: int, first: int) -> ClusterError:
-    return ClusterError(
-        f"{source.topic} partition {source.partition} has a gap: offsets {offset} to {first - 1} were "
-        "deleted before they were read. Lengthen its retention. To go on without them, give "
-        "--accept-gap once: rows whose labels may be among them are censored, and never get the default."
-    )
+def past_gaps(inputs: list[Source], offsets: Offsets, firsts: Offsets, accepted: bool) -> Offsets:
+    """Where to go on reading. If the records at `offsets` were deleted, the user must have accepted that."""
+    for source, offset, first in zip(inputs, offsets, firsts, strict=False):
+        if offset < first and not accepted:
+            raise ClusterError(
+                f"{source.topic} partition {source.partition} has a gap: offsets {offset} to {first - 1} "
+                "were deleted before they were read. Lengthen its retention. To go on without them, give "
+                "--accept-gap once: rows whose labels may be among them are censored, and never get the "
+                "default."
+            )
+    return Offsets(*map(max, offsets, firsts))
 
 
 def _agree(committed: list[TopicPartition], state: Journalled | None) -> bool:

@@ -75,7 +75,7 @@ _client_log.addFilter(NoSecrets())
 
 class KafkaSettings:
     def __init__(self, topology: Topology, brokers: str | None = None) -> None:
-        self._topology = topology
+        self.topology = topology
         given = topology.kafka | ({"bootstrap.servers": brokers} if brokers else {})
         for key in given.keys() & _RESERVED:
             hint = " Use state.transaction_timeout." if key == "transaction.timeout.ms" else ""
@@ -94,14 +94,14 @@ class KafkaSettings:
         return all(map(_is_loopback, self.brokers.split(",")))
 
     def in_group(self, name: str) -> "KafkaSettings":
-        return KafkaSettings(self._topology.model_copy(update={"name": name}), self.brokers)
+        return KafkaSettings(self.topology.model_copy(update={"name": name}), self.brokers)
 
     def admin(self) -> dict[str, Any]:
         return _COMMON | self._user
 
     def group_member(self) -> dict[str, Any]:
         defaults = _COMMON | _CONSUMER | _static_membership()
-        return defaults | self._user | _EXACTLY_ONCE | {"group.id": self._topology.name}
+        return defaults | self._user | _EXACTLY_ONCE | {"group.id": self.topology.name}
 
     def reader(self, *, uncommitted: bool = False) -> dict[str, Any]:
         """For a consumer that is assigned partitions by hand. It joins no group, and raises what fails."""
@@ -115,8 +115,8 @@ class KafkaSettings:
     def transactional_producer(self) -> dict[str, Any]:
         # The group's generation fences a zombie, so the id needs only to be unique.
         return self.producer() | {
-            "transactional.id": f"{self._topology.name}-{uuid.uuid4()}",
-            "transaction.timeout.ms": self._topology.state.transaction_timeout_ms,
+            "transactional.id": f"{self.topology.name}-{uuid.uuid4()}",
+            "transaction.timeout.ms": self.topology.state.transaction_timeout_ms,
         }
 
 

@@ -3,14 +3,22 @@
 import time
 from collections.abc import Mapping
 
-from confluent_kafka import TopicCollection, TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, ResourceType
+from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
+from confluent_kafka.admin import (
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    OffsetSpec,
+    ResourceType,
+)
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import TIMEOUT_S, Admin
 from tailrace.kafka.failures import Unreachable
-from tailrace.kafka.rights import Right
+from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import KafkaSettings
+from tailrace.state.framing import START_AGAIN
 from tailrace.topology import Topology
 
 JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -23,12 +31,15 @@ _SETTINGS = dict.fromkeys(_TRIMMED, JOURNAL_SETTINGS | _JOURNAL_FILES) | dict.fr
     ("status", "trainer"), _LATEST_ONLY
 )
 _UNPARTITIONED = ("requests", "trainer")
+_LEVELS = IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED
 
 
 class Topics(Admin):
     def __init__(self, topology: Topology, settings: KafkaSettings) -> None:
         super().__init__(settings)
         self._topology = topology
+        self._input_counts = [0, 0]
+        self._input_ids: list[str] = []
 
     def input_counts(self) -> tuple[int, ...]:
         """How many partitions the features have, and the labels if there are any."""
@@ -155,8 +166,42 @@ class Topics(Admin):
             described = self._admin.describe_topics(TopicCollection(inputs), request_timeout=TIMEOUT_S)
             return [str(described[topic].result().topic_id) for topic in inputs]
 
-    def trim_journal(self, partition: int, offset: int) -> None:
-        self.trim(self._topology.journal_topic, partition, offset)
+    def input_ends(self) -> list[list[list[int]]]:
+        """[without open transactions, with them][features, labels][partition]"""
+        needs = on_topics("Describe", self._topology.input_topics)
+        with self._explained("find where the inputs end", *needs):
+            while (ends := self._ask_for_ends()) is None:
+                pass
+        return ends
+
+    def _ask_for_ends(self) -> list[list[list[int]]] | None:
+        """The ends at each isolation level, or None if there are more partitions than were asked about."""
+        inputs = list(self._topology.input_topics)
+        sides = [
+            [TopicPartition(t, n) for n in range(count)]
+            for t, count in zip(inputs, self._input_counts, strict=True)
+        ]
+        wanted = {part: OffsetSpec.latest() for parts in sides for part in parts}  # type: ignore[no-untyped-call]
+        described = self._admin.describe_topics(TopicCollection(inputs), request_timeout=TIMEOUT_S)
+        answers = [
+            self._admin.list_offsets(wanted, isolation_level=level, request_timeout=TIMEOUT_S)
+            for level in (_LEVELS if wanted else ())
+        ]
+        topics = [described[topic].result() for topic in inputs]
+        ids, counts = [str(topic.topic_id) for topic in topics], [len(topic.partitions) for topic in topics]
+        if ids != (self._input_ids or ids):
+            raise ClusterError(
+                f"An input was deleted and made again, so its offsets mean nothing now. {START_AGAIN}"
+            )
+        # A broker that is behind the others may still tell of fewer partitions.
+        before, self._input_ids, self._input_counts = (
+            self._input_counts,
+            ids,
+            list(map(max, counts, self._input_counts)),
+        )
+        if self._input_counts != before:
+            return None
+        return [[[answer[part].result().offset for part in parts] for parts in sides] for answer in answers]
 
     def trim(self, topic: str, partition: int, offset: int) -> None:
         """Delete what lies before the offset."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tailrace.kafka.log import KafkaLog
 from tailrace.kafka.sampling import Sample, Sampler
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.delays import check_delays
@@ -38,7 +39,7 @@ def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapp
     def now_ms() -> int:
         return time.time_ns() // 1_000_000
 
-    sampler = Sampler(settings, partitions)
+    sampler = Sampler(KafkaLog(settings), partitions)
     if topology.has_labels:
         sample = sampler.joined(
             topology.features.topic,

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tailrace.kafka.group import Source
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.learners.neural.device import on_gpu
 from tailrace.models.examples import ExampleSet
@@ -37,15 +37,15 @@ class _Example(msgspec.Struct):
 
 def read_examples(topology: Topology, kafka: KafkaSettings, partition: int, most: int) -> ExampleSet:
     """The latest examples of one partition."""
-    logs, source = PartitionReader(kafka), Source(topology.output_topics["examples"], partition)
+    logs, source = KafkaReader(kafka), Source(topology.output_topics["examples"], partition)
     published = Published(topology)
     parts = deque([_as_set(topology, [])])
     count = 0
     try:
         first, end = logs.bounds(source)
         # At worst each example has a transaction's marker beside it.
-        for records in logs.read(source, max(first, end - 2 * most), end):
-            documents = published.read("examples", [record.value() for record in records])
+        for raw in logs.read(source, max(first, end - 2 * most), end):
+            documents = published.read("examples", raw.values)
             parts.append(_as_set(topology, list(filter(None, map(_example, documents)))))
             count += len(parts[-1])
             while count - len(parts[0]) >= most:

@@ -1,17 +1,17 @@
 """After partitions were added to the inputs: where keys now go, and the records that came before that."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from tailrace import clock
 from tailrace.compiled import Ints
-from tailrace.engine.join.merge import Merge
+from tailrace.engine.join.merge import Merge, Records
 from tailrace.engine.partition import Applied
 from tailrace.errors import ConfigError
-from tailrace.kafka.group import Source, raw_records
+from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.placement import HASHES
@@ -72,25 +72,27 @@ def apply_misplaced(
             astray = raw.offsets[(place(raw.keys) != number) & np.array(list(map(bool, raw.keys)))]
             needed[side] = int(astray.max(initial=needed[side] - 1)) + 1
 
+    def blocks(side: int, decode: Callable[[RawRecords, int], Records]) -> Iterator[Records]:
+        while read[side] < ends[side]:
+            start = read[side]
+            read[side] = min(start + 10 * RUN, ends[side])
+            # The two sides share the reader, so a read must be over before any of it is given out.
+            polls = _runs(reader, sources[side], start, read[side])
+            if decoded := [decode(raw, clock.now_ms()) for raw in polls]:
+                yield decoded[0].joined(decoded)
+
     decoder = Decoder(topology)
-    sides: list[Any] = [(merge.features, decoder.features), (merge.labels, decoder.labels)]
+    rows, labels = blocks(0, decoder.features), blocks(1, decoder.labels)
     while any(offset < wanted for offset, wanted in zip(offsets, needed, strict=True)):
-        for side, (queue, decode) in enumerate(sides):
-            if len(queue) < RUN and read[side] < ends[side]:
-                start, read[side] = read[side], min(read[side] + 10 * RUN, ends[side])
-                for raw in _runs(reader, sources[side], start, read[side]):
-                    queue.push(decode(raw, time.time_ns() // 1_000_000))
-            queue.drained = read[side] >= ends[side]
+        merge.features.fill(rows)
+        merge.labels.fill(labels)
         if events := merge.peek(RUN, drained_is_complete=False):
             events.read[:] = 0
             applied = state.apply(events, sys.maxsize)
             merge.drop(applied.events)
-            offsets = [
-                int(queue.head(1).offsets[0]) if len(queue) else read[side]
-                for side, (queue, _) in enumerate(sides)
-            ]
+            offsets = [merge.features.next_offset(read[0]), merge.labels.next_offset(read[1])]
             yield applied, Offsets(*offsets)
 
 
 def _runs(reader: PartitionReader, source: Source, start: int, end: int) -> Iterator[RawRecords]:
-    return map(raw_records, filter(None, reader.read(source, start, end)))
+    return (raw for raw in reader.read(source, start, end) if raw.keys)

@@ -17,11 +17,10 @@ from tailrace.engine.stages.retraining.commands import Promote, Retire
 from tailrace.engine.stages.retraining.reports import ContestReport
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.control import Answers, latest_statuses, to_every_partition
-from tailrace.kafka.group import Source, raw_records
+from tailrace.kafka.group import Source
+from tailrace.kafka.log import Log, open_log
 from tailrace.kafka.reader import PartitionReader
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
-from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.kafka.transactions import Writes
 from tailrace.records.encode import Encoded
 from tailrace.records.routed_batches import Unpacker
 from tailrace.state.keys import state_keys
@@ -37,23 +36,21 @@ POLLS = 10
 @dataclass(frozen=True)
 class Operator:
     topology: Topology
-    settings: KafkaSettings
-    topics: Topics
-    reader: PartitionReader
+    kafka: Log
     partitions: int
 
     def status(self) -> dict[str, Any]:
-        topology, statuses = self.topology, latest_statuses(self.topology, self.reader, self.partitions)
-        owners = self.topics.owners(topology.name)
+        topology, statuses = self.topology, latest_statuses(self.topology, self.kafka.reader, self.partitions)
+        owners = self.kafka.topics.owners(topology.name)
         partitions = []
         for n, lag in enumerate(self._lags()):
             place = {"partition": n, "owner": owners.get(n), "lag": lag}
             partitions.append(place | (_figures(statuses[n]) if n in statuses else {}))
         retraining = None
         if topic := topology.own_topics.get("trainer"):
-            ledger = CoordinatorState.from_bytes(self.reader.last_value(Source(topic, 0)), topic)
+            ledger = CoordinatorState.from_bytes(self.kafka.reader.last_value(Source(topic, 0)), topic)
             retraining = {
-                "trainer": self.topics.owners(topic).get(0),
+                "trainer": self.kafka.topics.owners(topic).get(0),
                 "jobs": ledger.jobs,
                 "running": ledger.running is not None,
                 "last": ledger.last_outcome,
@@ -67,13 +64,13 @@ class Operator:
 
     def _lags(self) -> list[int]:
         if self.topology.rekey:
-            return routed_lags(self.topology, self.settings, self.topics, self.reader)
+            return routed_lags(self.kafka)
         inputs = self.topology.input_topics
-        return [self.reader.lag([Source(topic, n) for topic in inputs]) for n in range(self.partitions)]
+        return [self.kafka.reader.lag([Source(topic, n) for topic in inputs]) for n in range(self.partitions)]
 
     def clusters(self, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """Ask every partition for its macro-clusters. Return the records of those that answer in time."""
-        answers, request = Answers(self.topology, self.reader, self.partitions), uuid.uuid4().hex
+        answers, request = Answers(self.topology, self.kafka.reader, self.partitions), uuid.uuid4().hex
         self._send(PublishClusters(request))
         return answers.to(request, timeout_s)
 
@@ -81,8 +78,8 @@ class Operator:
         """Return whether a trainer is there to hear it. If none is, the request waits."""
         self._require_retraining()
         topic, request = self.topology.own_topics["requests"], msgspec.json.encode({"mode": mode})
-        self._commit([Writes(0, 0, {}, [(topic, Encoded([None], [request]))])])
-        return bool(self.topics.owners(self.topology.own_topics["trainer"]))
+        self.kafka.commit([Writes(0, 0, {}, [(topic, Encoded([None], [request]))])], None)
+        return bool(self.kafka.topics.owners(self.topology.own_topics["trainer"]))
 
     def promote(self, weight: float | None) -> Promote:
         trials = [contest.shadow for contest in self._contests() if contest.shadow]
@@ -109,19 +106,15 @@ class Operator:
 
     def _contests(self) -> list[ContestReport]:
         self._require_retraining()
-        statuses = latest_statuses(self.topology, self.reader, self.partitions).values()
+        statuses = latest_statuses(self.topology, self.kafka.reader, self.partitions).values()
         return [status.retraining.contests["retrained"] for status in statuses if status.retraining]
 
     def _send(self, command: Command) -> None:
         """Straight to the partitions, so that it works while the trainer is down."""
-        keys = state_keys(loopback=self.settings.is_loopback)
-        for status in latest_statuses(self.topology, self.reader, self.partitions).values():
+        keys = state_keys(loopback=self.kafka.settings.is_loopback)
+        for status in latest_statuses(self.topology, self.kafka.reader, self.partitions).values():
             status.require_key(keys[0], self.topology.name)
-        self._commit(to_every_partition(self.topology, keys, self.partitions, [command]))
-
-    def _commit(self, writes: list[Writes]) -> None:
-        topics = {topic for part in writes for topic, _ in part.records}
-        Transactions(self.settings.transactional_producer(), topics).commit(writes, None)
+        self.kafka.commit(to_every_partition(self.topology, keys, self.partitions, [command]), None)
 
 
 def _figures(status: PartitionStatus) -> dict[str, Any]:
@@ -147,31 +140,29 @@ def _figures(status: PartitionStatus) -> dict[str, Any]:
 
 @contextmanager
 def operator(topology: Topology, brokers: str | None) -> Iterator[Operator]:
-    settings = KafkaSettings(topology, brokers)
-    topics = Topics(topology, settings)
+    kafka = open_log(topology, brokers)
+    topics = kafka.topics
     partitions, needed = topics.input_partitions(), topology.own_topics.values()
     for missing in set(needed) - topics.partition_counts(*needed).keys():
         raise ClusterError(f"{missing} does not exist, so no worker has run this topology yet.")
-    with closing(PartitionReader(settings)) as reader:
+    with closing(kafka.reader):
         try:
-            yield Operator(topology, settings, topics, reader, partitions)
+            yield Operator(topology, kafka, partitions)
         except KafkaException as failure:
             raise ClusterError(f"Kafka: {failure.args[0].str()}.") from None
 
 
-def routed_lags(
-    topology: Topology, settings: KafkaSettings, topics: Topics, reader: PartitionReader
-) -> list[int]:
-    """Each partition's share of the input records that it has yet to pass, routed or not."""
-    partitions, counts = (
-        topics.input_partitions(),
-        zip(topology.input_topics, topics.input_counts(), strict=True),
-    )
-    with closing(PartitionReader(settings.in_group(topology.rekey_group))) as routers:
-        unrouted = routers.lag([Source(topic, n) for topic, count in counts for n in range(count)])
-    existing = topics.partition_counts(*topology.joined_topics)
+def routed_lags(kafka: Log) -> list[int]:
+    """Under `rekey`, each partition's share of the input records that it has yet to pass, routed or not."""
+    topology = kafka.settings.topology
+    partitions = kafka.topics.input_partitions()
+    counts = zip(topology.input_topics, kafka.topics.input_counts(), strict=True)
+    with closing(kafka.another(topology.rekey_group).reader) as rekeyers:
+        unrouted = rekeyers.lag([Source(topic, n) for topic, count in counts for n in range(count)])
+    existing = kafka.topics.partition_counts(*topology.joined_topics)
     routed = [
-        sum(_spanned(Source(topic, n), partitions, reader) for topic in existing) for n in range(partitions)
+        sum(_spanned(Source(topic, n), partitions, kafka.reader) for topic in existing)
+        for n in range(partitions)
     ]
     return [math.ceil((unrouted + spanned) / partitions) for spanned in routed]
 
@@ -180,10 +171,10 @@ def _spanned(source: Source, partitions: int, reader: PartitionReader) -> float:
     """How many input records the unapplied batches span. A long backlog is estimated from its start."""
     lag, end = reader.lag([source]), reader.bounds(source)[1]
     unpacker, spanned, reached = Unpacker(source.topic, partitions), 0, end - lag
-    for poll, messages in enumerate(reader.read(source, reached, end) if lag else ()):
-        for _, batches in unpacker.shipments(raw_records(messages)):
+    for poll, raw in enumerate(reader.read(source, reached, end) if lag else ()):
+        for _, batches in unpacker.shipments(raw):
             spanned += sum(routed.end - routed.start for routed in batches)
-        reached = (messages[-1].offset() or 0) + 1 if messages else reached
+        reached = int(raw.offsets[-1]) + 1 if raw.keys else reached
         if poll >= POLLS and (spanned or poll >= 10 * POLLS):
             return spanned * lag / max(reached - (end - lag), 1)
     return spanned

@@ -7,14 +7,14 @@ So a run that is cut short is finished by running it again.
 from collections.abc import Callable
 from dataclasses import replace
 
-from tailrace.agents.admin.misplaced import Place, placement_of
+from tailrace.agents.admin.misplaced import Place, apply_misplaced, placement_of
 from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.engine.split import keep_share
-from tailrace.errors import ClusterError, ConfigError
+from tailrace.errors import ConfigError
+from tailrace.records.encode import Encoder
 from tailrace.records.routing import partitions_of
 from tailrace.state.journal import Journalled
-from tailrace.state.origin import Origin
 from tailrace.state.segments import Offsets
 
 
@@ -26,14 +26,10 @@ class Repartition(StoppedJob):
         tell: Callable[[str], object],
         accept_gap: bool = False,
     ) -> None:
-        topology, journal = self._topology, self._topology.journal_topic
-        journalled = self._topics.partition_counts(journal).get(journal)
-        if journalled is None:
-            raise ClusterError(
-                f"{journal} does not exist, so there is nothing to move. Just start the workers."
-            )
+        topology = self.topology
+        journalled = self.journalled_partitions()
         new = self._new_count(wanted)
-        origins = [self._stored_origin(n, journalled) for n in range(journalled)]
+        origins = [self.stored_origin(n) for n in range(journalled)]
         counts = [origin.partitions if origin else None for origin in origins]
         old = min(filter(None, counts), default=journalled)
         if old == new == journalled:
@@ -44,16 +40,19 @@ class Repartition(StoppedJob):
                 f"{old} partitions can only split into a multiple of {old}, such as "
                 f"{old * (max(new, journalled) // old + 1)}, and not into {new}."
             )
-        self._require_stopped()
-        place = _by_id(new) if topology.rekey else placement_of(topology, self._reader, old, new, partitioner)
-        self._writer.register()
-        self._origin = Origin.of(topology, self._topics.input_ids(), old)
+        self.require_stopped()
+        reader = self.kafka.reader
+        place = _by_id(new) if topology.rekey else placement_of(topology, reader, old, new, partitioner)
+        self.prepare(old)
 
         unsplit = [n for n in range(old) if counts[n] != new]
         for number in unsplit:
-            self._settle(number, None if topology.rekey else place, accept_gap)
-        self._topics.grow(new)
-        self._connect()  # The clients so far know the old counts.
+            state = self.settle(number)
+            if not topology.rekey:
+                self.pass_gaps(number, state, accept_gap)
+                self._apply_misplaced(number, state, place)
+        self.kafka.topics.grow(new)
+        self.use(self.kafka.another())  # The clients so far know the old counts.
         cursors = []
         for number in unsplit:
             waiting = {}
@@ -64,33 +63,38 @@ class Repartition(StoppedJob):
             moved = ", ".join(f"{rows:,} in {part}" for part, rows in sorted(waiting.items()))
             tell(f"Partition {number}: its waiting rows are now {moved}.")
         if topology.rekey and len(cursors) == old:
-            rewind(topology, self._settings, cursors, new)
+            rewind(self.kafka, cursors, new)
         tell(
             f"{topology.name} has {new} partitions. Start the workers"
             + (", and restart the trainer." if topology.retrain else ".")
         )
 
     def _new_count(self, wanted: int | None) -> int:
-        if self._topology.rekey:
+        if self.topology.rekey:
             if wanted is None:
                 raise ConfigError("With rekey, --partitions says how many partitions the models should have.")
             return wanted
-        count = self._topics.input_partitions()
+        count = self.kafka.topics.input_partitions()
         if wanted not in (None, count):
             raise ConfigError(
                 f"The inputs have {count} partitions. First give both {wanted}, with kafka-topics --alter."
             )
         return count
 
+    def _apply_misplaced(self, number: int, state: Journalled, place: Place) -> None:
+        encoder = Encoder(self.topology, number)
+        for applied, offsets in apply_misplaced(state, number, self.kafka.reader, place):
+            self.commit(number, state, list(encoder.all(applied.outputs).items()), state.segment(offsets))
+
     def _split(self, number: int, part: int, new: int, place: Place) -> Journalled:
-        state, column = self._restored(number), "ids" if self._topology.rekey else "keys"
+        state, column = self.restored(number), "ids" if self.topology.rekey else "keys"
         keep_share(state.partition, column, lambda names: place(names) == part, is_new=part != number)
         state.origin, state.marks = replace(state.origin, partitions=new), []
         if part != number:
-            state.framing, state.offsets = self._journal(part).framing, Offsets(0, 0)
+            state.framing, state.offsets = self.journal(part).framing, Offsets(0, 0)
             for page in state.spilled.pages:
                 page.journal = None
-        self._snapshot(part, state)
+        self.snapshot(part, state)
         return state
 
 

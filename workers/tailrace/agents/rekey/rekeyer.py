@@ -5,26 +5,24 @@ journal knows which of them it has had. Its only state is the windows', which it
 """
 
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 
+from tailrace import clock
 from tailrace.agents.pause import Pause
 from tailrace.agents.rekey.windows import Followed, WindowSnapshots
 from tailrace.agents.worker.placement import SpreadCheck
 from tailrace.engine.join.routed_merge import BySource
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import Doubts, OneLineAWhile, Unreachable, passing_reason, patiently
-from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.reader import PartitionReader
-from tailrace.kafka.settings import KafkaSettings, connect
-from tailrace.kafka.topics import Topics
-from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.log import Log
+from tailrace.kafka.transactions import Writes
 from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.inputs import Carried
@@ -120,20 +118,19 @@ class Router:
 
 
 class Rekeyer:
-    def __init__(self, topology: Topology, settings: KafkaSettings, partitions: int) -> None:
+    def __init__(self, kafka: Log, partitions: int) -> None:
+        topology = kafka.settings.topology
         self.topics: Sequence[str] = topology.input_topics
-        self._partitions, self._router = partitions, Router(topology, partitions)
-        self._transactions = Transactions(settings.transactional_producer(), topology.joined_topics)
-        patiently(self._transactions.ready)
-        own = settings.in_group(topology.rekey_group)
-        self.group, self._reader, self._pause = Group(own.group_member()), PartitionReader(own), Pause()
-        self._rebalances, self._is_reading = 0, False
-        self._doubts, self._spread = Doubts(), SpreadCheck(topology, settings)
-        self._snapshots = None
-        if topology.features.windows:
-            self._snapshots = WindowSnapshots(
-                topology, Topics(topology, settings), self._reader, self._transactions
-            )
+        self._kafka, self._partitions = kafka, partitions
+        self._router = Router(topology, partitions)
+        patiently(kafka.ready)
+        self.group, self._reader = kafka.group, kafka.reader
+        self._pause = Pause()
+        self._rebalances = 0
+        self._is_reading = False
+        self._doubts = Doubts()
+        self._spread = SpreadCheck(kafka)
+        self._snapshots = WindowSnapshots(kafka) if topology.features.windows else None
 
     def handle(self, batch: Batch) -> None:
         try:
@@ -152,23 +149,23 @@ class Rekeyer:
         except (KafkaException, Unreachable) as failure:
             log.warning("%s Routing again from the last commit.", passing_reason(failure))
             self._stop_reading()
-            time.sleep(RETRY_AFTER_S)
+            clock.sleep(RETRY_AFTER_S)
 
     def _route(self, batch: Batch) -> None:
         followed = self._router.followed
         self._spread.saw(sum(len(raw.keys) for source in followed for raw in batch.records.get(source, ())))
-        if writes := self._router.writes(batch, time.time_ns() // 1_000_000):
-            self._transactions.commit(writes, self.group.metadata)
+        if writes := self._router.writes(batch, clock.now_ms()):
+            self._kafka.commit(writes, self.group.generation)
         if self._snapshots:
             for source, own in followed.items():
-                self._snapshots.save_if_due(source.partition, own, self.group.metadata)
+                self._snapshots.save_if_due(source.partition, own, self.group.generation)
 
     def _stop_reading(self) -> None:
         self._is_reading = False
         self.group.read_from({})
 
     def _start_reading(self) -> None:
-        self._transactions.ready()
+        self._kafka.ready()
         sources = sorted(self.group.assignment)
         committed = self.group.stable_offsets(sources, timeout_s=0.5)
         if committed is None:
@@ -210,8 +207,9 @@ class Rekeyer:
         self._reader.close()
 
 
-def rewind(topology: Topology, settings: KafkaSettings, cursors: Sequence[BySource], partitions: int) -> None:
+def rewind(kafka: Log, cursors: Sequence[BySource], partitions: int) -> None:
     """After a repartition, with the workers stopped: route again only what some partition still needs."""
+    topology = kafka.settings.topology
     offsets = []
     for side, topic in enumerate(topology.input_topics):
         # A source that some partition has not heard of is routed from its start.
@@ -221,5 +219,5 @@ def rewind(topology: Topology, settings: KafkaSettings, cursors: Sequence[BySour
             position = Position(max(min(positions), 0))
             offsets.append(TopicPartition(topic, n, position.offset, position.note(partitions)))
     if offsets:
-        with closing(connect(Consumer, settings.in_group(topology.rekey_group).reader())) as consumer:
-            consumer.commit(offsets=offsets, asynchronous=False)
+        with closing(kafka.another(topology.rekey_group).reader) as reader:
+            reader.set_group_offsets(offsets)

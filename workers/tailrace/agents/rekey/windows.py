@@ -5,24 +5,21 @@ needs only its offset: the records between that and the routing's position are r
 """
 
 import logging
-import time
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tailrace import clock
 from tailrace.engine.pending.windows import Windows
 from tailrace.errors import ClusterError
 from tailrace.kafka.group import Source
-from tailrace.kafka.reader import PartitionReader
-from tailrace.kafka.topics import Topics
-from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.kafka.log import Log
+from tailrace.kafka.transactions import Writes
 from tailrace.packing import pack, unpack
 from tailrace.records.blocks import FeatureBlock
 from tailrace.records.encode import Encoded
 from tailrace.state.format3.partition import current_windows
 from tailrace.state.framing import FORMAT, SNAPSHOT, Framing
-from tailrace.state.replay import finished
-from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +37,7 @@ class Followed:
     offset: int
     """Of the next record that the windows have not had."""
     saved_offset: int
-    save_at_s: float = field(default_factory=lambda: time.monotonic() + SAVE_EVERY_S)
+    save_at_s: float = field(default_factory=lambda: clock.monotonic() + SAVE_EVERY_S)
     ahead: "Followed | None" = None
     """A snapshot that routing has gone back behind. It may hold rows that the source no longer has."""
 
@@ -58,15 +55,14 @@ class Followed:
 class WindowSnapshots:
     """Partition n of `NAME.windows` holds the latest for partition n of the features."""
 
-    def __init__(
-        self, topology: Topology, topics: Topics, reader: PartitionReader, transactions: Transactions
-    ) -> None:
+    def __init__(self, kafka: Log) -> None:
+        topology = kafka.settings.topology
         self._features, self._topic = topology.features, topology.own_topics["windows"]
-        self._topics, self._reader, self._transactions = topics, reader, transactions
+        self._kafka = kafka
 
     def before(self, source: Source, offset: int, held: Followed | None) -> Followed:
         """The windows at this offset or an earlier one, from which the source can be read."""
-        first = self._reader.bounds(source)[0]
+        first = self._kafka.reader.bounds(source)[0]
         followed = held if held and held.offset <= offset else self._loaded(source.partition, offset)
         if followed is None or followed.offset > offset:
             start = max(first, offset - self._features.max_window_rows)
@@ -78,12 +74,13 @@ class WindowSnapshots:
 
     def _loaded(self, number: int, offset: int) -> Followed | None:
         """The latest snapshot up to this offset, or else the earliest after it."""
-        if self._topics.partition_counts(self._topic).get(self._topic, 0) <= number:
+        if self._kafka.topics.partition_counts(self._topic).get(self._topic, 0) <= number:
             raise ClusterError(
                 f"{self._topic} has fewer partitions than {self._features.topic}. Add some to it."
             )
         own, framing = Source(self._topic, number), Framing(_CHECKSUM_KEYS, self._topic, number)
-        entries = framing.entries(finished(self._reader.values(own, *self._reader.bounds(own))))
+        polls = self._kafka.reader.read(own, *self._kafka.reader.bounds(own))
+        entries = framing.entries(value or b"" for raw in polls for value in raw.values)
         if not entries:
             return None
         windows = Windows(self._features)
@@ -94,26 +91,29 @@ class WindowSnapshots:
         windows.load(current_windows(state) if nearest.version < FORMAT else state)
         return Followed(windows, nearest.commit, nearest.commit)
 
-    def save_if_due(self, number: int, followed: Followed, group_metadata: object) -> None:
+    def save_if_due(self, number: int, followed: Followed, generation: object) -> None:
         """Call it when all that the windows have had is committed."""
         if (
             followed.ahead
             or followed.offset == followed.saved_offset
-            or time.monotonic() < followed.save_at_s
+            or clock.monotonic() < followed.save_at_s
         ):
             return
-        self.save(number, followed, group_metadata)
+        self.save(number, followed, generation)
 
-    def save(self, number: int, followed: Followed, group_metadata: object) -> None:
-        start, payload = self._reader.bounds(Source(self._topic, number))[1], pack(followed.windows.state())
+    def save(self, number: int, followed: Followed, generation: object) -> None:
+        start, payload = (
+            self._kafka.reader.bounds(Source(self._topic, number))[1],
+            pack(followed.windows.state()),
+        )
         chunks = Framing(_CHECKSUM_KEYS, self._topic, number).records(SNAPSHOT, followed.offset, payload)
         for at in range(0, len(chunks), CHUNKS_PER_TRANSACTION):
             some = chunks[at : at + CHUNKS_PER_TRANSACTION]
             writes = Writes(number, "", {}, [(self._topic, Encoded([None] * len(some), some))])
-            self._transactions.commit([writes], group_metadata)
+            self._kafka.commit([writes], generation)
         followed.saved_offset = followed.offset
-        followed.save_at_s = time.monotonic() + max(SAVE_EVERY_S, len(payload) / SAVED_BYTES_PER_S)
+        followed.save_at_s = clock.monotonic() + max(SAVE_EVERY_S, len(payload) / SAVED_BYTES_PER_S)
         try:
-            self._topics.trim(self._topic, number, start)
+            self._kafka.topics.trim(self._topic, number, start)
         except ClusterError as error:
             log.warning("%s It grows until the next try.", error)

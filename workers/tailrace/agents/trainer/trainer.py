@@ -21,7 +21,7 @@ from tailrace.errors import TryLater
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.failures import passing_reason
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.registry.outputs import OutputWriter
@@ -47,7 +47,7 @@ class Trainer:
         self.topics: Sequence[str] = [self._topics["requests"]]
         self._writer, self._pause = OutputWriter(setting.topology), Pause()
         self.group = Group(setting.kafka.group_member() | {"group.id": self.name})
-        self._reader, self._host = PartitionReader(setting.kafka), RayHost(setting)
+        self._reader, self._host = KafkaReader(setting.kafka), RayHost(setting)
         self._coordinator: Coordinator | None = None
         self._reports: dict[int, Report] = {}
         self._rebalances = 0
@@ -131,7 +131,7 @@ class Trainer:
         records = self._writer.written([(self._topics["alerts"], alerts), (self.name, ledger)])
         writes = [Writes(0, 0, offsets, records)]
         writes += to_every_partition(self._topology, self._keys, self._setting.partitions, decisions.commands)
-        self._transactions.commit(writes, self.group.metadata)
+        self._transactions.commit(writes, self.group.generation)
         self.meter.committed(decisions)
         for notice in decisions.notices:
             if notice.kind == "retrain_failed":

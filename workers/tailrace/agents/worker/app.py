@@ -53,7 +53,7 @@ def build_app(
 
 def add_rekeying(app: App, worker: Worker, monitor: Monitor | None) -> None:
     """The rekeyer has its own group, and so its own app. That starts, stops and fails with the worker's."""
-    rekeyer = Rekeyer(worker.topology, worker.settings, worker.partition_count)
+    rekeyer = Rekeyer(worker.kafka.another(worker.topology.rekey_group), worker.partition_count)
     routing = batch_app(worker.topology.rekey_group, "rekey", rekeyer, monitor, None)
     routing.finalize()
     app.add_dependency(routing)

@@ -3,13 +3,13 @@
 They go through the journal as commands, so a restore goes on with the backfill, and an audit repeats it.
 """
 
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tailrace import clock
 from tailrace.agents.worker.pace import Pace
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
@@ -47,10 +47,10 @@ class BackfillReader:
 
     def apply_next(self, state: Journalled) -> list[Alert]:
         """One run of examples. Commit first: the last run must find every example in the topic."""
-        began = time.perf_counter()
-        examples, read = self._next_examples(), time.perf_counter()
+        began = clock.monotonic()
+        examples, read = self._next_examples(), clock.monotonic()
         alerts = state.apply(examples, max_expirations=0).outputs.alerts
-        self._took(reading_s=read - began, learning_s=time.perf_counter() - read)
+        self._took(reading_s=read - began, learning_s=clock.monotonic() - read)
         return alerts
 
     def _next_examples(self) -> Events:
@@ -86,11 +86,11 @@ class BackfillReader:
         first, end = self._reader.bounds(self._source)
         start = min(max(self._next, first, end - self._affordable), end)
         self._next = min(end, start + OFFSETS_AT_ONCE)
-        for records in self._reader.read(self._source, start, self._next):
-            documents = self._published.read("examples", [record.value() for record in records])
-            for record, document in zip(records, documents, strict=True):
+        for raw in self._reader.read(self._source, start, self._next):
+            documents = self._published.read("examples", raw.values)
+            for offset, document in zip(raw.offsets.tolist(), documents, strict=True):
                 if document and self._is_example(document):
-                    self._examples.append((record.offset() or 0, document))
+                    self._examples.append((offset, document))
         self._fetched += len(self._examples)
         return self._next == end
 

@@ -1,90 +1,41 @@
-"""Where a partition's next events come from: its own inputs, or their routed copies."""
+"""Where a partition's next events come from: its own inputs, or their routed copies.
 
-from collections.abc import Sequence
-from typing import Protocol
+Either intake is handed each poll with `take`, proposes `next_events`, and is told to `drop` those that were
+applied. Its `offsets` and `cursor` then say where a restore must go on from.
+"""
 
 from tailrace.agents.worker.joined_intake import JoinedIntake
 from tailrace.agents.worker.placement import PlacementCheck
 from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
-from tailrace.compiled import Ints
-from tailrace.engine.events import Events
 from tailrace.kafka.end_offsets import EndOffsetTracker
 from tailrace.kafka.failures import patiently
-from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.group import Source
+from tailrace.kafka.log import Log
 from tailrace.kafka.restore import Restored
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
-from tailrace.records.outputs import Notice
-from tailrace.state.segments import Offsets
-from tailrace.topology import Topology
 
-
-class Side(Protocol):
-    source: Source
-
-    @property
-    def offset(self) -> int: ...
-
-    @property
-    def lag(self) -> int: ...
-
-    @property
-    def passed(self) -> float:
-        """What lies behind it, counted as `lag` counts what lies ahead."""
-
-
-class Intake(Protocol):
-    offsets_are_due: bool
-    """Offsets can move with no event, past transaction markers."""
-    notices: list[Notice]
-
-    @property
-    def routed_stamps_ms(self) -> tuple[Ints, Ints] | None:
-        """Under `rekey`, the original Kafka timestamps of the rows and labels that were last dropped."""
-
-    @property
-    def inputs(self) -> Sequence[Side]:
-        """The features and the labels."""
-
-    @property
-    def offsets(self) -> Offsets: ...
-
-    @property
-    def cursor(self) -> list[list[int]]:
-        """What the journal must hold beside the offsets. Only routed inputs have one."""
-
-    def take(self, batch: Batch, group: Group) -> None: ...
-
-    def next_events(self, count: int) -> Events | None: ...
-
-    def drop(self, applied: Events) -> None: ...
+Intake = JoinedIntake | RoutedIntake
 
 
 class Intakes:
     """Opens the intake of each partition, and holds what a worker's intakes share."""
 
-    def __init__(
-        self,
-        topology: Topology,
-        settings: KafkaSettings,
-        topics: Topics,
-        reader: PartitionReader,
-        accept_gap: bool,
-    ) -> None:
-        def firsts() -> list[list[int]]:
-            counts = zip(topology.input_topics, topics.input_counts(), strict=True)
-            return [[reader.bounds(Source(topic, n))[0] for n in range(count)] for topic, count in counts]
-
-        self._topology, self._reader, partitions = topology, reader, patiently(topics.input_partitions)
+    def __init__(self, kafka: Log, partitions: int, accept_gap: bool) -> None:
+        self._kafka, self._topology = kafka, kafka.settings.topology
         self._shared: Routing | PlacementCheck
-        if topology.rekey:
-            accepted = patiently(firsts) if accept_gap else [[], []]
-            self._shared = Routing(topics, reader, EndOffsetTracker(topology, settings), partitions, accepted)
+        if self._topology.rekey:
+            accepted = patiently(self._first_offsets) if accept_gap else [[], []]
+            end_offsets = EndOffsetTracker(kafka.topics)
+            self._shared = Routing(kafka.topics, kafka.reader, end_offsets, partitions, accepted)
         else:
-            self._shared = PlacementCheck(topology, settings, partitions)
+            self._shared = PlacementCheck(kafka, partitions)
 
-    def open(self, number: int, restored: Restored) -> Intake:
+    def _first_offsets(self) -> list[list[int]]:
+        counts = zip(self._topology.input_topics, self._kafka.topics.input_counts(), strict=True)
+        bounds = self._kafka.reader.bounds
+        return [[bounds(Source(topic, n))[0] for n in range(count)] for topic, count in counts]
+
+    def open(self, restored: Restored) -> Intake:
+        number = restored.journal.source.partition
         if isinstance(self._shared, Routing):
             return RoutedIntake(self._topology, number, restored, self._shared)
-        return JoinedIntake(self._topology, number, restored, self._reader, self._shared)
+        return JoinedIntake(self._topology, number, restored, self._kafka.reader, self._shared)

@@ -1,9 +1,9 @@
 """The events that a partition applies next: its two inputs merged by time, and ticks when they are quiet."""
 
-import time
 from collections.abc import Callable
 from typing import Any, Generic
 
+from tailrace import clock
 from tailrace.agents.worker.placement import PlacementCheck, labels_unfound
 from tailrace.agents.worker.ticks import Ticker
 from tailrace.engine.events import FEATURES_READ, LABELS_LOST, LABELS_READ, Events
@@ -46,7 +46,7 @@ class Input(Generic[Records]):
     @property
     def offset(self) -> int:
         """The next record to apply."""
-        return int(self.queue.head(1).offsets[0]) if len(self.queue) else self._next
+        return self.queue.next_offset(self._next)
 
     @property
     def lag(self) -> int:
@@ -107,7 +107,7 @@ class JoinedIntake:
         placement.opened(restored.state.partition.join)
         self._placement, self._unfound = placement, labels_unfound(restored.state.partition.join)
         self._state, self._reader, self._merge = restored.state, reader, Merge.after(restored.state.partition)
-        decoder, now_s, start, ends = Decoder(topology), time.monotonic(), restored.start, restored.ends
+        decoder, now_s, start, ends = Decoder(topology), clock.monotonic(), restored.start, restored.ends
         features, labels = Source(topology.features.topic, number), Source(topology.labels.topic, number)
         self.inputs: tuple[Input[Any], ...] = (
             Input(features, self._merge.features, decoder.features, start.features, ends.features, now_s),
@@ -120,6 +120,7 @@ class JoinedIntake:
         first_start = not self._state.commit and topology.labels.default is not None
         self._first_start_until_s = now_s + first_start * self._ticker.grace_s
         self.offsets_are_due = False
+        """Offsets can move with no event, past transaction markers."""
         self.cursor: list[list[int]] = []
         self.routed_stamps_ms = None
         self.notices: list[Notice] = []
@@ -135,7 +136,7 @@ class JoinedIntake:
         return self._state.offsets if self._labels_lost else Offsets(*(side.offset for side in self.inputs))
 
     def take(self, batch: Batch, group: Group) -> None:
-        now_s, now_ms = time.monotonic(), time.time_ns() // 1_000_000
+        now_s, now_ms = clock.monotonic(), clock.now_ms()
         for side in self.inputs:
             side.take(batch, group, self._reader, now_s, now_ms)
 
@@ -154,20 +155,20 @@ class JoinedIntake:
     def _records(self, count: int) -> Events | None:
         """A drained topic counts as complete only in a backlog that its producers have left for a while."""
         backlog = any(side.offset < side.first_end for side in self.inputs)
-        age_s = time.time() - max(side.newest_timestamp_ms for side in self.inputs) / 1000
+        age_s = (clock.now_ms() - max(side.newest_timestamp_ms for side in self.inputs)) / 1000
         complete = age_s >= self._ticker.grace_s and not any(
             side.behind_open_transaction for side in self.inputs
         )
         if backlog and complete:
             drained = (side for side in self.inputs if side.queue.drained)
-            complete = all(side.is_surely_drained(self._reader, time.monotonic()) for side in drained)
-        if backlog and not complete and time.monotonic() < self._first_start_until_s:
+            complete = all(side.is_surely_drained(self._reader, clock.monotonic()) for side in drained)
+        if backlog and not complete and clock.monotonic() < self._first_start_until_s:
             # A file that was just fed must give what its backtest gives, up to the last default label.
             return self._merge.peek(count, drained_is_complete=False, to_the_end=False)
         return self._merge.peek(count, drained_is_complete=backlog and complete)
 
     def _tick(self) -> Events | None:
-        now_s, state = time.monotonic(), self._state
+        now_s, state = clock.monotonic(), self._state
         if not self._ticker.is_time_to_look(now_s):
             return None
         self.offsets_are_due = bool(state.marks) and self.offsets != state.offsets

@@ -1,22 +1,25 @@
 """One owned partition while it runs: reads its inputs, applies them, and gathers what must be committed."""
 
 import logging
-import time
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from confluent_kafka import KafkaException
 
+from tailrace import clock
 from tailrace.agents.worker.backfill import BackfillReader
 from tailrace.agents.worker.control import Control
 from tailrace.agents.worker.intake import Intake
+from tailrace.agents.worker.joined_intake import Input
 from tailrace.agents.worker.pace import LagControl, Pace
+from tailrace.agents.worker.routed_input import RoutedInput
 from tailrace.agents.worker.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.pending.pages import PageLost
 from tailrace.engine.stages.budget.stage import Allow, Budget
 from tailrace.errors import TailraceError
 from tailrace.kafka.group import Batch, Group, Source
-from tailrace.kafka.journal import output_ends
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
@@ -25,7 +28,6 @@ from tailrace.monitoring.work import Uncommitted
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.outputs import Alert, Notice
 from tailrace.state.keys import key_print
-from tailrace.state.snapshots import Mark
 from tailrace.state.status import PartitionStatus
 from tailrace.topology import Topology
 from tailrace.training.warm_start import Warmer, progress_of
@@ -44,20 +46,20 @@ class LivePartition:
     def __init__(
         self,
         topology: Topology,
-        number: int,
         restored: Restored,
         intake: Intake,
         reader: PartitionReader,
         keys: list[bytes],
         backfill_s: float,
     ) -> None:
-        self.number, self.state = number, restored.state
-        self.snapshots = Snapshotter(self.state, topology.state.snapshot_every)
-        self._topology, self._reader = topology, reader
+        self._journal, self.state = restored.journal, restored.state
+        self.number = number = restored.journal.source.partition
+        self.snapshots = Snapshotter(self.state, self._journal, topology.state.snapshot_every)
+        self._topology = topology
         self._intake, self._encoder = intake, Encoder(topology, number)
         self._pace = Pace()
         self._outputs: list[tuple[str, Encoded]] = []
-        self.inputs = intake.inputs
+        self.inputs: Sequence[Input[Any] | RoutedInput] = intake.inputs
         self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
         self.starts = {side.source: side.offset for side in self.inputs}
         self._control, self._commands_handled = None, False
@@ -81,11 +83,7 @@ class LivePartition:
     @property
     def has_more_to_write(self) -> bool:
         commands = self._backfill or (self._control and self._control.has_commands)
-        return self.is_snapshotting or bool(commands)
-
-    @property
-    def is_snapshotting(self) -> bool:
-        return self.snapshots.is_writing or self.snapshots.pages_from is not None
+        return self.snapshots.is_under_way or bool(commands)
 
     def take(self, batch: Batch, group: Group) -> None:
         self._intake.take(batch, group)
@@ -99,12 +97,12 @@ class LivePartition:
     def _note_lag(self) -> None:
         if self._lag:
             passed, behind = sum(side.passed for side in self.inputs), sum(side.lag for side in self.inputs)
-            self._lag.note(passed, behind, time.monotonic())
+            self._lag.note(passed, behind, clock.monotonic())
 
     def _within_budget(self, events: Events) -> Events:
         """A new share travels with the events, so the journal holds it."""
         if self._lag and (budget := self.state.partition.stages.get(Budget)):
-            share = self._lag.share(budget.allowed, time.monotonic())
+            share = self._lag.share(budget.allowed, clock.monotonic())
             if share != budget.allowed:
                 return replace(events, commands=[*events.commands, Allow(share)])
         return events
@@ -121,12 +119,16 @@ class LivePartition:
         if events is None:
             return False
         if not self.state.marks:
-            self._take_snapshot()  # Every restore starts from a snapshot.
+            self.snapshots.take()  # Every restore starts from a snapshot.
         if self._warmer and (history := self._warmer.history_before(events)):
             self._publish(self.state.apply(history, max_expirations=0).outputs.alerts)
             self._warmer = None if progress_of(self.state.partition).is_done else self._warmer
             return True
-        began, events = time.perf_counter(), self._within_budget(events)
+        self.apply(self._within_budget(events))
+        return True
+
+    def apply(self, events: Events) -> None:
+        began = clock.monotonic()
         applied = self.state.apply(
             events, self._pace.size if self._topology.labels.held_ms else MAX_EXPIRATIONS
         )
@@ -137,8 +139,7 @@ class LivePartition:
         self._outputs += self._encoder.all(applied.outputs).items()
         for alert in applied.outputs.alerts:
             log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
-        self._pace.took(time.perf_counter() - began, applied.steps)
-        return True
+        self._pace.took(clock.monotonic() - began, applied.steps)
 
     def _advance_backfill(self, backfill: BackfillReader) -> None:
         self._backfill_is_due = False
@@ -154,35 +155,21 @@ class LivePartition:
             return self._control.next_events()
         events = self._intake.next_events(self._pace.size)
         # The newest record has none after it to show that its time is wrong, but our own clock can.
-        return events and events.no_later_than(time.time_ns() // 1_000_000)
-
-    @property
-    def _journal_end(self) -> int:
-        return self._reader.bounds(Source(self._topology.journal_topic, self.number))[1]
-
-    def _take_snapshot(self) -> None:
-        mark = Mark(self._journal_end, time.time_ns() // 1_000_000)
-        self.snapshots.take(mark, output_ends(self._topology, self.number, self._reader))
+        return events and events.no_later_than(clock.now_ms())
 
     def snapshot(self) -> None:
         """Start a snapshot of the committed state. The next transactions write it."""
-        if self.snapshots.pages_from is None:
-            self.state.renew_old_pages()
-        if self.state.unjournalled_pages:
-            if self.snapshots.pages_from is None:
-                self.snapshots.write_pages(self._journal_end)
-            return
-        if self.state.framing.needed_old_key:
-            self.state.framing.needed_old_key = False
-            log.info("Partition %d: signing its state with the first key", self.number)
         try:
-            self._take_snapshot()
+            self.snapshots.advance()
         except (KafkaException, TailraceError, PageLost):
             raise
         except Exception as error:
             # The journal alone still restores the partition, only more slowly.
             message = "A member cannot be snapshotted, so the journal grows and restores take longer."
             self.alert(Notice("snapshot_failed", message, {"error": described(error)}))
+        if self.snapshots.is_writing and self.state.framing.needed_old_key:
+            self.state.framing.needed_old_key = False
+            log.info("Partition %d: signing its state with the first key", self.number)
 
     def alert(self, notice: Notice) -> None:
         self._publish([notice.at(0, self.state.partition.join.clock_ms)])
@@ -198,9 +185,9 @@ class LivePartition:
         self._next_status_s = 0.0
 
     def _report(self) -> None:
-        if self._status_is_stale and time.monotonic() >= self._next_status_s:
+        if self._status_is_stale and clock.monotonic() >= self._next_status_s:
             self._status_is_stale = False
-            self._next_status_s = time.monotonic() + (
+            self._next_status_s = clock.monotonic() + (
                 REPORT_EVERY_S if self._topology.retrain else STATUS_EVERY_S
             )
             record = Encoded(
@@ -213,8 +200,11 @@ class LivePartition:
         state, intake = self.state, self._intake
         while intake.notices:
             self.alert(intake.notices.pop(0))
+        # A redeploy came before all else in this commit, and so do its alerts.
+        later, self._outputs = self._outputs, []
         self._publish(state.alerts)
         state.alerts.clear()
+        self._outputs += later
         self._report()
         journal = (
             self.snapshots.next_records(whole=not state.commit) if with_snapshot or not state.commit else []
@@ -226,8 +216,6 @@ class LivePartition:
             return None
         if not state.commit:
             # Offsets with no journal behind them would look like a journal that was deleted.
-            self._take_snapshot()
+            self.snapshots.take()
             journal = self.snapshots.next_records(whole=True) + state.segment(intake.offsets, intake.cursor)
-        offsets = {side.source: offset for side, offset in zip(self.inputs, state.offsets, strict=False)}
-        outputs.append((self._topology.journal_topic, Encoded([None] * len(journal), journal)))
-        return Writes(self.number, state.commit, offsets, outputs)
+        return self._journal.writes(state, outputs, journal)

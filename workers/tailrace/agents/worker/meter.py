@@ -22,7 +22,9 @@ class WorkerMeter:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         transaction_s = worker.topology.state.transaction_timeout_ms / 1000
-        self._membership = Membership(worker.group, worker.settings, transaction_s, worker.work.counters)
+        self._membership = Membership(
+            worker.group, worker.kafka.settings, transaction_s, worker.work.counters
+        )
         self.stuck_after_s = self._membership.stuck_after_s
 
     def phase(self) -> Phase:

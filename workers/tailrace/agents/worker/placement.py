@@ -2,18 +2,16 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 
+from tailrace import clock
 from tailrace.engine.join import Join
 from tailrace.errors import ClusterError, TryLater
+from tailrace.kafka.log import Log
 from tailrace.kafka.sampling import Sampler
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import Block
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.placement import mismatch, spread
-from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +40,10 @@ class PlacementCheck:
     so a backlog from before a repair, or from before partitions were added, stops nothing.
     """
 
-    def __init__(self, topology: Topology, settings: KafkaSettings, partitions: int) -> None:
-        self._topology, self._partitions = topology, partitions
-        self._sampler = Sampler(settings, dict.fromkeys(topology.input_topics, partitions))
-        self.spread = SpreadCheck(topology, settings)
+    def __init__(self, kafka: Log, partitions: int) -> None:
+        self._topology, self._partitions = kafka.settings.topology, partitions
+        self._sampler = Sampler(kafka, dict.fromkeys(self._topology.input_topics, partitions))
+        self.spread = SpreadCheck(kafka)
         self._labels = self._unfound = self._unfound_since_look = 0
         self._look_after, self._looked_s, self._cued_s = 0, -math.inf, -math.inf
 
@@ -57,7 +55,7 @@ class PlacementCheck:
         """Call it before the run is committed."""
         self._labels, self._unfound = self._labels + labels, max(self._unfound + unfound, 0)
         if self._unfound >= max(FEWEST_UNFOUND, UNFOUND_SHARE * self._labels):
-            self._on_cue(self._unfound, time.monotonic())
+            self._on_cue(self._unfound, clock.monotonic())
             self._labels = self._unfound = 0
         elif self._labels >= WINDOW_LABELS:
             self._labels = self._unfound = 0
@@ -83,13 +81,13 @@ class PlacementCheck:
             log.warning("The inputs' partitioners cannot be compared just now. %s", failure)
             return
         finally:
-            self._looked_s = time.monotonic()
+            self._looked_s = clock.monotonic()
         if verdict := mismatch(topology, features, labels, self._partitions):
             raise ClusterError(verdict)
 
     def _latest(self, topic: str, decode: Callable[[RawRecords, int], Block], count: int) -> dict[int, Block]:
         return {
-            n: decode(RawRecords._make(column[-count:] for column in raw), time.time_ns() // 1_000_000)
+            n: decode(RawRecords._make(column[-count:] for column in raw), clock.now_ms())
             for n, raw in self._sampler.latest(topic).items()
         }
 
@@ -100,8 +98,9 @@ class SpreadCheck:
     It looks before its first row is committed. A look holds up predictions, so later ones grow rare.
     """
 
-    def __init__(self, topology: Topology, settings: KafkaSettings) -> None:
-        self._topology, self._settings = topology, settings
+    def __init__(self, kafka: Log) -> None:
+        self._kafka = kafka
+        self._topology = topology = kafka.settings.topology
         self._is_needed = bool(topology.features.windows) and topology.check_placement
         self._rows, self._look_at_row, self._look_at_s = 0, 0, 0.0
 
@@ -109,21 +108,21 @@ class SpreadCheck:
         if not (self._is_needed and rows):
             return
         self._rows += rows
-        if self._rows >= self._look_at_row or time.monotonic() >= self._look_at_s:
+        if self._rows >= self._look_at_row or clock.monotonic() >= self._look_at_s:
             verdict = self._look()
             self._look_at_row = 4 * self._rows + FEWEST_ROWS_BETWEEN_LOOKS
-            self._look_at_s = time.monotonic() + LOOK_AGAIN_S
+            self._look_at_s = clock.monotonic() + LOOK_AGAIN_S
             if verdict:
                 raise ClusterError(verdict)
 
     def _look(self) -> str | None:
         topology, topic = self._topology, self._topology.features.topic
         try:
-            counts = Topics(topology, self._settings).partition_counts(topic)
+            counts = self._kafka.topics.partition_counts(topic)
             if counts.get(topic, 1) == 1:
                 return None
-            decode, latest = Decoder(topology).features, Sampler(self._settings, counts).latest(topic)
-            sample = {n: decode(raw, time.time_ns() // 1_000_000) for n, raw in latest.items()}
+            decode, latest = Decoder(topology).features, Sampler(self._kafka, counts).latest(topic)
+            sample = {n: decode(raw, clock.now_ms()) for n, raw in latest.items()}
         except (ClusterError, TryLater) as failure:
             log.warning("Whether each entity's rows share a partition cannot be told just now. %s", failure)
             return None

@@ -5,12 +5,12 @@ partition. A buffer with no room lets its batches pass, and reads them again whe
 """
 
 import math
-import time
 from collections.abc import Callable
 
+from tailrace import clock
 from tailrace.engine.join.routed_merge import RoutedMerge
 from tailrace.engine.join.source_buffer import Gap, SourceBuffer
-from tailrace.kafka.group import Batch, Group, Source, raw_records
+from tailrace.kafka.group import Batch, Group, Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.routed_batches import RoutedBatch, Unpacker
 
@@ -53,6 +53,7 @@ class RoutedInput:
 
     @property
     def passed(self) -> float:
+        """What lies behind it, counted as `lag` counts what lies ahead."""
         return sum(max(buffer.applied, 0) for buffer in self._own) / self._partitions
 
     @property
@@ -108,20 +109,20 @@ class RoutedInput:
             buffer for buffer in self._own if buffer.missed_at is not None and buffer.missed_at >= start
         }
         unpacker, reached = Unpacker(self.source.topic, self._partitions), start
-        until_s = time.monotonic() + LONGEST_REREAD_S
+        until_s = clock.monotonic() + LONGEST_REREAD_S
         for buffer in catching_up:
             buffer.missed_at = None
-        for messages in reader.read(self.source, start, self._next):
-            for at, batches in unpacker.shipments(raw_records(messages)):
+        for raw in reader.read(self.source, start, self._next):
+            for at, batches in unpacker.shipments(raw):
                 room = self._room - self._held_bytes
                 for routed in batches:
                     buffer = self._own[routed.source]
                     if buffer in catching_up and buffer.missed_at is None:
                         room -= self._offer(buffer, routed, at, room)
-            reached = (messages[-1].offset() or 0) + 1 if messages else reached
+            reached = int(raw.offsets[-1]) + 1 if raw.keys else reached
             # A shipment that is cut short would be begun again and again.
-            out_of_time = time.monotonic() > until_s and (
-                unpacker.whole_before(reached) > start or not messages
+            out_of_time = clock.monotonic() > until_s and (
+                unpacker.whole_before(reached) > start or not raw.keys
             )
             if wanted.missed_at is not None or out_of_time:
                 for buffer in catching_up:

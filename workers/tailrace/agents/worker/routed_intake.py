@@ -4,9 +4,9 @@ Whether a source is drained is asked of the brokers, never of a rekeyer, which m
 """
 
 import logging
-import time
 from typing import NamedTuple
 
+from tailrace import clock
 from tailrace.agents.worker.routed_input import RoutedInput
 from tailrace.agents.worker.ticks import Ticker
 from tailrace.compiled import Ints
@@ -47,7 +47,7 @@ class Routing(NamedTuple):
 
 class RoutedIntake:
     def __init__(self, topology: Topology, number: int, restored: Restored, routing: Routing) -> None:
-        self._state, self._routing, now_s = restored.state, routing, time.monotonic()
+        self._state, self._routing, now_s = restored.state, routing, clock.monotonic()
         self._sources = topology.input_topics
         self._target = self._first_target = self._latest = (
             routing.end_offsets.after(now_s - FRESH_S) or routing.end_offsets.now()
@@ -68,6 +68,7 @@ class RoutedIntake:
         self._try_later: TryLater | None = None
         self.offsets_are_due, self._save_offsets_s = False, now_s
         self.routed_stamps_ms: tuple[Ints, Ints] | None = None
+        """The original Kafka timestamps of the rows and labels that were last dropped."""
         self.notices: list[Notice] = []
 
     @property
@@ -81,7 +82,7 @@ class RoutedIntake:
     def take(self, batch: Batch, group: Group) -> None:
         if self._try_later:
             raise self._try_later
-        now_s = time.monotonic()
+        now_s = clock.monotonic()
         for side in self.inputs:
             side.take(batch, group, now_s)
         self._trim(now_s)
@@ -145,7 +146,7 @@ class RoutedIntake:
 
         # A file that was just fed must give what its backtest gives, up to the last default label.
         hold_back = self._holds_back and in_backlog and not producers_have_left
-        self._buffers.merge(target.ends, time.time_ns() // 1_000_000, is_complete, to_the_end=not hold_back)
+        self._buffers.merge(target.ends, clock.now_ms(), is_complete, to_the_end=not hold_back)
 
     def _note(self, target: EndOffsets) -> EndOffsets:
         self._latest = target
@@ -155,7 +156,7 @@ class RoutedIntake:
         return target
 
     def _tick(self) -> Events | None:
-        now_s, state = time.monotonic(), self._state
+        now_s, state = clock.monotonic(), self._state
         if not self._ticker.is_time_to_look(now_s):
             return None
         if now_s >= self._save_offsets_s and state.marks and self.offsets != state.offsets:

@@ -13,9 +13,8 @@ from tailrace.agents.worker.worker import Worker
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError
 from tailrace.kafka.failures import patiently
+from tailrace.kafka.log import open_log
 from tailrace.kafka.rights import worker_rights
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
 from tailrace.state.keys import state_keys
 from tailrace.topology import Topology
 
@@ -26,13 +25,13 @@ STOP_S = 15
 
 def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: bool = False) -> Worker:
     """Check all that can be checked, and compile, before the group has to wait for us."""
-    settings = KafkaSettings(topology, brokers)
-    keys = state_keys(loopback=settings.is_loopback)
-    topics = Topics(topology, settings)
+    kafka = open_log(topology, brokers)
+    keys = state_keys(loopback=kafka.settings.is_loopback)
+    topics = kafka.topics
     patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.
     patiently(topics.input_partitions)
     warm_up(topology, on_compile=log.info, must_snapshot=True)
-    return Worker(topology, settings, topics, keys, accept_gap)
+    return Worker(kafka, keys, accept_gap)
 
 
 def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: False) -> None:

@@ -3,10 +3,9 @@
 New pages of waiting rows go first, all together, so that a restore can read them without the rest.
 """
 
-import time
-
+from tailrace import clock
+from tailrace.kafka.journal import Journal
 from tailrace.state.journal import Journalled
-from tailrace.state.segments import Published
 from tailrace.state.snapshots import Mark
 
 RECORDS_PER_TRANSACTION = 16
@@ -23,13 +22,18 @@ REPLAY_SEGMENTS = 5_000
 
 
 class Snapshotter:
-    def __init__(self, state: Journalled, every_records: int | None) -> None:
-        self._state, self._every_records = state, every_records
+    def __init__(self, state: Journalled, journal: Journal, every_records: int | None = None) -> None:
+        self._state, self._journal = state, journal
+        self._every_records = every_records
         self._unwritten: list[bytes] = []
         self._last_seconds, self._last_bytes = 0.0, 0
-        self.pages_from: int | None = None
+        self._pages_from: int | None = None
         """While pages are being written: where the journal ended before the first."""
         self._bytes_at_last_pages = 0
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.is_writing or self._pages_from is not None
 
     @property
     def is_writing(self) -> bool:
@@ -40,7 +44,7 @@ class Snapshotter:
         state = self._state
         if self._unwritten or state.has_runs:
             return False
-        if state.is_outdated or self.pages_from is not None:
+        if state.is_outdated or self._pages_from is not None:
             return True
         if self._every_records:
             return state.records_since_snapshot >= self._every_records
@@ -53,23 +57,33 @@ class Snapshotter:
             )
         )
 
-    def write_pages(self, journal_end: int) -> None:
-        self.pages_from, self._bytes_at_last_pages = journal_end, self._state.bytes_since_snapshot
+    def advance(self) -> None:
+        """Start on the new pages, or once they are written, take the snapshot. Commit the state first."""
+        if self._pages_from is None:
+            self._state.renew_old_pages()
+        if not self._state.unjournalled_pages:
+            self.take()
+        elif self._pages_from is None:
+            self._pages_from = self._journal.end()
+            self._bytes_at_last_pages = self._state.bytes_since_snapshot
 
-    def take(self, mark: Mark, published: Published) -> None:
-        began, self.pages_from = time.perf_counter(), None
+    def take(self) -> None:
+        mark = Mark(self._journal.end(), clock.now_ms())
+        published = self._journal.output_ends()
+        self._pages_from = None
+        began = clock.monotonic()
         try:
             self._unwritten = self._state.snapshot(mark, published)
             self._last_bytes = sum(map(len, self._unwritten))
         finally:
-            self._last_seconds = time.perf_counter() - began
+            self._last_seconds = clock.monotonic() - began
 
-    def next_records(self, *, whole: bool) -> list[bytes]:
-        if self.pages_from is not None:
+    def next_records(self, *, whole: bool = False) -> list[bytes]:
+        if self._pages_from is not None:
             added = self._state.bytes_since_snapshot - self._bytes_at_last_pages
             self._bytes_at_last_pages += added
             room = max(PAGE_BYTES_PER_TRANSACTION, PAGE_BYTES_PER_SEGMENT_BYTE * added)
-            return self._state.pages(self.pages_from, room)
+            return self._state.pages(self._pages_from, room)
         count = len(self._unwritten) if whole else RECORDS_PER_TRANSACTION
         records, self._unwritten = self._unwritten[:count], self._unwritten[count:]
         return records

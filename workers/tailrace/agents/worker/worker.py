@@ -5,12 +5,12 @@ may be ahead of the journal: it is dropped, and restored.
 """
 
 import logging
-import time
 from collections import deque
 from collections.abc import Generator, Sequence
 
 from confluent_kafka import KafkaException
 
+from tailrace import clock
 from tailrace.agents.pause import Pause
 from tailrace.agents.worker.backfill import BACKFILL_S, SHORTEST_BACKFILL_S
 from tailrace.agents.worker.intake import Intakes
@@ -18,20 +18,16 @@ from tailrace.agents.worker.live import LivePartition
 from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import OneLineAWhile, Unreachable, passing_reason, patiently
-from tailrace.kafka.group import Batch, Group
-from tailrace.kafka.reader import PartitionReader
+from tailrace.kafka.group import Batch
+from tailrace.kafka.log import Log
 from tailrace.kafka.restore import Restorer
 from tailrace.kafka.rights import worker_rights
-from tailrace.kafka.settings import KafkaSettings
-from tailrace.kafka.topics import Topics
-from tailrace.kafka.transactions import Transactions
 from tailrace.monitoring.work import CommittedWork
 from tailrace.records.outputs import Notice
 from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import clear_unused, folder_of
-from tailrace.topology import Topology
 
 log = logging.getLogger(__name__)
 retry_log = log.getChild("retries")
@@ -47,26 +43,25 @@ REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
 
 
 class Worker:
-    def __init__(
-        self, topology: Topology, settings: KafkaSettings, topics: Topics, keys: list[bytes], accept_gap: bool
-    ) -> None:
-        self.topology, self._topics = topology, topics
-        self.partition_count = patiently(topics.prepare)
-        patiently(lambda: topics.require(worker_rights(topology)))
-        self._writer, self.pause = OutputWriter(topology), Pause()
+    def __init__(self, kafka: Log, keys: list[bytes], accept_gap: bool = False) -> None:
+        self.kafka, self._keys = kafka, keys
+        self.topology = topology = kafka.settings.topology
         self.topics: Sequence[str] = topology.joined_topics
-        self._transactions = Transactions(settings.transactional_producer(), topology.own_topics.values())
-        patiently(self._transactions.ready)
-        self.group, self._reader = Group(settings.group_member()), PartitionReader(settings)
-        self._restorer = Restorer(topology, keys, self.group, self._reader, accept_gap)
-        self._intakes = Intakes(topology, settings, topics, self._reader, accept_gap)
+        self.partition_count = patiently(kafka.topics.prepare)
+        patiently(lambda: kafka.topics.require(worker_rights(topology)))
+        self._writer = OutputWriter(topology)
+        patiently(kafka.ready)
+        self.group = kafka.group
+        self._restorer = Restorer(topology, keys, kafka.group, kafka.reader, accept_gap)
+        self._intakes = Intakes(kafka, self.partition_count, accept_gap)
+        self.pause = Pause()
+        self.work = CommittedWork(topology)
 
         self.partitions: deque[LivePartition] = deque()
         self._kept: dict[int, Journalled] = {}
+        """The memory of partitions that were revoked. It spares a replay if they come back unchanged."""
         self._restoring: Generator[None] | None = None
         self._rebalances = self._looks_without_trainer = 0
-        self._keys = keys
-        self.settings, self.work = settings, CommittedWork(topology)
 
     def handle(self, batch: Batch) -> None:
         try:
@@ -82,30 +77,30 @@ class Worker:
         except (KafkaException, Unreachable) as failure:
             retry_log.warning("%s Restoring from the journal.", passing_reason(failure))
             self._start_restoring(keep_memory=False)
-            time.sleep(RETRY_AFTER_S)
+            clock.sleep(RETRY_AFTER_S)
         except PageLost as loss:
             log.warning("Restoring from the journal, since %s.", loss)
             self._restorer.doubt_disk()
             self._start_restoring(keep_memory=False)
-            time.sleep(RETRY_AFTER_S)
+            clock.sleep(RETRY_AFTER_S)
         except TryLater as cause:
             # It comes before anything of a batch is applied, so memory is as committed.
             self.pause.begin(cause)
             self._start_restoring(keep_memory=True)
             self.group.read_from({})
         except BaseException:
-            self.partitions.clear()  # Its memory must not reach a last snapshot.
+            self.partitions.clear()  # Memory may be ahead of the journal, so no last snapshot may hold it.
             raise
 
     def _learn(self, batch: Batch) -> None:
         for live in self.partitions:
             live.take(batch, self.group)
-        until, idle = time.monotonic() + COMMIT_EVERY_S, 0
-        while idle < len(self.partitions) and time.monotonic() < until:
+        until, idle = clock.monotonic() + COMMIT_EVERY_S, 0
+        while idle < len(self.partitions) and clock.monotonic() < until:
             idle = 0 if self.partitions[0].advance() else idle + 1
             self.partitions.rotate(-1)
-        self._commit()
-        begun = [live for live in self.partitions if live.is_snapshotting]
+        self.commit()
+        begun = [live for live in self.partitions if live.snapshots.is_under_way]
         for live in begun or self.partitions:
             if live.snapshots.is_due:
                 live.snapshot()
@@ -115,10 +110,10 @@ class Worker:
         elif any(live.has_more_to_write for live in self.partitions):
             self.group.hurry()
 
-    def _commit(self) -> None:
+    def commit(self) -> None:
         snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
         writes, room = [], JOURNAL_BYTES_PER_COMMIT
-        for live in sorted(self.partitions, key=lambda live: not live.is_snapshotting):
+        for live in sorted(self.partitions, key=lambda live: not live.snapshots.is_under_way):
             if part := live.writes(with_snapshot=room > 0):
                 writes.append(part)
                 room -= sum(map(len, part.records[-1][1].values))
@@ -126,15 +121,15 @@ class Worker:
             for part in writes:
                 part.records = self._writer.written(part.records)
             with self.work.committing([live.uncommitted for live in self.partitions]):
-                self._transactions.commit(writes, self.group.metadata)
+                self.kafka.commit(writes, self.group.generation)
         for live in snapshotting:
             if not live.snapshots.is_writing:
                 self._trim(live)
 
     def _trim(self, live: LivePartition) -> None:
-        if offset := live.state.trim_offset(time.time_ns() // 1_000_000):
+        if offset := live.state.trim_offset(clock.now_ms()):
             try:
-                self._topics.trim_journal(live.number, offset)
+                self.kafka.topics.trim(self.topology.journal_topic, live.number, offset)
             except ClusterError as error:
                 log.warning("%s The journal grows until the next try.", error)
 
@@ -144,21 +139,21 @@ class Worker:
         if not keep_memory:
             self._kept.clear()
         self.partitions.clear()
-        self._next_restore_note_s = time.monotonic() + RESTORE_NOTE_EVERY_S
+        self._next_restore_note_s = clock.monotonic() + RESTORE_NOTE_EVERY_S
         self._restoring = self._restore(sorted({source.partition for source in self.group.assignment}))
 
     def _go_on_restoring(self, restoring: Generator[None]) -> None:
         self.group.hurry()
-        until = time.monotonic() + COMMIT_EVERY_S
+        until = clock.monotonic() + COMMIT_EVERY_S
         for _ in restoring:
-            if time.monotonic() >= until:
+            if clock.monotonic() >= until:
                 self._say_if_stuck()
                 return
         self._restoring = None
 
     def _say_if_stuck(self) -> None:
-        if time.monotonic() >= self._next_restore_note_s:
-            self._next_restore_note_s = time.monotonic() + RESTORE_NOTE_EVERY_S
+        if clock.monotonic() >= self._next_restore_note_s:
+            self._next_restore_note_s = clock.monotonic() + RESTORE_NOTE_EVERY_S
             log.warning(
                 "Still restoring, with partitions %s done. A restore waits for open transactions: "
                 "if this goes on, look for one with `kafka-transactions.sh find-hanging`, and abort it.",
@@ -171,12 +166,12 @@ class Worker:
         self._restoring = None
 
     def _restore(self, numbers: list[int]) -> Generator[None]:
-        began = time.monotonic()
+        began = clock.monotonic()
         self.group.read_from({})
         self._writer.register()
-        self._transactions.ready()
-        self._topics.require_partitions(self.partition_count, self._topics.input_partitions())
-        origin = Origin.of(self.topology, self._topics.input_ids(), self.partition_count)
+        self.kafka.ready()
+        self.kafka.topics.require_partitions(self.partition_count, self.kafka.topics.input_partitions())
+        origin = Origin.of(self.topology, self.kafka.topics.input_ids(), self.partition_count)
         clear_unused(folder_of(self.topology.name, origin.input_ids), numbers)
         memory_bytes = self.topology.state.memory // max(len(numbers), 1)
         backfill_s = max(BACKFILL_S / max(len(numbers), 1), SHORTEST_BACKFILL_S)
@@ -189,30 +184,23 @@ class Worker:
             self._kept[number] = restored[number].state
         self._kept.clear()
         self._restorer.served.update(numbers)
-        self.partitions.extend(
-            LivePartition(
-                self.topology,
-                n,
-                restored[n],
-                self._intakes.open(n, restored[n]),
-                self._reader,
-                self._keys,
-                backfill_s,
+        for own in restored.values():
+            intake = self._intakes.open(own)
+            self.partitions.append(
+                LivePartition(self.topology, own, intake, self.kafka.reader, self._keys, backfill_s)
             )
-            for n in numbers
-        )
         self.group.read_from(
             {source: offset for live in self.partitions for source, offset in live.starts.items()}
         )
-        self.work.restored(time.monotonic() - began, [live.uncommitted for live in self.partitions])
-        log.info("Serving partitions %s, restored in %.1f s", numbers, time.monotonic() - began)
+        self.work.restored(clock.monotonic() - began, [live.uncommitted for live in self.partitions])
+        log.info("Serving partitions %s, restored in %.1f s", numbers, clock.monotonic() - began)
 
     def look_for_trainer(self) -> None:
         """The owner of the first partition says so, once, when there has been no trainer for a while."""
         for live in self.partitions:
             if live.number == 0:
                 try:
-                    absent = not self._topics.has_members(group := self.topology.own_topics["trainer"])
+                    absent = not self.kafka.topics.has_members(group := self.topology.own_topics["trainer"])
                 except ClusterError:
                     return
                 self._looks_without_trainer = self._looks_without_trainer + 1 if absent else 0
@@ -232,11 +220,11 @@ class Worker:
             log.warning("No last snapshot: %s", failure)
         finally:
             self.group.leave()
-            self._reader.close()
+            self.kafka.reader.close()
         log.info("Left the group")
 
     def _write_last_snapshots(self) -> None:
-        self._commit()  # A redeploy may not be committed yet.
+        self.commit()  # A redeploy may not be committed yet.
         for live in self.partitions:
             if (
                 not live.snapshots.is_writing
@@ -244,9 +232,9 @@ class Worker:
             ):
                 live.snapshot()
             live.report_now()
-        self._commit()
-        while begun := [live for live in self.partitions if live.is_snapshotting]:
+        self.commit()
+        while begun := [live for live in self.partitions if live.snapshots.is_under_way]:
             for live in begun:
                 if live.snapshots.is_due:
                     live.snapshot()
-            self._commit()
+            self.commit()

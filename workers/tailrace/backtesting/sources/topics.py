@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, dropwhile, zip_longest
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tailrace.backtesting.sources.source import Spans
 from tailrace.backtesting.sources.time_range import TimeRange
 from tailrace.backtesting.sources.windowed import windowed_streams
 from tailrace.engine.events import LABELS_LOST, Events
-from tailrace.engine.join.merge import Merge, Queue, Records
+from tailrace.engine.join.merge import Merge, Records
 from tailrace.kafka.history import Extent, History
 from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
@@ -130,29 +129,20 @@ class TopicSource:
                 yield joined
 
     def _last_time_ms(self, extent: Extent) -> int:
-        end = extent.end
-        window = 64
-        latest_ms = NO_TIME
-        while end > extent.start and latest_ms == NO_TIME:
-            start = max(extent.start, end - window)
-            for raw in self._history.read(extent.source, start, end):
-                latest_ms = max(latest_ms, int(self._decoder.features(raw, self._now_ms).times_ms.max()))
-            end, window = start, 8 * window
-        return latest_ms
+        for window in self._history.read_backwards(extent):
+            times_ms = [int(self._decoder.features(raw, self._now_ms).times_ms.max()) for raw in window]
+            if (latest_ms := max(times_ms, default=NO_TIME)) != NO_TIME:
+                return latest_ms
+        return NO_TIME
 
 
 def _merged(
     rows: Iterator[FeatureBlock], labels: Iterator[LabelBlock], wait_ms: int, *, complete: bool
 ) -> Iterator[Events]:
     merge = Merge(wait_ms)
-    sides: list[tuple[Queue[Any], Iterator[Any]]] = [(merge.features, rows), (merge.labels, labels)]
     while True:
-        for queue, blocks in sides:
-            while queue.needs_more:
-                block = next(blocks, None)
-                queue.drained = block is None
-                if block is not None:
-                    queue.push(block)
+        merge.features.fill(rows)
+        merge.labels.fill(labels)
         events = merge.peek(RECORDS_A_RUN, drained_is_complete=complete)
         if events is None:
             return

@@ -5,6 +5,7 @@ worker that is catching up never learns a label before its time.
 """
 
 from collections import deque
+from collections.abc import Iterator
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -41,6 +42,18 @@ class Queue(Generic[Records]):
         if len(block):
             self._blocks.append(block)
             self._length += len(block)
+
+    def fill(self, blocks: Iterator[Records]) -> None:
+        """Take as many of a topic's blocks as the next merge needs."""
+        while self.needs_more:
+            block = next(blocks, None)
+            self.drained = block is None
+            if block is not None:
+                self.push(block)
+
+    def next_offset(self, read_to: int) -> int:
+        """Of the next record to apply, given how far the topic has been read."""
+        return int(self.head(1).offsets[0]) if self._length else read_to
 
     def head(self, count: int) -> Records:
         parts, start = [], self._dropped

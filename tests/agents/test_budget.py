@@ -1,6 +1,6 @@
 """A worker that is fed twice what it can learn keeps up, and accounts for what it shed."""
 
-import time
+from collections import deque
 
 import numpy as np
 import orjson
@@ -8,14 +8,13 @@ import pytest
 
 from tailrace.agents.admin.operator import operator
 from tailrace.auditing.audit import auditor
+from tailrace.monitoring import catalog
 from tailrace.records.routing import partitions_of
 from tailrace.topology import parse_topology
-from tests.kafka.cluster import eventually
-from tests.scraping import ANY_PORT, Scraped
 from tests.streams import examples, label, row
 
 ROWS_A_SECOND, SECONDS, BOUND_S = 50, 36, 12
-"""With no budget the lag would reach 18 s. It settles near 5, which leaves a busy machine room."""
+"""With no budget the lag would reach 18 s. It settles near 5."""
 
 
 def longest_lag_s(job, predictions):
@@ -27,18 +26,22 @@ def longest_lag_s(job, predictions):
 
 
 def feed(job, numbered):
-    began = time.monotonic()
-    for n, (row_id, (x, y)) in enumerate(numbered):
-        time.sleep(max(began + n / ROWS_A_SECOND - time.monotonic(), 0))
-        job.post([row(row_id, 0, x), label(row_id, 0, y)])
-    job.send([])
+    """The records come at their own pace, however long the worker is busy with each poll."""
+    began_ms, unsent = job.now_ms(), deque(enumerate(numbered))
+
+    def send_those_due():
+        while unsent and (at_ms := unsent[0][0] * 1000 // ROWS_A_SECOND) <= job.now_ms() - began_ms:
+            row_id, (x, y) = unsent.popleft()[1]
+            job.send([row(row_id, at_ms, x), label(row_id, at_ms, y)], began_ms)
+        return not unsent
+
+    job.until(send_those_due, "the feed")
 
 
-def test_twice_the_rate_that_a_model_can_learn(job):
+def test_twice_the_rate_that_a_model_can_learn(job, tailrace):
     models, pairs = {"slow": "tests.budget.models.SlowLearner"}, list(examples(ROWS_A_SECOND * SECONDS))
     job.define(models=models, labels={"wait": "1h"}, budget={"max_lag": f"{BOUND_S}s"}, drift="off").create()
-    worker = job.start(*ANY_PORT, env={"SECONDS_A_LESSON": str(2 / ROWS_A_SECOND)}).wait_for("Serving")
-    # The first commit creates producers' state on the broker, which is no part of the lag under test.
+    worker = job.start(env={"SECONDS_A_LESSON": str(2 / ROWS_A_SECOND)}).wait_for("Serving")
     job.send([row("first", 0)]).read("predictions", 1)
     feed(job, enumerate(pairs))
     job.read("examples", len(pairs))
@@ -47,11 +50,11 @@ def test_twice_the_rate_that_a_model_can_learn(job):
     assert [made["id"] for made in predictions[1:-1]] == list(map(str, range(len(pairs))))
     assert longest_lag_s(job, predictions) < BOUND_S
 
-    learned, page = round(predictions[-1]["probability"] * 10_000), Scraped.of(worker)
-    assert 0.1 < learned / len(pairs) < 0.8
-    eventually(lambda: page.total("budget_received_rows_total") == len(pairs), "the metrics")
-    assert page.total("budget_learned_rows_total") == learned
-    assert page.total("data_throughput_ratio") == pytest.approx(learned / len(pairs))
+    learned = round(predictions[-1]["probability"] * 10_000)
+    assert 0.4 < learned / len(pairs) < 0.8
+    assert worker.values(catalog.BUDGET_RECEIVED) == [len(pairs)]
+    assert worker.values(catalog.BUDGET_LEARNED) == [learned]
+    assert worker.values(catalog.ETA) == [pytest.approx(learned / len(pairs))]
     worker.stop()
 
     defined = parse_topology(job.document)
@@ -59,8 +62,8 @@ def test_twice_the_rate_that_a_model_can_learn(job):
         (partition,) = orjson.loads(orjson.dumps(operate.status()))["partitions"]
     assert (partition["budget"]["learned"], partition["budget"]["eta"]) == (learned, learned / len(pairs))
     assert partition["budget"]["received"] == partition["counts"]["joined"] == len(pairs)
-    shown = job.spawn(["-m", "tailrace", "status", str(job.path)], {"COLUMNS": "200"}, forked=True)
-    shown.wait_for(f"η {learned / len(pairs):.3f}: {learned:,} of {len(pairs):,} labelled rows")
+    shown = tailrace(f"status {job.path}").out
+    assert f"η {learned / len(pairs):.3f}: {learned:,} of {len(pairs):,} labelled rows" in shown
     with auditor(defined, None) as judge:
         findings = judge.audit(0)
     assert (findings.differences, findings.rows) == (0, len(predictions))

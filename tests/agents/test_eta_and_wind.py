@@ -1,13 +1,12 @@
-"""The shipped regressions on real Kafka, and the jobs' settings with `rekey` and Avro."""
+"""The shipped regressions in a worker, and the jobs' settings with `rekey` and Avro."""
 
 import pytest
 
 from benchmarks.simulated import replayed
 from examples import clicks, eta, fraud, wind
 from tailrace.topology import load_topology
-from tests.kafka.cluster import eventually
+from tests.agents.test_fraud_and_clicks import define, require_a_clean_audit
 from tests.kafka.test_feed import feed
-from tests.kafka.test_fraud_and_clicks import define, require_a_clean_audit
 from tests.records.conftest import registry, writers  # noqa: F401
 from tests.records.registries import avro_reader
 
@@ -43,7 +42,7 @@ def test_rekeyed_and_in_avro(job, registry, writers, name, field, simulate):  # 
     feed(job, rows, "--partitions", "1", partitions=1)
     job.start()
     _, expected = replayed(load_topology(job.path), rows)
-    eventually(lambda: len(job.messages("predictions")) == len(rows), "predictions")
+    job.until(lambda: len(job.messages("predictions")) == len(rows), "predictions")
     read = avro_reader(writers.client)
     assert [read(message.value()) for message in job.messages("predictions")] == expected
     assert expected[-1][field] != expected[0][field]

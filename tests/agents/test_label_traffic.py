@@ -1,12 +1,9 @@
-"""The shipped topologies on real Kafka, with their default settings, through labels as they really arrive."""
-
-import time
+"""The shipped topologies in a worker, with their default settings, through labels as they really arrive."""
 
 import orjson
 import pytest
 
-from tests.kafka.cluster import eventually
-from tests.kafka.test_fraud_and_clicks import define
+from tests.agents.test_fraud_and_clicks import define
 from tests.labels.traffic import DAY, HOUR, Traffic
 from tests.streams import label, row
 
@@ -47,7 +44,7 @@ def test_a_mix_of_faults_teaches_the_truth(job, name):
 
     end = traffic.moment(traffic.waits - 2 - 3 * day)
     due = {row_id for row_id, at in traffic.times.items() if traffic.moment(1.5 + 3 * day) < at < end}
-    eventually(lambda: due <= dict(learned(job)).keys(), "every row whose labels could be joined")
+    job.until(lambda: due <= dict(learned(job)).keys(), "every row whose labels could be joined")
     examples = learned(job)
     assert len(examples) == len(dict(examples))
     assert all(is_true == (row_id in traffic.clicked) for row_id, is_true in examples)
@@ -56,12 +53,12 @@ def test_a_mix_of_faults_teaches_the_truth(job, name):
 def test_no_click_is_learned_as_false_when_both_topics_stall(job):
     traffic = Traffic(wait=1000, waits=4, rows_per_wait=300, delays="slow")
     job.define(features={"fields": {"x": "number"}}, labels={"default": False}).create()
-    stall_ms, base_ms = traffic.moment(2), time.time_ns() // 1_000_000 - traffic.moment(2)
+    stall_ms, base_ms = traffic.moment(2), job.now_ms() - traffic.moment(2)
     job.send([record for at, record in traffic.records() if at < stall_ms], base_ms).start()
 
-    eventually(lambda: learned(job), "the rows from well before the stall")
-    time.sleep(4)  # The worker's clock passes every deadline, and the grace for a quiet topic.
+    job.until(lambda: learned(job), "the rows from well before the stall")
+    job.sleep(4)  # The worker's clock passes every deadline, and the grace for a quiet topic.
     job.send([record for at, record in traffic.records() if at >= stall_ms], base_ms)
 
-    eventually(lambda: len(learned(job)) == len(traffic.rows), lambda: job.workers[-1].log)
+    job.until(lambda: len(learned(job)) == len(traffic.rows), lambda: job.workers[-1].log)
     assert {row_id for row_id, is_true in learned(job) if is_true} == traffic.clicked

@@ -34,7 +34,7 @@ def test_a_promotion_a_kill_and_a_rollback_leave_no_difference_and_show_in_the_s
     pairs, worker = list(crossed(ROWS * len(STAGES))), job.start().wait_for("Serving")
     for stage, (alert, commands) in enumerate(STAGES):
         for command in commands:
-            job.producer.produce(job.topic("control"), seal(control, command), partition=0)
+            job.stored("control").append(None, seal(control, command), job.now_ms())
         worker.wait_for(alert)
         numbers = range(ROWS * stage, ROWS * (stage + 1))
         labels = [label(i - ROWS, 0, pairs[i - ROWS][1]) for i in numbers if stage]

@@ -1,12 +1,10 @@
-"""Edits of a running topology, and waiting rows on disk, on real Kafka."""
+"""Edits of a running topology, and waiting rows on disk."""
 
 import shutil
-import time
 from functools import partial
 
 import pytest
 
-from tests.kafka.cluster import eventually
 from tests.kafka.test_audit import audit
 from tests.streams import LOGISTIC, examples, label, row, stream
 
@@ -16,7 +14,7 @@ COUNTING = "tests.models.Counting"
 def test_a_changed_member_a_new_field_and_a_new_key_keep_the_waiting_rows(job):
     define = partial(job.define, labels={"wait": "1h", "silence": "off"})
     # Stamped as they are sent, dozens of labels could tie with their rows, and raise one more alert.
-    define().create().send(stream(examples(500)), base_ms=int(time.time() * 1000) - 60_000)
+    define().create().send(stream(examples(500)), base_ms=job.now_ms() - 60_000)
     job.send([row(f"w{i}", 0, {"a": i, "c": 1}) for i in range(100)])
     worker = job.start(env={"TAILRACE_STATE_KEYS": "old"})
     job.read("predictions", 600)
@@ -75,6 +73,6 @@ def test_rows_on_disk_survive_its_loss_while_stopped_and_its_damage_while_runnin
         page.write_bytes(bytes(page.stat().st_size))
     job.send([label(i, 0) for i in range(1, count, 2)])
     assert sorted(one["features"]["a"] for one in job.read("examples", count)) == list(range(count))
-    eventually(lambda: "fails its checksum" in worker.log, "the warning")
+    job.until(lambda: "fails its checksum" in worker.log, "the warning")
     found = audit(job, since_ms=2**60)
     assert (found.differences, found.compared[job.topic("examples")] <= count) == (0, True)

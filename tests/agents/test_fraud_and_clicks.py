@@ -1,4 +1,4 @@
-"""The shipped topologies on real Kafka: a worker gives what a backtest does, and an audit agrees."""
+"""The shipped topologies in a worker: a worker gives what a backtest does, and an audit agrees."""
 
 import orjson
 
@@ -6,8 +6,7 @@ from benchmarks.simulated import replayed, shipped
 from examples import clicks, fraud
 from tailrace.topology import load_topology
 from tests.datafiles import write_csv
-from tests.kafka.cluster import eventually
-from tests.kafka.test_audit import command
+from tests.kafka.test_audit import audit
 from tests.kafka.test_feed import feed
 
 
@@ -24,9 +23,9 @@ def require_as_backtested(job, rows):
 
 
 def require_a_clean_audit(job, rows):
-    done = command(job, "--json")
-    found = orjson.loads(done.stdout.splitlines()[-1])
-    assert (done.returncode, found["differences"], found["rows"]) == (0, 0, rows), found
+    findings = [audit(job, partition) for partition in range(job.partitions)]
+    assert [found.first_differences for found in findings] == [[]] * job.partitions
+    assert sum(found.rows for found in findings) == rows
 
 
 def test_fraud_with_a_warm_start_that_a_restart_does_not_repeat(job):
@@ -44,7 +43,7 @@ def test_fraud_with_a_warm_start_that_a_restart_does_not_repeat(job):
     assert not any(prediction["cold"] for prediction in job.read("predictions", 3_000))
     kinds = [orjson.loads(alert.value())["kind"] for alert in job.committed("alerts")]
     assert kinds.count("warm_started") == 2
-    eventually(lambda: len(job.messages("examples")) > 1_000, "examples")
+    job.until(lambda: len(job.messages("examples")) > 1_000, "examples")
     learned = {orjson.loads(example.value())["id"] for example in job.committed("examples")}
     assert not learned & {payment["payment"] for payment in payments if payment["status"] == "declined"}
     require_a_clean_audit(job, 3_000)
@@ -56,7 +55,7 @@ def test_clicks_that_are_learned_early(job):
     feed(job, impressions, "--partitions", "2", partitions=2)
     job.start()
     require_as_backtested(job, impressions)
-    eventually(lambda: len(job.messages("examples")) > 2_500, "examples")
+    job.until(lambda: len(job.messages("examples")) > 2_500, "examples")
     examples = [orjson.loads(example.value()) for example in job.committed("examples")]
     clicked = {impression["impression"] for impression in impressions if impression["clicked"]}
     assert len({example["id"] for example in examples}) == len(examples)

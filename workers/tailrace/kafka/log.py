@@ -1,0 +1,81 @@
+"""`Log`: all that a worker, or a command, needs of Kafka. The tests have a second one, in memory."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+from tailrace.kafka.group import Group
+from tailrace.kafka.reader import KafkaReader, PartitionReader
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
+from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.topology import Topology
+
+
+class Log(ABC):
+    """One thread uses it. Each client connects when it is first needed."""
+
+    def __init__(self, settings: KafkaSettings, group_name: str | None = None) -> None:
+        self.settings = settings
+        self.group_name = group_name or settings.topology.name
+
+    @property
+    @abstractmethod
+    def topics(self) -> Topics:
+        """Says which topics there are and where the inputs end. Creates and trims our own."""
+
+    @property
+    @abstractmethod
+    def group(self) -> Group:
+        """Is assigned partitions, and polls them."""
+
+    @abstractmethod
+    def new_reader(self) -> PartitionReader:
+        """One that the caller closes, for a read beside that of `reader`."""
+
+    @cached_property
+    def reader(self) -> PartitionReader:
+        """Reads any partition, forwards or backwards."""
+        return self.new_reader()
+
+    @abstractmethod
+    def ready(self) -> None:
+        """Settle any transaction that a failed commit has left open."""
+
+    @abstractmethod
+    def commit(self, writes: list[Writes], generation: object) -> None:
+        """Write all of it or none. If this raises, only a restore can tell which.
+
+        The `generation` is the group's, which fences a replaced member, or from outside it the reader's.
+        """
+
+    def another(self, group_name: str | None = None) -> "Log":
+        """With clients of its own, for another thread or group."""
+        return type(self)(self.settings, group_name)
+
+
+class KafkaLog(Log):
+    @cached_property
+    def topics(self) -> Topics:
+        return Topics(self.settings.topology, self.settings)
+
+    @cached_property
+    def group(self) -> Group:
+        return Group(self.settings.in_group(self.group_name).group_member())
+
+    def new_reader(self) -> PartitionReader:
+        return KafkaReader(self.settings.in_group(self.group_name))
+
+    @cached_property
+    def _transactions(self) -> Transactions:
+        topics = self.settings.topology.own_topics.values()
+        return Transactions(self.settings.transactional_producer(), topics)
+
+    def ready(self) -> None:
+        self._transactions.ready()
+
+    def commit(self, writes: list[Writes], generation: object) -> None:
+        self._transactions.commit(writes, generation)
+
+
+def open_log(topology: Topology, brokers: str | None = None) -> Log:
+    return KafkaLog(KafkaSettings(topology, brokers))
