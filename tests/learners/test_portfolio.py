@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tailrace.learners.portfolio.history import History
 from tailrace.learners.portfolio.levels import Levels
 from tailrace.learners.tape import Layout
 from tests.learners.playing import TASKS, estimator, make_stream, play_model, size_of
@@ -38,7 +39,7 @@ def test_history_reveals_a_cycle_that_no_field_shows(task):
 
 
 def test_a_row_is_learned_with_the_history_that_it_was_predicted_with():
-    history = WindowHistory(Layout("regression", 0, 1, 10))
+    history = History(Layout("regression", 0, 1, 10))
     rows, labels = np.array([0, 0, 1, 2, 2, 1]), np.array([np.nan, 5, np.nan, np.nan, 9, 7])
     notes, codes = np.zeros((3, history.note_width), np.float32), np.zeros((6, 1), np.int32)
     inputs = history.play(rows, labels, codes, np.full(6, 5.0), notes)

@@ -30,8 +30,8 @@ from tailrace.evaluation.prequential import Cohorts, PrequentialFigures
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.evaluation.scored import PREVIOUS, Scored, row_metrics
 from tailrace.evaluation.segments import Key, Segment
+from tailrace.models.loading import bytes_in
 from tailrace.models.member import Member
-from tailrace.models.sizes import bytes_in
 from tailrace.records.encode import Encoder
 from tailrace.records.outputs import Outputs
 from tailrace.state.page_store import DiskPageStore
