@@ -81,10 +81,10 @@ def play(task: str, member: object, rows: np.ndarray, seed: int = 1) -> tuple[np
     topology = parse_topology(document | {"models": {"only": member}})
     votes, notes = np.full((len(rows), 1, 1), np.nan), np.empty((len(rows), 0), np.float32)
     for count in (min(600, len(rows)), len(rows)):  # The first pass compiles and imports.
-        player, began = Partition(topology).models.first.model, time.process_time()
+        model, began = Partition(topology).models.first.model, time.process_time()
         for places in np.array_split(np.arange(count), count // ROWS_A_TAPE + 1):
-            player.play(Tape.unlabelled(places, rows, np.empty((len(rows), 0), np.int32)), notes, votes, 0)
-    return votes[:, 0, 0], time.process_time() - began, bytes_in(player.state())
+            model.play(Tape.unlabelled(places, rows, np.empty((len(rows), 0), np.int32)), notes, votes, 0)
+    return votes[:, 0, 0], time.process_time() - began, bytes_in(model.state())
 
 
 def peer(rows: np.ndarray, work: Path, reuse: bool) -> tuple[np.ndarray, float]:

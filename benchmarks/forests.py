@@ -57,14 +57,14 @@ def play_tapes(stream: Stream, estimator) -> Result:
     rows, arrives = (np.array(column) for column in zip(*stream.steps(), strict=True))
     labels = np.where(arrives, stream.labels[rows], np.nan)
 
-    player = estimator.player(Layout(stream.case.task, numbers.shape[1], categories.shape[1], 1000))
+    model = estimator.new_model(Layout(stream.case.task, numbers.shape[1], categories.shape[1], 1000))
     votes, notes = stream.blank_answers()[:, None].copy(), np.zeros((len(numbers), 0), np.float32)
-    player.widen(votes.shape[2])
-    player.play(Tape(rows[:0], labels[:0], numbers, categories), notes, votes, 0)
+    model.widen(votes.shape[2])
+    model.play(Tape(rows[:0], labels[:0], numbers, categories), notes, votes, 0)
     started = time.process_time()
     for start in range(0, len(rows), TAPE_STEPS):
         steps = slice(start, start + TAPE_STEPS)
-        player.play(Tape(rows[steps], labels[steps], numbers, categories), notes, votes, 0)
+        model.play(Tape(rows[steps], labels[steps], numbers, categories), notes, votes, 0)
     return summarise(stream, votes[:, 0], time.process_time() - started)
 
 

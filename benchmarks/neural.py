@@ -62,13 +62,13 @@ def bare(x, y, network, optimizer, settings, batch_size):
 def member(x, y, network, optimizer, settings, batch_size):
     layout = Layout("multiclass", x.shape[1], 0, 1, vectors=(Span("x", 0, x.shape[1:]),))
     descent = {"optimizer": {"use": optimizer, "with": settings}, "learning_rate": 0.003}
-    player = NeuralClassifier(network, batch_size=batch_size, seed=1, **descent).player(layout)
+    model = NeuralClassifier(network, batch_size=batch_size, seed=1, **descent).new_model(layout)
     tape = tape_of(x, np.zeros((len(y), 0), np.int32), y.astype(float))
     votes, notes = np.empty((len(y), 1, N_CLASSES)), np.empty((len(y), 0), np.float32)
     for start in range(0, len(tape.rows), STEPS_PER_DECISION):
         steps = slice(start, start + STEPS_PER_DECISION)
-        player.play(tape._replace(rows=tape.rows[steps], labels=tape.labels[steps]), notes, votes, 0)
-        assert not player.errors
+        model.play(tape._replace(rows=tape.rows[steps], labels=tape.labels[steps]), notes, votes, 0)
+        assert not model.errors
 
 
 def seconds_of(run, *arguments):

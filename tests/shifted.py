@@ -3,7 +3,7 @@
 import numpy as np
 
 from tailrace.engine.partition import Partition
-from tailrace.engine.run import Run, Steps
+from tailrace.engine.run import Run, RunSteps
 from tailrace.engine.stages.label_shifts.stage import LabelShifts
 from tailrace.packing import pack, unpack
 from tests.streams import topology
@@ -47,7 +47,7 @@ def shifts_in(labels, task="binary", clocks_ms=None, cuts=()):
     context.models.encodings.classes = list(classes)
     stage, alerts = LabelShifts(context), []
     for start, end in zip([0, *cuts], [*cuts, len(labels)], strict=True):
-        steps = Steps.of(int(start), np.arange(end - start), labels[start:end], clocks_ms[start:end])
+        steps = RunSteps.of(int(start), np.arange(end - start), labels[start:end], clocks_ms[start:end])
         stage.finish(Run(None, None, steps, [], 0, None, alerts=alerts))
         state = unpack(pack(stage.state()))
         stage = LabelShifts(context)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from tailrace.engine.run import Run, Steps
+from tailrace.engine.run import Run, RunSteps
 from tailrace.engine.stages.input_drift.stage import InputDrift
 from tailrace.engine.stages.stage import Context
 from tests.streams import topology
@@ -61,7 +61,7 @@ def watched(values, clocks_ms, names=None, **settings):
         "served": nothing,
     }
     stage = InputDrift(Context(defined, table, *[None] * 6))
-    steps = Steps.of(0, np.arange(rows), np.full(rows, np.nan), np.array(clocks_ms))
+    steps = RunSteps.of(0, np.arange(rows), np.full(rows, np.nan), np.array(clocks_ms))
     run = Run(None, None, steps, [], 0, np.ones(rows, bool))
     stage.finish(run)
     return stage, run.alerts

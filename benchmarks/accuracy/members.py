@@ -23,17 +23,17 @@ REPEATS = 5
 def measure(name: str, stream: playing.Stream) -> tuple[np.ndarray, float, float]:
     """Return what is served, and the CPU seconds of the learner and of the ensemble."""
     n_rows, layout = len(stream.labels), stream.layout
-    player = playing.estimator(name, stream.task).player(layout)
+    model = playing.estimator(name, stream.task).new_model(layout)
     cls = pkgutil.resolve_name(ENSEMBLES[default_ensemble(stream.task, name == "portfolio")])
-    ensemble = cls(layout, player.voices, naive=getattr(player, "naive_voices", ()))
+    ensemble = cls(layout, model.sub_models, naive=model.naive_sub_models)
     tapes = [tape for _, tape in playing.cut(stream, playing.steps_of(stream), TAPE_STEPS)]
-    notes, own_notes = (np.ones((n_rows, each.note_width), np.float32) for each in (player, ensemble))
-    votes = np.full((n_rows, len(player.voices) + 1, 2), 0.5)
-    served, weights = np.ones((n_rows, 2)), np.ones((n_rows, len(player.voices)))
+    notes, own_notes = (np.ones((n_rows, each.note_width), np.float32) for each in (model, ensemble))
+    votes = np.full((n_rows, len(model.sub_models) + 1, 2), 0.5)
+    served, weights = np.ones((n_rows, 2)), np.ones((n_rows, len(model.sub_models)))
 
     started = time.process_time()
     for tape in tapes:
-        player.play(tape, notes, votes, 0)
+        model.play(tape, notes, votes, 0)
     played = time.process_time()
     for tape in tapes:
         ensemble.play(tape, own_notes, votes, served, weights)

@@ -1,4 +1,4 @@
-"""Prints what the default costs where nothing can be learned: how far it falls behind its best naive voice.
+"""Prints how far the default falls behind its best naive sub-model where nothing can be learned.
 
 python -m benchmarks.accuracy.naive
 """

@@ -128,7 +128,7 @@ def prequential(labels, p, cuts):
         np.empty((len(rows), 0)),
         np.zeros(len(rows), np.int8),
     )
-    figures = PrequentialFigures("binary", NAMES, voices=0, window=1_000)
+    figures = PrequentialFigures("binary", NAMES, sub_models=0, window=1_000)
     for part in np.split(rows, cuts):
         figures.update(scored[part])
     figures.close()

@@ -76,7 +76,7 @@ def test_the_boltzmann_machine_is_a_bernoulli_rbm():
 @pytest.mark.filterwarnings("ignore:max_iter")
 def test_label_spreading_answers_as_scikit_learn_on_its_window():
     points, labels = make_moons(200, noise=0.2, random_state=0)
-    player = estimator("label_spreading", "binary", window=96, refit_every=32).player(
+    model = estimator("label_spreading", "binary", window=96, refit_every=32).new_model(
         Layout("binary", 2, 0, 0)
     )
     # Rows 0 to 39 are only learned, the next 128 only seen, and the last 32 are asked about.
@@ -84,9 +84,9 @@ def test_label_spreading_answers_as_scikit_learn_on_its_window():
         np.arange(200), np.r_[labels[:40], np.full(160, np.nan)], points, np.empty((200, 0), np.int32)
     )
     votes = np.zeros((200, 1, 2))
-    player.play(tape._replace(rows=tape.rows[:168], labels=tape.labels[:168]), None, votes, 0)
-    scaled = player._space.points(tape)
-    player.play(tape._replace(rows=tape.rows[168:], labels=tape.labels[168:]), None, votes, 0)
+    model.play(tape._replace(rows=tape.rows[:168], labels=tape.labels[:168]), None, votes, 0)
+    scaled = model._space.points(tape)
+    model.play(tape._replace(rows=tape.rows[168:], labels=tape.labels[168:]), None, votes, 0)
     theirs = LabelSpreading("knn", alpha=0.5).fit(
         np.r_[scaled[:40], scaled[72:168]], np.r_[labels[:40], [-1] * 96]
     )

@@ -13,16 +13,16 @@ from tailrace.models.loading import bytes_in
 from tests.streams import Driver, stream
 
 
-def played(model, hashes, labels, task="binary"):
-    """Return each row's answer before it was learned, and the player."""
+def played(learner, hashes, labels, task="binary"):
+    """Return each row's answer before it was learned, and the model."""
     count = len(labels)
-    player = model.player(Layout(task, 0, 0, 1, n_hashes=hashes.shape[1]))
-    player.widen(width := int(labels.max()) + 1 if task != "regression" else 1)
+    model = learner.new_model(Layout(task, 0, 0, 1, n_hashes=hashes.shape[1]))
+    model.widen(width := int(labels.max()) + 1 if task != "regression" else 1)
     steps = np.column_stack([np.full(count, np.nan), labels]).ravel()
     nothing, votes = np.empty((count, 0)), np.empty((count, 1, width))
     tape = Tape(np.arange(count).repeat(2), steps, nothing, nothing.astype(np.int32), hashes.astype(np.int32))
-    player.play(tape, nothing.astype(np.float32), votes, 0)
-    return votes[:, 0], player
+    model.play(tape, nothing.astype(np.float32), votes, 0)
+    return votes[:, 0], model
 
 
 def clicks(count, rate, seed=0, values=2_000_000):
@@ -73,8 +73,8 @@ def test_it_follows_a_change_of_rate_however_old_it_is():
 
 def test_its_memory_is_fixed():
     hashes = np.random.default_rng(0).integers(2**31, size=(100_000, 3))
-    _, player = played(FTRLClassifier(bits=10), hashes, hashes[:, 0] % 5, "multiclass")
-    assert bytes_in(player.state()) < 14 * 2**10
+    _, model = played(FTRLClassifier(bits=10), hashes, hashes[:, 0] % 5, "multiclass")
+    assert bytes_in(model.state()) < 14 * 2**10
 
 
 def test_it_learns_classes_and_numbers_from_hashes():
@@ -85,7 +85,7 @@ def test_it_learns_classes_and_numbers_from_hashes():
     assert np.abs(answers[5_000:, 0] - 1e6 - 1e3 * hashes[5_000:, 0]).mean() < 1_000
 
 
-def test_the_default_portfolio_reads_tokens_through_an_ftrl_voice():
+def test_the_default_portfolio_reads_tokens_through_an_ftrl_sub_model():
     rng = np.random.default_rng(0)
     texts = [rng.choice(["spam", *map(str, range(12))], 5).tolist() for _ in range(1_500)]
     pairs = [({"text": " ".join(words)}, "spam" in words) for words in texts]

@@ -1,4 +1,4 @@
-"""Seeded streams, and a small stand-in for the engine that plays them to players and ensembles."""
+"""Seeded streams, and a small stand-in for the engine that plays them to models and ensembles."""
 
 import copy
 import pkgutil
@@ -95,18 +95,18 @@ def restored(old, make, width: int, layout: Layout):
 
 
 def play(make, stream: Stream, *, delay=1, size=256, steps=None, restore_every=None) -> np.ndarray:
-    """Return [row, voice, width] from the player that `make` builds. Its notes start as leftovers."""
-    player = make()
-    notes = np.full((len(stream.labels), player.note_width), 3.25, np.float32)
-    votes = np.zeros((len(stream.labels), len(player.voices) + 2, stream.layout.first_width))
+    """Return [row, sub-model, width] from the model that `make` builds. Its notes start as leftovers."""
+    model = make()
+    notes = np.full((len(stream.labels), model.note_width), 3.25, np.float32)
+    votes = np.zeros((len(stream.labels), len(model.sub_models) + 2, stream.layout.first_width))
     for index, (width, tape) in enumerate(cut(stream, steps or steps_of(stream, delay), size), 1):
         if width:
-            player.widen(width)
-            votes, notes = widened(votes, width), widened(notes, player.note_width)
-        player.play(tape, notes, votes, 1)
-        assert not player.errors
+            model.widen(width)
+            votes, notes = widened(votes, width), widened(notes, model.note_width)
+        model.play(tape, notes, votes, 1)
+        assert not model.errors
         if restore_every and index % restore_every == 0:
-            player = restored(player, make, votes.shape[2], stream.layout)
+            model = restored(model, make, votes.shape[2], stream.layout)
     assert not votes[:, [0, -1]].any(), "wrote to another member's votes"
     votes = votes[:, 1:-1]
     votes[np.isnan(votes).any(axis=2)] = np.nan
@@ -114,14 +114,16 @@ def play(make, stream: Stream, *, delay=1, size=256, steps=None, restore_every=N
 
 
 def play_model(name: str, stream: Stream, settings=None, **how) -> np.ndarray:
-    return play(lambda: estimator(name, stream.task, **settings or {}).player(stream.layout), stream, **how)
+    return play(
+        lambda: estimator(name, stream.task, **settings or {}).new_model(stream.layout), stream, **how
+    )
 
 
 def serve(make, stream: Stream, votes: np.ndarray, *, baseline=0.5, delay=1, size=256, restore_every=None):
     """Return what the ensemble that `make` builds serves for each row, and its weights."""
-    ensemble, (n_rows, n_voices, full_width) = make(), votes.shape
+    ensemble, (n_rows, n_sub_models, full_width) = make(), votes.shape
     votes = np.concatenate([votes, np.full((n_rows, 1, full_width), baseline)], axis=1)
-    served, weights = np.zeros((n_rows, stream.layout.first_width)), np.full((n_rows, n_voices), 9.0)
+    served, weights = np.zeros((n_rows, stream.layout.first_width)), np.full((n_rows, n_sub_models), 9.0)
     notes = np.full((n_rows, ensemble.note_width), 3.25, np.float32)
     visible = np.ascontiguousarray(votes[:, :, : served.shape[1]])
     for index, (width, tape) in enumerate(cut(stream, steps_of(stream, delay), size), 1):

@@ -57,12 +57,12 @@ class Learner:
     def estimator(self):
         return playing.estimator(self.name, self.task, **self.settings)
 
-    def player(self, stream):
+    def new_model(self, stream):
         model = self.estimator()
-        return model.player(stream.layout) if hasattr(type(model), "player") else self._imported(stream)
+        return model.new_model(stream.layout) if hasattr(type(model), "new_model") else self._imported(stream)
 
     def _imported(self, stream):
-        """The player that the engine makes of a model with River's interface alone."""
+        """The model that the engine makes of a model with River's interface alone."""
         numbers = {f"n{j}": "number" for j in range(stream.layout.n_numbers)}
         categories = {f"c{j}": "category" for j in range(stream.layout.n_categories)}
         document = {
@@ -75,10 +75,10 @@ class Learner:
         words = [f"v{code}" for code in range(stream.max_codes)]
         vocabularies = {name: Vocabulary(stream.max_codes, words) for name in categories}
         classes = [False, True] if self.task == "binary" else list(range(100))
-        return ModelSet(parse_topology(document), Table(), vocabularies, classes).members[0].player
+        return ModelSet(parse_topology(document), Table(), vocabularies, classes).members[0].model
 
     def play(self, stream, **how):
-        return playing.play(lambda: self.player(stream), stream, **how)
+        return playing.play(lambda: self.new_model(stream), stream, **how)
 
     @cached_property
     def stream(self):
@@ -134,9 +134,9 @@ def assert_sane(stream, votes):
         np.testing.assert_allclose(votes.sum(axis=2), 1, atol=1e-6)
 
 
-def saved_parts(player):
-    """The states of the parts that a player is made of."""
-    data = player.state()["data"]
+def saved_parts(model):
+    """The states of the parts that a model is made of."""
+    data = model.state()["data"]
     children = data.get("parts", data)
     return {title: state for title, state in children.items() if isinstance(state, dict) and "kind" in state}
 
@@ -146,12 +146,12 @@ class Promises:
     def test_it_learns(self, learner):
         stream, votes, late = learner.stream, learner.votes, slice(-learner.n_rows // 4, None)
         assert_sane(stream, votes[late])
-        player = learner.player(stream)
+        model = learner.new_model(stream)
         shares = errors(stream, votes)[late].mean(axis=0) / blind_error(stream)
-        # Each voice on its own, or one good voice would hide the dead ones of a portfolio.
-        for voice, share in zip(player.voices, shares, strict=True):
-            if voice not in player.naive_voices:
-                assert share < learner.most_error, voice
+        # Each sub-model on its own, or one good sub-model would hide the dead ones of a portfolio.
+        for sub_model, share in zip(model.sub_models, shares, strict=True):
+            if sub_model not in model.naive_sub_models:
+                assert share < learner.most_error, sub_model
 
     @ours_and_supervised
     def test_it_has_an_opinion_from_the_first_label_on(self, learner):
@@ -179,7 +179,7 @@ class Promises:
         votes = learner.play(moved, steps=(places[rows], labels))
         np.testing.assert_array_equal(votes[places], learner.votes[: len(places)])
 
-    def test_a_restored_player_goes_on_identically(self, learner):
+    def test_a_restored_model_goes_on_identically(self, learner):
         size = learner.n_rows // (30 if learner.is_ours else 6) + 1
         votes = learner.play(learner.stream, delay=learner.delay, size=size, restore_every=3)
         np.testing.assert_array_equal(votes, learner.votes)
@@ -197,21 +197,21 @@ class Promises:
 
     def test_it_declares_whether_a_tape_without_labels_changes_its_state(self, learner):
         stream = learner.stream.head(200)
-        player = learner.player(stream)
-        playing.play(lambda: player, stream.head(100))
+        model = learner.new_model(stream)
+        playing.play(lambda: model, stream.head(100))
         width = (
             int(stream.labels[:100].max()) + 1 if stream.task == "multiclass" else stream.layout.first_width
         )
-        before = pack(player.state())
-        player.play(
+        before = pack(model.state())
+        model.play(
             Tape(np.arange(100, 200), np.full(100, np.nan), stream.numbers, stream.categories),
-            np.zeros((200, player.note_width), np.float32),
-            np.zeros((200, len(player.voices), width)),
+            np.zeros((200, model.note_width), np.float32),
+            np.zeros((200, len(model.sub_models), width)),
             0,
         )
-        has_changed = pack(player.state()) != before
+        has_changed = pack(model.state()) != before
         # Another library's model may declare a change that this stream does not show.
-        assert has_changed == player.changes_when_predicting or not (has_changed or learner.is_ours)
+        assert has_changed == model.changes_when_predicting or not (has_changed or learner.is_ours)
 
     @supervised
     def test_no_label_is_seen_early(self, learner):
@@ -224,15 +224,15 @@ class Promises:
 
     def test_an_empty_tape_is_harmless(self, learner):
         stream = learner.stream.head(10)
-        player = learner.player(stream)
-        before = copy.deepcopy(leaves_of(player.state()))
-        player.play(
+        model = learner.new_model(stream)
+        before = copy.deepcopy(leaves_of(model.state()))
+        model.play(
             Tape(np.zeros(0, np.int64), np.zeros(0), stream.numbers, stream.categories),
-            np.zeros((10, player.note_width), np.float32),
-            np.zeros((10, len(player.voices), stream.layout.first_width)),
+            np.zeros((10, model.note_width), np.float32),
+            np.zeros((10, len(model.sub_models), stream.layout.first_width)),
             0,
         )
-        np.testing.assert_equal(leaves_of(player.state()), before)
+        np.testing.assert_equal(leaves_of(model.state()), before)
 
     @ours_and_supervised
     def test_shuffled_labels_score_chance(self, learner):
@@ -276,18 +276,18 @@ class Promises:
     def test_state_is_plain_and_capped_under_a_flood_of_categories(self, learner):
         stream = replace(make_stream(learner.task, n_rows=learner.n_rows), max_codes=1_000_000)
         stream.categories[:, 1] = np.linspace(0, 999_999, learner.n_rows)
-        player = learner.player(stream)
-        assert_sane(stream, playing.play(lambda: player, stream)[1:])
-        for leaf in leaves_of(player.state()):
+        model = learner.new_model(stream)
+        assert_sane(stream, playing.play(lambda: model, stream)[1:])
+        for leaf in leaves_of(model.state()):
             assert isinstance(leaf, int | float) or leaf.dtype.kind in "biuf"
-        assert size_of(player.state()) < 16e6
+        assert size_of(model.state()) < 16e6
 
     @ours
     def test_every_saved_part_learns(self, learner):
         stream = learner.stream.head(100)
-        player = learner.player(stream)
-        playing.play(lambda: player, stream)
-        for title, part in saved_parts(player).items():
+        model = learner.new_model(stream)
+        playing.play(lambda: model, stream)
+        for title, part in saved_parts(model).items():
             assert any(np.nan_to_num(leaf).any() for leaf in leaves_of(part)), title
 
     @only(lambda learner: learner.is_ours and learner.task in ("multiclass", "regression"))

@@ -29,29 +29,29 @@ def compiled_kernels() -> set[str]:
 
 
 def makers(name, stream):
-    make_player = partial(estimator(name, stream.task).player, stream.layout)
+    make_model = partial(estimator(name, stream.task).new_model, stream.layout)
     cls = Weighted if stream.task == "regression" else Stacking
-    return make_player, partial(cls, stream.layout, make_player().voices)
+    return make_model, partial(cls, stream.layout, make_model().sub_models)
 
 
 def kernels_before_and_after_the_first_rows() -> tuple[set[str], set[str]]:
     for name, task in COMPILED:
         stream = make_stream(task, n_rows=4)
-        player, ensemble = (make() for make in makers(name, stream))
+        model, ensemble = (make() for make in makers(name, stream))
         tape = Tape(np.zeros(0, np.int64), np.zeros(0), stream.numbers, stream.categories)
-        n_voices, width = len(player.voices), stream.layout.first_width
-        votes = np.zeros((4, n_voices + 1, width))
-        player.play(tape, np.zeros((4, player.note_width), np.float32), votes, 0)
+        n_sub_models, width = len(model.sub_models), stream.layout.first_width
+        votes = np.zeros((4, n_sub_models + 1, width))
+        model.play(tape, np.zeros((4, model.note_width), np.float32), votes, 0)
         notes = np.zeros((4, ensemble.note_width), np.float32)
-        ensemble.play(tape, notes, votes, np.zeros((4, width)), np.zeros((4, n_voices)))
+        ensemble.play(tape, notes, votes, np.zeros((4, width)), np.zeros((4, n_sub_models)))
     before = compiled_kernels()
 
     for name, task in COMPILED:
         # Arrays with no column or with one are where NumPy may choose another memory order.
         for n_numbers, n_categories, size in [(0, 0, 7), (1, 1, 7), (0, 1, 7), (1, 0, 7), (3, 2, 1)]:
             stream = make_stream(task, n_rows=20, n_numbers=n_numbers, n_categories=n_categories)
-            make_player, make_ensemble = makers(name, stream)
-            votes = play(make_player, stream, size=size, restore_every=5)
+            make_model, make_ensemble = makers(name, stream)
+            votes = play(make_model, stream, size=size, restore_every=5)
             serve(make_ensemble, stream, np.ascontiguousarray(votes), size=size, restore_every=5)
     return before, compiled_kernels()
 

@@ -26,7 +26,7 @@ that_learn = ensembles("weighted", "stacking", "exponential", "prequential")
 
 
 def noisy_votes(stream, *noises, seed=1):
-    """Return a voice for each level of noise, which knows the classes that have appeared before its row."""
+    """Return a sub-model for each level of noise. It knows the classes that appeared before its row."""
     rng = np.random.default_rng(seed)
     noise = np.array(noises)[:, None]
     if stream.task == "regression":
@@ -40,8 +40,8 @@ def noisy_votes(stream, *noises, seed=1):
 
 
 def run(cls, stream, votes, naive=(), **how):
-    voices = tuple("abcdef"[: votes.shape[1]])
-    return serve(lambda: cls(stream.layout, voices, naive=naive), stream, votes, **how)
+    sub_models = tuple("abcdef"[: votes.shape[1]])
+    return serve(lambda: cls(stream.layout, sub_models, naive=naive), stream, votes, **how)
 
 
 @every_ensemble
@@ -71,7 +71,7 @@ def test_abstainers_get_no_weight_and_the_baseline_stands_in_for_all(cls, task):
 
 
 @that_learn
-def test_voices_are_not_compared_on_rows_that_one_of_them_skipped(cls, task):
+def test_sub_models_are_not_compared_on_rows_that_one_of_them_skipped(cls, task):
     stream = make_stream(task)
     votes = noisy_votes(stream, 1, 1)
     votes[300:900, 1] = math.nan
@@ -101,7 +101,7 @@ def test_no_label_is_seen_early(cls, task):
 
 
 @ensembles("weighted", "stacking", "prequential")
-def test_trust_moves_to_the_voice_that_is_better_now(cls, task):
+def test_trust_moves_to_the_sub_model_that_is_better_now(cls, task):
     stream = make_stream(task, n_rows=6000)
     votes = noisy_votes(stream, 1, 5, 5)
     votes[3000:] = votes[3000:, ::-1]
@@ -115,7 +115,7 @@ def test_weights_are_those_of_the_formula():
     stream = make_stream("regression", n_rows=4).with_labels([0, 0, 0, 0])
     votes = np.array([[[-1.0], [1.1]], [[1.0], [-1.1]]] * 2)
     served, weights = run(Weighted, stream, votes)
-    # After three labels, the second voice is a tenth of the leader's loss behind for each faded label.
+    # After three labels, the second sub-model is a tenth of the leader's loss behind for each faded label.
     count = 1 + 0.998 + 0.998**2
     odds = math.exp(-(0.01 + 25 / (1 + count)) * 0.1 * count)
     np.testing.assert_allclose(weights[3], np.array([1, odds]) / (1 + odds))
@@ -130,7 +130,7 @@ def test_the_scale_of_labels_changes_no_weight(scale):
     np.testing.assert_allclose(scaled, run(Weighted, stream, votes)[1], atol=1e-6)
 
 
-def test_a_perfect_voice_takes_all_the_weight():
+def test_a_perfect_sub_model_takes_all_the_weight():
     stream = make_stream("regression", n_rows=50)
     served, _ = run(Weighted, stream, noisy_votes(stream, 1, 0))
     np.testing.assert_array_equal(served[2:, 0], stream.labels[2:])
@@ -143,7 +143,7 @@ def test_one_wild_label_or_vote_is_soon_forgotten():
     assert run(Weighted, stream, votes)[1][700:, 0].min() > 0.99
 
 
-def test_a_model_earns_its_weight_from_the_naive_voices():
+def test_a_model_earns_its_weight_from_the_naive_sub_models():
     stream = make_stream("regression", n_rows=400)
     votes = noisy_votes(stream, 1, 2)
     weights = run(Weighted, stream, votes, naive=("b",))[1]
@@ -159,7 +159,7 @@ def test_stacking_sharpens_timid_votes_and_uses_wrong_ones():
     assert stacked < 0.85 * weighted
 
 
-def test_stacking_is_never_certain_on_the_word_of_naive_voices():
+def test_stacking_is_never_certain_on_the_word_of_naive_sub_models():
     stream = make_stream("binary", n_rows=100)
     served, _ = run(Stacking, stream, np.tile([1.0, 0.0], (100, 2, 1)), naive=("a", "b"))
     assert served.min() > 0.005
@@ -170,7 +170,7 @@ def latest_labels(stream, delay):
 
 
 @pytest.mark.parametrize(("naive", "pulled"), [(("a", "b"), True), (("b",), False), ((), False)])
-def test_wandering_labels_pull_only_where_a_naive_voice_repeats_them(naive, pulled):
+def test_wandering_labels_pull_only_where_a_naive_sub_model_repeats_them(naive, pulled):
     stream = make_stream("regression", n_rows=40).with_labels(np.arange(40))
     votes = np.zeros((40, 2, 1))
     votes[:, 0, 0] = latest_labels(stream, 20)

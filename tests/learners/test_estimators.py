@@ -93,4 +93,4 @@ def test_a_bad_setting_is_named(settings):
 def test_a_state_of_other_settings_is_refused():
     layout = make_stream("binary", n_rows=2).layout
     with pytest.raises(ValueError, match="has shape"):
-        KNNClassifier(window=10).player(layout).load(KNNClassifier(window=20).player(layout).state())
+        KNNClassifier(window=10).new_model(layout).load(KNNClassifier(window=20).new_model(layout).state())

@@ -25,8 +25,8 @@ def late_rmse(stream, votes) -> float:
 
 def played(name, stream, **settings):
     """Return the model and its votes, having checked that each node is in one tree or spare."""
-    player = estimator(name, stream.task, **settings).player(stream.layout)
-    votes, model = play(lambda: player, stream), player._model
+    member = estimator(name, stream.task, **settings).new_model(stream.layout)
+    votes, model = play(lambda: member, stream), member._model
     pool, links = model.pool, []
     for root, n_leaves in pool.heads[pool.heads["n_leaves"] > 0].tolist():
         below = [root]
@@ -114,11 +114,11 @@ def test_soknl_on_friedman_is_better_for_choosing_k():
 @pytest.mark.parametrize("k", [1, 3, 10])
 def test_soknl_answers_with_the_mean_of_the_k_nearest_leaves(k):
     stream = friedman(600)
-    player = estimator("soknl", "regression", k=k).player(stream.layout)
-    play(lambda: player, stream)
-    answers = play(lambda: player, stream, steps=(np.arange(20), np.full(20, np.nan)))[:20, 0, 0]
+    model = estimator("soknl", "regression", k=k).new_model(stream.layout)
+    play(lambda: model, stream)
+    answers = play(lambda: model, stream, steps=(np.arange(20), np.full(20, np.nan)))[:20, 0, 0]
 
-    state, pool = bare(player.state())["model"], player._model.pool
+    state, pool = bare(model.state())["model"], model._model.pool
     scales, roots = state["scales"], pool.heads["root"][state["seats"]["live"]]
     for row, answer in zip(stream.numbers, answers, strict=False):
         leaves = [descend(pool.branches, root, row) for root in roots]

@@ -14,7 +14,7 @@ from tests.learners.unpredictable import KINDS, run, shortfall, unpredictable
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n_rows", "n_seeds", "summary"), [(200, 10, np.mean), (2000, 3, np.max)])
-def test_it_is_within_two_percent_of_its_best_naive_voice(kind, n_rows, n_seeds, summary):
+def test_it_is_within_two_percent_of_its_best_naive_sub_model(kind, n_rows, n_seeds, summary):
     shortfalls = [shortfall(unpredictable(kind, n_rows, seed)) for seed in range(n_seeds)]
     assert summary(shortfalls) < 0.02
 
@@ -79,10 +79,10 @@ def test_a_lasting_jump_in_the_labels_is_followed():
 @pytest.mark.parametrize("task", TASKS)
 def test_notes_and_memory_stay_small_for_the_widest_rows(task):
     layout = Layout(task, n_numbers=1500, n_categories=500, max_codes=1_000_000)
-    player = estimator("portfolio", task).player(layout)
-    assert player.note_width <= 45
-    assert size_of(player.state()) < 32e6
-    assert estimator("portfolio", task, history=False).player(layout).note_width == 0
+    model = estimator("portfolio", task).new_model(layout)
+    assert model.note_width <= 45
+    assert size_of(model.state()) < 32e6
+    assert estimator("portfolio", task, history=False).new_model(layout).note_width == 0
 
 
 def test_a_tiny_vocabulary_leaves_room_for_classes_and_levels():

@@ -1,4 +1,4 @@
-"""The ensembles beside their best voice, at base rates from one in a thousand to one in two."""
+"""The ensembles beside their best sub-model, at base rates from one in a thousand to one in two."""
 
 import functools
 
@@ -25,12 +25,12 @@ def rare_stream(rate, n_rows, seed):
 @functools.cache
 def portfolio_votes(rate, n_rows, delay):
     stream = rare_stream(rate, n_rows, seed=11)
-    player = estimator("portfolio", "binary").player(stream.layout)
-    return stream, player, play_model("portfolio", stream, delay=delay, size=4096)
+    model = estimator("portfolio", "binary").new_model(stream.layout)
+    return stream, model, play_model("portfolio", stream, delay=delay, size=4096)
 
 
-def served_by(cls, stream, player, votes, delay, **how):
-    make = functools.partial(cls, stream.layout, player.voices, player.naive_voices)
+def served_by(cls, stream, model, votes, delay, **how):
+    make = functools.partial(cls, stream.layout, model.sub_models, model.naive_sub_models)
     return serve(make, stream, votes, delay=delay, **{"size": 4096} | how)[0]
 
 
@@ -50,23 +50,23 @@ def figures(labels, chances):
         (0.99, 30_000, 500),
     ],
 )
-def test_the_answer_is_calibrated_and_about_as_good_as_the_best_voice(cls, rate, n_rows, delay):
-    stream, player, votes = portfolio_votes(rate, n_rows, delay)
+def test_the_answer_is_calibrated_and_about_as_good_as_the_best_sub_model(cls, rate, n_rows, delay):
+    stream, model, votes = portfolio_votes(rate, n_rows, delay)
     rare, later = int(rate <= 0.5), slice(n_rows // 2, None)
-    labels, chances = stream.labels[later] == rare, served_by(cls, stream, player, votes, delay)[later, rare]
+    labels, chances = stream.labels[later] == rare, served_by(cls, stream, model, votes, delay)[later, rare]
     losses, precisions = zip(*(figures(labels, vote) for vote in votes[later, :, rare].T), strict=True)
     loss, precision = figures(labels, chances)
     assert loss < 1.06 * min(losses)
-    # At the lowest rate the voices have barely learned, and ranking is a known miss.
+    # At the lowest rate the sub-models have barely learned, and ranking is a known miss.
     assert precision > (0.9 if rate > 0.001 else 0.4) * max(precisions)
     assert chances.mean() == pytest.approx(labels.mean(), rel=0.1 + 2 / np.sqrt(labels.sum()))
 
 
 @pytest.mark.parametrize(("rate", "n_rows", "delay"), [(0.005, 60_000, 10_000), (0.5, 9000, 1500)])
 def test_members_that_have_learned_are_heard_before_their_first_scores(rate, n_rows, delay):
-    stream, player, votes = portfolio_votes(rate, n_rows, delay)
+    stream, model, votes = portfolio_votes(rate, n_rows, delay)
     unscored = slice(delay * 3 // 2, delay * 2)
-    labels, chances = stream.labels[unscored], served_by(Stacking, stream, player, votes, delay)[unscored, 1]
+    labels, chances = stream.labels[unscored], served_by(Stacking, stream, model, votes, delay)[unscored, 1]
     assert figures(labels, chances)[0] < 0.9 * figures(labels, np.full(len(labels), labels.mean()))[0]
 
 
@@ -90,7 +90,7 @@ def test_a_jump_in_the_base_rate_is_followed(rates):
     rng = np.random.default_rng(3)
     truth = np.repeat(rates, 30_000) * rng.uniform(0, 1, 60_000) ** 2 * 3
     stream = rare_stream(0.5, len(truth), seed=0).with_labels(rng.random(len(truth)) < truth)
-    # Each voice is right in one half, and keeps to that half's rate in the other.
+    # Each sub-model is right in one half, and keeps to that half's rate in the other.
     chances = np.column_stack([np.tile(half, 2) for half in np.split(truth, 2)])
     votes = np.stack([1 - chances, chances], axis=2)
     served, _ = serve(lambda: Stacking(stream.layout, ("a", "b")), stream, votes, delay=100, size=4096)

@@ -31,9 +31,9 @@ def restless_stream(task, n_rows=12_000):
     return Stream(task, stripes % (2 if task == "binary" else 3), numbers, codes)
 
 
-def depths(player):
+def depths(model):
     """Walk each tree of a snapshot, checking that links and parents agree, and return its leaves' depths."""
-    state, found = bare(player.state()), []
+    state, found = bare(model.state()), []
     first_leaf = first_branch = 0
     for root, n_leaves in zip(state["heads"]["root"], state["heads"]["n_leaves"], strict=True):
         waiting, depth_of_leaf = [(root, -1, 0)] if n_leaves else [], {}
@@ -59,67 +59,67 @@ def depths(player):
 @each_task
 def test_cuts_placement_and_restores_change_no_bit(kind, task):
     stream = restless_stream(task)
-    whole = stream.player(kind, max_size=TIGHT[kind])
+    whole = stream.new_model(kind, max_size=TIGHT[kind])
     expected = stream.play(whole)
     assert whole.counts["evictions"] > 0
     assert whole.counts["drifts"] > 0 or kind == "tree"
 
     random = np.random.default_rng(3)
-    player, answers = stream.player(kind, max_size=TIGHT[kind]), []
+    model, answers = stream.new_model(kind, max_size=TIGHT[kind]), []
     for rows in np.split(np.arange(12_000), np.sort(random.integers(0, 12_000, 60))):
         places = random.permutation(len(rows))
         lying_at = rows[np.argsort(places)]
         labels = np.column_stack([np.full(len(rows), np.nan), stream.labels[rows]]).ravel()
         tape = Tape(np.repeat(places, 2), labels, stream.numbers[lying_at], stream.categories[lying_at])
         votes = np.full((len(rows), 3, stream.width), 7.0)
-        player.play(tape, NO_NOTES, votes, 1)
+        model.play(tape, NO_NOTES, votes, 1)
         answers.append(votes[places, 1])
         assert (votes[:, [0, 2]] == 7).all()
 
-        snapshot = pack(player.state())
-        player = stream.player(kind, seed=99, max_size=TIGHT[kind])
-        player.load(unpack(snapshot))
+        snapshot = pack(model.state())
+        model = stream.new_model(kind, seed=99, max_size=TIGHT[kind])
+        model.load(unpack(snapshot))
 
     assert np.concatenate(answers).tobytes() == expected.tobytes()
-    assert pack(player.state()) == pack(whole.state())
+    assert pack(model.state()) == pack(whole.state())
 
 
 def test_the_seed_decides_the_forest():
     stream = restless_stream("binary", 1000)
-    first, again, other = (stream.play(stream.player("forest", seed=seed))[1:] for seed in (1, 1, 2))
+    first, again, other = (stream.play(stream.new_model("forest", seed=seed))[1:] for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
 
 
 def test_a_snapshot_is_a_copy():
     stream = restless_stream("binary", 2000)
-    player = stream.player("forest")
-    stream.play(player, stop=1000)
-    state = bare(player.state())
+    model = stream.new_model("forest")
+    stream.play(model, stop=1000)
+    state = bare(model.state())
     before = pack(state)
-    stream.play(player, 1000)
+    stream.play(model, 1000)
     assert pack(state) == before
 
 
 @each_kind
 def test_a_snapshot_holds_only_what_is_in_use(kind):
     stream = restless_stream("binary", 1000)
-    player = stream.player(kind)
-    stream.play(player)
-    assert len(pack(player.state())) < player.n_bytes / 50
+    model = stream.new_model(kind)
+    stream.play(model)
+    assert len(pack(model.state())) < model.n_bytes / 50
 
 
 @each_kind
 @each_task
 def test_full_trees_stay_whole_and_within_the_cap(kind, task):
     stream = restless_stream(task)
-    player = stream.player(kind, max_size=TIGHT[kind])
+    model = stream.new_model(kind, max_size=TIGHT[kind])
     for start in range(0, 12_000, 500):
-        stream.play(player, start, start + 500)
-        assert depths(player)
-        assert max(player.n_leaves) <= player.max_leaves
-    assert player.counts["evictions"] > 0
-    assert player.n_bytes <= TIGHT[kind] * 2**20
+        stream.play(model, start, start + 500)
+        assert depths(model)
+        assert max(model.n_leaves) <= model.max_leaves
+    assert model.counts["evictions"] > 0
+    assert model.n_bytes <= TIGHT[kind] * 2**20
 
 
 @each_task
@@ -127,11 +127,11 @@ def test_a_full_tree_regrows_for_a_new_concept(task):
     numbers = uniform_numbers(40_000, 3)
     labels = np.r_[(numbers[:20_000, 0] * 20).astype(int) % 2, in_band(numbers[20_000:, 1])]
     stream = Stream(task, labels, numbers)
-    player = stream.player("tree", max_size=TIGHT["tree"])
-    stream.play(player, stop=20_000)
-    assert player.n_leaves == [player.max_leaves]
+    model = stream.new_model("tree", max_size=TIGHT["tree"])
+    stream.play(model, stop=20_000)
+    assert model.n_leaves == [model.max_leaves]
 
-    answers = stream.play(player, 20_000)
+    answers = stream.play(model, 20_000)
     assert Stream(task, labels[20_000:]).error(answers, 17_000) < 0.1  # The old tree: about 0.5.
 
 
@@ -139,10 +139,10 @@ def test_a_full_tree_regrows_for_a_new_concept(task):
 def test_a_rising_feature_cannot_make_a_tree_deep(kind):
     time = np.arange(30_000.0)
     stream = Stream("regression", np.sin(time / 40), np.column_stack([time, np.sin(time / 40 - 0.3)]))
-    player = stream.player(kind, max_depth=6)
-    answers = stream.play(player)
-    assert max(depths(player)) == 6
-    assert player.counts["evictions"] > 0
+    model = stream.new_model(kind, max_depth=6)
+    answers = stream.play(model)
+    assert max(depths(model)) == 6
+    assert model.counts["evictions"] > 0
     assert stream.error(answers, 25_000) < 0.2
 
 
@@ -155,18 +155,18 @@ def test_a_hundred_classes_arrive_one_by_one_within_the_cap(kind):
     numbers[:2000] = random.normal(size=(2000, 8)) * 0.7 + 0.3 * labels[:2000, None]
     stream = Stream("multiclass", labels, numbers)
     size = {"tree": 0.15, "forest": 2.0}[kind]
-    player = stream.player(kind, width=2, max_size=size, grace_period=10, delta=0.9)
+    model = stream.new_model(kind, width=2, max_size=size, grace_period=10, delta=0.9)
 
     borders = [0, *range(2040, 4000, 20), 12_000]
     evicted_by_widening = 0
     for width, start, stop in zip(range(2, 101), borders, borders[1:], strict=False):
-        before = player.counts["evictions"]
-        player.widen(width)
-        evicted_by_widening += player.counts["evictions"] - before
+        before = model.counts["evictions"]
+        model.widen(width)
+        evicted_by_widening += model.counts["evictions"] - before
         stream.width = width
-        answers = stream.play(player, start, stop)
-        assert depths(player)
-        assert player.n_bytes <= size * 2**20
+        answers = stream.play(model, start, stop)
+        assert depths(model)
+        assert model.n_bytes <= size * 2**20
 
     assert evicted_by_widening > 0
     assert (answers[-2000:].argmax(axis=1) == labels[-2000:]).mean() > 0.8
@@ -175,30 +175,30 @@ def test_a_hundred_classes_arrive_one_by_one_within_the_cap(kind):
 def test_the_table_of_codes_keeps_the_earliest_within_the_cap():
     codes = np.random.default_rng(1).integers(0, 1000, (20_000, 1))
     stream = Stream("multiclass", codes[:, 0] % 2, categories=codes)
-    player = stream.player("tree", max_size=0.01)
-    right = (stream.play(player).argmax(axis=1) == stream.labels)[15_000:]
+    model = stream.new_model("tree", max_size=0.01)
+    right = (stream.play(model).argmax(axis=1) == stream.labels)[15_000:]
 
-    n_kept = bare(player.state())["code_counts"].shape[1]
+    n_kept = bare(model.state())["code_counts"].shape[1]
     assert 0 < n_kept < 1000
-    assert player.counts["codes_past_cap"] == (codes >= n_kept).sum()
+    assert model.counts["codes_past_cap"] == (codes >= n_kept).sum()
     assert right[codes[15_000:, 0] < n_kept].mean() > 0.95
 
-    player.widen(10)
-    state = bare(player.state())
+    model.widen(10)
+    state = bare(model.state())
     assert 0 < state["code_counts"].nbytes + state["code_effects"].nbytes <= 0.01 * 2**20
 
 
 def test_an_empty_tape_compiles_everything_and_changes_nothing():
     stream = restless_stream("multiclass", 500)
-    player = stream.player("forest")
-    before = pack(player.state())
-    stream.play(player, stop=0)
-    assert pack(player.state()) == before
+    model = stream.new_model("forest")
+    before = pack(model.state())
+    stream.play(model, stop=0)
+    assert pack(model.state()) == before
 
     for task in TASKS:
         for kind in KINDS:
             stream = restless_stream(task, 500)
-            stream.play(stream.player(kind, tau=1))
+            stream.play(stream.new_model(kind, tau=1))
     assert len(forest.play.signatures) == len(forest.shrink.signatures) == 1
 
 

@@ -1,4 +1,4 @@
-"""Plays arrays through a tree's player, for the tests of the trees."""
+"""Plays arrays through a tree's model, for the tests of the trees."""
 
 import numpy as np
 
@@ -30,18 +30,18 @@ class Stream:
         self.layout = Layout(task, self.numbers.shape[1], self.categories.shape[1], 1000)
         self.width = int(self.labels.max()) + 1 if task == "multiclass" else self.layout.first_width
 
-    def player(self, kind, width=None, seed=1, **settings):
+    def new_model(self, kind, width=None, seed=1, **settings):
         estimator = ESTIMATORS[kind][self.layout.task == "regression"]
-        player = estimator(seed=seed, **settings).player(self.layout)
-        player.widen(width or self.width)
-        return player
+        model = estimator(seed=seed, **settings).new_model(self.layout)
+        model.widen(width or self.width)
+        return model
 
-    def play(self, player, start=0, stop=None):
+    def play(self, model, start=0, stop=None):
         """Return the answers to these rows."""
         rows = np.arange(len(self.labels))[start:stop]
         labels = np.column_stack([np.full(len(rows), np.nan), self.labels[rows]]).ravel()
         votes = np.zeros((len(self.labels), 1, self.width))
-        player.play(Tape(np.repeat(rows, 2), labels, self.numbers, self.categories), NO_NOTES, votes, 0)
+        model.play(Tape(np.repeat(rows, 2), labels, self.numbers, self.categories), NO_NOTES, votes, 0)
         return votes[rows, 0]
 
     def error(self, answers, start, stop=None):

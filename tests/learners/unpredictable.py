@@ -1,4 +1,4 @@
-"""The default portfolio under its default ensemble, and streams on which it cannot beat a naive voice."""
+"""The default portfolio under its default ensemble, and streams on which it cannot beat a naive sub-model."""
 
 import pkgutil
 
@@ -11,19 +11,19 @@ KINDS = ["walk", "far walk", "walk by shop", "noise", "coin", "runs", "die"]
 
 
 def run(stream, delay=1, **settings):
-    """Return each row's error: of what is served, and of each naive voice."""
-    player = estimator("portfolio", stream.task, **settings).player(stream.layout)
+    """Return each row's error: of what is served, and of each naive sub-model."""
+    model = estimator("portfolio", stream.task, **settings).new_model(stream.layout)
     votes = play_model("portfolio", stream, settings, delay=delay)
     cls = pkgutil.resolve_name(ENSEMBLES[default_ensemble(stream.task, True)])
     served, _ = serve(
-        lambda: cls(stream.layout, player.voices, naive=player.naive_voices), stream, votes, delay=delay
+        lambda: cls(stream.layout, model.sub_models, naive=model.naive_sub_models), stream, votes, delay=delay
     )
-    naive = [player.voices.index(voice) for voice in player.naive_voices]
+    naive = [model.sub_models.index(sub_model) for sub_model in model.naive_sub_models]
     return errors(stream, served)[delay:], errors(stream, votes[:, naive])[delay:]
 
 
 def unpredictable(kind, n_rows, seed):
-    """Return a stream on which a naive voice is the best that there can be."""
+    """Return a stream on which a naive sub-model is the best that there can be."""
     task = {"coin": "binary", "runs": "binary", "die": "multiclass"}.get(kind, "regression")
     stream, rng = make_stream(task, n_rows, missing=0, seed=seed), np.random.default_rng(1000 + seed)
     labels = {
@@ -41,7 +41,7 @@ def unpredictable(kind, n_rows, seed):
 
 
 def shortfall(stream, delay=1) -> float:
-    """Return how far the default falls behind its best naive voice, as a share of its MAE or accuracy."""
+    """Return how far the default falls behind its best naive sub-model, as a share of its MAE or accuracy."""
     served, naive = run(stream, delay)
     ours, best = served.mean(), naive.mean(axis=0).min()
     return ours / best - 1 if stream.task == "regression" else 1 - (1 - ours) / (1 - best)

@@ -93,10 +93,10 @@ def test_aggregates_of_classes(use, task, labels, said, winner):
 
 
 def test_trimming_is_scipys():
-    rows, voices = make_stream("regression", n_rows=50), tuple("abcdefghij")
+    rows, sub_models = make_stream("regression", n_rows=50), tuple("abcdefghij")
     votes = noisy_votes(rows, *range(1, 11))
     trimmed, winsorised = (
-        serve(lambda rule=rule: rule(rows.layout, voices, trim=2), rows, votes)[0]
+        serve(lambda rule=rule: rule(rows.layout, sub_models, trim=2), rows, votes)[0]
         for rule in (Trimmed, Winsorised)
     )
     np.testing.assert_allclose(trimmed, stats.trim_mean(votes, 0.2, axis=1))
@@ -156,7 +156,9 @@ def test_the_selector_serves_the_best_of_its_window(task, metric, merit):
     make = lambda: Prequential(rows.layout, tuple("abcd"), metric=metric, window=80, every=50)  # noqa: E731
     answers, weights = serve(make, rows, votes)
     for end in range(150, 500, 50):
-        merits = [merit(rows.labels[end - 80 : end], votes[end - 80 : end, voice]) for voice in range(4)]
+        merits = [
+            merit(rows.labels[end - 80 : end], votes[end - 80 : end, sub_model]) for sub_model in range(4)
+        ]
         chosen = weights[end].argmax()
         assert merits[chosen] == pytest.approx(max(merits))
         np.testing.assert_array_equal(answers[end : end + 50], votes[end : end + 50, chosen])

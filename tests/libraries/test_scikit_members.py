@@ -29,7 +29,7 @@ SGD = {"use": "sklearn.linear_model.SGDClassifier", "with": {"loss": "log_loss"}
 
 
 def votes_of(estimator, rows, **how):
-    return play(lambda: estimator.player(rows.layout), rows, **how)[:, 0]
+    return play(lambda: estimator.new_model(rows.layout), rows, **how)[:, 0]
 
 
 @pytest.mark.parametrize(("window", "every"), [(100, 40), (50, 50)], ids=["sliding", "tumbling"])
@@ -176,7 +176,7 @@ def test_batches_and_crashes_change_no_output(task):
 def test_a_state_from_another_version_of_scikit_learn_is_not_unpickled():
     driver = Driver(models={"m": SGD}).send(*stream(examples(40)))
     state, restored = unpack(pack(driver.partition.state())), Partition(driver.topology)
-    state["members"]["members"]["m"]["player"]["data"]["pickled"] |= {
+    state["data"]["models"]["data"]["members"]["m"]["data"]["model_state"]["data"]["pickled"] |= {
         "libraries": {"scikit-learn": "0.1"},
         "pickle": b"broken",
     }

@@ -21,35 +21,35 @@ CHEAP = {
 }
 
 
-def player_of(stream, use="continual", **settings):
-    return build_part(topology(task=stream.task), "models.m", use, settings).player(stream.layout)
+def model_from(stream, use="continual", **settings):
+    return build_part(topology(task=stream.task), "models.m", use, settings).new_model(stream.layout)
 
 
 def votes_of(stream, use="continual", how=None, **settings):
-    return play(lambda: player_of(stream, use, **settings), stream, **how or {})[:, 0]
+    return play(lambda: model_from(stream, use, **settings), stream, **how or {})[:, 0]
 
 
 def trained(stream, use="continual", **settings):
-    player = player_of(stream, use, **settings)
-    teach(player, stream)
-    return player
+    model = model_from(stream, use, **settings)
+    teach(model, stream)
+    return model
 
 
-def teach(player, stream, rows=slice(None)):
+def teach(model, stream, rows=slice(None)):
     width = 1 if stream.task == "regression" else 10
     tape = Tape(np.arange(len(stream.labels))[rows], stream.labels[rows], stream.numbers, stream.categories)
-    player.play(tape, None, np.zeros((len(stream.labels), 1, width)), 0)
-    return player.errors
+    model.play(tape, None, np.zeros((len(stream.labels), 1, width)), 0)
+    return model.errors
 
 
-def ask(player, stream, width=10):
+def ask(model, stream, width=10):
     rows, votes = np.arange(len(stream.labels)), np.zeros((len(stream.labels), 1, width))
-    player.play(Tape(rows, np.full(len(rows), np.nan), stream.numbers, stream.categories), None, votes, 0)
+    model.play(Tape(rows, np.full(len(rows), np.nan), stream.numbers, stream.categories), None, votes, 0)
     return votes[:, 0]
 
 
-def accuracy(player, stream):
-    return (ask(player, stream).argmax(axis=1) == stream.labels).mean()
+def accuracy(model, stream):
+    return (ask(model, stream).argmax(axis=1) == stream.labels).mean()
 
 
 def part(stream, rows):

@@ -55,7 +55,7 @@ def test_every_value_of_a_hashed_field_reaches_a_network():
         return layer
 
     defined = topology(features={"fields": {"user": "hashed"}}, models={"m": "neural"})
-    member = NeuralClassifier(watched, batch_size=1_001).player(layout_of(defined.task, defined.features))
+    member = NeuralClassifier(watched, batch_size=1_001).new_model(layout_of(defined.task, defined.features))
     codes = np.arange(-1, 1_000, dtype=np.int32)[:, np.newaxis]
     assert not teach(member, Stream("binary", np.empty((1_001, 0)), codes, np.arange(1_001.0) % 2))
     assert seen[0].shape == (1_001, 64)

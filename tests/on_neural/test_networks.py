@@ -19,8 +19,8 @@ from tests.on_neural.members import (
     NETS,
     accuracy,
     ask,
+    model_from,
     part,
-    player_of,
     split_digits,
     teach,
     trained,
@@ -77,17 +77,17 @@ def growing_stream(task, n_rows=400):
 @pytest.mark.parametrize(("task", "use", "settings"), MEMBERS, ids=named)
 def test_it_learns_and_neither_cuts_nor_restores_change_an_answer(task, use, settings):
     stream = growing_stream(task)
-    player = player_of(stream, use, **settings)
-    whole = play(lambda: player, stream, delay=3, size=10_000)[:, 0]
-    assert not player.errors
+    model = model_from(stream, use, **settings)
+    whole = play(lambda: model, stream, delay=3, size=10_000)[:, 0]
+    assert not model.errors
     blind = {"binary": 0.5, "multiclass": 0.67, "regression": 1.6}[task]
     assert errors(stream, whole)[-100:].mean() < 0.7 * blind
     cut = votes_of(stream, use, {"delay": 3, "size": 37, "restore_every": 8}, **settings)
     np.testing.assert_array_equal(cut, whole)
 
-    restored = player_of(stream, use, **settings)
-    restored.load(unpack(pack(player.state())))
-    assert pack(restored.state()) == pack(player.state())
+    restored = model_from(stream, use, **settings)
+    restored.load(unpack(pack(model.state())))
+    assert pack(restored.state()) == pack(model.state())
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_it_equals_a_plain_pytorch_loop(name, kind, settings):
     module = nets.fixed()
     descent = {"optimizer": {"use": name, "with": settings}, "learning_rate": 0.01}
     estimator = NeuralClassifier(module, batch_size=16, scale=False, seed=1, **descent)
-    votes = play(lambda: estimator.player(stream.layout), stream)[:, 0]
+    votes = play(lambda: estimator.new_model(stream.layout), stream)[:, 0]
 
     optimizer, answers = kind(module.parameters(), 0.01, **settings), []
     for x, y in zip(*(torch.tensor(each).split(16) for each in (stream.numbers, stream.labels)), strict=True):
@@ -123,10 +123,10 @@ def test_a_skorch_net_learns_as_by_its_own_partial_fit():
     stream = make_stream("regression", n_rows=160, n_numbers=2, n_categories=0, missing=0)
     settings = {"criterion": torch.nn.L1Loss, "optimizer__momentum": 0.9, "batch_size": 20, "lr": 0.02}
     net = NeuralNetRegressor(nets.fixed(n_out=1), train_split=None, max_epochs=1, verbose=0, **settings)
-    player = trained(stream, "neural", network=net, scale=False)
+    model = trained(stream, "neural", network=net, scale=False)
     x = stream.numbers.astype(np.float32)
     net.partial_fit(x, stream.labels.astype(np.float32)[:, np.newaxis])
-    np.testing.assert_allclose(ask(player, stream, 1), net.predict(x), atol=1e-5)
+    np.testing.assert_allclose(ask(model, stream, 1), net.predict(x), atol=1e-5)
 
 
 def test_a_compiled_keras_model_learns_as_by_its_own_fit():
@@ -138,9 +138,9 @@ def test_a_compiled_keras_model_learns_as_by_its_own_fit():
         return model
 
     stream, model = make_stream("regression", n_rows=160, n_numbers=2, n_categories=0, missing=0), build()
-    player = trained(stream, "neural", network=build, scale=False)
+    member = trained(stream, "neural", network=build, scale=False)
     model.fit(stream.numbers, stream.labels, batch_size=32, shuffle=False, verbose=0)
-    np.testing.assert_allclose(ask(player, stream, 1), model.predict(stream.numbers, verbose=0), atol=1e-5)
+    np.testing.assert_allclose(ask(member, stream, 1), model.predict(stream.numbers, verbose=0), atol=1e-5)
 
 
 def test_keras_on_another_backend_is_refused(monkeypatch):
@@ -154,13 +154,13 @@ def test_members_share_no_random_state_with_each_other_or_the_program(network):
     stream = make_stream("binary", n_rows=128, n_categories=0)
     alone = ask(trained(stream, network), stream, 2)
 
-    one, other = player_of(stream, network), player_of(stream, network)
+    one, other = model_from(stream, network), model_from(stream, network)
     for start in range(0, 128, 32):
         torch.rand(start), random.random(), np.random.rand()
         theirs = (torch.get_rng_state().tolist(), random.getstate())
         teach(one, stream, slice(start, start + 32))
         teach(other, stream, slice(start, start + 32))
-        player_of(stream, network)
+        model_from(stream, network)
         assert (torch.get_rng_state().tolist(), random.getstate()) == theirs
     np.testing.assert_array_equal(ask(one, stream, 2), alone)
     np.testing.assert_array_equal(ask(other, stream, 2), alone)
@@ -193,30 +193,30 @@ def test_growth_keeps_the_weights_and_the_optimisers_moments():
 
 def test_without_a_seed_a_restored_member_grows_the_same_outputs():
     stream = growing_stream("multiclass", n_rows=200)
-    live, restored = (NeuralClassifier(nets.Noisy).player(stream.layout) for _ in range(2))
+    live, restored = (NeuralClassifier(nets.Noisy).new_model(stream.layout) for _ in range(2))
     teach(live, stream, slice(40))
     restored.load(unpack(pack(live.state())))
-    for player in (live, restored):
-        teach(player, stream, slice(40, None))
+    for model in (live, restored):
+        teach(model, stream, slice(40, None))
     np.testing.assert_array_equal(ask(restored, stream), ask(live, stream))
 
 
 def test_a_network_that_cannot_grow_reports_the_class_and_learns_the_others():
     stream = make_stream("multiclass", n_rows=640, n_numbers=2, n_categories=0, n_classes=3)
-    player = player_of(stream, "neural", network=f"{NETS}.fixed", learning_rate=0.05)
-    assert "give it the parameter n_outputs" in teach(player, stream)[31]
+    model = model_from(stream, "neural", network=f"{NETS}.fixed", learning_rate=0.05)
+    assert "give it the parameter n_outputs" in teach(model, stream)[31]
     known = stream.labels < 2
-    assert (ask(player, stream).argmax(axis=1) == stream.labels)[known].mean() > 0.8
+    assert (ask(model, stream).argmax(axis=1) == stream.labels)[known].mean() > 0.8
 
 
 def test_only_the_rows_on_which_a_network_raises_fail():
     stream = make_stream("binary", n_rows=400, n_categories=0)
     stream.numbers[[100, 301], 0] = 9
-    player = trained(stream, f"{NETS}.Picky")
-    cut = np.concatenate([ask(player, part(stream, slice(n, n + 7)), 2) for n in range(0, 400, 7)])
-    whole = ask(player, stream, 2)
+    model = trained(stream, f"{NETS}.Picky")
+    cut = np.concatenate([ask(model, part(stream, slice(n, n + 7)), 2) for n in range(0, 400, 7)])
+    whole = ask(model, stream, 2)
     failed = np.isinf(whole[:, 0])
-    assert player.errors == dict.fromkeys(np.flatnonzero(failed).tolist(), "ValueError: too large")
+    assert model.errors == dict.fromkeys(np.flatnonzero(failed).tolist(), "ValueError: too large")
     assert failed[[100, 301]].all()
     assert failed.sum() < 12
     np.testing.assert_array_equal(cut, whole)
@@ -225,9 +225,9 @@ def test_only_the_rows_on_which_a_network_raises_fail():
 def test_a_convolutional_network_gets_its_image_in_one_piece():
     learned, held_out = split_digits()
     mixed = learned.part(np.random.default_rng(0).permutation(750))
-    player = trained(mixed, strategy="finetune", network=f"{NETS}.convolutional", task_field="task")
-    assert accuracy(player, held_out) > 0.9
-    seen = player.loop.kit.inputs(held_out.numbers[:1], held_out.categories[:1, :0])
+    model = trained(mixed, strategy="finetune", network=f"{NETS}.convolutional", task_field="task")
+    assert accuracy(model, held_out) > 0.9
+    seen = model.loop.kit.inputs(held_out.numbers[:1], held_out.categories[:1, :0])
     assert np.corrcoef(seen[0], held_out.numbers[0])[0, 1] > 0.999999
 
 
@@ -241,7 +241,7 @@ def test_a_keras_model_gets_its_rows_in_the_shape_of_its_input(shape):
 def test_state_from_another_network_is_refused():
     stream = make_stream("binary", n_rows=64)
     with pytest.raises(ValueError, match="has changed since it was saved"):
-        player_of(stream, f"{NETS}.Noisy", hidden=9).load(trained(stream, f"{NETS}.Noisy").state())
+        model_from(stream, f"{NETS}.Noisy", hidden=9).load(trained(stream, f"{NETS}.Noisy").state())
 
 
 def test_alone_it_takes_a_tables_columns_in_order_and_settings_like_any_estimator():
@@ -293,7 +293,7 @@ def test_a_strategy_for_classes_refuses_regression():
 
 def test_a_memory_past_the_cap_is_refused():
     with pytest.raises(ValueError, match="over 256 MiB"):
-        player_of(make_stream("binary", n_rows=9, n_numbers=500), memory=1_000_000)
+        model_from(make_stream("binary", n_rows=9, n_numbers=500), memory=1_000_000)
 
 
 @pytest.mark.parametrize(

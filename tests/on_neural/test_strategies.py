@@ -21,7 +21,7 @@ from tests.on_neural.members import (
     NETS,
     accuracy,
     ask,
-    player_of,
+    model_from,
     split_digits,
     teach,
     trained,
@@ -38,8 +38,8 @@ def rows_of(units):
     return Batch.zeros(len(units), 0, 0)._replace(labels=np.arange(len(units), dtype=float), units=units)
 
 
-def batch_of(player, stream):
-    units, _ = player.loop.kit.heads.units_of(np.zeros(len(stream.labels), np.int64), stream.labels)
+def batch_of(model, stream):
+    units, _ = model.loop.kit.heads.units_of(np.zeros(len(stream.labels), np.int64), stream.labels)
     return Batch(stream.numbers, stream.categories[:, :0], stream.labels, units)
 
 
@@ -87,9 +87,9 @@ def test_ewcs_importance_is_the_mean_squared_gradient_of_each_row():
         return torch.nn.Linear(n_inputs, n_outputs)
 
     first = LEARNED.part(slice(100))
-    player = trained(first, strategy="ewc", network=linear, window=40, **BY_FIELD)
-    ewc, recent = player.loop.strategy, batch_of(player, first.part(slice(60, None)))
-    x = player.loop.kit.x(recent)
+    model = trained(first, strategy="ewc", network=linear, window=40, **BY_FIELD)
+    ewc, recent = model.loop.strategy, batch_of(model, first.part(slice(60, None)))
+    x = model.loop.kit.x(recent)
     errors = ewc.network(x).softmax(1) - torch.eye(2)[recent.units]
     ewc.end_task()
     torch.testing.assert_close(ewc.importance[0], (errors**2).T @ x**2 / 40)
@@ -101,21 +101,21 @@ def test_ewcs_importance_is_the_mean_squared_gradient_of_each_row():
 
 
 def test_lwf_adds_the_divergence_from_the_teacher_over_the_old_classes():
-    player = trained(LEARNED.part(slice(250)), strategy="lwf", **BY_FIELD)
-    lwf = player.loop.strategy
+    model = trained(LEARNED.part(slice(250)), strategy="lwf", **BY_FIELD)
+    lwf = model.loop.strategy
     teacher = copy.deepcopy(lwf.network.model.module)
-    teach(player, LEARNED, slice(250, 300))
-    batch = batch_of(player, LEARNED.part(slice(300, 310)))
-    x = player.loop.kit.x(batch)
+    teach(model, LEARNED, slice(250, 300))
+    batch = batch_of(model, LEARNED.part(slice(300, 310)))
+    x = model.loop.kit.x(batch)
     old, new = ((logits[:, :2] / 2).softmax(1) for logits in (teacher(x), lwf.network(x)))
     expected = 4 * (old * (old / new).log()).sum(1).mean()
     assert (lwf.loss(batch) - Finetune.loss(lwf, batch)).item() == pytest.approx(expected.item(), abs=1e-5)
 
 
 def test_mir_replays_the_rows_that_a_step_on_a_copy_harms_most():
-    player = trained(LEARNED.part(slice(260)), strategy="mir", memory=40, **BY_FIELD)
-    mir, kit = player.loop.strategy, player.loop.kit
-    batch, memories = batch_of(player, LEARNED.part(slice(260, 270))), mir.kept.rows
+    model = trained(LEARNED.part(slice(260)), strategy="mir", memory=40, **BY_FIELD)
+    mir, kit = model.loop.strategy, model.loop.kit
+    batch, memories = batch_of(model, LEARNED.part(slice(260, 270))), mir.kept.rows
     twin, weights = copy.deepcopy(mir.network.model.module), pack(mir.network.state())
 
     def losses(rows):
@@ -133,10 +133,10 @@ def test_mir_replays_the_rows_that_a_step_on_a_copy_harms_most():
 
 
 def test_der_keeps_the_logits_that_a_row_first_got():
-    player = trained(LEARNED.part(slice(50)), strategy="der", scale=False, **BY_FIELD)
-    der = player.loop.strategy
+    model = trained(LEARNED.part(slice(50)), strategy="der", scale=False, **BY_FIELD)
+    der = model.loop.strategy
     expected = der.network(torch.tensor(LEARNED.numbers[50:60]).float()).detach()
-    teach(player, LEARNED, slice(50, 100))
+    teach(model, LEARNED, slice(50, 100))
     np.testing.assert_allclose(der.kept.logits[50:60], expected, atol=1e-5)
 
 
@@ -179,12 +179,12 @@ def test_a_quantiser_restores_pieces_that_it_has_entries_for():
 
 
 def test_remind_freezes_its_lower_layer_and_keeps_no_rows_after_its_warmup():
-    player = trained(LEARNED.part(slice(250)), strategy="remind", **BY_FIELD)
+    model = trained(LEARNED.part(slice(250)), strategy="remind", **BY_FIELD)
     frozen = pack(
-        [bare(player.state())["loop"]["scale"], bare(player.state())["loop"]["strategy"]["parts"]["lower"]]
+        [bare(model.state())["loop"]["scale"], bare(model.state())["loop"]["strategy"]["parts"]["lower"]]
     )
-    teach(player, LEARNED, slice(250, None))
-    state = bare(player.state())
+    teach(model, LEARNED, slice(250, None))
+    state = bare(model.state())
     assert pack([state["loop"]["scale"], state["loop"]["strategy"]["parts"]["lower"]]) == frozen
     assert state["loop"]["strategy"]["parts"]["memory"]["numbers"].nbytes == 200 * 32
     assert not len(state["loop"]["strategy"]["parts"]["first_rows"]["numbers"])
@@ -192,17 +192,17 @@ def test_remind_freezes_its_lower_layer_and_keeps_no_rows_after_its_warmup():
 
 def test_surprisenets_frozen_outputs_never_change_and_further_tasks_are_refused():
     optimizer = {"use": "adamw", "with": {"weight_decay": 0.5}}
-    player = player_of(SHORT, strategy="surprisenet", tasks=2, optimizer=optimizer, **BY_FIELD)
-    net = player.loop.strategy
+    model = model_from(SHORT, strategy="surprisenet", tasks=2, optimizer=optimizer, **BY_FIELD)
+    net = model.loop.strategy
 
     def first_task():
-        logits, errors = net.share(player.loop.kit.inputs(HELD_OUT.numbers, HELD_OUT.categories[:, :0]), 0)
+        logits, errors = net.share(model.loop.kit.inputs(HELD_OUT.numbers, HELD_OUT.categories[:, :0]), 0)
         return logits[:, :2], errors
 
-    assert not teach(player, SHORT, slice(80))
+    assert not teach(model, SHORT, slice(80))
     before = first_task()
-    assert not teach(player, SHORT, slice(80, 150))
-    assert "has room for 2 tasks" in teach(player, SHORT, slice(150, None))[9]
+    assert not teach(model, SHORT, slice(80, 150))
+    assert "has room for 2 tasks" in teach(model, SHORT, slice(150, None))[9]
     torch.testing.assert_close(first_task()[0], before[0], rtol=0, atol=1e-5)  # The layer has grown.
     assert torch.equal(first_task()[1], before[1])
     owners = net.autoencoder.layers[0].owner
@@ -227,16 +227,16 @@ def extractor(tmp_path):
 @pytest.mark.parametrize("strategy", ["surprisenet", "remind"])
 def test_a_pretrained_extractor_stays_frozen_under_a_strategy(extractor, strategy):
     settings = {"strategy": strategy, "extractor": extractor, **BY_FIELD}
-    player = trained(LEARNED, **settings)
-    assert accuracy(player, HELD_OUT) > 0.8
-    restored = player_of(LEARNED, **settings)
-    restored.load(unpack(pack(player.state())))
-    np.testing.assert_array_equal(ask(restored, HELD_OUT), ask(player, HELD_OUT))
+    model = trained(LEARNED, **settings)
+    assert accuracy(model, HELD_OUT) > 0.8
+    restored = model_from(LEARNED, **settings)
+    restored.load(unpack(pack(model.state())))
+    np.testing.assert_array_equal(ask(restored, HELD_OUT), ask(model, HELD_OUT))
 
     path = extractor["with"]["path"]
     torch.save({name: 2 * tensor for name, tensor in torch.load(path).items()}, path)
     with pytest.raises(ValueError, match="extractor's weights"):
-        player_of(LEARNED, **settings).load(player.state())
+        model_from(LEARNED, **settings).load(model.state())
 
 
 @pytest.mark.parametrize("strategy", sorted(STRATEGIES.keys() - {"finetune", "ewc", "lwf"}))
@@ -268,15 +268,15 @@ def test_across_boundaries_neither_cuts_nor_restores_change_an_answer(strategy, 
     settings = {"strategy": strategy, "task_known": task_known, **BY_FIELD, **CHEAP.get(strategy, {})}
     if strategy != "surprisenet":
         settings |= {"network": f"{NETS}.Noisy", "optimizer": "adam", "learning_rate": 0.01}
-    player = player_of(SHORT, **settings)
-    assert not teach(player, SHORT)
-    cut = player_of(SHORT, **settings)
+    model = model_from(SHORT, **settings)
+    assert not teach(model, SHORT)
+    cut = model_from(SHORT, **settings)
     for start in range(0, 225, 45):
         teach(cut, SHORT, slice(start, start + 45))
         ask(cut, HELD_OUT.part(slice(3)))
-        saved, cut = pack(cut.state()), player_of(SHORT, **settings)
+        saved, cut = pack(cut.state()), model_from(SHORT, **settings)
         cut.load(unpack(saved))
-    np.testing.assert_array_equal(ask(cut, HELD_OUT), ask(player, HELD_OUT))
+    np.testing.assert_array_equal(ask(cut, HELD_OUT), ask(model, HELD_OUT))
 
 
 @pytest.mark.parametrize(
@@ -295,17 +295,17 @@ def test_a_known_task_gets_a_head_of_its_own():
     rows, test = LEARNED.part(np.tile(np.arange(250), 2)), HELD_OUT.part(HELD_OUT.categories[:, 0] == 0)
     tasks = np.repeat(np.int32([0, 1]), 250)
     both = replace(rows, categories=tasks[:, np.newaxis], labels=np.abs(rows.labels - tasks))
-    player = trained(both, strategy="er", task_known=True, **BY_FIELD)
-    assert accuracy(player, test) > 0.95
-    assert accuracy(player, replace(test, categories=test.categories + 1)) < 0.05
-    assert np.isnan(ask(player, replace(test, categories=test.categories + 2))).all()
+    model = trained(both, strategy="er", task_known=True, **BY_FIELD)
+    assert accuracy(model, test) > 0.95
+    assert accuracy(model, replace(test, categories=test.categories + 1)) < 0.05
+    assert np.isnan(ask(model, replace(test, categories=test.categories + 2))).all()
 
 
 @pytest.mark.parametrize("strategy", ["ewc", "lwf", "surprisenet"])
 def test_an_unknown_task_is_no_input(strategy):
-    player = trained(SHORT, strategy=strategy, **BY_FIELD, **CHEAP.get(strategy, {}))
+    model = trained(SHORT, strategy=strategy, **BY_FIELD, **CHEAP.get(strategy, {}))
     blind = replace(HELD_OUT, categories=np.full_like(HELD_OUT.categories, -1))
-    np.testing.assert_array_equal(ask(player, blind), ask(player, HELD_OUT))
+    np.testing.assert_array_equal(ask(model, blind), ask(model, HELD_OUT))
 
 
 class Noting(Finetune):
@@ -335,9 +335,9 @@ def test_drift_alarms_mark_the_boundaries_and_nothing_else():
 
 def test_surprisenet_keeps_its_tasks_apart_by_drift_alarms_alone():
     learned, held_out = (replace(rows, categories=rows.categories[:, :0]) for rows in (LEARNED, HELD_OUT))
-    player = trained(learned, strategy="surprisenet")
-    assert player.loop.strategy.ended == 2
-    assert accuracy(player, held_out) > 0.9
+    model = trained(learned, strategy="surprisenet")
+    assert model.loop.strategy.ended == 2
+    assert accuracy(model, held_out) > 0.9
 
 
 @pytest.mark.parametrize("task", ["multiclass", "regression"])
@@ -353,12 +353,12 @@ def test_a_pool_of_one_is_that_network(task):
 
 def test_a_pool_passes_over_a_network_that_does_not_learn_and_trains_two_in_turn():
     stream = make_stream("binary", n_rows=700)
-    player = player_of(stream, "cand", learning_rates=[0, 0.01, 0.003, 0.001], widths=[32])
-    pool, stepped = player.loop.strategy, []
-    teach(player, stream, slice(100))
+    model = model_from(stream, "cand", learning_rates=[0, 0.01, 0.003, 0.001], widths=[32])
+    pool, stepped = model.loop.strategy, []
+    teach(model, stream, slice(100))
     for start in range(100, 700, 10):
         best, before = pool.best, [pack(network.state()) for network in pool.pool]
-        teach(player, stream, slice(start, start + 10))
+        teach(model, stream, slice(start, start + 10))
         stepped.append({n for n, network in enumerate(pool.pool) if pack(network.state()) != before[n]})
         assert best != 0
         assert best in stepped[-1]
@@ -368,5 +368,5 @@ def test_a_pool_passes_over_a_network_that_does_not_learn_and_trains_two_in_turn
 
 def test_a_pool_skips_the_batches_that_it_already_knows():
     stream = make_stream("binary", n_rows=600)
-    player = trained(stream, "cand", learning_rates=[0.01], widths=[32], skip_below=0.3)
-    assert 3 < bare(player.state())["loop"]["strategy"]["parts"]["0"]["optimizer"]["0"]["step"] < 40
+    model = trained(stream, "cand", learning_rates=[0.01], widths=[32], skip_below=0.3)
+    assert 3 < bare(model.state())["loop"]["strategy"]["parts"]["0"]["optimizer"]["0"]["step"] < 40

@@ -10,8 +10,8 @@ from river.linear_model import LogisticRegression
 from sklearn.linear_model import Ridge
 
 from tailrace.learners.pickles import Pickled, loaded, saved
-from tailrace.models.adapters.river import ImportedPlayer
-from tailrace.models.adapters.unsupervised import UnsupervisedPlayer
+from tailrace.models.adapters.river import ImportedModel
+from tailrace.models.adapters.unsupervised import UnsupervisedModel
 from tailrace.packing import pack, unpack
 from tailrace.state.format3.pickles import with_libraries
 from tests.learners.released import ours_named_in
@@ -70,7 +70,7 @@ class Fussy(LogisticRegression):
 
 
 def imported(estimator):
-    return ImportedPlayer(estimator, topology(features={"fields": {"a": "number"}}), {}, [False, True], True)
+    return ImportedModel(estimator, topology(features={"fields": {"a": "number"}}), {}, [False, True], True)
 
 
 def test_a_pickle_that_loads_and_then_fails_is_refused(monkeypatch):
@@ -95,5 +95,5 @@ def test_the_wrapper_that_the_first_release_pickled_around_a_detector_is_opened(
         b"(Vmodel\nVa detector\nV_task\nVanomaly\nV_has_learned\n\x88db."
     )
     old = {"pickle": wrapper, "rows": 0, "columns": [["a"], [], 1], "seen": []}
-    data = UnsupervisedPlayer.data_of(old)
+    data = UnsupervisedModel.data_of(old)
     assert (pickle.loads(data["pickled"]["pickle"]), data["has_learned"]) == ("a detector", True)

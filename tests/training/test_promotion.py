@@ -80,7 +80,7 @@ def test_a_better_model_serves_only_after_it_has_proved_itself():
     last = driver.votes[-1]
     assert driver.predictions[-1]["model_version"] == 2
     assert last["weights"]["(retrained)"] == promoted["weight"]
-    mixed = sum(weight * last["votes"][voice] for voice, weight in last["weights"].items() if weight)
+    mixed = sum(weight * last["votes"][sub_model] for sub_model, weight in last["weights"].items() if weight)
     assert driver.predictions[-1]["probability"] == pytest.approx(mixed)
 
 

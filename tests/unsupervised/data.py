@@ -23,21 +23,21 @@ def with_outliers(count, fields=4, seed=0):
     return points, odd
 
 
-def player_for(model, numbers, categories=0):
+def model_for(model, numbers, categories=0):
     task = "anomaly" if hasattr(model, "score_one") else "clustering"
-    return model.player(Layout(task, numbers, categories, 1_000))
+    return model.new_model(Layout(task, numbers, categories, 1_000))
 
 
-def play(player, points, codes=None):
+def play(model, points, codes=None):
     """Each row's answer, from before it was learned."""
     codes = np.empty((len(points), 0), np.int32) if codes is None else codes.astype(np.int32)
     votes = np.zeros((len(points), 1, 1))
-    player.play(Tape.unlabelled(np.arange(len(points)), np.ascontiguousarray(points), codes), None, votes, 0)
+    model.play(Tape.unlabelled(np.arange(len(points)), np.ascontiguousarray(points), codes), None, votes, 0)
     return votes[:, 0, 0]
 
 
 def answers(model, points):
-    return play(player_for(model, points.shape[1]), points)
+    return play(model_for(model, points.shape[1]), points)
 
 
 def document(task, name="t", labels=None, **rest):

@@ -12,7 +12,7 @@ from tailrace.learners.tape import Layout
 from tailrace.learners.unsupervised.kmeans import grouped, seeded
 from tailrace.learners.unsupervised.macro import MOST_RETIRED, Groups, Macro
 from tailrace.learners.unsupervised.space import Space
-from tests.unsupervised.data import CORNERS, answers, blobs, play, player_for
+from tests.unsupervised.data import CORNERS, answers, blobs, model_for, play
 
 either = pytest.mark.parametrize(
     "make",
@@ -26,15 +26,15 @@ either = pytest.mark.parametrize(
 def test_separated_blobs_are_recovered_with_centres_in_their_own_units(make, k):
     points, groups = blobs(k, 2_100)
     units, origin = np.array([1e-3, 1e4]), np.array([5, -1e9])
-    player = player_for(make(k), 2)
-    numbers = play(player, points * units + origin)
+    model = model_for(make(k), 2)
+    numbers = play(model, points * units + origin)
     assert adjusted_rand_score(groups[500:], numbers[500:]) == 1
-    assert [cluster.number for cluster in player.clusters()] == list(range(k))
-    for cluster in player.clusters():
+    assert [cluster.number for cluster in model.clusters()] == list(range(k))
+    for cluster in model.clusters():
         group = groups[numbers == cluster.number][0]
         assert (cluster.means - origin) / units == pytest.approx(CORNERS[group], abs=0.25)
         assert cluster.deviations / units == pytest.approx([1, 1], abs=0.2)
-        assert cluster.size / sum(own.size for own in player.clusters()) == pytest.approx(1 / k, abs=0.06)
+        assert cluster.size / sum(own.size for own in model.clusters()) == pytest.approx(1 / k, abs=0.06)
 
 
 @either
@@ -70,17 +70,17 @@ def test_wild_and_missing_values_take_no_cluster(make):
     points, groups = blobs(4, 4_000)
     points[50::700, 0], points[7::300, 1] = 1e15, np.nan
     points = np.column_stack([points, np.full(len(points), np.nan), np.ones(len(points))])
-    player = player_for(make(4), 4)
-    assert adjusted_rand_score(groups[1_000:], play(player, points)[1_000:]) > 0.98
-    assert all(np.isnan(own.means[2]) and abs(own.means[0]) < 25 for own in player.clusters())
+    model = model_for(make(4), 4)
+    assert adjusted_rand_score(groups[1_000:], play(model, points)[1_000:]) > 0.98
+    assert all(np.isnan(own.means[2]) and abs(own.means[0]) < 25 for own in model.clusters())
 
 
 @either
 def test_categories_alone_are_clustered_and_identical_rows_make_one_cluster(make):
     codes = np.random.default_rng(0).integers(3, size=(1_100, 1))
-    player = player_for(make(3), 0, 1)
-    assert adjusted_rand_score(codes[500:, 0], play(player, np.empty((1_100, 0)), codes)[500:]) == 1
-    assert sorted(cluster.codes for cluster in player.clusters()) == [[0], [1], [2]]
+    model = model_for(make(3), 0, 1)
+    assert adjusted_rand_score(codes[500:, 0], play(model, np.empty((1_100, 0)), codes)[500:]) == 1
+    assert sorted(cluster.codes for cluster in model.clusters()) == [[0], [1], [2]]
     assert set(answers(make(3), np.full((1_600, 2), 7.3))[500:]) == {0}
     assert set(answers(make(3), np.full((1_600, 2), np.nan))[500:]) == {0}
 
@@ -101,9 +101,9 @@ def test_alone_it_is_a_river_clusterer_that_answers_as_in_the_engine(make):
 
 def test_micro_clusters_lose_no_row_in_their_merges():
     points = np.random.default_rng(0).standard_t(3, size=(900, 3))
-    player = player_for(CluStream(max_micro_clusters=20, horizon=10**9, seed=1), 3)
-    play(player, points)
-    micro = player.micro
+    model = model_for(CluStream(max_micro_clusters=20, horizon=10**9, seed=1), 3)
+    play(model, points)
+    micro = model.micro
     whole = Groups.of(np.zeros(20, np.int64), micro.weights, micro.means.T, micro.variances.T)
     assert micro.rows.sum() == 900
     assert whole.centres[0] == pytest.approx(points.mean(axis=0), abs=1e-5)

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from tailrace.learners import OnlineIsolationForest
 from tailrace.learners.unsupervised.isolation_trees import LEAF
-from tests.unsupervised.data import answers, play, player_for, with_outliers
+from tests.unsupervised.data import answers, model_for, play, with_outliers
 
 
 @pytest.mark.parametrize("renew_every", [0, 64])
@@ -24,11 +24,11 @@ def test_it_ranks_outliers_above_normal_rows(renew_every):
 
 def test_a_score_is_the_papers_formula_on_trees_that_hold_the_window():
     points, _ = with_outliers(1_500)
-    player = player_for(
+    model = model_for(
         OnlineIsolationForest(n_trees=5, window=512, leaf_rows=8, isolate_extremes=False, seed=1), 4
     )
-    play(player, points + np.linspace(0, 9, len(points))[:, np.newaxis])
-    trees, probe, lengths = player.trees, np.array([9.0, 8.0, 12.0, 9.5]), []
+    play(model, points + np.linspace(0, 9, len(points))[:, np.newaxis])
+    trees, probe, lengths = model.trees, np.array([9.0, 8.0, 12.0, 9.5]), []
 
     def further(rows):
         return np.log(rows / 8) / np.log(4) if rows >= 8 else 0
@@ -45,7 +45,7 @@ def test_a_score_is_the_papers_formula_on_trees_that_hold_the_window():
         while (column := trees.columns[tree, node]) != LEAF:
             node, depth = 2 * node + 1 + (probe[column] >= trees.cuts[tree, node]), depth + 1
         lengths.append(depth + further(trees.counts[tree, node]))
-    assert play(player, probe[np.newaxis])[0] == pytest.approx(2 ** (-np.mean(lengths) / further(512)))
+    assert play(model, probe[np.newaxis])[0] == pytest.approx(2 ** (-np.mean(lengths) / further(512)))
 
 
 def test_renewed_trees_follow_a_stream_that_moves_better_than_the_papers():
@@ -72,7 +72,7 @@ def test_a_rare_category_scores_high_and_gaps_and_constants_do_no_harm():
     points[random.random(4_000) < 0.1, 0] = np.nan
     rare = np.arange(4_000) % 100 == 50
     codes = np.where(rare, 3 + np.arange(4_000) // 100, random.integers(3, size=4_000))[:, np.newaxis]
-    scores = play(player_for(OnlineIsolationForest(seed=1), 3, 1), points, codes)
+    scores = play(model_for(OnlineIsolationForest(seed=1), 3, 1), points, codes)
     assert roc_auc_score(rare[500:], scores[500:]) > 0.95
 
 
@@ -96,4 +96,4 @@ def test_settings_that_would_not_work_or_fit_are_refused():
     with pytest.raises(ValueError, match="window must be a whole number from 64"):
         OnlineIsolationForest(window=32)
     with pytest.raises(ValueError, match="over 512 MB"):
-        player_for(OnlineIsolationForest(window=1_000_000), 100)
+        model_for(OnlineIsolationForest(window=1_000_000), 100)

@@ -229,7 +229,7 @@ class _Stretch:
                 self._add(comparison.of(encoded))
                 compared.add(topic)
         voted = (
-            len(applied.outputs.voices) == 1
+            len(applied.outputs.sub_models) == 1
             or state.partition.topology.output_topics.get("votes") in compared
         )
         if run.served_before and not voted:

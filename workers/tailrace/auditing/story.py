@@ -69,18 +69,18 @@ class Story:
         event["recomputed"] = False
         for member in members:
             if event["model_version"] < member.standing.answers_from:
-                for voice in members.sub_models[member.columns]:
-                    del event["votes"][voice], event["weights"][voice]
+                for sub_model in members.sub_models[member.columns]:
+                    del event["votes"][sub_model], event["weights"][sub_model]
         return event
 
     def _predicted(self, slot: int) -> dict[str, Any]:
         partition, table = self._partition, self._partition.table
-        features, voices = partition.pending.features(np.array([slot])), partition.models.sub_models
-        votes = dict(zip(voices, map(self._answer, table["votes"][slot]), strict=False))
+        features, sub_models = partition.pending.features(np.array([slot])), partition.models.sub_models
+        votes = dict(zip(sub_models, map(self._answer, table["votes"][slot]), strict=False))
         retraining = partition.stages.get(Retraining)
         added = retraining.added_votes(np.array([slot])) if retraining else {}
         votes |= {name: self._answer(vote.answers[0]) for name, vote in added.items()}
-        by_name = weights_by_name(voices, table["weights"][[slot]], added)
+        by_name = weights_by_name(sub_models, table["weights"][[slot]], added)
         weights = {name: float(column[0]) for name, column in by_name.items()}
         return {
             "event": "predicted",

@@ -64,9 +64,9 @@ def _event(event: dict[str, Any]) -> Iterator[str]:
                 yield "  This is the row as it waited at the audit's start. Fields and members that"
                 yield "  were edited in between are missing: the input and the votes topic have them."
             width = max(map(len, event["votes"]), default=0)
-            for voice, vote in event["votes"].items():
+            for sub_model, vote in event["votes"].items():
                 said = "abstained" if vote is None else _quoted(vote)
-                yield f"  {voice:<{width}}  weight {event['weights'][voice]:6.3f}  {said}"
+                yield f"  {sub_model:<{width}}  weight {event['weights'][sub_model]:6.3f}  {said}"
         case "label":
             yield f"{when}  label {_quoted(event['label'])}"
         case "rejected":

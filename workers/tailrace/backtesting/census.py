@@ -12,7 +12,7 @@ import orjson
 from tailrace.backtesting.result import Anomaly, Figures, Shares, UnsupervisedFindings
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
-from tailrace.engine.run import Run, Steps
+from tailrace.engine.run import Run, RunSteps
 from tailrace.engine.stages.clusters import Clusters
 from tailrace.evaluation.bins import Distribution
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, Scoreboard, pooled
@@ -71,7 +71,7 @@ class Census:
             stretches[-1].counts.update(taken)
             done, self._rows = done + len(taken), self._rows + len(taken)
 
-    def _score_from(self, from_ms: int, steps: Steps) -> None:
+    def _score_from(self, from_ms: int, steps: RunSteps) -> None:
         table = self._partition.table
         if len(later := steps.learned[table["times_ms"][steps.slots[steps.learned]] >= from_ms]):
             columns = (table[name][steps.slots[later]] for name in ("served", "votes", "decisions"))

@@ -125,15 +125,15 @@ class PartitionRun:
 
         self._tests = TaskTests(brief.tasks, number, partition) if brief.tasks else None
         self._schemes = _schemes(brief, partition, number)
-        voices = partition.models.sub_models
-        self._cohorts = {SERVED: self._new_cohorts([SERVED, *voices], len(voices))} | {
+        sub_models = partition.models.sub_models
+        self._cohorts = {SERVED: self._new_cohorts([SERVED, *sub_models], len(sub_models))} | {
             key: self._new_cohorts(scheme.names, 0) for key, scheme in self._schemes.items()
         }
 
-    def _new_cohorts(self, names: Sequence[str], voices: int) -> Cohorts:
+    def _new_cohorts(self, names: Sequence[str], sub_models: int) -> Cohorts:
         topology = self._brief.topology
         empty = PrequentialFigures(
-            topology.task, [*names, BASELINE, PREVIOUS], voices, topology.metrics.window
+            topology.task, [*names, BASELINE, PREVIOUS], sub_models, topology.metrics.window
         )
         return Cohorts(empty, self._brief.open_after_ms)
 

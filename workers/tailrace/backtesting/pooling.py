@@ -133,13 +133,13 @@ class PooledTallies:
     def _stretches(self, whole: PrequentialFigures, count: int) -> list[TimelinePoint]:
         stretches = []
         names = whole.row_metrics
-        voices = whole.total.names[1:-2]
+        sub_models = whole.total.names[1:-2]
         for sums in whole.timeline.groups(count):
             time_ms, *means = (sums[1:] / sums[0]).tolist()
             values, weights = means[: 3 * len(names)], means[3 * len(names) :]
             served, baseline, previous = (dict(zip(names, values[n::3], strict=True)) for n in range(3))
             previous.pop("log_loss", None)
-            shares = dict(zip(voices, weights, strict=True))
+            shares = dict(zip(sub_models, weights, strict=True))
             stretches.append(TimelinePoint(round(time_ms), int(sums[0]), served, baseline, previous, shares))
         return stretches
 
@@ -173,11 +173,11 @@ class PooledTallies:
         whole = self._pooled("holdout", self._headline)
         return result.HeldOut(**vars(figures_of(whole.total)), timeline=self._timeline(whole))
 
-    def _continual(self, voices: Sequence[str]) -> result.Continual | None:
+    def _continual(self, sub_models: Sequence[str]) -> result.Continual | None:
         if not (plan := self._brief.tasks):
             return None
         hits = [tally.task_hits for tally in self._tallies if tally.task_hits is not None]
-        return pooled_tests(plan, hits, voices, plan.field in self._brief.topology.features.fields)
+        return pooled_tests(plan, hits, sub_models, plan.field in self._brief.topology.features.fields)
 
     def _cost(self, member: str) -> Cost:
         costs = [tally.costs[member] for tally in self._tallies]

@@ -13,7 +13,7 @@ from tailrace.models.adapters.scikit import BRIDGES, bridge_paths
 
 Kind = Literal["model", "ensemble", "detector"]
 
-GIVEN_TO_ENSEMBLES = {"layout", "voices", "naive", "classes"}
+GIVEN_TO_ENSEMBLES = {"layout", "sub_models", "naive", "classes"}
 """By the engine, so they are not settings."""
 _PAGE = "Page 1954, Continuous Inspection Schemes"
 _ABOUT_DETECTORS = {

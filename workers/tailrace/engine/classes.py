@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.engine.events import LABEL, Events
-from tailrace.engine.run import Steps
+from tailrace.engine.run import RunSteps
 from tailrace.parts import Part, Stored
 from tailrace.records.blocks import NO_TIME, Reject
 from tailrace.topology import Topology
@@ -59,7 +59,7 @@ class Classes(Part, kind="classes"):
         times_ms[np.flatnonzero(events.kinds == LABEL)[refused]] = NO_TIME
         return replace(events, times_ms=times_ms, labels=labels), numbers
 
-    def encode(self, steps: Steps) -> list[int]:
+    def encode(self, steps: RunSteps) -> list[int]:
         """Turn the steps' labels into codes. Return the positions at which a class is first learned."""
         numbers = steps.labels[steps.learned].astype(np.int64)
         firsts = []

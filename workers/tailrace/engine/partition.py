@@ -15,7 +15,7 @@ from tailrace.engine.join.omitted import OmittedLabels
 from tailrace.engine.outputs import label_delays_ms, outputs_of
 from tailrace.engine.pending.rows import PendingRows
 from tailrace.engine.pending.spilled import SpilledRows
-from tailrace.engine.run import Run, Steps
+from tailrace.engine.run import Run, RunSteps
 from tailrace.engine.stages.stage import Context
 from tailrace.engine.stages.table import Stages
 from tailrace.engine.voting import UnsupervisedVoting, Voting
@@ -152,7 +152,7 @@ class Partition(Part, kind="partition"):
 
     def _run_of(self, rows: FeatureBlock, plan: Plan, first_step: int) -> Run:
         classes_before = len(self.classes)
-        steps = Steps.of(
+        steps = RunSteps.of(
             first_step, plan.steps["slot"].copy(), plan.steps["label"].copy(), plan.steps["clock_ms"]
         )
         new_classes = self.class_numbers.encode(steps) if self.class_numbers else []

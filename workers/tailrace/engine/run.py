@@ -18,7 +18,7 @@ from tailrace.records.blocks import FeatureBlock
 from tailrace.records.outputs import AddedVote, Alert, Answers, Documents, Notice
 
 
-class Steps(NamedTuple):
+class RunSteps(NamedTuple):
     first: int
     """How many steps the partition had taken before these."""
     slots: Ints
@@ -31,7 +31,7 @@ class Steps(NamedTuple):
     learned: Ints
 
     @classmethod
-    def of(cls, first: int, slots: Ints, labels: Floats, clocks_ms: Ints) -> "Steps":
+    def of(cls, first: int, slots: Ints, labels: Floats, clocks_ms: Ints) -> "RunSteps":
         predicts = np.isnan(labels)
         return cls(first, slots, labels, clocks_ms, np.flatnonzero(predicts), np.flatnonzero(~predicts))
 
@@ -63,7 +63,7 @@ class Run:
     rows: FeatureBlock
     """Those that it predicts."""
     plan: Plan
-    steps: Steps
+    steps: RunSteps
     new_classes: list[int]
     """The positions of the steps that learn a class for the first time."""
     classes_before: int

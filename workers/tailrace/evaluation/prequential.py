@@ -16,12 +16,12 @@ MOST_TIME_BINS = 1_024
 
 
 class PrequentialFigures:
-    def __init__(self, task: str, names: Sequence[str], voices: int, window: int) -> None:
+    def __init__(self, task: str, names: Sequence[str], sub_models: int, window: int) -> None:
         self.total, self.recent = Measures(task, names), Measures(task, names)
         self.fading = Measures(task, names, ranked=False)
         self.delays_ms, self.residuals = Distribution(), Distribution()
         self.row_metrics = list(row_metrics(task, np.empty(0), np.empty((0, 1, 2))))
-        self.timeline = Bins(MOST_TIME_BINS, columns=1 + 3 * len(self.row_metrics) + voices)
+        self.timeline = Bins(MOST_TIME_BINS, columns=1 + 3 * len(self.row_metrics) + sub_models)
         """By the rows' time: that time; each row metric of the first predictor and baselines; weights."""
         self._task = task
         self._window = window
@@ -74,8 +74,8 @@ class PrequentialFigures:
         self.timeline += other.timeline
 
     def emptied(self) -> Self:
-        voices = self.timeline.sums.shape[1] - 2 - 3 * len(self.row_metrics)
-        return type(self)(self._task, self.total.names, voices, self._window)
+        sub_models = self.timeline.sums.shape[1] - 2 - 3 * len(self.row_metrics)
+        return type(self)(self._task, self.total.names, sub_models, self._window)
 
 
 class Cohorts:

@@ -22,8 +22,8 @@ class Scoreboard(Part, kind="scoreboard", version=2):
     _answers: Stored[Floats]
     _decisions: Stored[Decisions]
 
-    def __init__(self, task: str, voices: Sequence[str], window: int) -> None:
-        self.total = scores_for(task, [SERVED, *voices, BASELINE])
+    def __init__(self, task: str, sub_models: Sequence[str], window: int) -> None:
+        self.total = scores_for(task, [SERVED, *sub_models, BASELINE])
         self._count = 0
         self._labels = np.zeros(window)
         self._decisions = np.zeros(window, np.int8)

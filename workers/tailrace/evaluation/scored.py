@@ -28,7 +28,7 @@ class Scored:
     """[row, predictor, class or number], NaN for no answer. The last two predictors are the baselines:
     the running majority or mean, and the previous label."""
     weights: Floats
-    """[row, voice]: shares of the vote."""
+    """[row, sub-model]: shares of the vote."""
     decisions: Decisions
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
-"""Makes a `Player` an ordinary River and scikit-learn estimator.
+"""Makes a `Model` an ordinary River and scikit-learn estimator.
 
-A subclass stores its settings, calls `super().__init__()` and implements `player`. The engine calls
-`player` itself; the methods here serve those who use the estimator alone, a dict or a table at a time.
+A subclass stores its settings, calls `super().__init__()` and implements `new_model`. The engine calls
+`new_model` itself; the methods here serve those who use the estimator alone, a dict or a table at a time.
 """
 
 import abc
@@ -19,17 +19,17 @@ from tailrace.learners.arrays import padded
 from tailrace.learners.columns import MAX_CODES, Columns
 from tailrace.learners.fitting import FittingClassifier, FittingRegressor, Tunable
 from tailrace.learners.frames import Frame, read_frame
-from tailrace.learners.tape import Layout, Player, Tape, Task
+from tailrace.learners.tape import Layout, Model, Tape, Task
 
 REPLAYED_ROWS = 2000
 ROWS_PER_TAPE = 4096
 
 
 class _Deck:
-    """A player, with the buffers to play one row at a time."""
+    """A model, with the buffers to play one row at a time."""
 
-    def __init__(self, player: Player, layout: Layout) -> None:
-        self.player = player
+    def __init__(self, model: Model, layout: Layout) -> None:
+        self.model = model
         self.layout = layout
         self.numbers = np.zeros((1, layout.n_numbers))
         self.categories = np.zeros((1, layout.n_categories), np.int32)
@@ -42,10 +42,10 @@ class _Deck:
         return vote
 
     def _play(self, tape: Tape) -> Floats:
-        notes = np.zeros((len(tape.numbers), self.player.note_width), np.float32)
+        notes = np.zeros((len(tape.numbers), self.model.note_width), np.float32)
         votes = np.full((len(tape.numbers), 1, self.width), math.nan)
-        self.player.play(tape, notes, votes, 0)
-        for error in self.player.errors.values():
+        self.model.play(tape, notes, votes, 0)
+        for error in self.model.errors.values():
             raise ValueError(f"The model failed. {error}")
         return votes[:, 0]
 
@@ -56,7 +56,7 @@ class _Deck:
     def make_room(self, label: float) -> None:
         if self.layout.task == "multiclass" and label >= self.width:
             self.width = int(label) + 1
-            self.player.widen(self.width)
+            self.model.widen(self.width)
 
     def play_rows(self, numbers: Floats, categories: Codes, labels: Floats) -> Floats:
         """Predict each row, and then learn it unless its label is NaN. Return [row, width]."""
@@ -79,7 +79,7 @@ def tape_of(numbers: Floats, categories: Codes, labels: Floats) -> Tape:
 class CompiledEstimator(Tunable):
     """What compiled classifiers and regressors share.
 
-    A player's columns are fixed. When a new feature finds none free, a wider player takes over and learns
+    A model's columns are fixed. When a new feature finds none free, a wider model takes over and learns
     the latest `REPLAYED_ROWS` rows again. It is given columns to spare, so that this stays rare.
     """
 
@@ -91,18 +91,18 @@ class CompiledEstimator(Tunable):
         self._recent: deque[tuple[dict[Any, Any], float]] = deque(maxlen=REPLAYED_ROWS)
 
     @abc.abstractmethod
-    def player(self, layout: Layout) -> Player:
-        """Return a fresh player with this estimator's settings."""
+    def new_model(self, layout: Layout) -> Model:
+        """Return a fresh model with this estimator's settings."""
 
-    def _sole_player(self, layout: Layout) -> Player:
-        """Return a player with one voice. Override this if `player` has several."""
-        return self.player(layout)
+    def _sole_model(self, layout: Layout) -> Model:
+        """Return a model with one sub-model. Override this if `new_model` has several."""
+        return self.new_model(layout)
 
     def _learned(self) -> dict[str, Any]:
         learned = {"columns": self._columns.as_data(), "recent": list(self._recent)}
         if (deck := self._deck) is None:
             return learned
-        return learned | {"layout": asdict(deck.layout), "width": deck.width, "model": deck.player.state()}
+        return learned | {"layout": asdict(deck.layout), "width": deck.width, "model": deck.model.state()}
 
     def _take_up(self, learned: Mapping[str, Any]) -> None:
         self._columns = Columns.from_data(learned["columns"])
@@ -110,9 +110,9 @@ class CompiledEstimator(Tunable):
         self._deck = None
         if "model" in learned:
             layout = Layout(**learned["layout"])
-            self._deck = _Deck(self._sole_player(layout), layout)
+            self._deck = _Deck(self._sole_model(layout), layout)
             self._deck.make_room(learned["width"] - 1)
-            self._deck.player.load(learned["model"])
+            self._deck.model.load(learned["model"])
 
     def _learn(self, x: Mapping[Any, Any], label: float, task: Task) -> None:
         self._columns.admit(x)
@@ -122,7 +122,7 @@ class CompiledEstimator(Tunable):
     def _ready(self, task: Task) -> _Deck:
         layout = self._layout(task)
         if self._deck is None or self._deck.layout != layout:
-            self._deck = _Deck(self._sole_player(layout), layout)
+            self._deck = _Deck(self._sole_model(layout), layout)
             for earlier in self._recent:
                 self._teach(self._deck, *earlier)
         return self._deck
@@ -163,7 +163,7 @@ class CompiledEstimator(Tunable):
         return Layout(task, n_numbers, n_categories, MAX_CODES)
 
     def _vote(self, x: Mapping[Any, Any]) -> list[float]:
-        """Return the player's answer, which is empty if it has no opinion."""
+        """Return the model's answer, which is empty if it has no opinion."""
         if self._deck is None:
             return []
         self._columns.write(x, self._deck.numbers[0], self._deck.categories[0])

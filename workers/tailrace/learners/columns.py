@@ -1,4 +1,4 @@
-"""Lays River's feature dicts out as the columns that a player reads."""
+"""Lays River's feature dicts out as the columns that a model reads."""
 
 import math
 from collections.abc import Hashable, Mapping

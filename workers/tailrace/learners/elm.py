@@ -15,8 +15,8 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.calibration import calibrate
 from tailrace.learners.scaling import SpikeFilter
 from tailrace.learners.settings import between, whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps
+from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.chance import Generator, uniform
 from tailrace.parts import Stored
 
@@ -130,7 +130,7 @@ class _Layers(ArrayState[Machine], kind="elm_layers"):
         )
 
 
-class ExtremeMachine(Model, kind="elm"):
+class ExtremeMachine(StepModel, kind="elm"):
     _layers: Stored[_Layers]
     _spikes: Stored[SpikeFilter]
 
@@ -164,9 +164,9 @@ class _ELM(CompiledEstimator):
         self.forgetting = between("forgetting", forgetting, 0.9, 1)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         settings = (self.n_hidden, self.l2, self.forgetting, self.seed)
-        return ModelPlayer(layout, lambda capped: ExtremeMachine(capped, *settings))
+        return SingleModel(layout, lambda capped: ExtremeMachine(capped, *settings))
 
 
 class ELMClassifier(_ELM, CompiledClassifier):

@@ -16,12 +16,33 @@ class Attributes:
     """Stands in for a class that is gone. Only its attributes are read."""
 
 
-GONE = "tailrace.learners.first_release:Attributes"
+def _names(module: str, *kept: str, **renamed: str) -> dict[str, str]:
+    new_names = {name: name for name in kept} | renamed
+    return {old: f"tailrace.learners.{module}:{new}" for old, new in new_names.items()}
+
 
 OLD_NAMES: dict[str, dict[str, str]] = {
     "tailrace.engine.unsupervised": {},
-    "tailrace.engine.unsupervised.imported": {"_Unlabelled": GONE},
-    "tailrace.learners.unsupervised.isolation": {"_Arrays": GONE},
+    "tailrace.engine.unsupervised.imported": _names("first_release", _Unlabelled="Attributes"),
+    "tailrace.learners.few_labels.player": _names("few_labels.model", SeeingPlayer="SemiSupervisedModel"),
+    "tailrace.learners.from_river": _names("from_river", RiverPlayer="RiverModel"),
+    "tailrace.learners.neural.player": _names("neural.network_model", NetworkPlayer="NetworkModel"),
+    "tailrace.learners.portfolio.players": _names("portfolio.models", "ClassPortfolio", "NumberPortfolio"),
+    "tailrace.learners.scikit.incremental": _names("scikit.incremental", PartialFitPlayer="PartialFitModel"),
+    "tailrace.learners.scikit.player": _names("scikit.model", "Fitted", "Encoding"),
+    "tailrace.learners.scikit.refit": _names("scikit.refit", RefitPlayer="RefitModel"),
+    "tailrace.learners.steps": _names("steps", ModelPlayer="SingleModel"),
+    "tailrace.learners.trees.player": _names("trees.model", TreePlayer="TreeModel"),
+    "tailrace.learners.unsupervised.adaptive": _names(
+        "unsupervised.adaptive", AdaptivePlayer="AdaptiveModel"
+    ),
+    "tailrace.learners.unsupervised.clustream": _names(
+        "unsupervised.clustream", CluStreamPlayer="CluStreamModel"
+    ),
+    "tailrace.learners.unsupervised.isolation": (
+        _names("unsupervised.isolation", IsolationPlayer="IsolationModel")
+        | _names("first_release", _Arrays="Attributes")
+    ),
 }
 """By module of 0.3.0: where each name that has left it is now."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.pickles import Pickled, loaded, saved
-from tailrace.learners.tape import Player, Tape
+from tailrace.learners.tape import Model, Tape
 from tailrace.parts import Stored
 
 _unpickled: ContextVar[list[Any] | None] = ContextVar("unpickled", default=None)
@@ -21,7 +21,7 @@ def described(error: BaseException, most: int = 300) -> str:
     return f"{type(error).__name__}: {error}"[:most]
 
 
-class RowByRow(Player):
+class RowByRow(Model):
     """Plays a tape on a model that takes one dict at a time. A step that raises costs that step alone."""
 
     may_raise = True
@@ -65,7 +65,7 @@ class SavedEstimator(Pickled):
     """In place of a pickle, its index in the list of `left_unpickled`."""
 
 
-class Pickling(Player):
+class Pickling(Model):
     """Stores its `estimator` as a pickle, and tries that once as it loads it.
 
     A pickle may load and still fail on every row, as when its class has gained an attribute. `load` then

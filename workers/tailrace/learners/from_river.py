@@ -18,7 +18,7 @@ from tailrace.learners.foreign import Pickling, RowByRow, first_pickle
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import gather_codes, with_capped_codes
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Stored
 
 MOST_TREE_CODES = 256
@@ -29,7 +29,7 @@ RANDOM_TREE_TIE = 0.2
 """A leaf that drew useless fields must split on a tie to draw again. River's 0.05 takes thousands of rows."""
 
 
-class RiverPlayer(RowByRow, Pickling, kind="river_classic", version=2):
+class RiverModel(RowByRow, Pickling, kind="river_classic", version=2):
     """Fields are numbered, so that nothing depends on how Python hashes their names."""
 
     _scaler: Stored[Scaler]
@@ -100,7 +100,7 @@ class _SGD(CompiledEstimator):
         self.learning_rate = positive("learning_rate", learning_rate, 10)
         self.l2 = l2 if l2 == 0 else positive("l2", l2, 1)
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         from river import linear_model, optim
 
         settings: dict[str, Any] = {"optimizer": optim.SGD(self.learning_rate), "l2": self.l2}
@@ -111,7 +111,7 @@ class _SGD(CompiledEstimator):
             model = linear_model.LogisticRegression(intercept_lr=0.0, **settings)
         else:
             model = linear_model.LinearRegression(intercept_lr=0.0, clip_gradient=math.inf, **settings)
-        return RiverPlayer(layout, model, one_hot=True)
+        return RiverModel(layout, model, one_hot=True)
 
 
 class SGDClassifier(_SGD, CompiledClassifier):
@@ -137,7 +137,7 @@ class _Trees(CompiledClassifier):
     @abc.abstractmethod
     def _model(self, layout: Layout, tree_settings: dict[str, Any]) -> Any: ...
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         tree_settings = {
             "grace_period": self.grace_period,
             "delta": self.delta,
@@ -147,7 +147,7 @@ class _Trees(CompiledClassifier):
             "memory_estimate_period": NEVER,
             "nominal_attributes": list(range(layout.n_numbers, _attributes(layout))),
         }
-        return RiverPlayer(layout, self._model(layout, tree_settings), one_hot=False)
+        return RiverModel(layout, self._model(layout, tree_settings), one_hot=False)
 
 
 class RandomTreeClassifier(_Trees):

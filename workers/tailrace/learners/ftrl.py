@@ -16,7 +16,7 @@ from tailrace.learners.numerics import softmax
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.steps import cast_votes, gather_codes, with_capped_codes
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Stored
 
 LARGEST_ERROR = 3.0
@@ -142,7 +142,7 @@ def _play(
                 _step(sums, _slot(plan, places[i], k), answer[k] * values[i], rates)
 
 
-class FTRL(Player, kind="ftrl", version=2):
+class FTRL(Model, kind="ftrl", version=2):
     _scaler: Stored[Scaler]
     _seen: Stored[Floats]
     _classes: Stored[Floats]
@@ -190,21 +190,21 @@ class FTRL(Player, kind="ftrl", version=2):
         self._sums[slots] = sums
 
 
-class WithFTRL(Player, kind="with_ftrl", version=2):
-    """A player of several voices that read no hashes, with one more that does."""
+class WithFTRL(Model, kind="with_ftrl", version=2):
+    """A model of several sub-models that read no hashes, with one more that does."""
 
-    _others: Stored[Player]
-    _ftrl: Stored[Player]
+    _others: Stored[Model]
+    _ftrl: Stored[Model]
 
     @classmethod
     def migrated(cls, data: Data, version: int) -> Data:
         return {"others": data["player"], "ftrl": data["ftrl"]}
 
-    def __init__(self, player: Player, layout: Layout) -> None:
-        self._others, self._ftrl = player, FTRLClassifier().player(layout)
-        self.voices = (*player.voices, "ftrl")
-        self.naive_voices = player.naive_voices
-        self.note_width = player.note_width
+    def __init__(self, model: Model, layout: Layout) -> None:
+        self._others, self._ftrl = model, FTRLClassifier().new_model(layout)
+        self.sub_models = (*model.sub_models, "ftrl")
+        self.naive_sub_models = model.naive_sub_models
+        self.note_width = model.note_width
 
     def widen(self, width: int) -> None:
         self._others.widen(width)
@@ -213,7 +213,7 @@ class WithFTRL(Player, kind="with_ftrl", version=2):
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         self._others.play(tape, notes, votes, first)
-        self._ftrl.play(tape, notes, votes, first + len(self._others.voices))
+        self._ftrl.play(tape, notes, votes, first + len(self._others.sub_models))
 
 
 class _FTRL(CompiledEstimator):
@@ -234,7 +234,7 @@ class _FTRL(CompiledEstimator):
         self.least_rate = least_rate if least_rate == 0 else positive("least_rate", least_rate, 100)
         self.bits = whole("bits", bits, 8, 26)
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         most_n = max(self.alpha / self.least_rate - self.beta, 0) ** 2 if self.least_rate else math.inf
         return FTRL(layout, Rates(*map(float, (self.alpha, self.beta, self.l1, self.l2, most_n))), self.bits)
 

@@ -16,8 +16,8 @@ from tailrace.learners.calibration import calibrate
 from tailrace.learners.numerics import new_generator, uniform
 from tailrace.learners.points import copy_point, points_of, squared_distances
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
+from tailrace.learners.tape import Layout, Model
 
 CANDIDATES = 20
 CLOSE, FAR = 1e-6, 1e30
@@ -164,7 +164,7 @@ def _play(
                 _add(book, _best_candidate(book, n_numbers, scratch), nearest)
 
 
-class Prototypes(ArrayState[Codebook], Model, kind="ilvq"):
+class Prototypes(ArrayState[Codebook], StepModel, kind="ilvq"):
     def __init__(
         self, layout: Layout, size: int, window: int, rate: float, mistakes: int, seed: int | None
     ) -> None:
@@ -228,6 +228,6 @@ class ILVQClassifier(CompiledClassifier):
         self.mistakes = whole("mistakes", mistakes, 1, 1_000_000)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         settings = (self.max_prototypes, self.window, self.learning_rate, self.mistakes, self.seed)
-        return ModelPlayer(layout, lambda capped: Prototypes(capped, *settings))
+        return SingleModel(layout, lambda capped: Prototypes(capped, *settings))

@@ -10,8 +10,8 @@ from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
+from tailrace.learners.tape import Layout, Model
 
 CLOSE = 1e-3
 """Added to distances before they become weights, so that an exact match weighs a finite amount."""
@@ -114,7 +114,7 @@ def _play(
             _vote(search, min(reach, len(search.nearest)), classify, power, answers[index, step])
 
 
-class Neighbours(ArrayState[Window], Model, kind="knn"):
+class Neighbours(ArrayState[Window], StepModel, kind="knn"):
     """Answers for several `spans` of the latest rows, in rising order, from one scan."""
 
     def __init__(self, layout: Layout, n_neighbors: int, spans: tuple[int, ...], power: int) -> None:
@@ -153,9 +153,9 @@ class _KNN(CompiledEstimator):
         self.window = whole("window", window, 1, 100_000)
         self.power = whole("power", power, 0, 8)
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         build = partial(Neighbours, n_neighbors=self.n_neighbors, spans=(self.window,), power=self.power)
-        return ModelPlayer(layout, build)
+        return SingleModel(layout, build)
 
 
 class KNNClassifier(_KNN, CompiledClassifier):

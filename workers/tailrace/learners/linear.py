@@ -11,8 +11,8 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import softmax
 from tailrace.learners.settings import positive
-from tailrace.learners.steps import Model, ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps
+from tailrace.learners.tape import Layout, Model
 
 CODE_RATE = 0.3
 CODE_MEMORY = 1000
@@ -102,7 +102,7 @@ def _play(
             _descend(steps, step, weights, answer, min(rate / math.sqrt(square), 1 / square), code_rate)
 
 
-class Linear(ArrayState[Weights], Model, kind="linear"):
+class Linear(ArrayState[Weights], StepModel, kind="linear"):
     """The step size falls as 1/sqrt(n) until it reaches `learning_rate`."""
 
     def __init__(self, layout: Layout, learning_rate: float) -> None:
@@ -137,8 +137,8 @@ class _Linear(CompiledEstimator):
         super().__init__()
         self.learning_rate = positive("learning_rate", learning_rate, 10)
 
-    def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(Linear, learning_rate=self.learning_rate))
+    def new_model(self, layout: Layout) -> Model:
+        return SingleModel(layout, partial(Linear, learning_rate=self.learning_rate))
 
 
 class LinearClassifier(_Linear, CompiledClassifier):

@@ -14,8 +14,8 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import new_generator, softmax, uniform
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
+from tailrace.learners.tape import Layout, Model
 
 REPLAY_ROWS = 4000
 AVERAGED_LABELS = 20
@@ -177,7 +177,7 @@ def _play(
             outputs[0] = scale[0] + scale[1] * outputs[0]
 
 
-class Perceptron(ArrayState[Network], Model, kind="mlp"):
+class Perceptron(ArrayState[Network], StepModel, kind="mlp"):
     def __init__(self, layout: Layout, n_hidden: int, replays: int, rate: float, seed: int | None) -> None:
         n_columns, size = layout.n_numbers + 1, capped_window(REPLAY_ROWS, layout)
         first = np.random.default_rng(seed).normal(0, 1 / math.sqrt(n_columns), (n_columns, n_hidden))
@@ -215,11 +215,11 @@ class _MLP(CompiledEstimator):
         self.learning_rate = positive("learning_rate", learning_rate, 1)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         build = partial(
             Perceptron, n_hidden=self.n_hidden, replays=self.replays, rate=self.learning_rate, seed=self.seed
         )
-        return ModelPlayer(layout, build)
+        return SingleModel(layout, build)
 
 
 class MLPClassifier(_MLP, CompiledClassifier):

@@ -10,8 +10,8 @@ from tailrace.compiled import Codes, Floats, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps
+from tailrace.learners.tape import Layout, Model
 
 FIELD_FADE = 0.998
 
@@ -38,7 +38,7 @@ def _play_mean(labels: Floats, answers: Floats, average: Average, classify: bool
             value[k] = target if average.seen[0] == 1 else value[k] + (target - value[k]) / average.seen[0]
 
 
-class Mean(ArrayState[Average], Model, kind="mean_label"):
+class Mean(ArrayState[Average], StepModel, kind="mean_label"):
     """The mean label. Past `memory` labels it fades, so a memory of 1 repeats the last label."""
 
     def __init__(self, layout: Layout, memory: int) -> None:
@@ -95,7 +95,7 @@ def _play_echoes(labels: Floats, codes: Codes, repeated: Floats, echoes: Echoes,
         echoes.latest[0] = label
 
 
-class CategoryLast(ArrayState[Echoes], Model, kind="category_last"):
+class CategoryLast(ArrayState[Echoes], StepModel, kind="category_last"):
     """The last label of the row's category, in the field where that has lately been closest."""
 
     def __init__(self, layout: Layout) -> None:
@@ -124,8 +124,8 @@ class CategoryLast(ArrayState[Echoes], Model, kind="category_last"):
 
 
 class _LastLabel(CompiledEstimator):
-    def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(Mean, memory=1), naive=True, scaled=False)
+    def new_model(self, layout: Layout) -> Model:
+        return SingleModel(layout, partial(Mean, memory=1), naive=True, scaled=False)
 
 
 class LastLabelClassifier(_LastLabel, CompiledClassifier):
@@ -147,8 +147,8 @@ class _Mean(CompiledEstimator):
         super().__init__()
         self.memory = whole("memory", memory, 1, 10**12)
 
-    def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(Mean, memory=self.memory), naive=True, scaled=False)
+    def new_model(self, layout: Layout) -> Model:
+        return SingleModel(layout, partial(Mean, memory=self.memory), naive=True, scaled=False)
 
 
 class MeanClassifier(_Mean, CompiledClassifier):
@@ -160,8 +160,8 @@ class MeanRegressor(_Mean, CompiledRegressor):
 
 
 class _CategoryLast(CompiledEstimator):
-    def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, CategoryLast, naive=True, scaled=False)
+    def new_model(self, layout: Layout) -> Model:
+        return SingleModel(layout, CategoryLast, naive=True, scaled=False)
 
 
 class CategoryLastClassifier(_CategoryLast, CompiledClassifier):

@@ -11,8 +11,8 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.numerics import softmax
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps
+from tailrace.learners.tape import Layout, Model
 
 LARGEST_SQUARE = 100.0
 """Of a standard score, so that no single wild value decides the class."""
@@ -116,7 +116,7 @@ def _play(steps: Steps, answers: Floats, counts: Counts, memory: int) -> None:
             softmax(answers[step])
 
 
-class NaiveBayes(ArrayState[Counts], Model, kind="naive_bayes"):
+class NaiveBayes(ArrayState[Counts], StepModel, kind="naive_bayes"):
     def __init__(self, layout: Layout, memory: int) -> None:
         places = layout.first_width + 1
         self.memory = Counts(
@@ -148,5 +148,5 @@ class NaiveBayesClassifier(CompiledClassifier):
         super().__init__()
         self.memory = whole("memory", memory, 2, 10_000_000)
 
-    def player(self, layout: Layout) -> Player:
-        return ModelPlayer(layout, partial(NaiveBayes, memory=self.memory), scaled=False)
+    def new_model(self, layout: Layout) -> Model:
+        return SingleModel(layout, partial(NaiveBayes, memory=self.memory), scaled=False)

@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.compiled import Floats, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.numerics import softmax
-from tailrace.learners.steps import Model, Steps
+from tailrace.learners.steps import StepModel, Steps
 from tailrace.learners.tape import Layout
 
 BLOCK = 64
@@ -133,7 +133,7 @@ def _play(
         _restore_prior(fit, ridge * (1 - fade), gain)
 
 
-class Newton(ArrayState[Fit], Model, kind="newton"):
+class Newton(ArrayState[Fit], StepModel, kind="newton"):
     """It also answers at a learning step, before it learns, so that other models can fit what it misses.
 
     It ignores categories, and starts from answers of 0 or even odds.

@@ -1,4 +1,4 @@
-"""`model_per`: a player or an ensemble of its own for each combination of some categories' values."""
+"""`model_per`: a model or an ensemble of its own for each combination of some categories' values."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.learners.tape import Ensemble, Player, Stateful, Tape
+from tailrace.learners.tape import Ensemble, Model, Stateful, Tape
 from tailrace.parts import Data, Stored
 
 Key = tuple[int, ...]
 
 
-class PerSegment(Player, Ensemble, kind="per_segment"):
+class PerSegment(Model, Ensemble, kind="per_segment"):
     """It plays as its parts do. Segments get their own in order of first appearance, up to `most`.
 
     Later ones, and rows that lack a value, go to a shared part. No part is ever dropped, so a row is
@@ -33,9 +33,9 @@ class PerSegment(Player, Ensemble, kind="per_segment"):
         shared = make()
         self.parts = [shared]
         self.note_width = shared.note_width
-        if isinstance(shared, Player):
-            self.voices = shared.voices
-            self.naive_voices = shared.naive_voices
+        if isinstance(shared, Model):
+            self.sub_models = shared.sub_models
+            self.naive_sub_models = shared.naive_sub_models
             self.may_raise = shared.may_raise
             self.learns = shared.learns
 
@@ -82,6 +82,6 @@ class PerSegment(Player, Ensemble, kind="per_segment"):
             part.load(state)
 
 
-def first_part(player: Any) -> Any:
-    """What tells the kind of a player, whether or not there is one for each segment."""
-    return player.parts[0] if isinstance(player, PerSegment) else player
+def first_part(model: Any) -> Any:
+    """What tells the kind of a model, whether or not there is one for each segment."""
+    return model.parts[0] if isinstance(model, PerSegment) else model

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.compiled import Codes, Floats, Ints, Singles, lean_kernel
 from tailrace.learners.scaling import Scaler
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Part, Stored
 
 MOST_CODES = 32_768
@@ -32,7 +32,7 @@ class Steps(NamedTuple):
     """[step, field]: -1 where missing."""
 
 
-class Model(Part):
+class StepModel(Part):
     def play(self, steps: Steps) -> Floats:
         """Return [step, width]. Only the answers of predicting steps mean anything; NaN is no opinion."""
         raise NotImplementedError
@@ -60,20 +60,20 @@ def gather_codes(tape: Tape, max_codes: int) -> Codes:
 
 
 @lean_kernel
-def cast_votes(rows: Ints, labels: Floats, answers: Floats, votes: Floats, voice: int) -> None:
+def cast_votes(rows: Ints, labels: Floats, answers: Floats, votes: Floats, sub_model: int) -> None:
     for step in range(len(rows)):
         if math.isnan(labels[step]):
             for k in range(answers.shape[1]):
-                votes[rows[step], voice, k] = answers[step, k]
+                votes[rows[step], sub_model, k] = answers[step, k]
 
 
-class ModelPlayer(Player, kind="single_model", version=2):
+class SingleModel(Model, kind="single_model", version=2):
     """Plays one model on the fields as they come, without label history.
 
     A model that is not `scaled` gets no standard scores, and no scaler is kept for it.
     """
 
-    _model: Stored[Model]
+    _model: Stored[StepModel]
     _scaler: Stored[Scaler | None]
 
     @classmethod
@@ -81,12 +81,12 @@ class ModelPlayer(Player, kind="single_model", version=2):
         return {"scaler": None} | data
 
     def __init__(
-        self, layout: Layout, build: Callable[[Layout], Model], naive: bool = False, scaled: bool = True
+        self, layout: Layout, build: Callable[[Layout], StepModel], naive: bool = False, scaled: bool = True
     ) -> None:
         self._layout = with_capped_codes(layout)
         self._scaler = Scaler(layout.n_numbers) if scaled else None
         self._model = build(self._layout)
-        self.naive_voices = self.voices if naive else ()
+        self.naive_sub_models = self.sub_models if naive else ()
 
     def widen(self, width: int) -> None:
         self._model.widen(width)

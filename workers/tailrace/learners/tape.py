@@ -111,12 +111,12 @@ class Stateful(Part):
         """Make room for `width` classes. Called between tapes, just before a new class is first learned."""
 
 
-class Player(Stateful):
+class Model(Stateful):
     """A member of the vote."""
 
-    voices: tuple[str, ...] = ("",)
+    sub_models: tuple[str, ...] = ("",)
     """A name for each answer that it gives to a row: `("",)` for a single model."""
-    naive_voices: tuple[str, ...] = ()
+    naive_sub_models: tuple[str, ...] = ()
     """Those that only repeat or average earlier labels."""
     errors: Mapping[int, str] = MappingProxyType({})
     """What it raised in the last tape, by step."""
@@ -130,9 +130,9 @@ class Player(Stateful):
     """Whether a tape with no labels may change its state."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
-        """Take each step. For a prediction, fill `votes[row, first : first + len(voices)]`.
+        """Take each step. For a prediction, fill `votes[row, first : first + len(sub_models)]`.
 
-        `votes` is [row, voice, width]: a probability for each class, or one number. NaN means no
+        `votes` is [row, sub-model, width]: a probability for each class, or one number. NaN means no
         opinion, as before the first label. Infinity means failure, and raises an alert.
         """
         raise NotImplementedError
@@ -150,9 +150,9 @@ class Ensemble(Stateful):
     """Turns votes into the prediction, and learns whom to trust."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
-        """Take each step. For a prediction, fill `served[row]` (width) and `weights[row]` (voices).
+        """Take each step. For a prediction, fill `served[row]` (width) and `weights[row]` (sub-models).
 
-        `votes` has one voice more than `weights`: the last is the baseline, which always answers,
+        `votes` has one sub-model more than `weights`: the last is the baseline, which always answers,
         and is served when all the others abstain. A vote is finite, or NaN throughout to abstain.
         When a row is learned, its votes are still those that were given at its prediction, with
         zeros for classes that appeared since.

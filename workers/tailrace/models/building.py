@@ -19,7 +19,7 @@ from tailrace.topology.sections import Step, as_pipeline
 DEFAULT_MODELS = {"portfolio": [Step(use="portfolio")]}
 
 
-def build_model(topology: Topology, key: str, steps: list[Step]) -> Any:
+def build_estimator(topology: Topology, key: str, steps: list[Step]) -> Any:
     parts = [build_part(topology, key, step.use, step.settings) for step in steps]
     if is_scikit(parts):
         return scikit_member(topology, key, steps, parts)

@@ -1,4 +1,4 @@
-"""Makes fresh players and ensembles from what a topology names."""
+"""Makes fresh models and ensembles from what a topology names."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +9,11 @@ from typing import Any
 from tailrace.learners.per_segment import PerSegment
 from tailrace.learners.registry import ENSEMBLES, default_ensemble
 from tailrace.learners.scikit.frozen import Frozen
-from tailrace.learners.tape import Ensemble, Layout, Player
-from tailrace.models.adapters.frozen import FrozenPlayer
-from tailrace.models.adapters.river import ImportedPlayer
-from tailrace.models.adapters.unsupervised import UnsupervisedPlayer
-from tailrace.models.building import build_model, build_settings, construct, locate, require_settings
+from tailrace.learners.tape import Ensemble, Layout, Model
+from tailrace.models.adapters.frozen import FrozenModel
+from tailrace.models.adapters.river import ImportedModel
+from tailrace.models.adapters.unsupervised import UnsupervisedModel
+from tailrace.models.building import build_estimator, build_settings, construct, locate, require_settings
 from tailrace.models.vocabulary import Vocabulary
 from tailrace.topology import Topology
 from tailrace.topology.sections import Step
@@ -28,21 +28,21 @@ class ModelFactory:
     classes: Sequence[Class]
     """This and the vocabularies are the partition's own, and grow."""
 
-    def player(self, name: str, steps: list[Step]) -> Player:
-        player: Player = self._for_each_segment(partial(self._one_player, f"models.{name}", steps))
-        return player
+    def new_model(self, name: str, steps: list[Step]) -> Model:
+        model: Model = self._for_each_segment(partial(self._one_model, f"models.{name}", steps))
+        return model
 
-    def _one_player(self, key: str, steps: list[Step]) -> Any:
-        model = build_model(self.topology, key, steps)
-        if hasattr(type(model), "player"):
-            return construct(key, model.player, self.layout)
+    def _one_model(self, key: str, steps: list[Step]) -> Any:
+        estimator = build_estimator(self.topology, key, steps)
+        if hasattr(type(estimator), "new_model"):
+            return construct(key, estimator.new_model, self.layout)
         one_hot = all(step.categories == "one_hot" for step in steps)
-        given = (model, self.topology, self.vocabularies, self.classes, one_hot)
+        given = (estimator, self.topology, self.vocabularies, self.classes, one_hot)
         if self.topology.is_unsupervised:
-            return UnsupervisedPlayer(self.layout, *given)
-        return construct(key, FrozenPlayer if isinstance(model, Frozen) else ImportedPlayer, *given)
+            return UnsupervisedModel(self.layout, *given)
+        return construct(key, FrozenModel if isinstance(estimator, Frozen) else ImportedModel, *given)
 
-    def ensemble(self, voices: Sequence[str], naive: Sequence[str], has_portfolio: bool) -> Ensemble:
+    def ensemble(self, sub_models: Sequence[str], naive: Sequence[str], has_portfolio: bool) -> Ensemble:
         chosen = self.topology.ensemble
         use = chosen.use if chosen else default_ensemble(self.layout.task, has_portfolio)
         factory = locate("ensemble", use, ENSEMBLES)
@@ -52,7 +52,7 @@ class ModelFactory:
         settings.setdefault("naive", tuple(naive))
         if "classes" in parameters:
             settings["classes"] = self.classes
-        make = partial(construct, f"ensemble: {use}", factory, self.layout, tuple(voices), **settings)
+        make = partial(construct, f"ensemble: {use}", factory, self.layout, tuple(sub_models), **settings)
         ensemble: Ensemble = self._for_each_segment(make)
         return ensemble
 

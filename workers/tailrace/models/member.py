@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, Singles
-from tailrace.learners.tape import Player, Tape
+from tailrace.learners.tape import Model, Tape
 from tailrace.models.loading import bytes_in, unloadable
 from tailrace.models.resampling import Resampled
 from tailrace.parts import Part, State, Stored
@@ -45,33 +45,33 @@ class Standing:
     """When its time in shadow ends, even if few labels have come."""
 
 
-class Absent(Player, kind="absent"):
+class Absent(Model, kind="absent"):
     """Abstains in the columns of a member that has no usable model."""
 
     may_raise = True
 
-    def __init__(self, voices: tuple[str, ...] = ("",)) -> None:
-        self.voices = voices
+    def __init__(self, sub_models: tuple[str, ...] = ("",)) -> None:
+        self.sub_models = sub_models
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
-        votes[tape.rows[np.isnan(tape.labels)], first : first + len(self.voices)] = np.nan
+        votes[tape.rows[np.isnan(tape.labels)], first : first + len(self.sub_models)] = np.nan
 
 
 class Member(Part, kind="member"):
     health: Stored[Health]
     standing: Stored[Standing]
 
-    def __init__(self, name: str, make: Callable[[], Player], first_column: int, stored: bool) -> None:
+    def __init__(self, name: str, make: Callable[[], Model], first_column: int, stored: bool) -> None:
         self.name = name
         self.make = make
         self.health = Health()
         self.standing = Standing()
         self.lost: str | None = None
         """Why its model could not be built or loaded."""
-        self.model: Player = Absent()
+        self.model: Model = Absent()
         with unloadable(self.lose) if stored else nullcontext():
             self.model = make()
-        self.columns = slice(first_column, first_column + len(self.model.voices))
+        self.columns = slice(first_column, first_column + len(self.model.sub_models))
         """Of its sub-models, among the votes."""
         self.cpu_seconds = 0.0
         """In this process. No decision rests on it."""
@@ -104,7 +104,7 @@ class Member(Part, kind="member"):
     def lose(self, cause: str) -> None:
         """Abstain from now on. A replay needs no model, and the redeploy after it rebuilds the member."""
         self.lost = self.lost or cause
-        self.model = Absent(self.model.voices)
+        self.model = Absent(self.model.sub_models)
 
     def count_failures(self, played: Resampled, struck_out: NDArray[np.bool_], errors: Errors) -> list[Alert]:
         """`struck_out` is [step, sub-model]: the answers that the output guard refused."""

@@ -83,7 +83,9 @@ class ModelSet(Part, kind="model_set"):
         """The name of each column of the votes, but for the last, which is the baseline's."""
         self._naive: list[str] = []
         for name, steps in (topology.models or DEFAULT_MODELS).items():
-            self._add(Member(name, partial(self._factory.player, name, steps), len(self.sub_models), stored))
+            self._add(
+                Member(name, partial(self._factory.new_model, name, steps), len(self.sub_models), stored)
+            )
         frozen = [member.columns.start for member in self if not member.model.learns]
         self.resampling = Resampling(topology.labels, topology.seed, frozen)
         self.may_raise = any(member.model.may_raise for member in self)
@@ -99,10 +101,10 @@ class ModelSet(Part, kind="model_set"):
         return iter(self.members.values())
 
     def _add(self, member: Member) -> None:
-        names = {own: f"{member.name}.{own}" if own else member.name for own in member.model.voices}
+        names = {own: f"{member.name}.{own}" if own else member.name for own in member.model.sub_models}
         self.members[member.name] = member
         self.sub_models += names.values()
-        self._naive += [names[own] for own in member.model.naive_voices]
+        self._naive += [names[own] for own in member.model.naive_sub_models]
 
     def _new_ensemble(self) -> Ensemble:
         has_portfolio = len(self.sub_models) > len(self.members)
@@ -216,7 +218,7 @@ class ModelSet(Part, kind="model_set"):
 
     def _play_member(self, member: Member, tape: Tape) -> Errors:
         began = time.thread_time()
-        model = member.model if member.answers else Absent(member.model.voices)
+        model = member.model if member.answers else Absent(member.model.sub_models)
         votes = self.table["votes"]
         tape, unseen = self._with_notes_made(tape, member.standing.answers_from if model.note_width else 0)
         model.play(tape, self.table[f"notes.{member.name}"], votes, member.columns.start)

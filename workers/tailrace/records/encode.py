@@ -38,7 +38,7 @@ class Encoder:
         """The records of each output that is on, by topic."""
         topics = self._topics
         encoded = {topics["predictions"]: self.predictions(outputs)}
-        if "votes" in topics and (len(outputs.voices) > 1 or outputs.predictions.added_votes):
+        if "votes" in topics and (len(outputs.sub_models) > 1 or outputs.predictions.added_votes):
             encoded[topics["votes"]] = self.votes(outputs)
         if outputs.examples:
             encoded[topics["examples"]] = self.examples(outputs.examples, outputs.classes)
@@ -69,10 +69,13 @@ class Encoder:
         return Encoded(made.keys, self._fitted(_json(columns)))
 
     def votes(self, outputs: Outputs) -> Encoded:
-        made, voices = outputs.predictions, outputs.voices
-        votes = {voice: self._answers(made.answers.votes[:, n], outputs) for n, voice in enumerate(voices)}
+        made, sub_models = outputs.predictions, outputs.sub_models
+        votes = {
+            sub_model: self._answers(made.answers.votes[:, n], outputs)
+            for n, sub_model in enumerate(sub_models)
+        }
         votes |= {name: self._answers(vote.answers, outputs) for name, vote in made.added_votes.items()}
-        weights = {name: column.tolist() for name, column in made.all_weights(voices).items()}
+        weights = {name: column.tolist() for name, column in made.all_weights(sub_models).items()}
         values = _json({"id": made.ids, "votes": _objects(votes), "weights": _objects(weights)})
         return Encoded(made.keys, self._fitted(values))
 

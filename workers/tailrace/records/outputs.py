@@ -48,7 +48,7 @@ class AddedVote(NamedTuple):
 
 class Answers(NamedTuple):
     votes: Floats
-    """[row, voice, class or number]. The last voice is the baseline. NaN is an abstention."""
+    """[row, sub-model, class or number]. The last sub-model is the baseline. NaN is an abstention."""
     served: Floats
     """[row, class or number]."""
     by_stage: dict[str, Floats]
@@ -103,7 +103,7 @@ class Examples:
 @dataclass(slots=True)
 class Outputs:
     classes: Sequence[Class]
-    voices: Sequence[str]
+    sub_models: Sequence[str]
     predictions: Predictions
     examples: Examples | None
     alerts: list[Alert]

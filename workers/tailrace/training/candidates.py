@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.compiled import Floats
 from tailrace.errors import ConfigError
-from tailrace.models.building import build_model, build_part, construct
+from tailrace.models.building import build_estimator, build_part, construct
 from tailrace.models.examples import ExampleSet
 from tailrace.models.retrained.base import RetrainedModel
 from tailrace.models.retrained.batch_model import BatchModel
@@ -88,7 +88,7 @@ def build(topology: Topology, choice: Choice) -> RetrainedModel:
         steps = [
             Step.model_validate(step.model_dump(by_alias=True, exclude={"search"})) for step in choice.steps
         ]
-        build_model(topology, key, steps)
+        build_estimator(topology, key, steps)
         alone = {"models": {choice.name: steps}, "ensemble": None, "model_per": None, "retrain": None}
         return StreamModel(topology.model_copy(update=alone))
 

@@ -41,7 +41,7 @@ class TaskTests:
         yield from self._learnable(events[start:])
 
     def finish(self) -> Floats:
-        """The right answers, as [test, served or voice, task]."""
+        """The right answers, as [test, served or sub-model, task]."""
         self._test_until(1 if self._plan.mixed else len(self._plan.names))
         return np.array(self._hits)
 
@@ -91,7 +91,9 @@ def _copy_of(partition: Partition) -> Partition:
     return copy
 
 
-def pooled_tests(plan: TaskPlan, hits: Sequence[Floats], voices: Sequence[str], is_input: bool) -> Continual:
+def pooled_tests(
+    plan: TaskPlan, hits: Sequence[Floats], sub_models: Sequence[str], is_input: bool
+) -> Continual:
     rows = np.bincount(np.concatenate([exam.tasks for exam in plan.exams]), minlength=len(plan.names))
     served, *members = (np.sum(hits, axis=0) / np.maximum(rows, 1)).transpose(1, 0, 2)
     return Continual(
@@ -103,5 +105,5 @@ def pooled_tests(plan: TaskPlan, hits: Sequence[Floats], voices: Sequence[str], 
         matrix=served.tolist(),
         metrics=continual_metrics(served),
         best_constant=best_constant(plan),
-        members={name: continual_metrics(matrix) for name, matrix in zip(voices, members, strict=True)},
+        members={name: continual_metrics(matrix) for name, matrix in zip(sub_models, members, strict=True)},
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.edit import FIELDS
-from tailrace.engine.run import Run, Steps
+from tailrace.engine.run import Run, RunSteps
 from tailrace.engine.stages.running_quantiles import RunningQuantiles
 from tailrace.engine.stages.stage import Context, Stage
 from tailrace.learners.per_segment import PerSegment
@@ -81,7 +81,9 @@ class Quantiles(Stage, kind="quantiles"):
         self._bounds = topology.bounds or (None, None)
         forest = ForestRegressor(n_models=4, max_size=0.5, seed=topology.seed)
         most = topology.model_per.max_models if topology.model_per else 0
-        self._sizes = PerSegment(partial(forest.player, self.models.layout), segment_columns(topology), most)
+        self._sizes = PerSegment(
+            partial(forest.new_model, self.models.layout), segment_columns(topology), most
+        )
         self._errors = defaultdict(partial(SegmentErrors, levels))
         self.table.shape("quantiles", np.float64, len(levels))
         self.table.shape("quantiles.made", np.float64, 3)
@@ -103,11 +105,11 @@ class Quantiles(Stage, kind="quantiles"):
             self._follow(self._errors[segment], steps, *own)
         run.fields["quantiles"] = list(map(self._document, *table["quantiles"][new].T.tolist()))
 
-    def _errors_of(self, steps: Steps, learned: Ints) -> Floats:
+    def _errors_of(self, steps: RunSteps, learned: Ints) -> Floats:
         errors: Floats = steps.labels[learned] - self.table["served"][steps.slots[learned], 0]
         return errors
 
-    def _expected_sizes(self, steps: Steps, order: Ints, learned: Ints) -> tuple[Floats, Ints]:
+    def _expected_sizes(self, steps: RunSteps, order: Ints, learned: Ints) -> tuple[Floats, Ints]:
         """Play the forests. Return the error to expect of each new row, and each step's segment."""
         sizes, labels = np.abs(self._errors_of(steps, learned)), np.full(len(steps.slots), np.nan)
         labels[learned] = sizes
@@ -117,7 +119,7 @@ class Quantiles(Stage, kind="quantiles"):
         self._sizes.play(tape, np.empty((len(slots), 0), np.float32), votes, 0)
         return np.maximum(votes[rows[np.isnan(tape.labels)], 0, 0], 0), self._sizes.numbered(tape)
 
-    def _follow(self, errors: SegmentErrors, steps: Steps, predicted: Ints, learned: Ints) -> None:
+    def _follow(self, errors: SegmentErrors, steps: RunSteps, predicted: Ints, learned: Ints) -> None:
         made, new = self.table["quantiles.made"], steps.slots[predicted]
         sizes = np.abs(self._errors_of(steps, learned))
         scales = made[new, _SCALE] + LEAST_SCALE * errors.mean_sizes(
@@ -139,7 +141,7 @@ class Quantiles(Stage, kind="quantiles"):
         offsets = errors.offsets(table["quantiles.made"][slots, _SCALE])
         table["quantiles"][slots] = np.clip(table["served"][slots] + offsets, *self._bounds)
 
-    def _learn(self, errors: SegmentErrors, steps: Steps, learned: Ints) -> None:
+    def _learn(self, errors: SegmentErrors, steps: RunSteps, learned: Ints) -> None:
         slots, labels = steps.slots[learned], steps.labels[learned, np.newaxis]
         made, quantiles = self.table["quantiles.made"][slots], self.table["quantiles"][slots]
         missed = np.where(errors.scaled.is_upper, labels > quantiles, labels < quantiles)

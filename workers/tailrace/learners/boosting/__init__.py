@@ -14,14 +14,14 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.boosting.kernels import BINS, EDGE_SAMPLE, Grove, Scratch, Settings, play
 from tailrace.learners.numerics import new_generator
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
+from tailrace.learners.tape import Layout, Model
 
 FEWEST_OFFERED = 14
 """Columns that a tree may cut on. Of a wide row it is offered a quarter."""
 
 
-class Boosting(ArrayState[Grove], Model, kind="boosted_trees"):
+class Boosting(ArrayState[Grove], StepModel, kind="boosted_trees"):
     def __init__(
         self, layout: Layout, n_trees: int, depth: int, window: int, shrinkage: float, seed: int | None
     ) -> None:
@@ -88,7 +88,7 @@ class _BoostedTrees(CompiledEstimator):
         self.shrinkage = positive("shrinkage", shrinkage, 1)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         build = partial(
             Boosting,
             n_trees=self.n_trees,
@@ -97,7 +97,7 @@ class _BoostedTrees(CompiledEstimator):
             shrinkage=self.shrinkage,
             seed=self.seed,
         )
-        return ModelPlayer(layout, build, scaled=False)
+        return SingleModel(layout, build, scaled=False)
 
 
 class BoostedTreesClassifier(_BoostedTrees, CompiledClassifier):

@@ -26,6 +26,10 @@ __all__ = [
 ]
 
 
-def stack(layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = ()) -> Ensemble:
+def stack(layout: Layout, sub_models: tuple[str, ...], naive: tuple[str, ...] = ()) -> Ensemble:
     """A model of the votes: a softmax for classes, and a linear one for numbers."""
-    return LinearStack(layout, voices) if layout.task == "regression" else Stacking(layout, voices, naive)
+    return (
+        LinearStack(layout, sub_models)
+        if layout.task == "regression"
+        else Stacking(layout, sub_models, naive)
+    )

@@ -14,7 +14,7 @@ from tailrace.learners.tape import Ensemble, Layout, Tape
 TIE_BREAK = 1e-9
 
 Awake = NDArray[np.bool_]
-"""[row, voice]: whether it answered."""
+"""[row, sub-model]: whether it answered."""
 
 
 def total(values: Floats, axis: int) -> Floats:
@@ -31,7 +31,7 @@ class Aggregate(Ensemble, abc.ABC, kind="aggregate"):
     def __init__(
         self,
         layout: Layout,
-        voices: tuple[str, ...],
+        sub_models: tuple[str, ...],
         naive: tuple[str, ...] = (),
         classes: Sequence[Any] = (),
     ) -> None:
@@ -39,7 +39,7 @@ class Aggregate(Ensemble, abc.ABC, kind="aggregate"):
 
     @abc.abstractmethod
     def _combine(self, votes: Floats, awake: Awake) -> tuple[Floats, Floats]:
-        """Return [row, width] and the weights, for rows that at least two voices have answered."""
+        """Return [row, width] and the weights, for rows that at least two sub-models have answered."""
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         rows = tape.rows[np.isnan(tape.labels)]
@@ -60,18 +60,18 @@ class Aggregate(Ensemble, abc.ABC, kind="aggregate"):
 
 
 class Majority(Aggregate):
-    """Each voice names a class, and the classes' shares are served. A tie goes to the smallest label."""
+    """Each sub-model names a class, and the classes' shares are served. A tie goes to the smallest label."""
 
     def __init__(
         self,
         layout: Layout,
-        voices: tuple[str, ...],
+        sub_models: tuple[str, ...],
         naive: tuple[str, ...] = (),
         classes: Sequence[Any] = (),
     ) -> None:
         if layout.task == "regression":
             raise ValueError("a majority is one of classes. For regression, use mean, trimmed or winsorised")
-        super().__init__(layout, voices, naive, classes)
+        super().__init__(layout, sub_models, naive, classes)
 
     def _combine(self, votes: Floats, awake: Awake) -> tuple[Floats, Floats]:
         classes = np.eye(votes.shape[2])
@@ -83,7 +83,7 @@ class Majority(Aggregate):
 
 
 class Maximisation(Aggregate):
-    """Serves the largest label that any voice predicts: for a binary task, true if any says so."""
+    """Serves the largest label that any sub-model predicts: for a binary task, true if any says so."""
 
     def _combine(self, votes: Floats, awake: Awake) -> tuple[Floats, Floats]:
         said = votes[:, :, 0] if self._regression else self._ranks(votes.shape[2])[votes.argmax(axis=2)]
@@ -102,9 +102,9 @@ class Trimmed(Aggregate):
     """The mean without the `trim` lowest and highest votes. At least the median is left."""
 
     def __init__(
-        self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = (), trim: int = 1
+        self, layout: Layout, sub_models: tuple[str, ...], naive: tuple[str, ...] = (), trim: int = 1
     ) -> None:
-        super().__init__(layout, voices, naive)
+        super().__init__(layout, sub_models, naive)
         self._trim = whole("trim", trim, 1, 1_000)
 
     def _counts(self, ranks: NDArray[Any], lowest: NDArray[Any], highest: NDArray[Any]) -> NDArray[Any]:
@@ -120,7 +120,7 @@ class Trimmed(Aggregate):
         weights = counts.sum(axis=2) / counts.sum(axis=(1, 2))[:, np.newaxis]
         if self._regression:
             return answers, weights
-        # Voices that are each certain of another class leave nothing.
+        # Sub-models that are each certain of another class leave nothing.
         left, (mean, even) = total(answers, 1), _mean_of(votes, awake)
         return np.divide(answers, left, out=mean, where=left > 0), np.where(left > 0, weights, even)
 

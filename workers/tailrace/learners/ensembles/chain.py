@@ -1,6 +1,6 @@
 """A forecast from the classes alone, as a Markov chain that either repeats its class or draws one afresh.
 
-Late labels leave few independent rows on which to judge the naive voices. But how often one label repeats
+Late labels leave few independent rows on which to judge the naive sub-models. But how often one label repeats
 the one before is soon known, and so is the delay. Together they say how much the latest label is worth.
 """
 
@@ -71,13 +71,13 @@ def _play(tape: Tape, votes: Floats, naive: Ints, notes: Singles, answers: Float
         notes[row, 0] = tally.sequence[SEEN] % STAMPS
         if tally.sequence[SEEN] > 0 and len(naive) > 0:
             may_repeat = False
-            for voice in naive:
-                may_repeat |= votes[row, voice, int(tally.sequence[LATEST])] == 1
+            for sub_model in naive:
+                may_repeat |= votes[row, sub_model, int(tally.sequence[LATEST])] == 1
             _forecast(tally, may_repeat, answers[step])
 
 
 class Chain(ArrayState[Tally], kind="class_chain"):
-    """It speaks for the naive voices: not at all without them, and of the latest label only if they do.
+    """It speaks for the naive sub-models: not at all without them, and of the latest label only if they do.
 
     It keeps the first of a row's notes.
     """

@@ -13,7 +13,7 @@ from tailrace.learners.tape import Ensemble, Layout, Tape
 
 class Record(NamedTuple):
     log_weights: Floats
-    """[voice]: the largest is 0, so that they cannot all underflow."""
+    """[sub-model]: the largest is 0, so that they cannot all underflow."""
 
 
 @lean_kernel
@@ -28,51 +28,59 @@ def _play(
     classify: bool,
     rate: float,
 ) -> None:
-    n_voices, width = len(logs), votes.shape[2]
+    n_sub_models, width = len(logs), votes.shape[2]
     for step in range(len(rows)):
-        row, label, leader = rows[step], labels[step], n_voices
-        for voice in range(n_voices):
-            if not math.isnan(votes[row, voice, 0]) and (leader == n_voices or logs[voice] > logs[leader]):
-                leader = voice
+        row, label, leader = rows[step], labels[step], n_sub_models
+        for sub_model in range(n_sub_models):
+            if not math.isnan(votes[row, sub_model, 0]) and (
+                leader == n_sub_models or logs[sub_model] > logs[leader]
+            ):
+                leader = sub_model
         total = 0.0
-        for voice in range(n_voices):
-            shares[voice] = 0.0 if math.isnan(votes[row, voice, 0]) else math.exp(logs[voice] - logs[leader])
-            total += shares[voice]
+        for sub_model in range(n_sub_models):
+            shares[sub_model] = (
+                0.0 if math.isnan(votes[row, sub_model, 0]) else math.exp(logs[sub_model] - logs[leader])
+            )
+            total += shares[sub_model]
         if math.isnan(label):
             for k in range(width):
-                served[row, k] = votes[row, leader, k] if leader == n_voices else 0.0
-            for voice in range(n_voices):
-                weights[row, voice] = shares[voice] / max(total, 1.0)
-                if shares[voice] > 0:
+                served[row, k] = votes[row, leader, k] if leader == n_sub_models else 0.0
+            for sub_model in range(n_sub_models):
+                weights[row, sub_model] = shares[sub_model] / max(total, 1.0)
+                if shares[sub_model] > 0:
                     for k in range(width):
-                        served[row, k] += weights[row, voice] * votes[row, voice, k]
+                        served[row, k] += weights[row, sub_model] * votes[row, sub_model, k]
             continue
 
-        # A voice that abstains is charged the others' mean loss, and so neither gains nor loses.
+        # A sub-model that abstains is charged the others' mean loss, and so neither gains nor loses.
         mean_loss, highest = 0.0, -math.inf
-        for voice in range(n_voices):
-            if not math.isnan(votes[row, voice, 0]):
+        for sub_model in range(n_sub_models):
+            if not math.isnan(votes[row, sub_model, 0]):
                 loss = 0.0
                 for k in range(width):
-                    loss += (votes[row, voice, k] - (1.0 * (k == label) if classify else label)) ** 2
-                mean_loss += shares[voice] / total * loss
-                logs[voice] -= rate * loss
-        for voice in range(n_voices):
-            if math.isnan(votes[row, voice, 0]):
-                logs[voice] -= rate * mean_loss
-            highest = max(highest, logs[voice])
-        for voice in range(n_voices):
-            logs[voice] -= highest
+                    loss += (votes[row, sub_model, k] - (1.0 * (k == label) if classify else label)) ** 2
+                mean_loss += shares[sub_model] / total * loss
+                logs[sub_model] -= rate * loss
+        for sub_model in range(n_sub_models):
+            if math.isnan(votes[row, sub_model, 0]):
+                logs[sub_model] -= rate * mean_loss
+            highest = max(highest, logs[sub_model])
+        for sub_model in range(n_sub_models):
+            logs[sub_model] -= highest
 
 
 class Exponential(ArrayState[Record], Ensemble, kind="exponential_weights"):
-    """A voice's weight is exp(-`rate` times the sum of its squared errors)."""
+    """A sub-model's weight is exp(-`rate` times the sum of its squared errors)."""
 
     def __init__(
-        self, layout: Layout, voices: tuple[str, ...], naive: tuple[str, ...] = (), rate: float = 0.5
+        self, layout: Layout, sub_models: tuple[str, ...], naive: tuple[str, ...] = (), rate: float = 0.5
     ) -> None:
-        self.memory = Record(np.zeros(len(voices)))
-        self._settings = (np.empty(len(voices)), layout.task != "regression", positive("rate", rate, 1e18))
+        self.memory = Record(np.zeros(len(sub_models)))
+        self._settings = (
+            np.empty(len(sub_models)),
+            layout.task != "regression",
+            positive("rate", rate, 1e18),
+        )
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         _play(tape.rows, tape.labels, votes, served, weights, self.memory.log_weights, *self._settings)

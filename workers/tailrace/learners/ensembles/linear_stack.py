@@ -1,7 +1,8 @@
 """Stacking for numbers: a linear model of the votes, whose coefficients a Kalman filter follows.
 
 It starts as their plain mean, and learns from each vote's distance to that mean. So the labels' scale and
-origin change nothing. Unlike a weighted mean it can remove a shared bias, and use a voice that errs steadily.
+origin change nothing. Unlike a weighted mean it can remove a shared bias, and use a sub-model that errs
+steadily.
 """
 
 import math
@@ -25,7 +26,7 @@ SEEN, NOISE = range(2)
 
 class Filter(NamedTuple):
     slopes: Floats
-    """[voice, and then the baseline and the intercept]"""
+    """[sub-model, and then the baseline and the intercept]"""
     covariance: Floats
     errors: Floats
     """[2]: labels seen, and the mean squared error."""
@@ -36,32 +37,32 @@ def _play(
     rows: Ints, labels: Floats, votes: Floats, served: Floats, weights: Floats, state: Filter, work: Floats
 ) -> None:
     slopes, covariance, errors = state
-    n_voices, gaps, gain = len(slopes) - 2, work[0], work[1]
+    n_sub_models, gaps, gain = len(slopes) - 2, work[0], work[1]
     last = len(slopes) - 1
     gaps[last] = 1.0
     for step in range(len(rows)):
         row, label, mean, count = rows[step], labels[step], 0.0, 0
-        for voice in range(n_voices):
-            if not math.isnan(votes[row, voice, 0]):
-                mean, count = mean + votes[row, voice, 0], count + 1
-        mean = mean / count if count else votes[row, n_voices, 0]
+        for sub_model in range(n_sub_models):
+            if not math.isnan(votes[row, sub_model, 0]):
+                mean, count = mean + votes[row, sub_model, 0], count + 1
+        mean = mean / count if count else votes[row, n_sub_models, 0]
         answer, all_slopes = mean, 0.0
         if count > 1:
             answer += slopes[last]
-            for voice in range(n_voices + 1):
-                answered = not math.isnan(votes[row, voice, 0])
-                gaps[voice] = votes[row, voice, 0] - mean if answered else 0.0
-                answer += slopes[voice] * gaps[voice]
-                all_slopes += slopes[voice] * answered
+            for sub_model in range(n_sub_models + 1):
+                answered = not math.isnan(votes[row, sub_model, 0])
+                gaps[sub_model] = votes[row, sub_model, 0] - mean if answered else 0.0
+                answer += slopes[sub_model] * gaps[sub_model]
+                all_slopes += slopes[sub_model] * answered
 
         if math.isnan(label):
             served[row, 0], sizes = answer, 0.0
-            for voice in range(n_voices):
-                size = abs(slopes[voice] + (1 - all_slopes) / count) + 1e-12
-                weights[row, voice] = 0.0 if math.isnan(votes[row, voice, 0]) else size
-                sizes += weights[row, voice]
-            for voice in range(n_voices):
-                weights[row, voice] /= max(sizes, 1e-12)
+            for sub_model in range(n_sub_models):
+                size = abs(slopes[sub_model] + (1 - all_slopes) / count) + 1e-12
+                weights[row, sub_model] = 0.0 if math.isnan(votes[row, sub_model, 0]) else size
+                sizes += weights[row, sub_model]
+            for sub_model in range(n_sub_models):
+                weights[row, sub_model] /= max(sizes, 1e-12)
         elif count > 1:
             error, doubt = label - answer, 0.0
             reach = LARGEST_ERROR * math.sqrt(errors[NOISE]) if errors[NOISE] > 0 else math.inf
@@ -85,8 +86,8 @@ def _play(
 
 
 class LinearStack(ArrayState[Filter], Ensemble, kind="linear_stack"):
-    def __init__(self, layout: Layout, voices: tuple[str, ...]) -> None:
-        size = len(voices) + 2
+    def __init__(self, layout: Layout, sub_models: tuple[str, ...]) -> None:
+        size = len(sub_models) + 2
         self.memory = Filter(np.zeros(size), np.diag([FIRST_VARIANCE] * (size - 1) + [0.0]), np.zeros(2))
         self._work = np.empty((2, size))
 

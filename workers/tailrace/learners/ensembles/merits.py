@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.compiled import Floats
 
 Score = Callable[[Floats, Floats, Sequence[Any]], float]
-"""Takes the labels as codes or numbers, one voice's answers, and the classes (none for regression)."""
+"""Takes the labels as codes or numbers, one sub-model's answers, and the classes (none for regression)."""
 
 
 def _of_label(labels: Floats, answers: Floats) -> Floats:
@@ -29,7 +29,7 @@ def _roc_auc(labels: Floats, answers: Floats, classes: Sequence[Any]) -> float:
     return float(np.mean(areas))
 
 
-# The common ones are worked out on arrays, since a selector may score many voices often.
+# The common ones are worked out on arrays, since a selector may score many sub-models often.
 _FOR_CLASSES: dict[str, Score] = {
     "accuracy": lambda y, answers, _: (answers.argmax(axis=1) == y).mean(),
     "brier": lambda y, answers, _: (2 * _of_label(y, answers) - (answers**2).sum(axis=1)).mean() - 1,

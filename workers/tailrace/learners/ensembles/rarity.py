@@ -1,7 +1,7 @@
 """How rare it is for a label to be of any class but the commonest.
 
-Where one label in a thousand is, a thousand labels tell little more about a voice than one. So the ensembles
-count their memories in the rare labels, and tell small probabilities apart.
+Where one label in a thousand is, a thousand labels tell little more about a sub-model than one. So the
+ensembles count their memories in the rare labels, and tell small probabilities apart.
 """
 
 import numpy as np

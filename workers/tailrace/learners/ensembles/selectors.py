@@ -1,4 +1,4 @@
-"""Serves the one voice that has lately scored best, by any metric."""
+"""Serves the one sub-model that has lately scored best, by any metric."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -16,23 +16,23 @@ from tailrace.learners.tape import Ensemble, Layout, Tape
 
 class Ranking(NamedTuple):
     order: Ints
-    """The voices, best first."""
+    """The sub-models, best first."""
     seen: Ints
     """[1]"""
     labels: Floats
     """[row]: a ring of the latest, like `votes`. Empty for a holdout, whose rows are asked afresh."""
     votes: Floats
-    """[row, voice, width]"""
+    """[row, sub-model, width]"""
 
 
 class Selector(ArrayState[Ranking], Ensemble, kind="selector"):
-    """Where the best voice abstains, the next is served. Of voices that score alike, the better so far."""
+    """Where the best sub-model abstains, the next is served. A tie goes to the better so far."""
 
     def __init__(
-        self, layout: Layout, n_voices: int, merit: Merit, kept: int, every: int, classes: Sequence[Any]
+        self, layout: Layout, n_sub_models: int, merit: Merit, kept: int, every: int, classes: Sequence[Any]
     ) -> None:
-        votes = np.zeros((kept, n_voices, layout.first_width))
-        self.memory = Ranking(np.arange(n_voices), np.zeros(1, np.int64), np.zeros(kept), votes)
+        votes = np.zeros((kept, n_sub_models, layout.first_width))
+        self.memory = Ranking(np.arange(n_sub_models), np.zeros(1, np.int64), np.zeros(kept), votes)
         self._merit, self._every = merit, whole("every", every, 1, 10**9)
         self._classes, self._regression = classes, layout.task == "regression"
         self._earlier: list[tuple[int, Ints]] = []
@@ -42,7 +42,7 @@ class Selector(ArrayState[Ranking], Ensemble, kind="selector"):
         self.memory = self.memory._replace(votes=padded(self.memory.votes, 2, width))
 
     def _rank(self, labels: Floats, votes: Floats, step: int) -> None:
-        """Voices are compared on the rows that they all answered. One that skipped most has no part."""
+        """Sub-models are compared on the rows that they all answered. One that skipped most has no part."""
         order, awake, width = self.memory.order, np.isfinite(votes.sum(axis=2)), votes.shape[2]
         answered = awake.sum(axis=0)
         judged = np.flatnonzero(2 * answered >= answered.max())
@@ -51,7 +51,9 @@ class Selector(ArrayState[Ranking], Ensemble, kind="selector"):
             return
         classes = () if self._regression else self._classes[:width] or range(width)
         merits = np.full(len(order), -np.inf)
-        merits[judged] = [self._merit(labels[shared], votes[shared, voice], classes) for voice in judged]
+        merits[judged] = [
+            self._merit(labels[shared], votes[shared, sub_model], classes) for sub_model in judged
+        ]
         self._earlier.append((step, order.copy()))
         order[:] = order[np.argsort(-merits[order], kind="stable")]
 
@@ -65,12 +67,12 @@ class Selector(ArrayState[Ranking], Ensemble, kind="selector"):
 
 
 class Prequential(Selector):
-    """After `every` labels, it ranks the voices by what they predicted for the last `window` rows."""
+    """After `every` labels, it ranks the sub-models by what they predicted for the last `window` rows."""
 
     def __init__(
         self,
         layout: Layout,
-        voices: tuple[str, ...],
+        sub_models: tuple[str, ...],
         naive: tuple[str, ...] = (),
         classes: Sequence[Any] = (),
         metric: Any = None,
@@ -79,7 +81,7 @@ class Prequential(Selector):
         every: int = 50,
     ) -> None:
         merit = Merit(metric, layout.task == "regression", greater_is_better)
-        super().__init__(layout, len(voices), merit, whole("window", window, 1, 100_000), every, classes)
+        super().__init__(layout, len(sub_models), merit, whole("window", window, 1, 100_000), every, classes)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         _, seen, labels, kept = self.memory
@@ -102,7 +104,7 @@ class Holdout(Selector):
     def __init__(
         self,
         layout: Layout,
-        voices: tuple[str, ...],
+        sub_models: tuple[str, ...],
         naive: tuple[str, ...] = (),
         classes: Sequence[Any] = (),
         metric: Any = None,
@@ -112,7 +114,7 @@ class Holdout(Selector):
         one_in: int = 10,
     ) -> None:
         merit = Merit(metric, layout.task == "regression", greater_is_better)
-        super().__init__(layout, len(voices), merit, 0, every, classes)
+        super().__init__(layout, len(sub_models), merit, 0, every, classes)
         self.window, self._one_in = whole("window", window, 1, 100_000), whole("one_in", one_in, 2, 10**6)
 
     def conduct(

@@ -1,18 +1,18 @@
 """Fading exponential weights (Cesa-Bianchi and Lugosi 2006), for classes and numbers.
 
-A voice's *regret* is its faded loss beyond that of the leader, on the rows that both answered. Regret is
+A sub-model's *regret* is its faded loss beyond that of the leader, on the rows that both answered. Regret is
 counted in *rows*, that is in the leader's mean loss, so the labels' scale changes nothing. Weights are
 worked out from regrets afresh for each row, with the leader's at 1, so they cannot all underflow.
 
 Two things keep a short stream from paying for models that have not yet learned. Weights follow regret more
-sharply at first. And if there are naive voices, the others start some rows behind them.
+sharply at first. And if there are naive sub-models, the others start some rows behind them.
 
 When labels are late on a time series, a whole run of rows shares one error, and luck looks like skill. The
 leader's errors show how long such runs are, and both the memory and the handicap *stretch* to match.
 
 Late labels also keep the first regrets waiting, while the labels themselves soon show whether they wander. So
-where a naive voice repeats the latest number, voices are judged as if a few more labels had come: a *pull*
-toward that number if labels wander, and a weak one toward their recent mean if they do not.
+where a naive sub-model repeats the latest number, sub-models are judged as if a few more labels had come: a
+*pull* toward that number if labels wander, and a weak one toward their recent mean if they do not.
 
 Where all classes but one are rare, memory and handicap grow with their *rarity*. Log loss takes over from the
 Brier score, to which a chance of 1 in 100 is much the same as none.
@@ -38,7 +38,7 @@ too, and gets no weight on its row."""
 NEGLIGIBLE = 14.0
 """A weight below exp(-14) of the leader's is 0."""
 LEAST_CHANCE = 1e-3
-"""Divided by the rarity, it bounds the log loss of a voice that was certain and wrong."""
+"""Divided by the rarity, it bounds the log loss of a sub-model that was certain and wrong."""
 
 STRETCH_A_RUN_ROW = 0.2
 LONGEST_RUN_ROWS = 1000.0
@@ -58,9 +58,9 @@ Pull = tuple[float, float]
 
 class Standings(NamedTuple):
     regrets: Floats
-    """[voice]"""
+    """[sub-model]"""
     handicaps: Floats
-    """[voice]: in rows. They fade like regrets."""
+    """[sub-model]: in rows. They fade like regrets."""
     leaders: Floats
     """Faded sums over the leaders' rows, from LOSS to ERROR_CHANGE, and then their LAST_ERROR."""
     recent: Floats
@@ -111,8 +111,8 @@ def _pull(standings: Standings, votes: Floats, naive: Ints, row_loss: float, str
     recent, distances, repeated = standings.recent, standings.distances, False
     if len(recent) == 0 or distances[NEAR] == 0:
         return 0.0, 0.0
-    for voice in naive:
-        repeated |= votes[voice, 0] == recent[0]
+    for sub_model in naive:
+        repeated |= votes[sub_model, 0] == recent[0]
     if not repeated:
         return 0.0, 0.0
     wandering = distances[FAR] / distances[NEAR] / WANDERING
@@ -128,9 +128,9 @@ def _pull(standings: Standings, votes: Floats, naive: Ints, row_loss: float, str
 
 
 @helper
-def _standing(standings: Standings, voice: int, row_loss: float, span: float) -> float:
+def _standing(standings: Standings, sub_model: int, row_loss: float, span: float) -> float:
     # Until the leader has erred, any regret is decisive, and handicaps settle the ties.
-    return float(standings.regrets[voice] / max(row_loss, 1e-200) + span * standings.handicaps[voice])
+    return float(standings.regrets[sub_model] / max(row_loss, 1e-200) + span * standings.handicaps[sub_model])
 
 
 @helper
@@ -146,11 +146,11 @@ def _learn(
     leaders[ERROR_SIZE] = fade * leaders[ERROR_SIZE] + abs(error)
     leaders[ERROR_CHANGE] = fade * leaders[ERROR_CHANGE] + abs(error - leaders[LAST_ERROR])
     leaders[LAST_ERROR] = error
-    for voice in range(len(standings.regrets)):
-        if not math.isnan(votes[voice, 0]):
-            excess = max(-largest, min(_loss(votes[voice], label, classify, rarity) - reference, largest))
-            standings.regrets[voice] = fade * standings.regrets[voice] + excess
-            standings.handicaps[voice] *= fade
+    for sub_model in range(len(standings.regrets)):
+        if not math.isnan(votes[sub_model, 0]):
+            excess = max(-largest, min(_loss(votes[sub_model], label, classify, rarity) - reference, largest))
+            standings.regrets[sub_model] = fade * standings.regrets[sub_model] + excess
+            standings.handicaps[sub_model] *= fade
 
 
 @lean_kernel
@@ -167,7 +167,7 @@ def _play(
     rate: float,
     memory: int,
 ) -> None:
-    n_voices, leaders = len(standings.regrets), standings.leaders
+    n_sub_models, leaders = len(standings.regrets), standings.leaders
     for step in range(len(tape.rows)):
         row, label = tape.rows[step], tape.labels[step]
         runs[step], rarities[step] = _run_rows(leaders), rarity_of(standings.balance)
@@ -176,14 +176,14 @@ def _play(
         if math.isnan(label):
             pull, toward = _pull(standings, votes[row], naive, row_loss, stretch)
             pull *= min(1.0, memory / 500)  # A short memory must still be able to outweigh it.
-        leader, lead, answered = n_voices, math.inf, 0
-        for voice in range(n_voices):
-            if not math.isnan(votes[row, voice, 0]):
+        leader, lead, answered = n_sub_models, math.inf, 0
+        for sub_model in range(n_sub_models):
+            if not math.isnan(votes[row, sub_model, 0]):
                 answered += 1
-                standing = _standing(standings, voice, row_loss, span)
-                standing += pull * abs(votes[row, voice, 0] - toward)
+                standing = _standing(standings, sub_model, row_loss, span)
+                standing += pull * abs(votes[row, sub_model, 0] - toward)
                 if standing < lead or answered == 1:
-                    leader, lead = voice, standing
+                    leader, lead = sub_model, standing
 
         if not math.isnan(label):
             _follow(standings.recent, standings.distances, label)
@@ -194,27 +194,31 @@ def _play(
             continue
 
         sharpness, total = rate / stretch + EARLY_RATE / (stretch + leaders[COUNT]), 0.0
-        for voice in range(n_voices):
-            standing = _standing(standings, voice, row_loss, span)
-            behind = sharpness * (standing + pull * abs(votes[row, voice, 0] - toward) - lead)
-            counts = behind < NEGLIGIBLE and not math.isnan(votes[row, voice, 0])
+        for sub_model in range(n_sub_models):
+            standing = _standing(standings, sub_model, row_loss, span)
+            behind = sharpness * (standing + pull * abs(votes[row, sub_model, 0] - toward) - lead)
+            counts = behind < NEGLIGIBLE and not math.isnan(votes[row, sub_model, 0])
             if not classify and row_loss > 0:
-                counts &= abs(votes[row, voice, 0] - votes[row, leader, 0]) <= LARGEST_LOSS_ROWS * row_loss
-            weights[row, voice] = 1.0 if voice == leader else math.exp(-behind) if counts else 0.0
-            total += weights[row, voice]
+                counts &= (
+                    abs(votes[row, sub_model, 0] - votes[row, leader, 0]) <= LARGEST_LOSS_ROWS * row_loss
+                )
+            weights[row, sub_model] = 1.0 if sub_model == leader else math.exp(-behind) if counts else 0.0
+            total += weights[row, sub_model]
         # Adding to the leader's vote, in place of 0, serves a lone or unanimous vote bit for bit.
         for k in range(served.shape[1]):
             served[row, k] = votes[row, leader, k]
-        for voice in range(n_voices):
-            if weights[row, voice] > 0:
-                weights[row, voice] /= total
-                if voice != leader:
+        for sub_model in range(n_sub_models):
+            if weights[row, sub_model] > 0:
+                weights[row, sub_model] /= total
+                if sub_model != leader:
                     for k in range(served.shape[1]):
-                        served[row, k] += weights[row, voice] * (votes[row, voice, k] - votes[row, leader, k])
+                        served[row, k] += weights[row, sub_model] * (
+                            votes[row, sub_model, k] - votes[row, leader, k]
+                        )
 
 
-def slots_of(chosen: tuple[str, ...], voices: tuple[str, ...]) -> Ints:
-    return np.array([place for place, voice in enumerate(voices) if voice in chosen], np.int64)
+def slots_of(chosen: tuple[str, ...], sub_models: tuple[str, ...]) -> Ints:
+    return np.array([place for place, sub_model in enumerate(sub_models) if sub_model in chosen], np.int64)
 
 
 class Weighted(ArrayState[Standings], Ensemble, kind="weighted_vote"):
@@ -226,20 +230,22 @@ class Weighted(ArrayState[Standings], Ensemble, kind="weighted_vote"):
     def __init__(
         self,
         layout: Layout,
-        voices: tuple[str, ...],
+        sub_models: tuple[str, ...],
         naive: tuple[str, ...] = (),
         rate: float = 0.01,
         memory: int = 500,
     ) -> None:
-        handicaps = np.array([HANDICAP_ROWS * bool(naive and voice not in naive) for voice in voices], float)
+        handicaps = np.array(
+            [HANDICAP_ROWS * bool(naive and sub_model not in naive) for sub_model in sub_models], float
+        )
         classify = layout.task != "regression"
         pulled = bool(naive) and not classify
         recent, distances = np.full(RECENT_LABELS * pulled, math.nan), np.zeros(3 * pulled)
         self.memory = Standings(
-            np.zeros(len(voices)), handicaps, np.zeros(5), recent, distances, even_balance()
+            np.zeros(len(sub_models)), handicaps, np.zeros(5), recent, distances, even_balance()
         )
         memory = whole("memory", memory, 2, 10**9)
-        self._settings = (slots_of(naive, voices), classify, positive("rate", rate, 100), memory)
+        self._settings = (slots_of(naive, sub_models), classify, positive("rate", rate, 100), memory)
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         self.weigh(tape, votes, served, weights)

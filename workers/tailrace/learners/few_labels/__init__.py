@@ -14,7 +14,7 @@ from river import base
 
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor, _Deck
 from tailrace.learners.few_labels.labelled_clusters import LabelledClusters
-from tailrace.learners.few_labels.player import BATCH, Learner, SeeingPlayer
+from tailrace.learners.few_labels.model import BATCH, Learner, SemiSupervisedModel
 from tailrace.learners.few_labels.representations import (
     Autoencoder,
     BoltzmannMachine,
@@ -25,7 +25,7 @@ from tailrace.learners.few_labels.space import Space
 from tailrace.learners.few_labels.spreading import Spreading, SpreadLabels
 from tailrace.learners.linear import LinearClassifier
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.tape import Layout, Player, Tape, Task
+from tailrace.learners.tape import Layout, Model, Tape, Task
 
 _MOST_ROWS = 10**9
 _LINEAR_PASSES = 20
@@ -35,11 +35,11 @@ class _FewLabels(CompiledEstimator):
     @abc.abstractmethod
     def _learner(self, layout: Layout, space: Space) -> Learner: ...
 
-    def player(self, layout: Layout) -> Player:
-        return SeeingPlayer(layout, self._learner, alone=False)
+    def new_model(self, layout: Layout) -> Model:
+        return SemiSupervisedModel(layout, self._learner, alone=False)
 
-    def _sole_player(self, layout: Layout) -> Player:
-        return SeeingPlayer(layout, self._learner, alone=True)
+    def _sole_model(self, layout: Layout) -> Model:
+        return SemiSupervisedModel(layout, self._learner, alone=True)
 
     def learn_unlabelled_one(self, x: dict[Any, Any]) -> None:
         """Learn from a row that has no label."""
@@ -51,7 +51,7 @@ class _FewLabels(CompiledEstimator):
             return super()._teach(deck, x, label)
         self._columns.write(x, deck.numbers[0], deck.categories[0])
         row = Tape(np.zeros(1, np.int64), np.array([label]), deck.numbers, deck.categories)
-        return cast(SeeingPlayer, deck.player).see(row, row.rows)
+        return cast(SemiSupervisedModel, deck.model).see(row, row.rows)
 
 
 class _Represented(_FewLabels):
@@ -79,7 +79,7 @@ class _Represented(_FewLabels):
         self.seed = seed
 
     def _learner(self, layout: Layout, space: Space) -> Learner:
-        supervised = (LinearClassifier() if self.learner is None else self.learner).player
+        supervised = (LinearClassifier() if self.learner is None else self.learner).new_model
         passes = self.passes or (_LINEAR_PASSES if self.learner is None else 1)
         refits = self.window, self.refit_every, passes
         return Represented(layout, space, Recipe(self._represent, self.size, supervised, *refits, self.seed))

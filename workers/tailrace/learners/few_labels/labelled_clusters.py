@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
-from tailrace.learners.few_labels.player import Learner
+from tailrace.learners.few_labels.model import Learner
 from tailrace.learners.few_labels.representations import Clusters, Draws
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.tape import Layout, Tape

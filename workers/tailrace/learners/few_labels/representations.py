@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tailrace.compiled import Floats
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.few_labels.kernels import product, squared_distances
-from tailrace.learners.few_labels.player import BATCH
+from tailrace.learners.few_labels.model import BATCH
 from tailrace.learners.few_labels.space import Space
 from tailrace.parts import Part
 

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.random import Generator
 
 from tailrace.compiled import Floats
-from tailrace.learners.few_labels.player import Learner, is_refit_due, lessons_of
+from tailrace.learners.few_labels.model import Learner, is_refit_due, lessons_of
 from tailrace.learners.few_labels.representations import Draws, Representation
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import capped_window
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.window import Window
 from tailrace.parts import Stored
 
@@ -24,7 +24,7 @@ from tailrace.parts import Stored
 class Recipe(NamedTuple):
     represent: Callable[[Space, int, Generator], Representation]
     size: int
-    supervised: Callable[[Layout], Player]
+    supervised: Callable[[Layout], Model]
     window: int
     refit_every: int | None
     passes: int
@@ -36,7 +36,7 @@ class Represented(Learner, kind="represented"):
     _draws: Stored[Draws]
     _moving: Stored[Representation]
     _held: Stored[Representation]
-    _supervised: Stored[Player]
+    _supervised: Stored[Model]
 
     def __init__(self, layout: Layout, space: Space, recipe: Recipe) -> None:
         names = (*layout.number_names, *(f"(representation)[{n}]" for n in range(recipe.size)))
@@ -47,7 +47,7 @@ class Represented(Learner, kind="represented"):
         self._labelled, self._draws = Window(layout, capped_window(recipe.window, layout)), Draws(recipe.seed)
         self._moving, self._held = (recipe.represent(space, recipe.size, self._draws.at(0)) for _ in range(2))
         self._start_afresh()
-        if self._supervised.note_width or len(self._supervised.voices) > 1:
+        if self._supervised.note_width or len(self._supervised.sub_models) > 1:
             raise ValueError("learner must be a single model that keeps nothing with waiting rows")
 
     def _start_afresh(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.few_labels.kernels import neighbours, vote_nearby
-from tailrace.learners.few_labels.player import Learner, is_refit_due, lessons_of
+from tailrace.learners.few_labels.model import Learner, is_refit_due, lessons_of
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import capped_window
 from tailrace.learners.tape import Layout, Tape

@@ -11,7 +11,7 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.neural import LARGEST_BATCH
 from tailrace.learners.neural.blueprint import Blueprint, imported, require_torch
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.tape import Layout, Player, Task
+from tailrace.learners.tape import Layout, Model, Task
 
 if TYPE_CHECKING:
     from tailrace.learners.neural.strategies.base import Strategy
@@ -61,11 +61,11 @@ class _Networked(CompiledEstimator):
         shared = (self.batch_size, self.scale, self.max_categories, self.seed)
         return Plan(recipe, *shared, extractor, self.task_field, self.task_known)
 
-    def player(self, layout: Layout) -> Player:
-        from tailrace.learners.neural.player import NetworkPlayer
+    def new_model(self, layout: Layout) -> Model:
+        from tailrace.learners.neural.network_model import NetworkModel
 
         strategy = self._strategy()
-        return NetworkPlayer(layout, self._plan(strategy), strategy)
+        return NetworkModel(layout, self._plan(strategy), strategy)
 
     def _layout(self, task: Task) -> Layout:
         if self._deck is None:  # A network may know its inputs by place: 2 must come before 10.

@@ -1,14 +1,14 @@
 """The default model: several learners that fail in different ways, on inputs that they share.
 
-One setting serves all data. The ensemble finds out which voices suit the stream, and keeps finding out.
+One setting serves all data. The ensemble finds out which sub-models suit the stream, and keeps finding out.
 """
 
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.ensembles import Stacking, Weighted
 from tailrace.learners.ensembles.voted import Voted
 from tailrace.learners.ftrl import WithFTRL
-from tailrace.learners.portfolio.players import ClassPortfolio, NumberPortfolio
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.portfolio.models import ClassPortfolio, NumberPortfolio
+from tailrace.learners.tape import Layout, Model
 
 
 class _Portfolio(CompiledEstimator):
@@ -19,10 +19,10 @@ class _Portfolio(CompiledEstimator):
         self.history = history
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         portfolio = NumberPortfolio if layout.task == "regression" else ClassPortfolio
-        player = portfolio(layout, self.history, self.seed)
-        return WithFTRL(player, layout) if layout.n_hashes else player
+        model = portfolio(layout, self.history, self.seed)
+        return WithFTRL(model, layout) if layout.n_hashes else model
 
 
 class PortfolioClassifier(_Portfolio, CompiledClassifier):
@@ -36,8 +36,8 @@ class PortfolioClassifier(_Portfolio, CompiledClassifier):
     True
     """
 
-    def _sole_player(self, layout: Layout) -> Player:
-        return Voted(layout, self.player(layout), Stacking)
+    def _sole_model(self, layout: Layout) -> Model:
+        return Voted(layout, self.new_model(layout), Stacking)
 
 
 class PortfolioRegressor(_Portfolio, CompiledRegressor):
@@ -46,5 +46,5 @@ class PortfolioRegressor(_Portfolio, CompiledRegressor):
     With `history`, they also see the labels that came before the row, overall and in its categories.
     """
 
-    def _sole_player(self, layout: Layout) -> Player:
-        return Voted(layout, self.player(layout), Weighted)
+    def _sole_model(self, layout: Layout) -> Model:
+        return Voted(layout, self.new_model(layout), Weighted)

@@ -9,9 +9,9 @@ from tailrace.learners.bags import BAG_COLUMNS
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.fitting import fresh
 from tailrace.learners.scikit.calls import checked, seeded, steps_of, takes_missing, task_for
-from tailrace.learners.scikit.player import Encoding, Fitted, ScikitPlayer
+from tailrace.learners.scikit.model import Encoding, Fitted, ScikitModel
 from tailrace.learners.settings import whole
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Stored
 
 RELEARNED_ROWS = 2_048
@@ -27,7 +27,7 @@ def is_incremental(model: Any) -> bool:
     )
 
 
-class PartialFitPlayer(ScikitPlayer, kind="partial_fit", version=2):
+class PartialFitModel(ScikitModel, kind="partial_fit", version=2):
     """scikit-learn fixes the classes at the first call. After a new one, a fresh model relearns."""
 
     _totals: Stored[Floats]
@@ -87,9 +87,9 @@ class _PartialFit(CompiledEstimator):
         self.hash_columns = whole("hash_columns", hash_columns, 1, 4_096)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         encoding = Encoding(self.max_values, self.hash_columns)
-        return PartialFitPlayer(layout, seeded(self.model, self.seed), self.batch, encoding)
+        return PartialFitModel(layout, seeded(self.model, self.seed), self.batch, encoding)
 
 
 class PartialFitClassifier(_PartialFit, CompiledClassifier):

@@ -9,9 +9,9 @@ from tailrace.learners.bags import BAG_COLUMNS
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.fitting import fresh
 from tailrace.learners.scikit.calls import answers_of, checked, seeded, steps_of, takes_missing, task_for
-from tailrace.learners.scikit.player import Encoding, Fitted, ScikitPlayer
+from tailrace.learners.scikit.model import Encoding, Fitted, ScikitModel
 from tailrace.learners.settings import whole
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.unsupervised.estimators import CompiledDetector
 from tailrace.learners.window import Window
 from tailrace.parts import Stored
@@ -29,7 +29,7 @@ def _not_semi_supervised(model: Any) -> ValueError:
     )
 
 
-class RefitPlayer(ScikitPlayer, kind="refit", version=2):
+class RefitModel(ScikitModel, kind="refit", version=2):
     _predicted: Stored[Window]
 
     def __init__(
@@ -99,10 +99,10 @@ class _Refit(CompiledEstimator):
         self.hash_columns = whole("hash_columns", hash_columns, 1, 4_096)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         every, template = self.every or max(self.window // 4, 1), seeded(self.model, self.seed)
         encoding = Encoding(self.max_values, self.hash_columns)
-        return RefitPlayer(layout, template, self.window, every, encoding, self.unlabelled)
+        return RefitModel(layout, template, self.window, every, encoding, self.unlabelled)
 
 
 class RefitClassifier(_Refit, CompiledClassifier):

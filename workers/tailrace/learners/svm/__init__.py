@@ -14,7 +14,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.points import points_of
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
+from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.svm.kernels import (
     BOUND,
     GRADIENT,
@@ -24,10 +24,10 @@ from tailrace.learners.svm.kernels import (
     Settings,
     play_machines,
 )
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.tape import Layout, Model
 
 
-class SupportVectors(ArrayState[Machines], Model, kind="svm"):
+class SupportVectors(ArrayState[Machines], StepModel, kind="svm"):
     def __init__(
         self, layout: Layout, size: int, cost: float, gamma: float | None, tolerance: float, exact: bool
     ) -> None:
@@ -81,9 +81,9 @@ class _SVM(CompiledClassifier):
         self.max_points = whole("max_points", max_points, 2, 5000)
         self.tolerance = positive("tolerance", tolerance, 1)
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         settings = (self.max_points, self.C, self.gamma, self.tolerance, self._exact)
-        return ModelPlayer(layout, lambda capped: SupportVectors(capped, *settings))
+        return SingleModel(layout, lambda capped: SupportVectors(capped, *settings))
 
 
 class ISVMClassifier(_SVM):

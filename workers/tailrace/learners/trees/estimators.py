@@ -1,4 +1,4 @@
-"""The trees as River estimators: their settings, checked, and the player that each makes."""
+"""The trees as River estimators: their settings, checked, and the model that each makes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,7 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.tape import Layout
 from tailrace.learners.trees.arrays import Settings
-from tailrace.learners.trees.player import TASKS, TreePlayer
+from tailrace.learners.trees.model import TASKS, TreeModel
 
 CLASS_COLUMN_SHARE, NUMBER_COLUMN_SHARE = 0.4, 0.8
 MOST_DEFAULT_WATCHES = 64
@@ -51,8 +51,8 @@ class _HoeffdingTree(_Trees):
     ) -> None:
         super().__init__(grace_period, delta, tau, max_depth, max_size, seed)
 
-    def player(self, layout: Layout) -> TreePlayer:
-        return TreePlayer(layout, self._settings(layout), 1, _n_columns(layout), self.max_size, self.seed)
+    def new_model(self, layout: Layout) -> TreeModel:
+        return TreeModel(layout, self._settings(layout), 1, _n_columns(layout), self.max_size, self.seed)
 
 
 class _Forest(_Trees):
@@ -79,16 +79,14 @@ class _Forest(_Trees):
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_models": 3, "seed": 1}
 
-    def player(self, layout: Layout) -> TreePlayer:
+    def new_model(self, layout: Layout) -> TreeModel:
         settings = self._settings(layout)._replace(
             is_forest=True, warning_delta=self.warning_delta, drift_delta=self.drift_delta
         )
         n_columns = _n_columns(layout)
         share = NUMBER_COLUMN_SHARE if layout.task == "regression" else CLASS_COLUMN_SHARE
         n_watches = self.max_features or min(max(round(share * n_columns), 2), MOST_DEFAULT_WATCHES)
-        return TreePlayer(
-            layout, settings, self.n_models, min(n_watches, n_columns), self.max_size, self.seed
-        )
+        return TreeModel(layout, settings, self.n_models, min(n_watches, n_columns), self.max_size, self.seed)
 
 
 class HoeffdingTreeClassifier(_HoeffdingTree, CompiledClassifier):

@@ -13,8 +13,8 @@ from tailrace.compiled import Floats, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledRegressor
 from tailrace.learners.settings import between, positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, Steps
+from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.arrays import Record, Records, record_type
 from tailrace.learners.trees.bins import (
     Rule,
@@ -286,9 +286,9 @@ class FIMTDDRegressor(CompiledRegressor):
         self.max_leaves = whole("max_leaves", max_leaves, 1, 1_000_000)
         self.max_size = positive("max_size", max_size, 4096)
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         rule = Rule(layout.n_numbers, layout.n_categories, self.grace_period, self.delta, self.tau)
         settings = Settings(
             rule, self.max_leaves, self.learning_rate, self.decay, self.drift_slack, self.drift_threshold
         )
-        return ModelPlayer(layout, lambda capped: ModelTree(capped, settings, self.max_size), scaled=False)
+        return SingleModel(layout, lambda capped: ModelTree(capped, settings, self.max_size), scaled=False)

@@ -38,13 +38,13 @@ def play(
     row: Row,
     tape: Tape,
     votes: Floats,
-    voice: int,
+    sub_model: int,
 ) -> None:
     for step in range(len(tape.rows)):
         place, label = tape.rows[step], tape.labels[step]
         read(settings, summary, tape, place, row)
         if math.isnan(label):
-            _predict(settings, forest, trees, summary, row, votes[place, voice])
+            _predict(settings, forest, trees, summary, row, votes[place, sub_model])
         else:
             _learn(settings, forest, trees, summary, row, label)
 

@@ -14,8 +14,8 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.calibration import calibrate
 from tailrace.learners.settings import whole
-from tailrace.learners.steps import Model, ModelPlayer, Steps, capped_window
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
+from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.arrays import Records
 from tailrace.learners.trees.pool import FORK, columns_of
 from tailrace.learners.trees.storage import restore, save
@@ -121,7 +121,7 @@ class _Inputs:
         return int(links[0])
 
 
-class Chunks(ArrayState[Committee], Model, kind="learn_pp"):
+class Chunks(ArrayState[Committee], StepModel, kind="learn_pp"):
     def __init__(
         self, layout: Layout, chunk_size: int, n_trees: int, depth: int, n_chunks: int, seed: int | None
     ) -> None:
@@ -233,6 +233,6 @@ class LearnPPClassifier(CompiledClassifier):
         self.n_chunks = whole("n_chunks", n_chunks, 1, 100)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         settings = (self.chunk_size, self.n_trees, self.depth, self.n_chunks, self.seed)
-        return ModelPlayer(layout, lambda capped: Chunks(capped, *settings), scaled=False)
+        return SingleModel(layout, lambda capped: Chunks(capped, *settings), scaled=False)

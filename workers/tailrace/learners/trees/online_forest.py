@@ -9,8 +9,8 @@ from tailrace.compiled import Floats, Singles, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, Steps
+from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.arrays import LEFT, RIGHT, Records, record_type
 from tailrace.learners.trees.chance import Generator, new_generator, poisson, uniform
 from tailrace.learners.trees.pool import Pool, PooledState, columns_of, fork, new_pool, release, sow
@@ -274,9 +274,9 @@ class OnlineForestClassifier(CompiledClassifier):
         self.reset_age = None if reset_age is None else whole("reset_age", reset_age, 1, 10**12)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         settings = Settings(
             layout.n_numbers, self.min_weight, self.min_gain, self.max_leaves, self.reset_age or 0
         )
         sizes = (self.n_models, self.n_tests, self.seed)
-        return ModelPlayer(layout, lambda capped: RandomTestForest(capped, settings, *sizes), scaled=False)
+        return SingleModel(layout, lambda capped: RandomTestForest(capped, settings, *sizes), scaled=False)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, helper, subroutine
-from tailrace.learners.steps import Model, Steps
+from tailrace.learners.steps import StepModel, Steps
 from tailrace.learners.trees.arrays import LEFT, RIGHT, Records, record_type
 from tailrace.learners.trees.storage import restore, save
 from tailrace.learners.trees.structure import side_of
@@ -113,7 +113,7 @@ def release(pool: Pool, tree: int, link: int) -> None:
     pool.heads[tree]["n_leaves"] -= pool.stock[LEAVES]["n_spare"] - n_spare_leaves
 
 
-class PooledState(Model):
+class PooledState(StepModel):
     """Only the nodes that were ever used are saved."""
 
     pool: Pool

@@ -13,8 +13,8 @@ from tailrace.compiled import Floats, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledRegressor
 from tailrace.learners.settings import positive, whole
-from tailrace.learners.steps import ModelPlayer, Steps
-from tailrace.learners.tape import Layout, Player
+from tailrace.learners.steps import SingleModel, Steps
+from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.adwin import ROSE, clear_window, update_window
 from tailrace.learners.trees.arrays import LEFT, SEAT, WINDOW, Records, record_type
 from tailrace.learners.trees.bins import (
@@ -287,8 +287,8 @@ class SOKNLRegressor(CompiledRegressor):
         self.max_size = positive("max_size", max_size, 4096)
         self.seed = seed
 
-    def player(self, layout: Layout) -> Player:
+    def new_model(self, layout: Layout) -> Model:
         rule = Rule(layout.n_numbers, layout.n_categories, self.grace_period, self.delta, self.tau)
         settings = Settings(rule, self.max_leaves, self.k or 0, self.warning_delta, self.drift_delta)
         sizes = (self.n_models, self.max_features, self.max_size, self.seed)
-        return ModelPlayer(layout, lambda capped: NearestLeaves(capped, settings, *sizes), scaled=False)
+        return SingleModel(layout, lambda capped: NearestLeaves(capped, settings, *sizes), scaled=False)

@@ -13,7 +13,7 @@ from tailrace.compiled import Floats, Ints, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.tape import Layout
-from tailrace.learners.unsupervised.clusterer import ClusterPlayer
+from tailrace.learners.unsupervised.clusterer import ClusterModel
 from tailrace.learners.unsupervised.estimators import CompiledClusterer, switch
 from tailrace.learners.unsupervised.kmeans import assign, grouped, nearest, seeded
 from tailrace.learners.unsupervised.macro import MOST_CLUSTERS, Groups, filled
@@ -81,7 +81,7 @@ class _Buffered(ArrayState[Buffer], kind="kmeans_buffer"):
         )
 
 
-class AdaptivePlayer(ClusterPlayer, kind="adaptive_kmeans"):
+class AdaptiveModel(ClusterModel, kind="adaptive_kmeans"):
     _buffer: Stored[_Buffered]
 
     def __init__(self, layout: Layout, settings: "AdaptiveKMeans") -> None:
@@ -201,5 +201,5 @@ class AdaptiveKMeans(CompiledClusterer):
         self.standardise = switch("standardise", standardise)
         self.seed = seed
 
-    def player(self, layout: Layout) -> AdaptivePlayer:
-        return AdaptivePlayer(layout, self)
+    def new_model(self, layout: Layout) -> AdaptiveModel:
+        return AdaptiveModel(layout, self)

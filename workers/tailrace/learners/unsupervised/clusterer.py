@@ -1,11 +1,11 @@
-"""What the clusterers' players share: a tape is cut after each row at which they regroup."""
+"""What the clusterers' models share: a tape is cut after each row at which they regroup."""
 
 import abc
 
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles
-from tailrace.learners.tape import Cluster, Layout, Player, Tape
+from tailrace.learners.tape import Cluster, Layout, Model, Tape
 from tailrace.learners.unsupervised.kmeans import compile_all
 from tailrace.learners.unsupervised.macro import Macro
 from tailrace.learners.unsupervised.space import Space
@@ -14,7 +14,7 @@ from tailrace.parts import Stored
 MOST_CELLS = 2**26
 
 
-class ClusterPlayer(Player, abc.ABC):
+class ClusterModel(Model, abc.ABC):
     macro: Stored[Macro]
 
     def __init__(self, layout: Layout, rows_held: int, setting: str) -> None:

@@ -13,7 +13,7 @@ from tailrace.learners.arrays import ArrayState
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, whole
 from tailrace.learners.tape import Layout
-from tailrace.learners.unsupervised.clusterer import ClusterPlayer
+from tailrace.learners.unsupervised.clusterer import ClusterModel
 from tailrace.learners.unsupervised.estimators import CompiledClusterer, switch
 from tailrace.learners.unsupervised.kmeans import assign, grouped, seeded
 from tailrace.learners.unsupervised.macro import MOST_CLUSTERS, Groups, filled
@@ -134,7 +134,7 @@ class MicroClusters(ArrayState[Micro], kind="clustream_micro_clusters"):
         )
 
 
-class CluStreamPlayer(ClusterPlayer, kind="clustream"):
+class CluStreamModel(ClusterModel, kind="clustream"):
     _micro: Stored[MicroClusters]
     _scaler: Stored[Scaler]
 
@@ -222,5 +222,5 @@ class CluStream(CompiledClusterer):
         self.standardise = switch("standardise", standardise)
         self.seed = seed
 
-    def player(self, layout: Layout) -> CluStreamPlayer:
-        return CluStreamPlayer(layout, self)
+    def new_model(self, layout: Layout) -> CluStreamModel:
+        return CluStreamModel(layout, self)

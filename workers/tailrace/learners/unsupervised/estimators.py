@@ -1,4 +1,4 @@
-"""Makes a player an ordinary River anomaly detector or clusterer."""
+"""Makes a model an ordinary River anomaly detector or clusterer."""
 
 from typing import Any
 
@@ -60,4 +60,4 @@ class CompiledClusterer(CompiledUnsupervised, base.Clusterer):
         return {found.number: found.size for found in self._clusters()}
 
     def _clusters(self) -> list[Cluster]:
-        return self._deck.player.clusters() if self._deck else []
+        return self._deck.model.clusters() if self._deck else []

@@ -16,7 +16,7 @@ from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.numerics import new_generator
 from tailrace.learners.settings import whole
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.unsupervised.estimators import CompiledDetector, switch
 from tailrace.learners.unsupervised.isolation_trees import (
     LEAF,
@@ -111,7 +111,7 @@ class _StoredWindow(ArrayState[Window], kind="isolation_window"):
         self.memory = memory
 
 
-class IsolationPlayer(Player, kind="isolation_forest"):
+class IsolationModel(Model, kind="isolation_forest"):
     _trees: Stored[_StoredTrees]
     _window: Stored[_StoredWindow]
 
@@ -180,5 +180,5 @@ class OnlineIsolationForest(CompiledDetector):
         self.isolate_extremes = switch("isolate_extremes", isolate_extremes)
         self.seed = seed
 
-    def player(self, layout: Layout) -> IsolationPlayer:
-        return IsolationPlayer(layout, self)
+    def new_model(self, layout: Layout) -> IsolationModel:
+        return IsolationModel(layout, self)

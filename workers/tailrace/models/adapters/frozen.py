@@ -24,7 +24,7 @@ def _refuse_hashed(frozen: Frozen, topology: Topology) -> None:
             raise ValueError(f"it needs the values of {field!r}, which are hashed. Make that a category")
 
 
-class FrozenPlayer(FieldsByName, kind="frozen"):
+class FrozenModel(FieldsByName, kind="frozen"):
     """River's models get dicts, as ever. scikit-learn's get the fields as columns, categories as text."""
 
     learns = False

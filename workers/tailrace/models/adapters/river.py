@@ -77,7 +77,7 @@ class FieldsByName(RowByRow):
         self.estimator.learn_one(x, label if self._task == "regression" else self._classes[int(label)])
 
 
-class ImportedPlayer(FieldsByName, Pickling, kind="imported", version=2):
+class ImportedModel(FieldsByName, Pickling, kind="imported", version=2):
     changes_when_predicting = True  # Nothing stops another library's model from doing so.
 
     @classmethod

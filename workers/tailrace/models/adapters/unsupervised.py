@@ -13,7 +13,7 @@ from tailrace.learners.foreign import first_pickle
 from tailrace.learners.pickles import Pickled, loaded, saved
 from tailrace.learners.tape import Cluster, Layout, Tape
 from tailrace.learners.unsupervised.space import Space
-from tailrace.models.adapters.river import ImportedPlayer, as_number
+from tailrace.models.adapters.river import ImportedModel, as_number
 from tailrace.parts import Data, Stored
 from tailrace.topology.unsupervised import NUMBERS_A_PARTITION
 
@@ -30,7 +30,7 @@ def require_unsupervised(model: Any, task: str, what: str) -> None:
         raise ConfigError(f"{what} is not {kind}: task: {task} needs learn_one and {answer}.")
 
 
-class UnsupervisedPlayer(ImportedPlayer, kind="imported_unsupervised", version=2):
+class UnsupervisedModel(ImportedModel, kind="imported_unsupervised", version=2):
     """A clusterer's own centres may be scaled, or absent. So its clusters are described by their rows."""
 
     _has_learned: Stored[bool] = False

@@ -7,7 +7,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.steps import cast_votes
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.window import Window
 from tailrace.parts import Part, Stored
 
@@ -42,7 +42,7 @@ def is_refit_due(seen: int, every: int | None) -> bool:
     return seen.bit_count() == 1 if seen < every else seen % every < BATCH
 
 
-class SeeingPlayer(Player, kind="semi_supervised"):
+class SemiSupervisedModel(Model, kind="semi_supervised"):
     """It keeps no notes with waiting rows, so the engine never rehearses a prediction with it."""
 
     _space: Stored[Space]

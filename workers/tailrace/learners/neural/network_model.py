@@ -15,7 +15,7 @@ from tailrace.learners.neural.device import device
 from tailrace.learners.neural.isolation import isolated, reseed
 from tailrace.learners.neural.loop import Loop, Plan
 from tailrace.learners.neural.strategies.base import Strategy
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Stored
 
 BLOCK_STEP, LARGEST_BLOCK = 16, 64
@@ -25,7 +25,7 @@ RETRIALS = {8**n for n in range(16)}
 Rows = tuple[Floats, Codes]
 
 
-class NetworkPlayer(Player, kind="neural", version=2):
+class NetworkModel(Model, kind="neural", version=2):
     loop: Stored[Loop]
     _waiting: Stored[Rows]
     _waiting_labels: Stored[Floats]

@@ -1,4 +1,4 @@
-"""The portfolio's voices, and what each of them is given."""
+"""The portfolio's sub-models, and what each of them is given."""
 
 import abc
 import math
@@ -18,8 +18,8 @@ from tailrace.learners.newton import Newton
 from tailrace.learners.portfolio.history import History, recall_classes
 from tailrace.learners.portfolio.levels import MOST_LEVELS, Levels
 from tailrace.learners.scaling import Scaler, SpikeFilter
-from tailrace.learners.steps import Model, Steps, cast_votes, gather_codes, with_capped_codes
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.steps import StepModel, Steps, cast_votes, gather_codes, with_capped_codes
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Part, Stored
 
 MEAN_MEMORY = 10_000
@@ -32,8 +32,8 @@ Name = Literal[
 """Of each part that a portfolio may have. The task and the settings decide which it does have."""
 
 
-class _Portfolio(Player, abc.ABC):
-    """Prepares the inputs, and gives the naive voices.
+class _Portfolio(Model, abc.ABC):
+    """Prepares the inputs, and gives the naive sub-models.
 
     Numbers are the stream's fields and then its label history. Categories are the stream's fields, then its
     few-valued numbers, and then the history of a multiclass stream.
@@ -65,11 +65,11 @@ class _Portfolio(Player, abc.ABC):
         self._uses_history = history
         self._history: History | None = None
         self._inputs = coded
-        self.naive_voices: tuple[str, ...] = ("mean",)
+        self.naive_sub_models: tuple[str, ...] = ("mean",)
         self.note_width = 0
         if history:
             self._parts |= {"last_label": self._last, "category_last": self._category_last}
-            self.naive_voices += ("last_label", "category_last")
+            self.naive_sub_models += ("last_label", "category_last")
             if layout.task == "multiclass":
                 self.note_width = 2
                 self._inputs = replace(coded, n_categories=coded.n_categories + self.note_width)
@@ -105,22 +105,22 @@ class _Portfolio(Player, abc.ABC):
         if (before_any_label := np.isnan(naive[0][:, 0])).any():
             for answers in learned:
                 answers[before_any_label] = math.nan
-        for voice, answers in enumerate(learned + naive, first):
-            cast_votes(rows, labels, answers, votes, voice)
+        for sub_model, answers in enumerate(learned + naive, first):
+            cast_votes(rows, labels, answers, votes, sub_model)
 
     def _labels_to_learn(self, labels: Floats) -> Floats:
         return labels
 
     @abc.abstractmethod
     def _answer(self, steps: Steps) -> list[Floats]:
-        """Return the answers of the voices that are not naive."""
+        """Return the answers of the sub-models that are not naive."""
 
 
 class ClassPortfolio(_Portfolio, kind="class_portfolio", version=2):
     def __init__(self, layout: Layout, history: bool, seed: int | None) -> None:
         super().__init__(layout, history)
         inputs = self._inputs
-        self._models: dict[Name, Model] = {
+        self._models: dict[Name, StepModel] = {
             "linear_newton": Newton(inputs, memory=1000),
             "linear_fast": Linear(inputs, learning_rate=0.5),
             "linear_slow": Linear(inputs, learning_rate=0.01),
@@ -130,10 +130,10 @@ class ClassPortfolio(_Portfolio, kind="class_portfolio", version=2):
             "trees": Boosting(self._tree_inputs, n_trees=20, depth=6, window=3000, shrinkage=0.4, seed=seed),
         }
         if history:
-            # Where labels are independent, history is only noise. This voice does without it.
+            # Where labels are independent, history is only noise. This sub-model does without it.
             self._models["mlp_fields"] = Perceptron(self._fields, n_hidden=32, replays=4, rate=0.1, seed=seed)
         self._parts |= self._models
-        self.voices = (*self._models, "knn_short", "knn_long", *self.naive_voices)
+        self.sub_models = (*self._models, "knn_short", "knn_long", *self.naive_sub_models)
 
     def widen(self, width: int) -> None:
         super().widen(width)
@@ -148,7 +148,7 @@ class NumberPortfolio(_Portfolio, kind="number_portfolio", version=2):
     """The linear models correct a first guess, and most others learn what the slow linear model misses.
 
     So they can follow a trend beyond the labels that they have seen, which trees and neighbours cannot.
-    Where labels are independent, history is only noise, so two voices learn from the fields alone.
+    Where labels are independent, history is only noise, so two sub-models learn from the fields alone.
     """
 
     def __init__(self, layout: Layout, history: bool, seed: int | None) -> None:
@@ -156,15 +156,15 @@ class NumberPortfolio(_Portfolio, kind="number_portfolio", version=2):
         self._spikes = SpikeFilter()
         self._tamed_mean = Mean(layout, MEAN_MEMORY)
         inputs, fields = self._inputs, self._fields
-        self._linear: dict[Name, Model] = {
+        self._linear: dict[Name, StepModel] = {
             "linear_slow": Newton(inputs, memory=5000, ridge=5.0),
             "linear_fast": Newton(inputs, memory=200, ridge=2.0),
         }
-        self._direct: dict[Name, Model] = {
+        self._direct: dict[Name, StepModel] = {
             "mlp_fields": Perceptron(fields, n_hidden=32, replays=4, rate=0.1, seed=seed),
             "trees_fields": Boosting(fields, n_trees=24, depth=5, window=3000, shrinkage=0.5, seed=seed),
         }
-        self._refining: dict[Name, Model] = {
+        self._refining: dict[Name, StepModel] = {
             "mlp": Perceptron(inputs, n_hidden=32, replays=8, rate=0.1, seed=seed),
             "trees": Boosting(self._tree_inputs, n_trees=24, depth=4, window=3000, shrinkage=0.5, seed=seed),
         }
@@ -172,7 +172,7 @@ class NumberPortfolio(_Portfolio, kind="number_portfolio", version=2):
         self._parts |= {"spikes": self._spikes, **models}
         if not history:
             self._parts["tamed_mean"] = self._tamed_mean
-        self.voices = (*models, "knn_short", "knn_long", *self.naive_voices)
+        self.sub_models = (*models, "knn_short", "knn_long", *self.naive_sub_models)
 
     def _labels_to_learn(self, labels: Floats) -> Floats:
         return self._spikes.play(labels)

@@ -39,7 +39,7 @@ class Encoding(NamedTuple):
     hash_columns: int
 
 
-class ScikitPlayer(Pickling, abc.ABC):
+class ScikitModel(Pickling, abc.ABC):
     """Until it has a model, it answers with the mean label or the classes' shares. A detector abstains."""
 
     may_raise = True

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.arrays import fields_of
-from tailrace.learners.tape import Layout, Player, Tape
+from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.trees import arrays, forest
 from tailrace.learners.trees.arrays import Forest, Settings, Summary, Trees
 from tailrace.learners.trees.chance import new_generator
@@ -19,7 +19,7 @@ FEWEST_LEAVES = 2
 """What a tree gets even if the cap allows less."""
 
 
-class TreePlayer(Player, kind="hoeffding_forest"):
+class TreeModel(Model, kind="hoeffding_forest"):
     """Plays tapes for a forest, or for one tree."""
 
     def __init__(
