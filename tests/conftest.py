@@ -16,6 +16,9 @@ TEST_STATE_KEY = "a-key-for-tests-only-0123456789abcdef0123456789abcdef"
 LONGEST = {"test_demo.py", "test_broker_faults.py", "test_security.py"}
 """Files that mostly wait. Begun late, they would go on after all else is done."""
 
+# Shows the values behind a failed assertion in the learners' shared promises.
+pytest.register_assert_rewrite("tests.learners.promises", "tests.learners.playing")
+
 # Importing it to look for doctests would load kernels, or compile them.
 collect_ignore = ["kafka/preloaded.py"]
 

@@ -31,6 +31,19 @@ class Slow(Counting):
         return super().predict_proba_one(x)
 
 
+class Hangs(Counting):
+    """It never answers a row whose `a` is `at`."""
+
+    def __init__(self, at):
+        super().__init__()
+        self.at = at
+
+    def predict_proba_one(self, x):
+        while x.get("a") == self.at:
+            time.sleep(1)
+        return super().predict_proba_one(x)
+
+
 class Heavy(Counting):
     def __init__(self, megabytes):
         super().__init__()

@@ -126,7 +126,7 @@ def test_a_trial_far_over_its_time_is_given_up(tmp_path, monkeypatch):
     keys = {"seeds": 1, "topologies": topologies, "data": {"d": SEA | {"rows": 3_500}}}
     (findings,) = conduct(tmp_path, search=search, **keys).findings
     assert findings.trials[0].fault is None
-    assert findings.trials[1].fault.startswith("given up after")
+    assert findings.trials[1].fault.startswith("Given up after")
 
 
 def test_spot_measures_its_best_point_again_with_fresh_seeds(tmp_path):

@@ -50,7 +50,7 @@ def test_a_distant_blob_is_announced_within_two_buffers_and_then_named(dimension
 def test_a_steady_stream_announces_nothing(shape, dimensions, every):
     rows, labels, _ = blobs(12_000, dimensions, shape, every=every)
     driver = Driver(watching(dimensions, buffer=60)).send(*rows, *labels)
-    assert driver.partition.stages.by_name["new_classes"].state()["unknown"]["data"]["seen"] > 60
+    assert driver.partition.stages.by_name["new_classes"].state()["data"]["unknown"]["data"]["seen"] > 60
     assert driver.alerts_of("new_class") == []
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from tailrace.cli import app
 from tailrace.errors import ConfigError
-from tailrace.models.vocabulary import Hashed
+from tailrace.models.vocabulary import vocabulary_for
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.decode import Decoder
 from tailrace.records.inputs import calendar_values
@@ -87,8 +87,10 @@ def test_tokens(value, expected):
 
 
 def test_the_hash_never_changes_and_differs_by_field():
-    assert Hashed("ad", 10).hashes(["boots", None, "é"]).ravel().tolist() == [19188581, -1, 122570416]
-    assert Hashed("site", 10).hashes(["boots"]) != Hashed("ad", 10).hashes(["boots"])
+    features = topology(features={"fields": {"ad": "hashed", "site": "hashed"}}).features
+    ad, site = (vocabulary_for(features, name) for name in ("ad", "site"))
+    assert ad.hashes(["boots", None, "é"]).ravel().tolist() == [19188581, -1, 122570416]
+    assert site.hashes(["boots"]) != ad.hashes(["boots"])
 
 
 def test_lists_in_avro_and_protobuf(writers, decoded):  # noqa: F811

@@ -1,11 +1,10 @@
 """The jobs' settings, in a model that is retrained from the examples."""
 
-import pickle
-
 import numpy as np
 import pytest
 
 from tailrace.models.examples import ExampleSet
+from tailrace.models.retrained.storage import to_bytes
 from tailrace.topology.sections import Step
 from tailrace.training.candidates import Choice, build
 from tests.streams import topology
@@ -33,4 +32,4 @@ def test_it_is_one_model_for_all_sites_and_holds_no_secret():
         [1.0, 3.0] * 100, ["x", "y"] * 100, task="regression", model_per="site", registry=secret
     )
     assert model._predict(np.zeros((1, 1)), [["new"]])[0, 0] == pytest.approx(2, abs=0.5)
-    assert b"hunter2" not in pickle.dumps(model)
+    assert b"hunter2" not in to_bytes(model)

@@ -26,7 +26,10 @@ def start_faulty(job, **env):
 
 
 def is_frozen(worker):
-    return worker.process.poll() is None and psutil.Process(worker.process.pid).status() == "stopped"
+    try:
+        return psutil.Process(worker.process.pid).status() == "stopped"
+    except psutil.NoSuchProcess:  # It has just killed itself.
+        return False
 
 
 class Supervisor:

@@ -83,7 +83,7 @@ def test_counters_stay_with_a_worker_and_gauges_follow_a_partition(job):
 
 
 def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
-    hangs = {"use": "tests.models.Slow", "with": {"seconds": 3_600}}
+    hangs = {"use": "tests.models.Hangs", "with": {"at": 7}}
     job.define(models={"hangs": hangs}, state={"transaction_timeout": "1s"}).create()
     pages = list(map(Scraped.of, [start_with(job, IMPATIENT, *ANY_PORT, forked=True) for _ in range(2)]))
 
@@ -94,7 +94,7 @@ def test_a_worker_that_stands_by_is_ready_and_one_that_hangs_is_unhealthy(job):
     by_answer = eventually(settled, "one worker to stand by")
     serving, spare = by_answer[200, "serving"], by_answer[200, "standing_by"]
     assert spare.partitions() == set()
-    job.send([row(1, 0)])
+    job.send([row(1, 0, {"a": 7})])
     eventually(lambda: serving.total("loop_age_seconds") > 3, "the hang")
     assert serving.get("/healthz")[0] == 503
     eventually(lambda: spare.get("/healthz") == (200, "standing_by"), "the other to be healthy")

@@ -213,9 +213,9 @@ def test_held_out_rows_are_dropped_when_a_member_is_rebuilt_from_the_examples():
     job = Simulation(of(a="mean", b="linear"), messy_stream("regression", 1, 200), None).run()
     job.write_snapshot()
     job.restore()
-    assert job.state.partition.models._reserve.rows.seen > 10
+    assert job.state.partition.models.validation_set.rows.seen > 10
     job.redeploy(of(a="mean", b="last_label"))
-    assert job.state.partition.models._reserve.rows.seen == 0
+    assert job.state.partition.models.validation_set.rows.seen == 0
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,9 @@ def check_prediction(topology, made):
     if topology.task == "binary":
         assert 0 <= made["probability"] <= 1
         cutoff = topology.threshold.fixed if topology.threshold else 0.5
-        if cutoff is not None and made["probability"] != cutoff:
+        # A threshold decides nothing while the models have learned nothing.
+        has_decided = not topology.threshold or made["threshold"] is not None
+        if has_decided and cutoff is not None and made["probability"] != cutoff:
             assert made["prediction"] == (made["probability"] > cutoff)
     if topology.bounds:
         assert topology.bounds[0] <= made["prediction"] <= topology.bounds[1]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
@@ -47,6 +48,14 @@ def given(chance, cutoff_ms=-1, ballast=b""):
     """The bytes of a retrained model whose chance of true is `chance(a, b)`."""
     model = BatchModel(Chances(chance, ballast), topology(), label_means=False)
     model.fit(ExampleSet.of(topology(), [cutoff_ms], [cutoff_ms], {"a": [0], "b": [0]}, [True]))
+    return to_bytes(model)
+
+
+def priors_of(labels):
+    """The bytes of a retrained model that answers each class's share of these labels."""
+    defined, zeros = topology(task="multiclass"), [0] * len(labels)
+    model = BatchModel(DummyClassifier(), defined, label_means=False)
+    model.fit(ExampleSet.of(defined, [-1] * len(labels), zeros, {"a": zeros, "b": zeros}, list(labels)))
     return to_bytes(model)
 
 

@@ -19,7 +19,7 @@ from tailrace.training.coordinator import Coordinator
 from tailrace.training.jobs import Trained
 from tailrace.training.verdicts import trial_figures
 from tests.streams import Driver, examples, label, row, topology
-from tests.training.given import crossed, given, raises_sometimes, right, unrelated, wrong
+from tests.training.given import crossed, given, priors_of, raises_sometimes, right, unrelated, wrong
 
 
 class Cluster:
@@ -259,7 +259,8 @@ def test_turning_retraining_off_keeps_versions_rising_and_never_brings_one_back(
         driver.partition.load(unpack(pack(carried.state())))
         cluster.tell(commands)
         assert driver.partition.models.version == 3
-    assert cluster.story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
+    story = [event for event in cluster.story if event[0] != "redeployed"]
+    assert story == [("candidate_shadowing", 1), ("promoted", 1), ("rolled_back", 1)]
 
 
 def test_a_version_that_is_replaced_in_shadow_raises_an_alert():
@@ -312,17 +313,10 @@ def test_one_wild_label_is_not_shared_with_every_partition():
     assert max(made["prediction"] for driver in cluster.drivers for made in driver.predictions) < 130
 
 
-class ThreeClasses(given):
-    classes = ("c", "a", "b")
-
-    def _predict(self, numbers, texts):
-        return np.tile([0.5, 0.3, 0.2], (len(numbers), 1))
-
-
 def test_a_partition_meets_new_classes_while_a_version_answers():
     def votes(rows_per_look):
         cluster = Cluster(1, "last_label", "multiclass")
-        cluster.offer(ThreeClasses(None))
+        cluster.offer(priors_of("cccccaaabb"))
         cluster.play([({}, y) for y in "aabxbca"], rows_per_look, trainer=False)
         return [vote["votes"]["(shadow)"] for vote in cluster.drivers[0].votes]
 

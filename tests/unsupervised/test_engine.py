@@ -98,6 +98,7 @@ def test_an_imported_model_answers_as_in_a_plain_river_loop(task, use, model):
     if task == "anomaly":  # Its scores lie on both sides of 0 and of 1.
         auc = metrics.roc_auc_score(groups[1:] == 1, expected[1:])
         assert driver.partition.scores.total.metrics(SERVED)["roc_auc"] == pytest.approx(auc, abs=0.005)
+        return
     for found in driver.partition.stages.by_name["clusters"].described():
         own = points[np.array(expected) == found["cluster"]]
         assert list(found["centre"].values()) == pytest.approx(own.mean(axis=0), abs=0.5)

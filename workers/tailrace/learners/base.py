@@ -7,7 +7,7 @@ A subclass stores its settings, calls `super().__init__()` and implements `new_m
 import abc
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -93,6 +93,11 @@ class CompiledEstimator(Tunable):
     @abc.abstractmethod
     def new_model(self, layout: Layout) -> Model:
         """Return a fresh model with this estimator's settings."""
+
+    @property
+    def player(self) -> Callable[[Layout], Model]:
+        """A pickle of release 0.3.0 may hold `new_model` under this name."""
+        return self.new_model
 
     def _sole_model(self, layout: Layout) -> Model:
         """Return a model with one sub-model. Override this if `new_model` has several."""

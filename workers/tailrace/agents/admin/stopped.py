@@ -106,9 +106,10 @@ class StoppedJob:
             state.redeploy(self.topology, self.origin, self.journal(number).output_ends())
             self._commit_alerts(number, state, state.alerts, state.offsets)
         # New partitions have no examples of their own to learn from.
-        backfill = BackfillReader(self.topology, number, state.partition, self.kafka.reader, BACKFILL_S)
-        while state.partition.models.rebuilding:
-            self._commit_alerts(number, state, backfill.apply_next(state), state.offsets)
+        if state.partition.models.rebuilding:
+            backfill = BackfillReader(self.topology, number, state.partition, self.kafka.reader, BACKFILL_S)
+            while state.partition.models.rebuilding:
+                self._commit_alerts(number, state, backfill.apply_next(state), state.offsets)
         return state
 
     def pass_gaps(self, number: int, state: Journalled, accepted: bool) -> None:

@@ -20,7 +20,7 @@ def current_snapshot(data: Data, topology: Topology) -> Data:
 
     spilled = data.pop("shelved")
     for layout in spilled["layouts"]:
-        layout["shape"] = renamed(layout["shape"], sub_models="sub_models")
+        layout["shape"] = renamed(layout["shape"], voices="sub_models")
     return data | {"spilled": renamed(spilled, pages="stored_pages")}
 
 

@@ -30,7 +30,7 @@ def current_partition(old: Data, task: str, river: str) -> Data:
         "pending": {
             "windows": old["windows"] and current_windows(old["windows"]["histories"]),
             "windows_were_short": bool(old["windows"] and old["windows"]["were_short"]),
-            "shape": renamed(old["shape"], sub_models="sub_models"),
+            "shape": renamed(old["shape"], voices="sub_models"),
             "columns": old["table"],
         },
         "redeploys": old["redeploys"],
