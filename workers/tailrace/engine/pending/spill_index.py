@@ -1,4 +1,4 @@
-"""All that memory holds of shelved rows: about 17 bytes each, to find them by id.
+"""All that memory holds of spilled rows: about 17 bytes each, to find them by id.
 
 A page has a frame of `page_rows` positions. A row is known by 32 bits of its id's hash, so a look-up
 sometimes finds a row of another id. That costs a read and changes nothing.
