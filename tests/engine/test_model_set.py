@@ -80,3 +80,15 @@ def test_a_copy_and_a_saved_set_answer_alike_and_then_go_their_own_ways(setup):
     assert not np.array_equal(answers(models, later), expected)
     for other in (copy, loaded):
         np.testing.assert_array_equal(answers(other, later), expected)
+
+
+def test_a_new_class_may_come_after_a_member_with_notes_is_lost():
+    defined = topology(task="multiclass", features=FIELDS, models={"kept": "linear", "lost": "portfolio"})
+    pairs = labelled(defined, 100)
+    models = ModelSet(defined)
+    models.encodings.classes = ["a", "b", "c", "new"]
+    models.learn(example_set(defined, pairs))
+    assert models.members["lost"].model.note_width
+    models.members["lost"].lose("its state cannot be loaded")
+    models.learn(example_set(defined, [(x, "new") for x, _ in pairs]))
+    assert answers(models, pairs[:1]).argmax() == 3

@@ -170,6 +170,15 @@ def test_the_pool_outlives_a_redeploy_for_the_members_that_are_unchanged():
     assert (last["concept"], last["recalled_from"]) == (1, 1)
 
 
+def test_a_portfolio_that_is_newer_than_a_concept_sits_out_its_trial():
+    rows, labels = inputs("ABA")
+    job = Simulation(of({"kept": "linear"}), [rows[:2000], labels[:1980]], None).run(False)
+    job.redeploy(of({"kept": "linear", "added": "portfolio"}))
+    job.inputs = [rows, labels]
+    last = recalls(job.run().published)[-1]
+    assert (last["concept"], last["known"]) == (1, True)
+
+
 def test_an_audit_recomputes_the_answers_across_a_recall(tmp_path):
     job = Simulation(of({"m": "linear"}), inputs("ABA"), None).run()
     entries = job.framing.entries(job.journal)

@@ -50,8 +50,10 @@ class Absent(Model, kind="absent"):
 
     may_raise = True
 
-    def __init__(self, sub_models: tuple[str, ...] = ("",)) -> None:
+    def __init__(self, sub_models: tuple[str, ...] = ("",), note_width: int = 0) -> None:
+        """It keeps the `note_width` of the model that it replaces, since a table's columns never narrow."""
         self.sub_models = sub_models
+        self.note_width = note_width
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         votes[tape.rows[np.isnan(tape.labels)], first : first + len(self.sub_models)] = np.nan
@@ -104,7 +106,7 @@ class Member(Part, kind="member"):
     def lose(self, cause: str) -> None:
         """Abstain from now on. A replay needs no model, and the redeploy after it rebuilds the member."""
         self.lost = self.lost or cause
-        self.model = Absent(self.model.sub_models)
+        self.model = Absent(self.model.sub_models, self.model.note_width)
 
     def count_failures(self, played: Resampled, struck_out: NDArray[np.bool_], errors: Errors) -> list[Alert]:
         """`struck_out` is [step, sub-model]: the answers that the output guard refused."""
