@@ -152,7 +152,7 @@ class Retraining(Stage, kind="retraining"):
         if was_serving:
             self.models.next_version()
 
-        figures = {**command.details, "reason": reason}
+        figures = {"reason": reason, **command.details}
         if contest is self._shared:
             if was_serving:
                 yield Notice("sharing_stopped", "Partitions no longer correct each other.", figures)
