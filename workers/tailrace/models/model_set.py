@@ -262,7 +262,10 @@ class ModelSet(Part, kind="model_set"):
     # Rows that do not wait.
 
     def learn(self, examples: ExampleSet) -> None:
-        """Predict each row at its time and learn it when its label came, so that label history is honest."""
+        """Predict each row at its time and learn it when its label came, so that label history is honest.
+
+        It admits no class. In a multiclass task, list them in `encodings.classes` first.
+        """
         tape = self.tape_of_examples(examples)
         slots = store_inputs(self.table, tape)
         for start in range(0, len(tape.rows), STEPS_PER_TAPE):

@@ -54,7 +54,7 @@ class Work(NamedTuple):
     pacing: Any
     tally: NDArray[Any]
     waiting: Ledger
-    """The tag is the row's place. The time is the row's own, until a label is held here with its time."""
+    """The tag is the row's slot. The time is the row's own, until a label is held here with its time."""
     parked: Ledger
     settled: Ledger
     """Ids that are remembered. The tag is how they ended, and the deadline is when they stop being recent."""

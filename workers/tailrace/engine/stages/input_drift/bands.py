@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tailrace.compiled import Floats, helper, lean_kernel
 
 QUANTILES = 9
-"""The deciles. A band has one more place, for the share of missing values."""
+"""The deciles. A band has one more entry, for the share of missing values."""
 LOW, HIGH = 0, 1
 VALUES, GAPS = 0, 1
 """The two checks of each column."""

@@ -117,10 +117,10 @@ class NewClasses(Stage, kind="new_classes"):
         rows, ids, fewest = self._unknown.latest(), self._unknown_ids, self._settings.min_rows
         points, self._unknown_ids = self._clusters.points(rows.numbers), []
         for members in groups_in(points, max(len(ids) // (2 * fewest), 1), self.topology.seed):
-            if len(members) >= fewest and self._place(points[members], rows.labels[members], step):
+            if len(members) >= fewest and self._assign(points[members], rows.labels[members], step):
                 yield self._announcement([ids[n] for n in members])
 
-    def _place(self, points: Floats, arrivals: Floats, step: int) -> bool:
+    def _assign(self, points: Floats, arrivals: Floats, step: int) -> bool:
         """Give a group to a class, to an earlier group or to none. Return whether it is a new one."""
         clusters, spheres, (centre, radius) = self._clusters, self._clusters.spheres, sphere_of(points)
         distances = clusters.distances(centre[np.newaxis])[0]
