@@ -1,7 +1,8 @@
 """Makes a `Model` an ordinary River and scikit-learn estimator.
 
-A subclass stores its settings, calls `super().__init__()` and implements `new_model`. The engine calls
-`new_model` itself; the methods here serve those who use the estimator alone, a dict or a table at a time.
+A subclass declares its settings under `with_settings`, or stores them and calls `super().__init__()`, and
+implements `new_model`. The engine calls `new_model` itself; the methods here serve those who use the
+estimator alone, a dict or a table at a time.
 """
 
 import abc
@@ -19,6 +20,7 @@ from tailrace.learners.arrays import padded
 from tailrace.learners.columns import MAX_CODES, Columns
 from tailrace.learners.fitting import FittingClassifier, FittingRegressor, Tunable
 from tailrace.learners.frames import Frame, read_frame
+from tailrace.learners.settings import check_settings
 from tailrace.learners.tape import Layout, Model, Tape, Task
 
 REPLAYED_ROWS = 2000
@@ -89,6 +91,13 @@ class CompiledEstimator(Tunable):
         self._columns = Columns()
         self._deck: _Deck | None = None
         self._recent: deque[tuple[dict[Any, Any], float]] = deque(maxlen=REPLAYED_ROWS)
+        if isinstance(self, FittingClassifier):
+            self._codes: dict[Any, int] = {}
+
+    def __post_init__(self) -> None:
+        """Ends a constructor that `with_settings` wrote. Extend it for a check that spans settings."""
+        CompiledEstimator.__init__(self)
+        check_settings(self)
 
     @abc.abstractmethod
     def new_model(self, layout: Layout) -> Model:
@@ -182,10 +191,6 @@ def _grown(columns: int, needed: int) -> int:
 
 class CompiledClassifier(CompiledEstimator, FittingClassifier):
     """A classifier for up to 100 classes. It plays a binary task while all labels are booleans."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._codes = {}
 
     @property
     def _task(self) -> Task:

@@ -14,7 +14,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.calibration import calibrate
 from tailrace.learners.scaling import SpikeFilter
-from tailrace.learners.settings import between, whole
+from tailrace.learners.settings import between, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps
 from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.chance import Generator, uniform
@@ -154,15 +154,12 @@ class ExtremeMachine(StepModel, kind="elm"):
         return answers
 
 
+@with_settings
 class _ELM(CompiledEstimator):
-    def __init__(
-        self, n_hidden: int = 100, l2: float = 0.01, forgetting: float = 1.0, seed: int | None = None
-    ) -> None:
-        super().__init__()
-        self.n_hidden = whole("n_hidden", n_hidden, 1, 1024)
-        self.l2 = between("l2", l2, 1e-6, 1e6)
-        self.forgetting = between("forgetting", forgetting, 0.9, 1)
-        self.seed = seed
+    n_hidden: int = setting(100, whole, 1, 1024)
+    l2: float = setting(0.01, between, 1e-6, 1e6)
+    forgetting: float = setting(1.0, between, 0.9, 1)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> Model:
         settings = (self.n_hidden, self.l2, self.forgetting, self.seed)

@@ -8,7 +8,7 @@ Hashed values and tokens share a fixed number of either.
 import abc
 import math
 import random
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tailrace.learners.bags import bag_of
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.foreign import Pickling, RowByRow, first_pickle
 from tailrace.learners.scaling import Scaler
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, positive_or_zero, setting, whole, with_settings
 from tailrace.learners.steps import gather_codes, with_capped_codes
 from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Stored
@@ -94,11 +94,10 @@ class RiverModel(RowByRow, Pickling, kind="river_classic", version=2):
         estimator.predict_one(dict(enumerate(row)))
 
 
+@with_settings
 class _SGD(CompiledEstimator):
-    def __init__(self, learning_rate: float = 0.01, l2: float = 0.0) -> None:
-        super().__init__()
-        self.learning_rate = positive("learning_rate", learning_rate, 10)
-        self.l2 = l2 if l2 == 0 else positive("l2", l2, 1)
+    learning_rate: float = setting(0.01, positive, 10)
+    l2: float = setting(0.0, positive_or_zero, 1)
 
     def new_model(self, layout: Layout) -> Model:
         from river import linear_model, optim
@@ -127,12 +126,10 @@ def _attributes(layout: Layout) -> int:
 
 
 class _Trees(CompiledClassifier):
-    def __init__(self, grace_period: int, delta: float, max_depth: int, seed: int | None) -> None:
-        super().__init__()
-        self.grace_period = whole("grace_period", grace_period, 1, 10**9)
-        self.delta = positive("delta", delta, 0.5)
-        self.max_depth = whole("max_depth", max_depth, 1, 20)
-        self.seed = seed
+    grace_period: int
+    delta: float
+    max_depth: int
+    seed: int | None
 
     @abc.abstractmethod
     def _model(self, layout: Layout, tree_settings: dict[str, Any]) -> Any: ...
@@ -150,19 +147,15 @@ class _Trees(CompiledClassifier):
         return RiverModel(layout, self._model(layout, tree_settings), one_hot=False)
 
 
+@with_settings
 class RandomTreeClassifier(_Trees):
     """A Hoeffding tree whose every leaf looks at `max_features` random fields: by default √n + 1."""
 
-    def __init__(
-        self,
-        max_features: int | None = None,
-        grace_period: int = 50,
-        delta: float = 0.01,
-        max_depth: int = 12,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(grace_period, delta, max_depth, seed)
-        self.max_features = None if max_features is None else whole("max_features", max_features, 1, 10**6)
+    max_features: int | None = setting(None, whole, 1, 10**6)
+    grace_period: int = setting(50, whole, 1, 10**9)
+    delta: float = setting(0.01, positive, 0.5)
+    max_depth: int = setting(12, whole, 1, 20)
+    seed: int | None = None
 
     def _model(self, layout: Layout, tree_settings: dict[str, Any]) -> Any:
         from river.forest.adaptive_random_forest import BaseTreeClassifier
@@ -171,19 +164,15 @@ class RandomTreeClassifier(_Trees):
         return BaseTreeClassifier(count, tau=RANDOM_TREE_TIE, rng=random.Random(self.seed), **tree_settings)
 
 
+@with_settings
 class _Committee(_Trees):
-    _kind: str
+    _kind: ClassVar[str]
 
-    def __init__(
-        self,
-        n_models: int = 10,
-        grace_period: int = 50,
-        delta: float = 0.01,
-        max_depth: int = 12,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(grace_period, delta, max_depth, seed)
-        self.n_models = whole("n_models", n_models, 2, 1_000)
+    n_models: int = setting(10, whole, 2, 1_000)
+    grace_period: int = setting(50, whole, 1, 10**9)
+    delta: float = setting(0.01, positive, 0.5)
+    max_depth: int = setting(12, whole, 1, 20)
+    seed: int | None = None
 
     def _model(self, layout: Layout, tree_settings: dict[str, Any]) -> Any:
         from river import ensemble, tree

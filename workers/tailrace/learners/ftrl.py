@@ -14,7 +14,7 @@ from tailrace.learners.arrays import padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import softmax
 from tailrace.learners.scaling import Scaler
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, positive_or_zero, setting, whole, with_settings
 from tailrace.learners.steps import cast_votes, gather_codes, with_capped_codes
 from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Stored
@@ -216,23 +216,14 @@ class WithFTRL(Model, kind="with_ftrl", version=2):
         self._ftrl.play(tape, notes, votes, first + len(self._others.sub_models))
 
 
+@with_settings
 class _FTRL(CompiledEstimator):
-    def __init__(
-        self,
-        alpha: float = 0.2,
-        beta: float = 1.0,
-        l1: float = 0.0,
-        l2: float = 1.0,
-        least_rate: float = 0.005,
-        bits: int = 20,
-    ) -> None:
-        super().__init__()
-        self.alpha, self.beta = positive("alpha", alpha, 100), positive("beta", beta, 1e6)
-        self.l1, self.l2 = (
-            value if value == 0 else positive(name, value, 1e6) for name, value in (("l1", l1), ("l2", l2))
-        )
-        self.least_rate = least_rate if least_rate == 0 else positive("least_rate", least_rate, 100)
-        self.bits = whole("bits", bits, 8, 26)
+    alpha: float = setting(0.2, positive, 100)
+    beta: float = setting(1.0, positive, 1e6)
+    l1: float = setting(0.0, positive_or_zero, 1e6)
+    l2: float = setting(1.0, positive_or_zero, 1e6)
+    least_rate: float = setting(0.005, positive_or_zero, 100)
+    bits: int = setting(20, whole, 8, 26)
 
     def new_model(self, layout: Layout) -> Model:
         most_n = max(self.alpha / self.least_rate - self.beta, 0) ** 2 if self.least_rate else math.inf

@@ -15,7 +15,7 @@ from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.calibration import calibrate
 from tailrace.learners.numerics import new_generator, uniform
 from tailrace.learners.points import copy_point, points_of, squared_distances
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.tape import Layout, Model
 
@@ -196,6 +196,7 @@ class Prototypes(ArrayState[Codebook], StepModel, kind="ilvq"):
         return answers
 
 
+@with_settings
 class ILVQClassifier(CompiledClassifier):
     """The class of the nearest prototype. Prototypes move with each label, and mistakes add more.
 
@@ -213,20 +214,11 @@ class ILVQClassifier(CompiledClassifier):
         Seeds the draw of candidates.
     """
 
-    def __init__(
-        self,
-        max_prototypes: int = 200,
-        window: int = 200,
-        learning_rate: float = 0.1,
-        mistakes: int = 5,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.max_prototypes = whole("max_prototypes", max_prototypes, 2, 10_000)
-        self.window = whole("window", window, 1, 10_000)
-        self.learning_rate = positive("learning_rate", learning_rate, 10)
-        self.mistakes = whole("mistakes", mistakes, 1, 1_000_000)
-        self.seed = seed
+    max_prototypes: int = setting(200, whole, 2, 10_000)
+    window: int = setting(200, whole, 1, 10_000)
+    learning_rate: float = setting(0.1, positive, 10)
+    mistakes: int = setting(5, whole, 1, 1_000_000)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> Model:
         settings = (self.max_prototypes, self.window, self.learning_rate, self.mistakes, self.seed)

@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.tape import Layout, Model
 
@@ -146,12 +146,11 @@ class Neighbours(ArrayState[Window], StepModel, kind="knn"):
         return longest
 
 
+@with_settings
 class _KNN(CompiledEstimator):
-    def __init__(self, n_neighbors: int = 10, window: int = 2000, power: int = 2) -> None:
-        super().__init__()
-        self.n_neighbors = whole("n_neighbors", n_neighbors, 1, 1000)
-        self.window = whole("window", window, 1, 100_000)
-        self.power = whole("power", power, 0, 8)
+    n_neighbors: int = setting(10, whole, 1, 1000)
+    window: int = setting(2000, whole, 1, 100_000)
+    power: int = setting(2, whole, 0, 8)
 
     def new_model(self, layout: Layout) -> Model:
         build = partial(Neighbours, n_neighbors=self.n_neighbors, spans=(self.window,), power=self.power)

@@ -10,7 +10,7 @@ from tailrace.compiled import Floats, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import softmax
-from tailrace.learners.settings import positive
+from tailrace.learners.settings import positive, setting, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps
 from tailrace.learners.tape import Layout, Model
 
@@ -132,10 +132,9 @@ class Linear(ArrayState[Weights], StepModel, kind="linear"):
         return answers
 
 
+@with_settings
 class _Linear(CompiledEstimator):
-    def __init__(self, learning_rate: float = 0.05) -> None:
-        super().__init__()
-        self.learning_rate = positive("learning_rate", learning_rate, 10)
+    learning_rate: float = setting(0.05, positive, 10)
 
     def new_model(self, layout: Layout) -> Model:
         return SingleModel(layout, partial(Linear, learning_rate=self.learning_rate))

@@ -4,7 +4,6 @@ Gradient steps make the weights jitter, so it predicts with their running averag
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.numerics import new_generator, softmax, uniform
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.tape import Layout, Model
 
@@ -205,21 +204,16 @@ class Perceptron(ArrayState[Network], StepModel, kind="mlp"):
         return answers
 
 
+@with_settings
 class _MLP(CompiledEstimator):
-    def __init__(
-        self, n_hidden: int = 32, replays: int = 4, learning_rate: float = 0.1, seed: int | None = None
-    ) -> None:
-        super().__init__()
-        self.n_hidden = whole("n_hidden", n_hidden, 1, 1024)
-        self.replays = whole("replays", replays, 0, 100)
-        self.learning_rate = positive("learning_rate", learning_rate, 1)
-        self.seed = seed
+    n_hidden: int = setting(32, whole, 1, 1024)
+    replays: int = setting(4, whole, 0, 100)
+    learning_rate: float = setting(0.1, positive, 1)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> Model:
-        build = partial(
-            Perceptron, n_hidden=self.n_hidden, replays=self.replays, rate=self.learning_rate, seed=self.seed
-        )
-        return SingleModel(layout, build)
+        settings = (self.n_hidden, self.replays, self.learning_rate, self.seed)
+        return SingleModel(layout, lambda capped: Perceptron(capped, *settings))
 
 
 class MLPClassifier(_MLP, CompiledClassifier):

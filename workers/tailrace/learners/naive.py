@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.compiled import Codes, Floats, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps
 from tailrace.learners.tape import Layout, Model
 
@@ -142,10 +142,9 @@ class LastLabelRegressor(_LastLabel, CompiledRegressor):
     """
 
 
+@with_settings
 class _Mean(CompiledEstimator):
-    def __init__(self, memory: int = 10_000) -> None:
-        super().__init__()
-        self.memory = whole("memory", memory, 1, 10**12)
+    memory: int = setting(10_000, whole, 1, 10**12)
 
     def new_model(self, layout: Layout) -> Model:
         return SingleModel(layout, partial(Mean, memory=self.memory), naive=True, scaled=False)

@@ -10,7 +10,7 @@ from tailrace.compiled import Floats, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.numerics import softmax
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps
 from tailrace.learners.tape import Layout, Model
 
@@ -141,12 +141,11 @@ class NaiveBayes(ArrayState[Counts], StepModel, kind="naive_bayes"):
         return answers
 
 
+@with_settings
 class NaiveBayesClassifier(CompiledClassifier):
     """Naive Bayes over numbers and categories. Counts are halved whenever they add up to `memory` rows."""
 
-    def __init__(self, memory: int = 10_000) -> None:
-        super().__init__()
-        self.memory = whole("memory", memory, 2, 10_000_000)
+    memory: int = setting(10_000, whole, 2, 10_000_000)
 
     def new_model(self, layout: Layout) -> Model:
         return SingleModel(layout, partial(NaiveBayes, memory=self.memory), scaled=False)

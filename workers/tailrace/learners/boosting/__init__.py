@@ -4,7 +4,6 @@ Trees grown on a window need far fewer labels than Hoeffding trees, and forget a
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.boosting.kernels import BINS, EDGE_SAMPLE, Grove, Scratch, Settings, play
 from tailrace.learners.numerics import new_generator
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.tape import Layout, Model
 
@@ -72,32 +71,17 @@ class Boosting(ArrayState[Grove], StepModel, kind="boosted_trees"):
         return answers
 
 
+@with_settings
 class _BoostedTrees(CompiledEstimator):
-    def __init__(
-        self,
-        n_trees: int = 24,
-        depth: int = 6,
-        window: int = 3000,
-        shrinkage: float = 0.5,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.n_trees = whole("n_trees", n_trees, 1, 500)
-        self.depth = whole("depth", depth, 1, 7)  # A node's number must fit in a byte.
-        self.window = whole("window", window, 2, 100_000)
-        self.shrinkage = positive("shrinkage", shrinkage, 1)
-        self.seed = seed
+    n_trees: int = setting(24, whole, 1, 500)
+    depth: int = setting(6, whole, 1, 7)  # A node's number must fit in a byte.
+    window: int = setting(3000, whole, 2, 100_000)
+    shrinkage: float = setting(0.5, positive, 1)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> Model:
-        build = partial(
-            Boosting,
-            n_trees=self.n_trees,
-            depth=self.depth,
-            window=self.window,
-            shrinkage=self.shrinkage,
-            seed=self.seed,
-        )
-        return SingleModel(layout, build, scaled=False)
+        settings = (self.n_trees, self.depth, self.window, self.shrinkage, self.seed)
+        return SingleModel(layout, lambda capped: Boosting(capped, *settings), scaled=False)
 
 
 class BoostedTreesClassifier(_BoostedTrees, CompiledClassifier):

@@ -15,16 +15,12 @@ from river import base
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor, _Deck
 from tailrace.learners.few_labels.labelled_clusters import LabelledClusters
 from tailrace.learners.few_labels.model import BATCH, Learner, SemiSupervisedModel
-from tailrace.learners.few_labels.representations import (
-    Autoencoder,
-    BoltzmannMachine,
-    Clusters,
-)
+from tailrace.learners.few_labels.representations import Autoencoder, BoltzmannMachine, Clusters
 from tailrace.learners.few_labels.represented import Recipe, Represented
 from tailrace.learners.few_labels.space import Space
 from tailrace.learners.few_labels.spreading import Spreading, SpreadLabels
 from tailrace.learners.linear import LinearClassifier
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.tape import Layout, Model, Tape, Task
 
 _MOST_ROWS = 10**9
@@ -54,29 +50,22 @@ class _FewLabels(CompiledEstimator):
         return cast(SemiSupervisedModel, deck.model).see(row, row.rows)
 
 
+@with_settings
 class _Represented(_FewLabels):
     _represent: ClassVar[type[Clusters | Autoencoder | BoltzmannMachine]]
 
-    def __init__(
-        self,
-        size: int,
-        learner: CompiledEstimator | None,
-        window: int,
-        refit_every: int | None,
-        passes: int | None,
-        seed: int | None,
-    ) -> None:
-        super().__init__()
-        given: object = learner
+    size: int
+    learner: CompiledEstimator | None = None
+    window: int = setting(500, whole, 1, 100_000)
+    refit_every: int | None = setting(1000, whole, BATCH, _MOST_ROWS)
+    passes: int | None = setting(None, whole, 1, 100)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given: object = self.learner
         if not (given is None or isinstance(given, CompiledEstimator)) or isinstance(given, _FewLabels):
-            raise ValueError(f"learner must be one of Tailrace's supervised learners, not {learner!r}.")
-        self.size, self.learner = whole("size", size, 0, 256), learner
-        self.window = whole("window", window, 1, 100_000)
-        self.passes = None if passes is None else whole("passes", passes, 1, 100)
-        self.refit_every = (
-            None if refit_every is None else whole("refit_every", refit_every, BATCH, _MOST_ROWS)
-        )
-        self.seed = seed
+            raise ValueError(f"learner must be one of Tailrace's supervised learners, not {given!r}.")
 
     def _learner(self, layout: Layout, space: Space) -> Learner:
         supervised = (LinearClassifier() if self.learner is None else self.learner).new_model
@@ -85,19 +74,10 @@ class _Represented(_FewLabels):
         return Represented(layout, space, Recipe(self._represent, self.size, supervised, *refits, self.seed))
 
 
+@with_settings
 class _ClusterFeatures(_Represented):
     _represent = Clusters
-
-    def __init__(
-        self,
-        size: int = 20,
-        learner: CompiledEstimator | None = None,
-        window: int = 500,
-        refit_every: int | None = 1000,
-        passes: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(size, learner, window, refit_every, passes, seed)
+    size: int = setting(20, whole, 0, 256)
 
 
 class ClusterFeaturesClassifier(_ClusterFeatures, CompiledClassifier):
@@ -120,19 +100,10 @@ class ClusterFeaturesRegressor(_ClusterFeatures, CompiledRegressor):
     """A `learner` that also sees the distances to `size` clusters. See `ClusterFeaturesClassifier`."""
 
 
+@with_settings
 class _Autoencoder(_Represented):
     _represent = Autoencoder
-
-    def __init__(
-        self,
-        size: int = 16,
-        learner: CompiledEstimator | None = None,
-        window: int = 500,
-        refit_every: int | None = 1000,
-        passes: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(size, learner, window, refit_every, passes, seed)
+    size: int = setting(16, whole, 0, 256)
 
 
 class AutoencoderClassifier(_Autoencoder, CompiledClassifier):
@@ -143,19 +114,10 @@ class AutoencoderRegressor(_Autoencoder, CompiledRegressor):
     """A `learner` that also sees an autoencoder's `size` hidden units. See `ClusterFeaturesClassifier`."""
 
 
+@with_settings
 class _RBM(_Represented):
     _represent = BoltzmannMachine
-
-    def __init__(
-        self,
-        size: int = 32,
-        learner: CompiledEstimator | None = None,
-        window: int = 500,
-        refit_every: int | None = 1000,
-        passes: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(size, learner, window, refit_every, passes, seed)
+    size: int = setting(32, whole, 0, 256)
 
 
 class RBMClassifier(_RBM, CompiledClassifier):
@@ -166,19 +128,19 @@ class RBMRegressor(_RBM, CompiledRegressor):
     """A `learner` that also sees an RBM's `size` hidden units. See `ClusterFeaturesClassifier`."""
 
 
+@with_settings
 class ClusterAndLabelClassifier(_FewLabels, CompiledClassifier):
     """The labels of the nearest cluster that has any. A cluster's labels fade over its last `memory`."""
 
-    def __init__(self, n_clusters: int = 20, memory: int = 20, seed: int | None = None) -> None:
-        super().__init__()
-        self.n_clusters = whole("n_clusters", n_clusters, 1, 1000)
-        self.memory = whole("memory", memory, 1, _MOST_ROWS)
-        self.seed = seed
+    n_clusters: int = setting(20, whole, 1, 1000)
+    memory: int = setting(20, whole, 1, _MOST_ROWS)
+    seed: int | None = None
 
     def _learner(self, layout: Layout, space: Space) -> Learner:
         return LabelledClusters(layout, space, self.n_clusters, self.memory, self.seed)
 
 
+@with_settings
 class LabelSpreadingClassifier(_FewLabels, CompiledClassifier):
     """Spreads the last `labelled_window` labels over the last `window` rows, every `refit_every` rows.
 
@@ -186,20 +148,11 @@ class LabelSpreadingClassifier(_FewLabels, CompiledClassifier):
     takes the share `alpha` of its label from them.
     """
 
-    def __init__(
-        self,
-        window: int = 1000,
-        labelled_window: int = 500,
-        refit_every: int = 500,
-        n_neighbors: int = 7,
-        alpha: float = 0.5,
-    ) -> None:
-        super().__init__()
-        self.window = whole("window", window, BATCH, 10_000)
-        self.labelled_window = whole("labelled_window", labelled_window, 1, 10_000)
-        self.refit_every = whole("refit_every", refit_every, BATCH, _MOST_ROWS)
-        self.n_neighbors = whole("n_neighbors", n_neighbors, 2, 100)
-        self.alpha = positive("alpha", alpha, 0.999)
+    window: int = setting(1000, whole, BATCH, 10_000)
+    labelled_window: int = setting(500, whole, 1, 10_000)
+    refit_every: int = setting(500, whole, BATCH, _MOST_ROWS)
+    n_neighbors: int = setting(7, whole, 2, 100)
+    alpha: float = setting(0.5, positive, 0.999)
 
     def _learner(self, layout: Layout, space: Space) -> Learner:
         windows = self.window, self.labelled_window, self.refit_every

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.neural import LARGEST_BATCH
 from tailrace.learners.neural.blueprint import Blueprint, imported, require_torch
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, switch, whole
 from tailrace.learners.tape import Layout, Model, Task
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class _Networked(CompiledEstimator):
         self.batch_size = (
             batch_size if batch_size is None else whole("batch_size", batch_size, 1, LARGEST_BATCH)
         )
-        self.scale = _flag("scale", scale)
+        self.scale = switch("scale", scale)
         self.max_categories = whole("max_categories", max_categories, 1, 10_000)
         self.seed = seed
         self._plan(self._strategy())
@@ -78,12 +78,6 @@ class _Networked(CompiledEstimator):
 
 def _natural(name: object) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), repr(name))
-
-
-def _flag(name: str, value: bool) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"{name} must be true or false, not {value!r}.")
-    return value
 
 
 class _Neural(_Networked):
@@ -134,7 +128,7 @@ class _Continual(_Networked):
     ) -> None:
         self.strategy, self.settings = strategy, settings
         self.network, self.extractor = network, extractor
-        self.task_field, self.task_known = task_field, _flag("task_known", task_known)
+        self.task_field, self.task_known = task_field, switch("task_known", task_known)
         self.optimizer, self.learning_rate = optimizer, learning_rate
         if task_known and task_field is None:
             raise ValueError("task_known needs a task_field")

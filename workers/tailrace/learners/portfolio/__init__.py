@@ -8,16 +8,14 @@ from tailrace.learners.ensembles import Stacking, Weighted
 from tailrace.learners.ensembles.voted import Voted
 from tailrace.learners.ftrl import WithFTRL
 from tailrace.learners.portfolio.models import ClassPortfolio, NumberPortfolio
+from tailrace.learners.settings import setting, switch, with_settings
 from tailrace.learners.tape import Layout, Model
 
 
+@with_settings
 class _Portfolio(CompiledEstimator):
-    def __init__(self, history: bool = True, seed: int | None = None) -> None:
-        super().__init__()
-        if not isinstance(history, bool):
-            raise ValueError(f"history must be true or false, not {history!r}.")
-        self.history = history
-        self.seed = seed
+    history: bool = setting(True, switch)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> Model:
         portfolio = NumberPortfolio if layout.task == "regression" else ClassPortfolio

@@ -10,7 +10,7 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.fitting import fresh
 from tailrace.learners.scikit.calls import checked, seeded, steps_of, takes_missing, task_for
 from tailrace.learners.scikit.model import Encoding, Fitted, ScikitModel
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Stored
 
@@ -69,23 +69,19 @@ class PartialFitModel(ScikitModel, kind="partial_fit", version=2):
         last.partial_fit(inputs, targets, **classes)
 
 
+@with_settings
 class _PartialFit(CompiledEstimator):
-    def __init__(
-        self,
-        model: Any,
-        batch: int = 32,
-        max_values: int = 64,
-        hash_columns: int = BAG_COLUMNS,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.model = checked(model, task_for(self))
-        if not hasattr(last := steps_of(model)[-1], "partial_fit"):
+    model: Any
+    batch: int = setting(32, whole, 1, 100_000)
+    max_values: int = setting(64, whole, 0, 1_000)
+    hash_columns: int = setting(BAG_COLUMNS, whole, 1, 4_096)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checked(self.model, task_for(self))
+        if not hasattr(last := steps_of(self.model)[-1], "partial_fit"):
             raise ValueError(f"{type(last).__name__} has no partial_fit. Refit it on a window")
-        self.batch = whole("batch", batch, 1, 100_000)
-        self.max_values = whole("max_values", max_values, 0, 1_000)
-        self.hash_columns = whole("hash_columns", hash_columns, 1, 4_096)
-        self.seed = seed
 
     def new_model(self, layout: Layout) -> Model:
         encoding = Encoding(self.max_values, self.hash_columns)

@@ -10,7 +10,7 @@ from tailrace.learners.base import CompiledClassifier, CompiledEstimator, Compil
 from tailrace.learners.fitting import fresh
 from tailrace.learners.scikit.calls import answers_of, checked, seeded, steps_of, takes_missing, task_for
 from tailrace.learners.scikit.model import Encoding, Fitted, ScikitModel
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.unsupervised.estimators import CompiledDetector
 from tailrace.learners.window import Window
@@ -79,25 +79,20 @@ class RefitModel(ScikitModel, kind="refit", version=2):
         return np.sort(values[np.argsort(-counts, kind="stable")[: self._max_values]]).astype(np.int64)
 
 
+@with_settings
 class _Refit(CompiledEstimator):
     unlabelled = 0
 
-    def __init__(
-        self,
-        model: Any,
-        window: int = 2_000,
-        every: int | None = None,
-        max_values: int = 64,
-        hash_columns: int = BAG_COLUMNS,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.model = checked(model, task_for(self))
-        self.window = whole("window", window, 2, 1_000_000)
-        self.every = None if every is None else whole("every", every, 1, 10**9)
-        self.max_values = whole("max_values", max_values, 0, 1_000)
-        self.hash_columns = whole("hash_columns", hash_columns, 1, 4_096)
-        self.seed = seed
+    model: Any
+    window: int = setting(2_000, whole, 2, 1_000_000)
+    every: int | None = setting(None, whole, 1, 10**9)
+    max_values: int = setting(64, whole, 0, 1_000)
+    hash_columns: int = setting(BAG_COLUMNS, whole, 1, 4_096)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checked(self.model, task_for(self))
 
     def new_model(self, layout: Layout) -> Model:
         every, template = self.every or max(self.window // 4, 1), seeded(self.model, self.seed)

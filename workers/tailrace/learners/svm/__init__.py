@@ -6,6 +6,7 @@ the points that are plainly not support vectors.
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tailrace.compiled import Floats
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.points import points_of
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.svm.kernels import (
     BOUND,
@@ -69,17 +70,14 @@ class SupportVectors(ArrayState[Machines], StepModel, kind="svm"):
         return answers
 
 
+@with_settings
 class _SVM(CompiledClassifier):
-    _exact: bool
+    _exact: ClassVar[bool]
 
-    def __init__(
-        self, C: float = 1.0, gamma: float | None = None, max_points: int = 500, tolerance: float = 1e-3
-    ) -> None:
-        super().__init__()
-        self.C = positive("C", C, 1e6)
-        self.gamma = None if gamma is None else positive("gamma", gamma, 1e6)
-        self.max_points = whole("max_points", max_points, 2, 5000)
-        self.tolerance = positive("tolerance", tolerance, 1)
+    C: float = setting(1.0, positive, 1e6)
+    gamma: float | None = setting(None, positive, 1e6)
+    max_points: int = setting(500, whole, 2, 5000)
+    tolerance: float = setting(1e-3, positive, 1)
 
     def new_model(self, layout: Layout) -> Model:
         settings = (self.max_points, self.C, self.gamma, self.tolerance, self._exact)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.tape import Layout
 from tailrace.learners.trees.arrays import Settings
 from tailrace.learners.trees.model import TASKS, TreeModel
@@ -13,74 +13,38 @@ CLASS_COLUMN_SHARE, NUMBER_COLUMN_SHARE = 0.4, 0.8
 MOST_DEFAULT_WATCHES = 64
 
 
-class _Trees(CompiledEstimator):
-    """The settings that a tree has, alone or in a forest."""
-
-    def __init__(
-        self, grace_period: int, delta: float, tau: float, max_depth: int, max_size: float, seed: int | None
-    ) -> None:
-        super().__init__()
-        self.grace_period = whole("grace_period", grace_period, 1, 10_000)
-        self.delta = positive("delta", delta, 1)
-        self.tau = positive("tau", tau, 1)
-        self.max_depth = whole("max_depth", max_depth, 1, 1000)
-        self.max_size = positive("max_size", max_size, 4096)
-        self.seed = seed
-
-    def _settings(self, layout: Layout) -> Settings:
-        return Settings(
-            task=TASKS[layout.task],
-            n_numbers=layout.n_numbers,
-            n_categories=layout.n_categories,
-            grace_period=self.grace_period,
-            delta=self.delta,
-            tau=self.tau,
-            max_depth=self.max_depth,
-        )
-
-
-class _HoeffdingTree(_Trees):
-    def __init__(
-        self,
-        grace_period: int = 100,
-        delta: float = 0.01,
-        tau: float = 0.1,
-        max_depth: int = 40,
-        max_size: float = 4.0,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(grace_period, delta, tau, max_depth, max_size, seed)
+@with_settings
+class _HoeffdingTree(CompiledEstimator):
+    grace_period: int = setting(100, whole, 1, 10_000)
+    delta: float = setting(0.01, positive, 1)
+    tau: float = setting(0.1, positive, 1)
+    max_depth: int = setting(40, whole, 1, 1000)
+    max_size: float = setting(4.0, positive, 4096)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> TreeModel:
-        return TreeModel(layout, self._settings(layout), 1, _n_columns(layout), self.max_size, self.seed)
+        return TreeModel(layout, _settings(self, layout), 1, _n_columns(layout), self.max_size, self.seed)
 
 
-class _Forest(_Trees):
-    def __init__(
-        self,
-        n_models: int = 10,
-        max_features: int | None = None,
-        grace_period: int = 50,
-        delta: float = 0.1,
-        tau: float = 0.25,
-        warning_delta: float = 0.01,
-        drift_delta: float = 0.001,
-        max_depth: int = 40,
-        max_size: float = 8.0,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(grace_period, delta, tau, max_depth, max_size, seed)
-        self.n_models = whole("n_models", n_models, 1, 1000)
-        self.max_features = None if max_features is None else whole("max_features", max_features, 1, 10_000)
-        self.warning_delta = positive("warning_delta", warning_delta, 1)
-        self.drift_delta = positive("drift_delta", drift_delta, 1)
+@with_settings
+class _Forest(CompiledEstimator):
+    n_models: int = setting(10, whole, 1, 1000)
+    max_features: int | None = setting(None, whole, 1, 10_000)
+    grace_period: int = setting(50, whole, 1, 10_000)
+    delta: float = setting(0.1, positive, 1)
+    tau: float = setting(0.25, positive, 1)
+    warning_delta: float = setting(0.01, positive, 1)
+    drift_delta: float = setting(0.001, positive, 1)
+    max_depth: int = setting(40, whole, 1, 1000)
+    max_size: float = setting(8.0, positive, 4096)
+    seed: int | None = None
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"n_models": 3, "seed": 1}
 
     def new_model(self, layout: Layout) -> TreeModel:
-        settings = self._settings(layout)._replace(
+        settings = _settings(self, layout)._replace(
             is_forest=True, warning_delta=self.warning_delta, drift_delta=self.drift_delta
         )
         n_columns = _n_columns(layout)
@@ -166,6 +130,19 @@ class ForestRegressor(_Forest, CompiledRegressor):
     >>> round(forest.predict_one({"miles": 6}))
     15
     """
+
+
+def _settings(tree: _HoeffdingTree | _Forest, layout: Layout) -> Settings:
+    """Those that a tree has, alone or in a forest."""
+    return Settings(
+        task=TASKS[layout.task],
+        n_numbers=layout.n_numbers,
+        n_categories=layout.n_categories,
+        grace_period=tree.grace_period,
+        delta=tree.delta,
+        tau=tree.tau,
+        max_depth=tree.max_depth,
+    )
 
 
 def _n_columns(layout: Layout) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.compiled import Floats, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledRegressor
-from tailrace.learners.settings import between, positive, whole
+from tailrace.learners.settings import between, positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, Steps
 from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.arrays import Record, Records, record_type
@@ -248,6 +248,7 @@ class ModelTree(PooledState, kind="fimt_dd"):
         return answers
 
 
+@with_settings
 class FIMTDDRegressor(CompiledRegressor):
     """A regression tree with a linear model in each leaf, whose branches are regrown when their error rises.
 
@@ -263,28 +264,15 @@ class FIMTDDRegressor(CompiledRegressor):
         The tree stops growing at that many leaves, or mebibytes. Drift still replaces its parts.
     """
 
-    def __init__(
-        self,
-        grace_period: int = 200,
-        delta: float = 1e-7,
-        tau: float = 0.05,
-        learning_rate: float = 0.02,
-        decay: float = 0.001,
-        drift_slack: float = 0.005,
-        drift_threshold: float = 50.0,
-        max_leaves: int = 1000,
-        max_size: float = 16.0,
-    ) -> None:
-        super().__init__()
-        self.grace_period = whole("grace_period", grace_period, 1, 10_000)
-        self.delta = positive("delta", delta, 1)
-        self.tau = positive("tau", tau, 1)
-        self.learning_rate = positive("learning_rate", learning_rate, 1)
-        self.decay = between("decay", decay, 0, 1)
-        self.drift_slack = between("drift_slack", drift_slack, 0, 1)
-        self.drift_threshold = positive("drift_threshold", drift_threshold, 1e12)
-        self.max_leaves = whole("max_leaves", max_leaves, 1, 1_000_000)
-        self.max_size = positive("max_size", max_size, 4096)
+    grace_period: int = setting(200, whole, 1, 10_000)
+    delta: float = setting(1e-7, positive, 1)
+    tau: float = setting(0.05, positive, 1)
+    learning_rate: float = setting(0.02, positive, 1)
+    decay: float = setting(0.001, between, 0, 1)
+    drift_slack: float = setting(0.005, between, 0, 1)
+    drift_threshold: float = setting(50.0, positive, 1e12)
+    max_leaves: int = setting(1000, whole, 1, 1_000_000)
+    max_size: float = setting(16.0, positive, 4096)
 
     def new_model(self, layout: Layout) -> Model:
         rule = Rule(layout.n_numbers, layout.n_categories, self.grace_period, self.delta, self.tau)

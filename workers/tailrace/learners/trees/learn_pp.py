@@ -13,7 +13,7 @@ from tailrace.compiled import Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
 from tailrace.learners.calibration import calibrate
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.arrays import Records
@@ -201,6 +201,7 @@ class Chunks(ArrayState[Committee], StepModel, kind="learn_pp"):
             restore(array, data[name])
 
 
+@with_settings
 class LearnPPClassifier(CompiledClassifier):
     """A weighted vote of small trees, boosted on each chunk of rows in turn.
 
@@ -218,20 +219,11 @@ class LearnPPClassifier(CompiledClassifier):
         Seeds the samples.
     """
 
-    def __init__(
-        self,
-        chunk_size: int = 200,
-        n_trees: int = 5,
-        depth: int = 5,
-        n_chunks: int = 10,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.chunk_size = whole("chunk_size", chunk_size, 2, 100_000)
-        self.n_trees = whole("n_trees", n_trees, 1, 50)
-        self.depth = whole("depth", depth, 1, 10)
-        self.n_chunks = whole("n_chunks", n_chunks, 1, 100)
-        self.seed = seed
+    chunk_size: int = setting(200, whole, 2, 100_000)
+    n_trees: int = setting(5, whole, 1, 50)
+    depth: int = setting(5, whole, 1, 10)
+    n_chunks: int = setting(10, whole, 1, 100)
+    seed: int | None = None
 
     def new_model(self, layout: Layout) -> Model:
         settings = (self.chunk_size, self.n_trees, self.depth, self.n_chunks, self.seed)

@@ -8,7 +8,7 @@ import numpy as np
 from tailrace.compiled import Floats, Singles, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledClassifier
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, Steps
 from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.arrays import LEFT, RIGHT, Records, record_type
@@ -235,6 +235,7 @@ class RandomTestForest(PooledState, kind="online_forest"):
         return answers
 
 
+@with_settings
 class OnlineForestClassifier(CompiledClassifier):
     """Bagged trees that split on the best of a few random tests. It answers with their leaves' mean shares.
 
@@ -255,24 +256,19 @@ class OnlineForestClassifier(CompiledClassifier):
         Seeds the random draws.
     """
 
-    def __init__(
-        self,
-        n_models: int = 10,
-        n_tests: int = 20,
-        min_weight: int = 50,
-        min_gain: float = 0.01,
-        max_leaves: int = 1000,
-        reset_age: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.n_models = whole("n_models", n_models, 1, 200)
-        self.n_tests = whole("n_tests", n_tests, 1, 200)
-        self.min_weight = whole("min_weight", min_weight, 1, 100_000)
-        self.min_gain = positive("min_gain", min_gain, 1)
-        self.max_leaves = whole("max_leaves", max_leaves, 1, MOST_TESTS // (self.n_models * self.n_tests))
-        self.reset_age = None if reset_age is None else whole("reset_age", reset_age, 1, 10**12)
-        self.seed = seed
+    n_models: int = setting(10, whole, 1, 200)
+    n_tests: int = setting(20, whole, 1, 200)
+    min_weight: int = setting(50, whole, 1, 100_000)
+    min_gain: float = setting(0.01, positive, 1)
+    max_leaves: int = 1000
+    reset_age: int | None = setting(None, whole, 1, 10**12)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.max_leaves = whole(
+            "max_leaves", self.max_leaves, 1, MOST_TESTS // (self.n_models * self.n_tests)
+        )
 
     def new_model(self, layout: Layout) -> Model:
         settings = Settings(

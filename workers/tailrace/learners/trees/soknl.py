@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.compiled import Floats, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import fields_of
 from tailrace.learners.base import CompiledRegressor
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, Steps
 from tailrace.learners.tape import Layout, Model
 from tailrace.learners.trees.adwin import ROSE, clear_window, update_window
@@ -239,6 +239,7 @@ class NearestLeaves(PooledState, kind="soknl"):
         return answers
 
 
+@with_settings
 class SOKNLRegressor(CompiledRegressor):
     """An adaptive forest that averages only the `k` leaves whose rows lie nearest to the row.
 
@@ -260,32 +261,21 @@ class SOKNLRegressor(CompiledRegressor):
         Seeds the random draws.
     """
 
-    def __init__(
-        self,
-        n_models: int = 10,
-        k: int | None = None,
-        max_features: int | None = None,
-        grace_period: int = 50,
-        delta: float = 0.01,
-        tau: float = 0.05,
-        warning_delta: float = 0.01,
-        drift_delta: float = 0.001,
-        max_leaves: int = 1000,
-        max_size: float = 16.0,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.n_models = whole("n_models", n_models, 1, 1000)
-        self.k = None if k is None else whole("k", k, 1, self.n_models)
-        self.max_features = None if max_features is None else whole("max_features", max_features, 1, 10_000)
-        self.grace_period = whole("grace_period", grace_period, 1, 10_000)
-        self.delta = positive("delta", delta, 1)
-        self.tau = positive("tau", tau, 1)
-        self.warning_delta = positive("warning_delta", warning_delta, 1)
-        self.drift_delta = positive("drift_delta", drift_delta, 1)
-        self.max_leaves = whole("max_leaves", max_leaves, 1, 1_000_000)
-        self.max_size = positive("max_size", max_size, 4096)
-        self.seed = seed
+    n_models: int = setting(10, whole, 1, 1000)
+    k: int | None = None
+    max_features: int | None = setting(None, whole, 1, 10_000)
+    grace_period: int = setting(50, whole, 1, 10_000)
+    delta: float = setting(0.01, positive, 1)
+    tau: float = setting(0.05, positive, 1)
+    warning_delta: float = setting(0.01, positive, 1)
+    drift_delta: float = setting(0.001, positive, 1)
+    max_leaves: int = setting(1000, whole, 1, 1_000_000)
+    max_size: float = setting(16.0, positive, 4096)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.k = None if self.k is None else whole("k", self.k, 1, self.n_models)
 
     def new_model(self, layout: Layout) -> Model:
         rule = Rule(layout.n_numbers, layout.n_categories, self.grace_period, self.delta, self.tau)

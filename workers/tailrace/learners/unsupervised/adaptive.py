@@ -11,10 +11,10 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints, lean_kernel
 from tailrace.learners.arrays import ArrayState
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, switch, whole, with_settings
 from tailrace.learners.tape import Layout
 from tailrace.learners.unsupervised.clusterer import ClusterModel
-from tailrace.learners.unsupervised.estimators import CompiledClusterer, switch
+from tailrace.learners.unsupervised.estimators import CompiledClusterer
 from tailrace.learners.unsupervised.kmeans import assign, grouped, nearest, seeded
 from tailrace.learners.unsupervised.macro import MOST_CLUSTERS, Groups, filled
 from tailrace.parts import Stored
@@ -172,6 +172,7 @@ def _modes(values: Floats) -> int:
     return len(find_peaks(np.pad(density, 1), prominence=FAINTEST_MODE * density.max())[0])
 
 
+@with_settings
 class AdaptiveKMeans(CompiledClusterer):
     """Chooses up to `max_clusters` from each `buffer` of rows in which the data has moved.
 
@@ -186,20 +187,15 @@ class AdaptiveKMeans(CompiledClusterer):
     [20, 150, 300]
     """
 
-    def __init__(
-        self,
-        buffer: int = 500,
-        shift: float = 0.5,
-        max_clusters: int = 20,
-        standardise: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.max_clusters = whole("max_clusters", max_clusters, 2, MOST_CLUSTERS)
-        self.buffer = whole("buffer", buffer, max(2 * self.max_clusters, 50), 4_000)
-        self.shift = positive("shift", shift, 100)
-        self.standardise = switch("standardise", standardise)
-        self.seed = seed
+    buffer: int = 500
+    shift: float = setting(0.5, positive, 100)
+    max_clusters: int = setting(20, whole, 2, MOST_CLUSTERS)
+    standardise: bool = setting(True, switch)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.buffer = whole("buffer", self.buffer, max(2 * self.max_clusters, 50), 4_000)
 
     def new_model(self, layout: Layout) -> AdaptiveModel:
         return AdaptiveModel(layout, self)

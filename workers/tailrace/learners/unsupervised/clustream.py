@@ -11,10 +11,10 @@ import numpy as np
 from tailrace.compiled import Floats, Ints, lean_kernel, subroutine
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.scaling import Scaler
-from tailrace.learners.settings import positive, whole
+from tailrace.learners.settings import positive, setting, switch, whole, with_settings
 from tailrace.learners.tape import Layout
 from tailrace.learners.unsupervised.clusterer import ClusterModel
-from tailrace.learners.unsupervised.estimators import CompiledClusterer, switch
+from tailrace.learners.unsupervised.estimators import CompiledClusterer
 from tailrace.learners.unsupervised.kmeans import assign, grouped, seeded
 from tailrace.learners.unsupervised.macro import MOST_CLUSTERS, Groups, filled
 from tailrace.parts import Stored
@@ -190,6 +190,7 @@ class CluStreamModel(ClusterModel, kind="clustream"):
         return min(tries, key=lambda tried: tried[0])[1]
 
 
+@with_settings
 class CluStream(CompiledClusterer):
     """Finds `n_clusters` among about the latest `horizon` rows, and regroups every `regroup_every` rows.
 
@@ -203,24 +204,18 @@ class CluStream(CompiledClusterer):
     [20, 300]
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 5,
-        max_micro_clusters: int = 100,
-        radius_factor: float = 2.0,
-        horizon: int = 5_000,
-        regroup_every: int = 250,
-        standardise: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.n_clusters = whole("n_clusters", n_clusters, 2, MOST_CLUSTERS)
-        self.max_micro_clusters = whole("max_micro_clusters", max_micro_clusters, self.n_clusters, 2_000)
-        self.radius_factor = positive("radius_factor", radius_factor, 100)
-        self.horizon = whole("horizon", horizon, 100, 10**9)
-        self.regroup_every = whole("regroup_every", regroup_every, 10, min(self.horizon, 100_000))
-        self.standardise = switch("standardise", standardise)
-        self.seed = seed
+    n_clusters: int = setting(5, whole, 2, MOST_CLUSTERS)
+    max_micro_clusters: int = 100
+    radius_factor: float = setting(2.0, positive, 100)
+    horizon: int = setting(5_000, whole, 100, 10**9)
+    regroup_every: int = 250
+    standardise: bool = setting(True, switch)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.max_micro_clusters = whole("max_micro_clusters", self.max_micro_clusters, self.n_clusters, 2_000)
+        self.regroup_every = whole("regroup_every", self.regroup_every, 10, min(self.horizon, 100_000))
 
     def new_model(self, layout: Layout) -> CluStreamModel:
         return CluStreamModel(layout, self)

@@ -10,12 +10,6 @@ from tailrace.learners.base import CompiledUnsupervised
 from tailrace.learners.tape import Cluster
 
 
-def switch(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"{name} must be true or false, not {value!r}.")
-    return value
-
-
 class CompiledDetector(CompiledUnsupervised, base.AnomalyDetector):
     """Like River's own, it scores 0 while it has no opinion."""
 

@@ -15,9 +15,9 @@ import numpy as np
 from tailrace.compiled import Codes, Floats, Ints, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.numerics import new_generator
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import setting, switch, whole, with_settings
 from tailrace.learners.tape import Layout, Model, Tape
-from tailrace.learners.unsupervised.estimators import CompiledDetector, switch
+from tailrace.learners.unsupervised.estimators import CompiledDetector
 from tailrace.learners.unsupervised.isolation_trees import (
     LEAF,
     Trees,
@@ -149,6 +149,7 @@ class IsolationModel(Model, kind="isolation_forest"):
         votes[tape.rows[asked], first, 0] = scores[asked]
 
 
+@with_settings
 class OnlineIsolationForest(CompiledDetector):
     """Scores a row from 0 to 1 by how few random cuts set it apart from the latest `window` rows.
 
@@ -163,22 +164,16 @@ class OnlineIsolationForest(CompiledDetector):
     True
     """
 
-    def __init__(
-        self,
-        n_trees: int = 32,
-        window: int = 2_048,
-        leaf_rows: int = 32,
-        renew_every: int = 64,
-        isolate_extremes: bool = True,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.n_trees = whole("n_trees", n_trees, 1, 1_000)
-        self.leaf_rows = whole("leaf_rows", leaf_rows, 2, 10_000)
-        self.window = whole("window", window, 2 * self.leaf_rows, 1_000_000)
-        self.renew_every = whole("renew_every", renew_every, 0, 10**9)
-        self.isolate_extremes = switch("isolate_extremes", isolate_extremes)
-        self.seed = seed
+    n_trees: int = setting(32, whole, 1, 1_000)
+    window: int = 2_048
+    leaf_rows: int = setting(32, whole, 2, 10_000)
+    renew_every: int = setting(64, whole, 0, 10**9)
+    isolate_extremes: bool = setting(True, switch)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.window = whole("window", self.window, 2 * self.leaf_rows, 1_000_000)
 
     def new_model(self, layout: Layout) -> IsolationModel:
         return IsolationModel(layout, self)

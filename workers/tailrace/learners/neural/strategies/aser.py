@@ -7,9 +7,9 @@ import torch
 
 from tailrace.compiled import Floats, Ints
 from tailrace.learners.neural.memory import Batch
-from tailrace.learners.neural.strategies.base import setting
 from tailrace.learners.neural.strategies.replay import ER
 from tailrace.learners.neural.tensors import array_of
+from tailrace.learners.settings import setting, whole
 
 
 def shapley_values(distances: Floats, same_class: Floats, k: int) -> Floats:
@@ -26,8 +26,8 @@ def shapley_values(distances: Floats, same_class: Floats, k: int) -> Floats:
 class ASER(ER):
     """Replays rows that speak for their class in the memory, and lie in the way of the batch's classes."""
 
-    candidates: int = setting(50, 1, 10_000)
-    neighbours: int = setting(3, 1, 1_000)
+    candidates: int = setting(50, whole, 1, 10_000)
+    neighbours: int = setting(3, whole, 1, 1_000)
 
     classes_only = True
 

@@ -1,7 +1,6 @@
 """What a strategy is. Its dataclass fields are its settings; all that it learns lies in `parts`."""
 
-from dataclasses import dataclass, field, fields
-from numbers import Real
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -10,15 +9,10 @@ from torch import Tensor
 from tailrace.compiled import Ints
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch
-from tailrace.learners.settings import whole
+from tailrace.learners.settings import check_settings
 from tailrace.parts import Data, Part, Stored
 
 MOST_ROWS = 1_000_000
-
-
-def setting(default: float, lowest: float, highest: float) -> Any:
-    """A number in a range. It is whole if its default is."""
-    return field(default=default, metadata={"range": (lowest, highest)})
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,16 +29,7 @@ class Strategy(Part, kind="strategy", version=2):
     """Attributes that are whole numbers and belong to the state. They start at 0."""
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if "range" not in each.metadata:
-                continue
-            value, (lowest, highest) = getattr(self, each.name), each.metadata["range"]
-            if isinstance(each.default, int):
-                whole(each.name, value, lowest, highest)
-            elif isinstance(value, bool) or not isinstance(value, Real) or not lowest <= value <= highest:
-                raise ValueError(
-                    f"{each.name} must be a number from {lowest:g} to {highest:g}, not {value!r}."
-                )
+        check_settings(self)
         vars(self).update(dict.fromkeys(self.counters, 0))
 
     def start(self, kit: Kit) -> None:

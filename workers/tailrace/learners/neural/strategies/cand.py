@@ -13,9 +13,10 @@ from tailrace.learners.neural.blueprint import Blueprint
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch
 from tailrace.learners.neural.network import Network, optimizer_named
-from tailrace.learners.neural.strategies.base import Strategy, setting
+from tailrace.learners.neural.strategies.base import Strategy
 from tailrace.learners.neural.tensors import array_of
 from tailrace.learners.neural.windows import LossWindows
+from tailrace.learners.settings import between, setting, whole
 
 MOST_NETWORKS = 64
 DELTA = 0.001
@@ -28,9 +29,9 @@ class Pool(Strategy):
     optimizers: Sequence[str]
     learning_rates: Sequence[float]
     widths: Sequence[int]
-    warmup: int = setting(100, 0, 10**9)
-    n_trained: int = setting(2, 1, MOST_NETWORKS)
-    skip_below: float = setting(0.0, 0, 100)
+    warmup: int = setting(100, whole, 0, 10**9)
+    n_trained: int = setting(2, whole, 1, MOST_NETWORKS)
+    skip_below: float = setting(0.0, between, 0, 100)
 
     counters = ("seen", "turn")
 

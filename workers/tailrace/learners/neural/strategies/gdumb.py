@@ -6,15 +6,16 @@ import numpy as np
 
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Balanced, Batch
-from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, setting
+from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy
+from tailrace.learners.settings import setting, whole
 
 
 @dataclass(eq=False, kw_only=True)
 class GDumb(Strategy):
-    memory: int = setting(200, 1, MOST_ROWS)
-    refit_every: int = setting(200, 1, 10**9)
+    memory: int = setting(200, whole, 1, MOST_ROWS)
+    refit_every: int = setting(200, whole, 1, 10**9)
     """In labelled rows. Until there have been as many, it refits each time that they double."""
-    epochs: int = setting(10, 1, 1_000)
+    epochs: int = setting(10, whole, 1, 1_000)
 
     classes_only = True
     counters = ("fitted_at",)

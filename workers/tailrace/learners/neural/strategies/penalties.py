@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch, Recent
-from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, setting
+from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy
 from tailrace.learners.neural.tensors import as_arrays, as_tensors, lengthened
+from tailrace.learners.settings import between, setting, whole
 from tailrace.parts import Data, Stored
 
 
@@ -19,8 +20,8 @@ from tailrace.parts import Data, Stored
 class EWC(Strategy, kind="ewc", version=2):
     """Elastic weight consolidation (Kirkpatrick et al., 2017): weights that mattered resist change."""
 
-    strength: float = setting(100.0, 0, 1e9)
-    window: int = setting(256, 1, MOST_ROWS)
+    strength: float = setting(100.0, between, 0, 1e9)
+    window: int = setting(256, whole, 1, MOST_ROWS)
     """The latest rows of a task, on which each weight's importance is measured."""
 
     needs_boundaries = True
@@ -87,8 +88,8 @@ class EWC(Strategy, kind="ewc", version=2):
 class LwF(Strategy):
     """Learning without forgetting (Li and Hoiem, 2017): on new rows, keep the old outputs as they were."""
 
-    strength: float = setting(1.0, 0, 1e9)
-    temperature: float = setting(2.0, 0.01, 100)
+    strength: float = setting(1.0, between, 0, 1e9)
+    temperature: float = setting(2.0, between, 0.01, 100)
 
     needs_boundaries = True
     counters = ("learned_units", "old_units")

@@ -16,8 +16,9 @@ from tailrace.learners.neural.device import device
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch, LargestMakesWay, Recent
 from tailrace.learners.neural.network import Network
-from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, setting
+from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy
 from tailrace.learners.neural.tensors import array_of, tensor_of
+from tailrace.learners.settings import between, setting, whole
 from tailrace.parts import Data, Part
 
 
@@ -69,16 +70,16 @@ def _lower_layer(n_inputs: int, n_outputs: int) -> nn.Module:
 class Remind(Strategy):
     """The member's network is the upper part. The lower one is the extractor, or else a layer of its own."""
 
-    memory: int = setting(200, 1, MOST_ROWS)
-    replays: int = setting(50, 1, 10_000)
-    warmup: int = setting(250, 1, MOST_ROWS)
+    memory: int = setting(200, whole, 1, MOST_ROWS)
+    replays: int = setting(50, whole, 1, 10_000)
+    warmup: int = setting(250, whole, 1, MOST_ROWS)
     """Labelled rows that train the lower layer, and on which the codebooks are then fitted."""
-    features: int = setting(128, 1, 8_192)
+    features: int = setting(128, whole, 1, 8_192)
     """The width of its own lower layer."""
-    codebooks: int = setting(32, 1, 1_024)
+    codebooks: int = setting(32, whole, 1, 1_024)
     """A memory takes this many bytes."""
-    codebook_size: int = setting(256, 2, 256)
-    mixup: float = setting(0.1, 0, 10)
+    codebook_size: int = setting(256, whole, 2, 256)
+    mixup: float = setting(0.1, between, 0, 10)
 
     classes_only, learning_rate = True, 0.2
 

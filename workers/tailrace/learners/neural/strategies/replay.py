@@ -8,16 +8,17 @@ from torch.nn import functional
 
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch, Reservoir
-from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, noisy, setting
+from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, noisy
 from tailrace.learners.neural.tensors import array_of, tensor_of
+from tailrace.learners.settings import between, setting, whole
 
 
 @dataclass(eq=False, kw_only=True)
 class ER(Strategy):
     """Experience replay (Chaudhry et al., 2019): a step on the batch and on random rows of the memory."""
 
-    memory: int = setting(200, 1, MOST_ROWS)
-    replays: int = setting(10, 1, 10_000)
+    memory: int = setting(200, whole, 1, MOST_ROWS)
+    replays: int = setting(10, whole, 1, 10_000)
     """Rows of the memory in each step."""
 
     def start(self, kit: Kit) -> None:
@@ -46,8 +47,8 @@ class ER(Strategy):
 class RAR(ER):
     """Repeated augmented rehearsal (Zhang et al., 2022): several steps, each with fresh rows and noise."""
 
-    repeats: int = setting(10, 1, 1_000)
-    noise: float = setting(0.1, 0, 10)
+    repeats: int = setting(10, whole, 1, 1_000)
+    noise: float = setting(0.1, between, 0, 10)
 
     def learn(self, batch: Batch) -> None:
         for _ in range(self.repeats - 1):
@@ -62,7 +63,7 @@ class RAR(ER):
 class MIR(ER):
     """Maximally interfered retrieval (Aljundi et al., 2019): replay what a trial step would harm most."""
 
-    candidates: int = setting(50, 1, 10_000)
+    candidates: int = setting(50, whole, 1, 10_000)
 
     def recall(self, batch: Batch) -> Batch:
         candidates, network = self.kept.sample(self.candidates), self.network
@@ -85,9 +86,9 @@ class MIR(ER):
 class DER(ER):
     """Dark experience replay (Buzzega et al., 2020): give each memory the outputs that it first got."""
 
-    alpha: float = setting(1.0, 0, 1e6)
+    alpha: float = setting(1.0, between, 0, 1e6)
     """The weight of those outputs. At 0.1, with no labels replayed, old classes are lost."""
-    beta: float = setting(0.0, 0, 1e6)
+    beta: float = setting(0.0, between, 0, 1e6)
     """The weight of the labels of a second draw."""
 
     def grow(self, n_units: int) -> int:
@@ -115,5 +116,5 @@ class DER(ER):
 class DERPlusPlus(DER):
     """DER++: it replays labels too."""
 
-    alpha: float = setting(0.1, 0, 1e6)
-    beta: float = setting(0.5, 0, 1e6)
+    alpha: float = setting(0.1, between, 0, 1e6)
+    beta: float = setting(0.5, between, 0, 1e6)

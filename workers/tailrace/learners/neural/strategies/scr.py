@@ -11,9 +11,10 @@ from tailrace.learners.neural.heads import NEVER
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch
 from tailrace.learners.neural.network import Network
-from tailrace.learners.neural.strategies.base import noisy, setting
+from tailrace.learners.neural.strategies.base import noisy
 from tailrace.learners.neural.strategies.replay import ER
 from tailrace.learners.neural.tensors import tensor_of
+from tailrace.learners.settings import between, setting, whole
 
 
 def contrastive_loss(points: Tensor, classes: Tensor, temperature: float) -> Tensor:
@@ -31,10 +32,10 @@ class SCR(ER):
     The network's last layer serves only the loss. Distances are measured on what that layer is given.
     """
 
-    replays: int = setting(100, 1, 10_000)
-    temperature: float = setting(0.1, 0.001, 100)
-    noise: float = setting(0.1, 0, 10)
-    projection: int = setting(64, 2, 8_192)
+    replays: int = setting(100, whole, 1, 10_000)
+    temperature: float = setting(0.1, between, 0.001, 100)
+    noise: float = setting(0.1, between, 0, 10)
+    projection: int = setting(64, whole, 2, 8_192)
     """The network's `n_outputs`."""
 
     classes_only = True

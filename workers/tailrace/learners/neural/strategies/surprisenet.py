@@ -15,7 +15,8 @@ from tailrace.learners.neural.heads import NEVER
 from tailrace.learners.neural.kit import Kit
 from tailrace.learners.neural.memory import Batch, Reservoir
 from tailrace.learners.neural.network import Network
-from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy, setting
+from tailrace.learners.neural.strategies.base import MOST_ROWS, Strategy
+from tailrace.learners.settings import setting, whole
 
 LIVE = 0
 """In place of a task's number, from 1: the task that is being learned."""
@@ -80,16 +81,16 @@ class Autoencoder(nn.Module):
 
 @dataclass(eq=False, kw_only=True)
 class SurpriseNet(Strategy):
-    tasks: int = setting(5, 1, 100)
+    tasks: int = setting(5, whole, 1, 100)
     """How many it has room for. Each gets an equal share of the weights, and later ones are refused."""
-    memory: int = setting(200, 1, MOST_ROWS)
+    memory: int = setting(200, whole, 1, MOST_ROWS)
     """Rows of the current task. They are dropped when it ends."""
-    repeats: int = setting(3, 1, 1_000)
+    repeats: int = setting(3, whole, 1, 1_000)
     """Steps for each batch, each with as many rows again from that memory."""
-    retrain_steps: int = setting(50, 0, 100_000)
+    retrain_steps: int = setting(50, whole, 0, 100_000)
     """Steps that mend the network after pruning."""
-    hidden: int = setting(128, 1, 8_192)
-    code: int = setting(32, 1, 8_192)
+    hidden: int = setting(128, whole, 1, 8_192)
+    code: int = setting(32, whole, 1, 8_192)
 
     needs_boundaries = classes_only = own_network = True
     optimizer, learning_rate = "adam", 0.003
