@@ -12,8 +12,7 @@ import numpy as np
 
 from benchmarks.accuracy.cases import CASES, Stream
 from benchmarks.accuracy.tables import print_table
-from tailrace.learners.listings import compiled
-from tailrace.learners.registry import ENSEMBLES, default_ensemble
+from tailrace.learners.registry import COMPILED, ENSEMBLES, default_ensemble
 from tests.learners import playing
 
 TAPE_STEPS = 256
@@ -45,7 +44,7 @@ def main(folder: str) -> None:
     numbers = np.ascontiguousarray(elec2.features.to_numpy(float)).copy()
     stream = playing.Stream("binary", numbers, np.zeros((len(numbers), 0), np.int32), elec2.labels * 1.0)
     rows = [["Elec2", "Accuracy", "µs a row", "Its ensemble's µs"]]
-    for name in (name for name, entry in compiled.ENTRIES.items() if entry.classifier):
+    for name in (name for name, entry in COMPILED.items() if entry.classifier):
         served, *times = zip(*(measure(name, stream) for _ in range(REPEATS)), strict=True)
         costs = [f"{1e6 * min(seconds) / len(numbers):.2f}" for seconds in times]
         rows.append([f"`{name}`", f"{elec2.score(served[0]):.2f}", *costs])

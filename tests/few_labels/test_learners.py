@@ -13,7 +13,7 @@ from tailrace.errors import ConfigError
 from tailrace.learners.few_labels import representations
 from tailrace.learners.few_labels.representations import Autoencoder, BoltzmannMachine, Clusters
 from tailrace.learners.few_labels.space import Space
-from tailrace.learners.listings.few_labels import ENTRIES
+from tailrace.learners.registry import FEW_LABELS
 from tailrace.learners.tape import Layout, Tape
 from tests.learners.playing import Stream, estimator, make_stream, play_model, steps_of
 from tests.streams import Driver, examples, stream
@@ -112,7 +112,7 @@ def test_unlabelled_rows_help_where_classes_follow_the_density(name):
     assert accuracy(name, made, steps) > accuracy("rbm", made, steps, size=0) + 0.02
 
 
-@pytest.mark.parametrize("name", ENTRIES)
+@pytest.mark.parametrize("name", FEW_LABELS)
 def test_alone_it_answers_as_in_a_topology_and_predicting_changes_nothing(name):
     made, steps = few_labelled(*make_moons(150, noise=0.1, random_state=0), 5)
     votes = play_model(name, made, steps=steps)

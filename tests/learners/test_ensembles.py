@@ -7,13 +7,12 @@ from sklearn.metrics import log_loss
 
 from tailrace.learners.ensembles import Exponential, Stacking, Weighted
 from tailrace.learners.ensembles.chain import Chain
-from tailrace.learners.listings.ensembles import ENTRIES
-from tailrace.learners.registry import ENSEMBLES, default_ensemble
+from tailrace.learners.registry import ENSEMBLE_ENTRIES, ENSEMBLES, default_ensemble
 from tests.learners.playing import TASKS, bare, cut, errors, make_stream, serve, steps_of
 
 
 def ensembles(*names):
-    pairs = [(name, task) for name in names for task in ENTRIES[name].tasks]
+    pairs = [(name, task) for name in names for task in ENSEMBLE_ENTRIES[name].tasks]
     cases = [
         pytest.param(pkgutil.resolve_name(ENSEMBLES[name]), task, id=f"{name}-{task}") for name, task in pairs
     ]

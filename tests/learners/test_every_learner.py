@@ -5,8 +5,7 @@ import sys
 
 from river import checks
 
-from tailrace.learners import listings
-from tailrace.learners.registry import MODELS
+from tailrace.learners.registry import FAMILIES, MODELS
 from tests.learners.playing import REGISTERED, estimator
 from tests.learners.promises import Learner, Promises, enrol
 
@@ -34,10 +33,7 @@ def test_the_shared_base_passes_rivers_checks_in_full():
 
 
 def test_no_two_families_list_one_name():
-    families = [
-        each for name, each in vars(listings).items() if hasattr(each, "ENTRIES") and name != "ensembles"
-    ]
-    assert sorted(name for family in families for name in family.ENTRIES) == sorted(MODELS)
+    assert sorted(name for family in FAMILIES for name in family) == sorted(MODELS)
 
 
 def test_imports_are_light():

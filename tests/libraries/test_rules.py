@@ -12,7 +12,7 @@ from tailrace.engine.partition import Partition
 from tailrace.errors import ConfigError
 from tailrace.learners.ensembles import EnsembleRegressor, Prequential, Trimmed, Winsorised, stack
 from tailrace.learners.ensembles.merits import Merit
-from tailrace.learners.listings.ensembles import ENTRIES
+from tailrace.learners.registry import ENSEMBLE_ENTRIES
 from tests.learners.playing import errors, make_stream, serve
 from tests.learners.test_ensembles import noisy_votes
 from tests.libraries.disturbing import members_that_voted, published_whatever_happens
@@ -232,7 +232,7 @@ def test_batches_and_crashes_change_no_output(use, task):
 
 
 def test_every_rule_starts_for_each_of_its_tasks():
-    for use, entry in ENTRIES.items():
+    for use, entry in ENSEMBLE_ENTRIES.items():
         for task in entry.tasks:
             driver = Driver(task=task, models={"a": "linear", "b": "mean"}, ensemble=use)
             driver.partition.compile()

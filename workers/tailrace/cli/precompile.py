@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 from tailrace.engine.partition import Partition
-from tailrace.learners.listings import ensembles
 from tailrace.learners.neural.kernels import compile_kernels
-from tailrace.learners.registry import MODELS
+from tailrace.learners.registry import ENSEMBLE_ENTRIES, MODELS
 from tailrace.records.routing import partitions_of
 from tailrace.state.format3 import upgrade
 from tailrace.topology import parse_topology
@@ -36,7 +35,7 @@ def compile_models(names: list[str]) -> None:
 
 
 def compile_ensembles() -> None:
-    for name, entry in ensembles.ENTRIES.items():
+    for name, entry in ENSEMBLE_ENTRIES.items():
         for task in entry.tasks:
             ensemble = {"use": name, "with": dict(entry.example)}
             compile_topology(task, models=dict.fromkeys(["a", "b", "c"], "mean"), ensemble=ensemble)

@@ -7,8 +7,7 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from tailrace.engine.stages.drift.detector import DETECTOR_SETTINGS, DETECTORS
-from tailrace.learners.listings import Entry, ensembles
-from tailrace.learners.registry import MODELS
+from tailrace.learners.registry import ENSEMBLE_ENTRIES, MODELS, Entry
 from tailrace.models.adapters.scikit import BRIDGES, bridge_paths
 
 Kind = Literal["model", "ensemble", "detector"]
@@ -70,7 +69,7 @@ def catalogue() -> list[Listing]:
     }
     kinds: dict[Kind, dict[str, Entry]] = {
         "model": MODELS | bridges,
-        "ensemble": ensembles.ENTRIES,
+        "ensemble": ENSEMBLE_ENTRIES,
         "detector": detectors,
     }
     return [
