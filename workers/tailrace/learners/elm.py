@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.compiled import Codes, Floats, Singles, helper, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
-from tailrace.learners.calibration import calibrate
+from tailrace.learners.numerics import calibrate
 from tailrace.learners.scaling import SpikeFilter
 from tailrace.learners.settings import between, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps

@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tailrace.learners.bags import bag_of
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.foreign import Pickling, RowByRow, first_pickle
 from tailrace.learners.scaling import Scaler
 from tailrace.learners.settings import positive, positive_or_zero, setting, whole, with_settings
-from tailrace.learners.steps import gather_codes, with_capped_codes
+from tailrace.learners.steps import bag_of, gather_codes, with_capped_codes
 from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Data, Stored
 

@@ -12,8 +12,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel, subroutine
 from tailrace.learners.arrays import ArrayState
 from tailrace.learners.base import CompiledClassifier
-from tailrace.learners.calibration import calibrate
-from tailrace.learners.numerics import new_generator, uniform
+from tailrace.learners.numerics import calibrate, new_generator, uniform
 from tailrace.learners.points import copy_point, points_of, squared_distances
 from tailrace.learners.settings import positive, setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window

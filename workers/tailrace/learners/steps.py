@@ -17,6 +17,7 @@ MOST_CODES = 32_768
 FEWEST_CODES = 64
 WINDOW_CELLS = 262_144
 FEWEST_WINDOW_ROWS = 256
+BAG_COLUMNS = 256
 
 
 class Steps(NamedTuple):
@@ -57,6 +58,17 @@ def gather_codes(tape: Tape, max_codes: int) -> Codes:
     if codes.size:
         codes[codes >= max_codes] = -1
     return codes
+
+
+def bag_of(hashes: Codes, columns: int) -> Floats:
+    """[row, column]: 1 where one of the row's hashes falls, for a model that takes fixed columns.
+
+    >>> bag_of(np.array([[7, 4], [2, -1]], np.int32), 4).tolist()
+    [[1.0, 0.0, 0.0, 1.0], [0.0, 0.0, 1.0, 0.0]]
+    """
+    bag = np.zeros((len(hashes), columns))
+    bag[np.nonzero(hashes >= 0)[0], hashes[hashes >= 0] % columns] = 1
+    return bag
 
 
 @lean_kernel

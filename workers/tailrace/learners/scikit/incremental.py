@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tailrace.compiled import Floats
-from tailrace.learners.bags import BAG_COLUMNS
 from tailrace.learners.base import CompiledClassifier, CompiledEstimator, CompiledRegressor
 from tailrace.learners.fitting import fresh
 from tailrace.learners.scikit.calls import checked, seeded, steps_of, takes_missing, task_for
 from tailrace.learners.scikit.model import Encoding, Fitted, ScikitModel
 from tailrace.learners.settings import setting, whole, with_settings
+from tailrace.learners.steps import BAG_COLUMNS
 from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.parts import Stored
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles
 from tailrace.learners.arrays import padded
-from tailrace.learners.bags import bag_of
 from tailrace.learners.foreign import Pickling, described, first_pickle
 from tailrace.learners.schedule import stretches
 from tailrace.learners.scikit.calls import answers_of, in_blocks, on_one_thread
+from tailrace.learners.steps import bag_of
 from tailrace.learners.tape import Layout, Tape
 from tailrace.learners.window import Window
 from tailrace.parts import Data, Stored

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.compiled import Floats, Ints, Singles, helper, lean_kernel, subroutine
-from tailrace.learners.calibration import calibrate
+from tailrace.learners.numerics import calibrate
 from tailrace.learners.points import copy_point, squared_distances
 
 MOST_PARTS, MOST_STEPS, LARGEST_PART = 50, 1000, 256

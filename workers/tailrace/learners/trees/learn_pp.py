@@ -12,7 +12,7 @@ import numpy as np
 from tailrace.compiled import Floats, Ints, Singles, lean_kernel
 from tailrace.learners.arrays import ArrayState, padded
 from tailrace.learners.base import CompiledClassifier
-from tailrace.learners.calibration import calibrate
+from tailrace.learners.numerics import calibrate
 from tailrace.learners.settings import setting, whole, with_settings
 from tailrace.learners.steps import SingleModel, StepModel, Steps, capped_window
 from tailrace.learners.tape import Layout, Model

@@ -9,9 +9,9 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import get_tags
 
 from tailrace.compiled import Floats, Ints
-from tailrace.learners.bags import BAG_COLUMNS, bag_of
 from tailrace.learners.pickles import Pickled, loaded, saved
 from tailrace.learners.scikit.calls import thread_pools
+from tailrace.learners.steps import BAG_COLUMNS, bag_of
 from tailrace.models.encodings import Encodings, Texts
 from tailrace.models.examples import ExampleSet
 from tailrace.models.retrained.base import RetrainedModel
