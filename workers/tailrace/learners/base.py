@@ -176,7 +176,7 @@ class CompiledEstimator(Tunable):
             n_categories = _grown(self._deck.layout.n_categories, n_categories)
         return Layout(task, n_numbers, n_categories, MAX_CODES)
 
-    def _vote(self, x: Mapping[Any, Any]) -> list[float]:
+    def _answer_one(self, x: Mapping[Any, Any]) -> list[float]:
         """Return the model's answer, which is empty if it has no opinion."""
         if self._deck is None:
             return []
@@ -200,7 +200,7 @@ class CompiledClassifier(CompiledEstimator, FittingClassifier):
         self._learn(x, self._code(y), self._task)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        if vote := self._vote(x):
+        if vote := self._answer_one(x):
             return dict(zip(self.codes, vote, strict=True))
         return {label: 1 / len(self.codes) for label in self.codes}
 
@@ -221,10 +221,6 @@ class CompiledRegressor(CompiledEstimator, FittingRegressor):
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         self._learn(x, self._code(y), "regression")
 
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        vote = self._vote(x)
-        return vote[0] if vote else 0.0
-
     def play_frame(self, frame: Frame, labels: Sequence[Any] | None = None) -> Floats:
         if labels is None:
             return self._answer_frame(frame)
@@ -232,9 +228,12 @@ class CompiledRegressor(CompiledEstimator, FittingRegressor):
 
 
 class CompiledUnsupervised(CompiledEstimator):
-    """What detectors and clusterers share of scikit-learn's interface."""
+    """What detectors and clusterers share of River's and scikit-learn's interfaces."""
 
     _task: ClassVar[Task]
+
+    def learn_one(self, x: dict[Any, Any]) -> None:
+        self._learn(x, 0.0, self._task)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._start_afresh(self.get_params(deep=False))

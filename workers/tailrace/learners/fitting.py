@@ -2,6 +2,7 @@
 
 import abc
 import inspect
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, Self, SupportsIndex
@@ -199,6 +200,11 @@ class Fitting(Tunable):
         check_is_fitted(self)
         return self.play_frame(read_frame(self, X, reset=False))
 
+    def _answer_one(self, x: dict[Any, Any]) -> list[float]:
+        """Empty for no opinion."""
+        answer: list[float] = self.play_frame(Frame.of_dicts([x]))[0].tolist()
+        return answer if math.isfinite(sum(answer)) else []
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -256,6 +262,10 @@ class FittingClassifier(Fitting, base.Classifier):
         )
         return chances
 
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        chances = self._answer_one(x)
+        return dict(zip(self.codes, chances, strict=False))
+
     def predict_proba(self, X: Any) -> Floats:
         """[row, class], in the order of `classes_`."""
         return self._by_class(self._answers(X))
@@ -293,6 +303,10 @@ class FittingRegressor(Fitting, base.Regressor):
 
     def _read_labels(self, labels: NDArray[Any]) -> list[Any]:
         return list(map(self._code, labels.astype(np.float64).tolist()))
+
+    def predict_one(self, x: dict[Any, Any]) -> float:
+        vote = self._answer_one(x)
+        return vote[0] if vote else 0.0
 
     def predict(self, X: Any) -> Floats:
         return _or_zero(self._answers(X))

@@ -111,10 +111,6 @@ class EnsembleEstimator(Fitting):
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         self.play_frame(Frame.of_dicts([x]), [y])
 
-    def _answer_one(self, x: dict[Any, Any]) -> list[float]:
-        answer: list[float] = self.play_frame(Frame.of_dicts([x]))[0].tolist()
-        return answer if math.isfinite(sum(answer)) else []
-
     def play_frame(self, frame: Frame, labels: Sequence[Any] | None = None) -> Floats:
         given = labels or [None] * frame.n_rows
         codes = np.array([math.nan if label is None else self._code(label) for label in given])
@@ -188,15 +184,9 @@ class EnsembleClassifier(EnsembleEstimator, FittingClassifier):
     ['low', 'high']
     """
 
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        return dict(zip(self.codes, self._answer_one(x), strict=False))
-
 
 class EnsembleRegressor(EnsembleEstimator, FittingRegressor):
     """Combines copies of `members` by the rule `use`, with its `settings`.
 
     A member is ours, River's, scikit-learn's or frozen. `seed` goes to those that name none.
     """
-
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        return sum(self._answer_one(x), 0.0)

@@ -124,8 +124,7 @@ class Frozen(Fitting):
         names = getattr(self.fitted, "feature_names_in_", ())
         # River leaves a missing value out. The dummies of a category are found by its own name.
         absent = [name for name in names if not any(name.startswith(f"{field}_") for field in x)]
-        answer: list[float] = self.play_frame(Frame.of_dicts([dict.fromkeys(absent) | x]))[0].tolist()
-        return answer if math.isfinite(sum(answer)) else []
+        return super()._answer_one(dict.fromkeys(absent) | x)
 
 
 def _column_named(name: str, given: Mapping[Hashable, NDArray[Any]], n_rows: int) -> NDArray[Any]:
@@ -147,13 +146,6 @@ def _column_named(name: str, given: Mapping[Hashable, NDArray[Any]], n_rows: int
 class FrozenClassifier(Frozen, FittingClassifier):
     """A classifier that never learns. Give it as `model`, or as the `path` and `sha256` of its file."""
 
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        chances = self._answer_one(x)
-        return dict(zip(self.codes, chances, strict=False))
-
 
 class FrozenRegressor(Frozen, FittingRegressor):
     """A regressor that never learns. Give it as `model`, or as the `path` and `sha256` of its file."""
-
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        return sum(self._answer_one(x), 0.0)

@@ -15,11 +15,8 @@ class CompiledDetector(CompiledUnsupervised, base.AnomalyDetector):
 
     _task = "anomaly"
 
-    def learn_one(self, x: dict[Any, Any]) -> None:
-        self._learn(x, 0.0, self._task)
-
     def score_one(self, x: dict[Any, Any]) -> float:
-        vote = self._vote(x)
+        vote = self._answer_one(x)
         return vote[0] if vote else 0.0
 
     def score_samples(self, X: Any) -> Floats:
@@ -32,11 +29,8 @@ class CompiledClusterer(CompiledUnsupervised, base.Clusterer):
 
     _task = "clustering"
 
-    def learn_one(self, x: dict[Any, Any]) -> None:
-        self._learn(x, 0.0, self._task)
-
     def predict_one(self, x: dict[Any, Any]) -> int:
-        vote = self._vote(x)
+        vote = self._answer_one(x)
         return int(vote[0]) if vote else 0
 
     def predict(self, X: Any) -> Ints:
