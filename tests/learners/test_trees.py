@@ -8,7 +8,7 @@ from river.datasets import synth
 
 from tailrace.learners.trees import ForestClassifier
 from tests.learners.playing import bare
-from tests.learners.tree_tapes import KINDS, TASKS, Stream, in_band, uniform_numbers
+from tests.learners.tree_tapes import KINDS, TASKS, Stream, counts, in_band, n_leaves, uniform_numbers
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
 each_task = pytest.mark.parametrize("task", TASKS)
@@ -61,7 +61,7 @@ def test_tree_barely_grows_on_noise(task):
     stream = Stream(task, np.random.default_rng(1).integers(0, 2, 50_000), uniform_numbers(50_000, 10))
     model = stream.new_model("tree")
     stream.play(model)
-    assert model.n_leaves[0] <= 5
+    assert n_leaves(model)[0] <= 5
 
 
 @each_kind
@@ -124,11 +124,11 @@ def test_forest_replaces_its_trees_after_a_drift_and_only_then(task):
     stream = Stream(task, labels, numbers)
     model = stream.new_model("forest")
     stream.play(model, stop=10_000)
-    assert model.counts["drifts"] == 0
+    assert counts(model)["drifts"] == 0
 
     answers = np.r_[np.zeros((10_000, stream.width)), stream.play(model, 10_000)]
-    assert model.counts["drifts"] >= 10
-    assert model.counts["warnings"] >= 10
+    assert counts(model)["drifts"] >= 10
+    assert counts(model)["warnings"] >= 10
     deaf = stream.new_model("forest", warning_delta=1e-300, drift_delta=1e-300)
     assert stream.error(answers, 11_000, 12_000) < 0.7 * stream.error(stream.play(deaf), 11_000, 12_000)
     assert stream.error(answers, 13_000) < 0.05

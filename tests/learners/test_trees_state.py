@@ -12,7 +12,17 @@ from tailrace.learners.tape import Tape
 from tailrace.learners.trees import forest
 from tailrace.packing import pack, unpack
 from tests.learners.playing import bare
-from tests.learners.tree_tapes import KINDS, NO_NOTES, TASKS, Stream, in_band, uniform_numbers
+from tests.learners.tree_tapes import (
+    KINDS,
+    NO_NOTES,
+    TASKS,
+    Stream,
+    counts,
+    in_band,
+    n_bytes,
+    n_leaves,
+    uniform_numbers,
+)
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
 each_task = pytest.mark.parametrize("task", TASKS)
@@ -35,8 +45,8 @@ def depths(model):
     """Walk each tree of a snapshot, checking that links and parents agree, and return its leaves' depths."""
     state, found = bare(model.state()), []
     first_leaf = first_branch = 0
-    for root, n_leaves in zip(state["heads"]["root"], state["heads"]["n_leaves"], strict=True):
-        waiting, depth_of_leaf = [(root, -1, 0)] if n_leaves else [], {}
+    for root, size in zip(state["heads"]["root"], state["heads"]["n_leaves"], strict=True):
+        waiting, depth_of_leaf = [(root, -1, 0)] if size else [], {}
         while waiting:
             link, parent, depth = waiting.pop()
             if link < 0:
@@ -44,14 +54,14 @@ def depths(model):
                 assert state["leaves"]["parent"][first_leaf + ~link] == parent
                 depth_of_leaf[~link] = depth
             else:
-                assert link < n_leaves - 1
+                assert link < size - 1
                 assert state["branches"]["parent"][first_branch + link] == parent
                 waiting += [
                     (child, link, depth + 1) for child in state["branches"]["children"][first_branch + link]
                 ]
-        assert sorted(depth_of_leaf) == list(range(n_leaves))
+        assert sorted(depth_of_leaf) == list(range(size))
         found += depth_of_leaf.values()
-        first_leaf, first_branch = first_leaf + n_leaves, first_branch + max(n_leaves - 1, 0)
+        first_leaf, first_branch = first_leaf + size, first_branch + max(size - 1, 0)
     return found
 
 
@@ -61,8 +71,8 @@ def test_cuts_placement_and_restores_change_no_bit(kind, task):
     stream = restless_stream(task)
     whole = stream.new_model(kind, max_size=TIGHT[kind])
     expected = stream.play(whole)
-    assert whole.counts["evictions"] > 0
-    assert whole.counts["drifts"] > 0 or kind == "tree"
+    assert counts(whole)["evictions"] > 0
+    assert counts(whole)["drifts"] > 0 or kind == "tree"
 
     random = np.random.default_rng(3)
     model, answers = stream.new_model(kind, max_size=TIGHT[kind]), []
@@ -106,7 +116,7 @@ def test_a_snapshot_holds_only_what_is_in_use(kind):
     stream = restless_stream("binary", 1000)
     model = stream.new_model(kind)
     stream.play(model)
-    assert len(pack(model.state())) < model.n_bytes / 50
+    assert len(pack(model.state())) < n_bytes(model) / 50
 
 
 @each_kind
@@ -117,9 +127,9 @@ def test_full_trees_stay_whole_and_within_the_cap(kind, task):
     for start in range(0, 12_000, 500):
         stream.play(model, start, start + 500)
         assert depths(model)
-        assert max(model.n_leaves) <= model.max_leaves
-    assert model.counts["evictions"] > 0
-    assert model.n_bytes <= TIGHT[kind] * 2**20
+        assert max(n_leaves(model)) <= model.max_leaves
+    assert counts(model)["evictions"] > 0
+    assert n_bytes(model) <= TIGHT[kind] * 2**20
 
 
 @each_task
@@ -129,7 +139,7 @@ def test_a_full_tree_regrows_for_a_new_concept(task):
     stream = Stream(task, labels, numbers)
     model = stream.new_model("tree", max_size=TIGHT["tree"])
     stream.play(model, stop=20_000)
-    assert model.n_leaves == [model.max_leaves]
+    assert n_leaves(model) == [model.max_leaves]
 
     answers = stream.play(model, 20_000)
     assert Stream(task, labels[20_000:]).error(answers, 17_000) < 0.1  # The old tree: about 0.5.
@@ -142,7 +152,7 @@ def test_a_rising_feature_cannot_make_a_tree_deep(kind):
     model = stream.new_model(kind, max_depth=6)
     answers = stream.play(model)
     assert max(depths(model)) == 6
-    assert model.counts["evictions"] > 0
+    assert counts(model)["evictions"] > 0
     assert stream.error(answers, 25_000) < 0.2
 
 
@@ -160,13 +170,13 @@ def test_a_hundred_classes_arrive_one_by_one_within_the_cap(kind):
     borders = [0, *range(2040, 4000, 20), 12_000]
     evicted_by_widening = 0
     for width, start, stop in zip(range(2, 101), borders, borders[1:], strict=False):
-        before = model.counts["evictions"]
+        before = counts(model)["evictions"]
         model.widen(width)
-        evicted_by_widening += model.counts["evictions"] - before
+        evicted_by_widening += counts(model)["evictions"] - before
         stream.width = width
         answers = stream.play(model, start, stop)
         assert depths(model)
-        assert model.n_bytes <= size * 2**20
+        assert n_bytes(model) <= size * 2**20
 
     assert evicted_by_widening > 0
     assert (answers[-2000:].argmax(axis=1) == labels[-2000:]).mean() > 0.8
@@ -180,7 +190,7 @@ def test_the_table_of_codes_keeps_the_earliest_within_the_cap():
 
     n_kept = bare(model.state())["code_counts"].shape[1]
     assert 0 < n_kept < 1000
-    assert model.counts["codes_past_cap"] == (codes >= n_kept).sum()
+    assert counts(model)["codes_past_cap"] == (codes >= n_kept).sum()
     assert right[codes[15_000:, 0] < n_kept].mean() > 0.95
 
     model.widen(10)

@@ -59,3 +59,17 @@ def uniform_numbers(n_rows, n_fields, seed=0):
 def in_band(values):
     """A concept that no linear model can learn."""
     return (values > 0.3) & (values < 0.7)
+
+
+def n_leaves(model):
+    """Of each tree that votes."""
+    return model._trees.heads["n_leaves"][model._forest.seats["live"]].tolist()
+
+
+def n_bytes(model):
+    """What is set aside for the nodes."""
+    return sum(array.nbytes for array in model._trees)
+
+
+def counts(model):
+    return model._forest.counts[0]

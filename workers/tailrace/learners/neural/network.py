@@ -108,13 +108,13 @@ class Network(Part, kind="network"):
             outputs = outputs.reshape(len(x), -1)
         return as_logits(outputs, self._squashed_by) if self._classify else outputs
 
-    def embedding(self, x: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+    def embedding(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return what the last layer with weights is given, and the outputs."""
         given: list[Tensor] = []
         keep: Callable[..., None] = lambda _, inputs: given.extend(inputs[:1])  # noqa: E731
         hooks = [layer.register_forward_pre_hook(keep) for layer in self.model.layers()]
         try:
-            outputs = self(x, training)
+            outputs = self(x)
         finally:
             for hook in hooks:
                 hook.remove()

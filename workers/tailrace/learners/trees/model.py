@@ -11,7 +11,7 @@ from tailrace.learners.tape import Layout, Model, Tape
 from tailrace.learners.trees import arrays, forest
 from tailrace.learners.trees.arrays import Forest, Settings, Summary, Trees
 from tailrace.learners.trees.chance import new_generator
-from tailrace.learners.trees.storage import new_row, new_summary, restore, save, unpack
+from tailrace.learners.trees.storage import new_row, new_summary, restore, save
 from tailrace.parts import Data
 
 TASKS = {"regression": arrays.REGRESSION, "binary": arrays.BINARY, "multiclass": arrays.MULTICLASS}
@@ -49,21 +49,6 @@ class TreeModel(Model, kind="hoeffding_forest"):
     def max_leaves(self) -> int:
         """The most leaves that one tree may have. It falls as classes are added."""
         return int(self._trees.leaves.shape[1])
-
-    @property
-    def n_leaves(self) -> list[int]:
-        """Of each tree that votes."""
-        return [int(n) for n in self._trees.heads["n_leaves"][self._forest.seats["live"]]]
-
-    @property
-    def n_bytes(self) -> int:
-        """What is set aside for the nodes."""
-        return sum(array.nbytes for array in self._trees)
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """How many `labels`, `splits`, `evictions`, `warnings`, `drifts` and `codes_past_cap` there were."""
-        return {name: int(values[0]) for name, values in unpack(self._forest.counts).items()}
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, first: int) -> None:
         if len(tape.rows) == 0 and self._layout.task == "multiclass":

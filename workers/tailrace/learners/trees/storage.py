@@ -31,13 +31,9 @@ def new_row(layout: Layout, n_outputs: int) -> Row:
     )
 
 
-def unpack(records: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    return {name: records[name].copy() for name in records.dtype.names or ()}
-
-
 def save(array: NDArray[Any]) -> NDArray[Any] | dict[str, NDArray[Any]]:
     """A copy, field by field if it has fields: a snapshot then holds no padding and no layout of ours."""
-    return unpack(array) if array.dtype.names else array.copy()
+    return {name: array[name].copy() for name in array.dtype.names} if array.dtype.names else array.copy()
 
 
 def restore(array: NDArray[Any], saved: Any) -> None:
