@@ -106,9 +106,8 @@ def _play(
             seen[LOWEST], seen[HIGHEST] = min(seen[LOWEST], label), max(seen[HIGHEST], label)
             _absorb(settings, machine.inverse, hidden, gain)
             for k in range(len(scores)):
-                error = ((1.0 if k == label else 0.0) if settings.classify else label - seen[FIRST]) - scores[
-                    k
-                ]
+                target = (1.0 if k == label else 0.0) if settings.classify else label - seen[FIRST]
+                error = target - scores[k]
                 for unit in range(len(hidden)):
                     machine.outputs[k, unit] += error * gain[unit]
         if settings.classify:

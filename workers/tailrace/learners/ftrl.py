@@ -169,10 +169,8 @@ class FTRL(Model, kind="ftrl", version=2):
         layout, steps = self._layout, len(tape.rows)
         scaled = self._scaler.play(tape.labels, tape.numbers.take(tape.rows, axis=0))
         hashes = tape.hashes.take(tape.rows, axis=0) if layout.n_hashes else np.empty((steps, 0), np.int32)
-        inputs, answers = (
-            (scaled, gather_codes(tape, layout.max_codes), hashes),
-            np.empty((steps, len(self._classes))),
-        )
+        inputs = (scaled, gather_codes(tape, layout.max_codes), hashes)
+        answers = np.empty((steps, len(self._classes)))
         most = 1 + sum(part.shape[1] for part in inputs)
         memory, scratch = (self._sums, self._seen, self._classes), (np.empty(most, np.int64), np.empty(most))
         _play(tape.labels, *inputs, answers, *memory, self._plan, self._rates, *scratch)

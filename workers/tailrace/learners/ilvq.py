@@ -134,11 +134,8 @@ def _play(
             for k in range(len(scores)):
                 place = nearest[k]
                 scores[k] = -math.log(FAR if place == NOBODY else distances[place] + CLOSE)
-                if (
-                    k != label
-                    and place != NOBODY
-                    and (rival == NOBODY or distances[place] < distances[rival])
-                ):
+                is_rival = k != label and place != NOBODY
+                if is_rival and (rival == NOBODY or distances[place] < distances[rival]):
                     rival = place
             calibrate(scores, label, book.sharpness)
         if math.isnan(label):
@@ -187,10 +184,8 @@ class Prototypes(ArrayState[Codebook], StepModel, kind="ilvq"):
         self._width = width
 
     def play(self, steps: Steps) -> Floats:
-        answers, nearest = (
-            np.full((len(steps.labels), self._width), math.nan),
-            np.empty(self._width, np.int64),
-        )
+        answers = np.full((len(steps.labels), self._width), math.nan)
+        nearest = np.empty(self._width, np.int64)
         _play(self._settings, self.memory, points_of(steps), steps.labels, answers, self._scratch, nearest)
         return answers
 

@@ -28,8 +28,6 @@ __all__ = [
 
 def stack(layout: Layout, sub_models: tuple[str, ...], naive: tuple[str, ...] = ()) -> Ensemble:
     """A model of the votes: a softmax for classes, and a linear one for numbers."""
-    return (
-        LinearStack(layout, sub_models)
-        if layout.task == "regression"
-        else Stacking(layout, sub_models, naive)
-    )
+    if layout.task == "regression":
+        return LinearStack(layout, sub_models)
+    return Stacking(layout, sub_models, naive)

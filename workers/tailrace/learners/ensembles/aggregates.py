@@ -44,10 +44,8 @@ class Aggregate(Ensemble, abc.ABC, kind="aggregate"):
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         rows = tape.rows[np.isnan(tape.labels)]
         awake = ~np.isnan(votes[rows, :-1, 0])
-        served[rows], weights[rows] = (
-            votes[rows, np.where(awake.any(axis=1), awake.argmax(axis=1), -1)],
-            awake,
-        )
+        served[rows] = votes[rows, np.where(awake.any(axis=1), awake.argmax(axis=1), -1)]
+        weights[rows] = awake
         if (several := awake.sum(axis=1) > 1).any():
             served[rows[several]], weights[rows[several]] = self._combine(
                 votes[rows[several], :-1], awake[several]

@@ -76,11 +76,8 @@ class Exponential(ArrayState[Record], Ensemble, kind="exponential_weights"):
         self, layout: Layout, sub_models: tuple[str, ...], naive: tuple[str, ...] = (), rate: float = 0.5
     ) -> None:
         self.memory = Record(np.zeros(len(sub_models)))
-        self._settings = (
-            np.empty(len(sub_models)),
-            layout.task != "regression",
-            positive("rate", rate, 1e18),
-        )
+        shares = np.empty(len(sub_models))
+        self._settings = (shares, layout.task != "regression", positive("rate", rate, 1e18))
 
     def play(self, tape: Tape, notes: Singles, votes: Floats, served: Floats, weights: Floats) -> None:
         _play(tape.rows, tape.labels, votes, served, weights, self.memory.log_weights, *self._settings)

@@ -102,10 +102,8 @@ class Frozen(Fitting):
 
     def columns_from(self, given: Mapping[Hashable, NDArray[Any]], n_rows: int) -> list[NDArray[Any]]:
         """By name if the model was fitted on named columns, and else in order."""
-        names, count = (
-            getattr(self.fitted, "feature_names_in_", None),
-            getattr(self.fitted, "n_features_in_", 0),
-        )
+        names = getattr(self.fitted, "feature_names_in_", None)
+        count = getattr(self.fitted, "n_features_in_", 0)
         if names is not None and not all(isinstance(name, int) for name in given):
             columns = {name: _column_named(name, given, n_rows) for name in names}
             return [as_numbers(own) if name in self._numeric else own for name, own in columns.items()]

@@ -50,10 +50,8 @@ class ScikitModel(Pickling, abc.ABC):
         self.errors: dict[int, str] = {}
         self._template, self._every, self._task = template, every, layout.task
         self._has_classes = layout.task in ("binary", "multiclass")
-        self._max_values, self._hash_columns = (
-            encoding.max_values,
-            encoding.hash_columns * bool(layout.n_hashes),
-        )
+        self._max_values = encoding.max_values
+        self._hash_columns = encoding.hash_columns * bool(layout.n_hashes)
         self._window = Window(layout, window)
         self._fitted: Fitted | None = None
         self._prior = np.full(layout.first_width, np.nan)

@@ -100,9 +100,8 @@ def _step(dual: Floats, gram: Singles, filled: int, rising: int, falling: int, t
         max(dual[BOUND, rising], 0.0) - dual[ALPHA, rising],
         dual[ALPHA, falling] - min(dual[BOUND, falling], 0.0),
     )
-    _shift(
-        dual, gram, filled, rising, falling, min(gap / max(2.0 - 2.0 * gram[rising, falling], 1e-12), room)
-    )
+    curvature = max(2.0 - 2.0 * gram[rising, falling], 1e-12)
+    _shift(dual, gram, filled, rising, falling, min(gap / curvature, room))
     return True
 
 

@@ -37,9 +37,7 @@ MAIN, MOST_TRIALS = 0, 8
 """The tree that answers, and how many follow it in the pool. One more alarm ends the longest idle trial."""
 FADING, TRIAL_PERIOD, LONGEST_TRIAL = 0.995, 150, 1500
 
-MONITOR = record_type(
-    n_rows="f8", mean_error="f8", excess="f8", trial="i8"
-)  # trial: its tree, or MAIN for none
+MONITOR = record_type(n_rows="f8", mean_error="f8", excess="f8", trial="i8")  # trial: its tree, or MAIN
 TRIAL = record_type(branch="i8", n_rows="i8", idle="i8", old_loss="f8", new_loss="f8")
 COUNTS = record_type(alarms="i8", swaps="i8")
 
@@ -98,12 +96,10 @@ def _teach(
     step: int,
 ) -> float:
     """Learn a row, and return the scaled error that the tree made on it."""
-    columns, inputs, scales, label = (
-        rows.columns[step],
-        rows.inputs[step],
-        rows.scales[step],
-        rows.labels[step],
-    )
+    columns = rows.columns[step]
+    inputs = rows.inputs[step]
+    scales = rows.scales[step]
+    label = rows.labels[step]
     leaf = descend(pool.branches, pool.heads[tree]["root"], columns)
     target = (label - scales[MEAN]) / (SPAN * scales[DEVIATION]) if scales[DEVIATION] > 0 else 0.0
     error, energy = target - _output(slopes[leaf], inputs), 1.0
@@ -167,10 +163,8 @@ def _review(pool: Pool, drift: Drift, tree: int, columns: Floats, old_error: flo
         pool.heads[tree]["n_leaves"] = 0
         drift.events[0]["swaps"] += 1
         for other in range(1, len(pool.heads)):
-            if (
-                pool.heads[other]["n_leaves"]
-                and pool.branches[drift.trials[other]["branch"]]["column"] == RELEASED
-            ):
+            in_use = pool.heads[other]["n_leaves"] != 0
+            if in_use and pool.branches[drift.trials[other]["branch"]]["column"] == RELEASED:
                 _abandon(pool, drift, other)
     elif trial["n_rows"] >= LONGEST_TRIAL:
         _abandon(pool, drift, tree)

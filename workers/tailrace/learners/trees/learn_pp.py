@@ -176,10 +176,8 @@ class Chunks(ArrayState[Committee], StepModel, kind="learn_pp"):
             is_right = together.argmax(axis=1) == labels
             if (joint_error := weights[~is_right].sum()) >= 0.5:
                 continue
-            memory.roots[place], memory.says[place] = (
-                inputs.translate(self._cart, memory.branches[place]),
-                say,
-            )
+            memory.roots[place] = inputs.translate(self._cart, memory.branches[place])
+            memory.says[place] = say
             votes, place = together, place + 1
             if joint_error == 0 or place == end:
                 break

@@ -160,10 +160,8 @@ def _play(
         if settings.reset_age:
             tree = int(uniform(generator) * n_trees)
             record = records[tree]
-            if (
-                record["age"] > settings.reset_age
-                and uniform(generator) * record["out_of_bag"] < record["wrong"]
-            ):
+            is_old = record["age"] > settings.reset_age
+            if is_old and uniform(generator) * record["out_of_bag"] < record["wrong"]:
                 release(pool, tree, pool.heads[tree]["root"])
         label = int(labels[step])
         for tree in range(n_trees):

@@ -97,9 +97,8 @@ def _teach(
     if pool.heads[tree]["n_leaves"] == 0:
         leaf = sow(pool, tree)
         _start_leaf(leaves, leaf, len(columns), generator)
-        means.labels[leaf]["mean"] = means.labels[leaf]["support"] = means.labels[leaf]["centre_support"] = (
-            0.0
-        )
+        record = means.labels[leaf]
+        record["mean"] = record["support"] = record["centre_support"] = 0.0
         weight = max(weight, 1.0)  # So that every tree has an opinion.
     if weight == 0:
         return
