@@ -21,9 +21,8 @@ def lines(name: str, partitions: Sequence[AuditFindings], row_id: str | None) ->
     for findings in partitions:
         compared.update(findings.compared)
         yield from (f"Partition {findings.partition}: {note}" for note in findings.notes)
-        yield from (
-            line for one in findings.first_differences for line in _difference(findings.partition, one)
-        )
+        for difference in findings.first_differences:
+            yield from _difference(findings.partition, difference)
     since = [findings.since_ms for findings in partitions if findings.since_ms is not None]
     if since:
         rows = sum(f.rows for f in partitions)
@@ -72,11 +71,8 @@ def _event(event: dict[str, Any]) -> Iterator[str]:
         case "rejected":
             yield f"by {when}  a {event['record']} record was rejected. The rejects topic says why"
         case _ if "label" in event:
-            delay = (
-                ""
-                if event["delay_ms"] is None
-                else f", which came {spelled(event['delay_ms'])} after the row"
-            )
+            delay_ms = event["delay_ms"]
+            delay = "" if delay_ms is None else f", which came {spelled(delay_ms)} after the row"
             yield f"{when}  {event['outcome']}: learned with {_quoted(event['label'])}{delay}"
         case _:
             yield f"by {when}  {event['outcome']}"

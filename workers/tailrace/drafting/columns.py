@@ -19,20 +19,8 @@ from tailrace.topology.values import MISSING_TEXT, Moment, as_number, as_text
 
 NEARLY_ALL = 0.95
 VALUES_TRIED_AS_TIMES = 100
-TIME_WORDS = {
-    "time",
-    "timestamp",
-    "date",
-    "datetime",
-    "ts",
-    "at",
-    "when",
-    "epoch",
-    "created",
-    "known",
-    "resolved",
-}
-
+DATE_WORDS = {"timestamp", "date", "datetime"}
+TIME_WORDS = DATE_WORDS | {"time", "ts", "at", "when", "epoch", "created", "known", "resolved"}
 _EARLIEST_EPOCH_MS = 631_152_000_000  # 1990
 _LATEST_EPOCH_MS = 4_102_444_800_000  # 2100
 
@@ -99,7 +87,7 @@ def holds_times(name: str, values: list[Any], *, any_spelling: bool) -> bool:
     """Numbers need a name that says so. Only a file may spell dates other than in ISO 8601."""
     tried = [v for v in values if v is not None and not _is_blank(v)][:VALUES_TRIED_AS_TIMES]
     named = bool(TIME_WORDS.intersection(words_of(name)))
-    is_date = bool({"timestamp", "date", "datetime"}.intersection(words_of(name)))
+    is_date = bool(DATE_WORDS.intersection(words_of(name)))
 
     def is_time(value: Any) -> bool:
         if isinstance(value, Moment):

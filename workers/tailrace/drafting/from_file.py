@@ -83,29 +83,13 @@ def draft_from_file(path: Path, choices: Choices) -> Draft:
     fields, field_doubts = guess_fields(others, label, targets, target.task.value, str(path))
 
     features = [DraftKey("topic", f"{name}.features"), *of_rows, DraftKey("fields", fields)]
-    labels = [
-        DraftKey("topic", f"{name}.labels"),
-        DraftKey("field", label.name),
-        *of_labels,
-        wait,
-        *target.settings,
-    ]
+    labels = [DraftKey("topic", f"{name}.labels"), DraftKey("field", label.name), *of_labels]
+    labels += [wait, *target.settings]
     clients, client_doubts = client_blocks(choices)
-    entries = [
-        DraftKey("name", name),
-        target.task,
-        DraftKey("features", features),
-        DraftKey("labels", labels),
-        *clients,
-    ]
-    doubts = [
-        *filter(None, [doubt]),
-        *target.doubts,
-        *field_doubts,
-        *sorted(doubts),
-        *wait_doubts,
-        *client_doubts,
-    ]
+    entries = [DraftKey("name", name), target.task]
+    entries += [DraftKey("features", features), DraftKey("labels", labels), *clients]
+    label_doubts = [*filter(None, [doubt]), *target.doubts]
+    doubts = label_doubts + field_doubts + sorted(doubts) + wait_doubts + client_doubts
     return Draft(name, origin, entries, doubts)
 
 

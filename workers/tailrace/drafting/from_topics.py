@@ -40,16 +40,9 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
         sample = sampler.joined(features, labels, *ids)
         rows, outcomes = row_reader.read(sample.rows), label_reader.read(sample.labels)
         named = set(filter(None, outcomes.ids(id_field)))
-        tried.append(
-            (
-                len(named.intersection(rows.ids(id_field))) / max(len(named), 1),
-                id_field,
-                sample,
-                rows,
-                outcomes,
-            )
-        )
-        if tried[-1][0] >= 0.5:
+        found = len(named.intersection(rows.ids(id_field))) / max(len(named), 1)
+        tried.append((found, id_field, sample, rows, outcomes))
+        if found >= 0.5:
             break
     found, id_field, sample, rows, outcomes = max(tried, key=lambda way: way[0])
 
@@ -96,9 +89,8 @@ def draft_from_topic(features: str, choices: Choices) -> Draft:
     name = choices.name or name_from(features.removesuffix("features"))
     bare = _bare_topology(name, features, None, choices)
     settings = KafkaSettings(bare)
-    latest = Sampler(KafkaLog(settings), {features: Topics(bare, settings).input_partitions()}).latest(
-        features
-    )
+    sampler = Sampler(KafkaLog(settings), {features: Topics(bare, settings).input_partitions()})
+    latest = sampler.latest(features)
     reader = TopicReader(bare.features, latest, choices.registry)
     rows = reader.read(latest)
     keys, origin = [DraftKey("topic", features), *reader.formats], f"{len(rows.keys):,} records of {features}"
@@ -129,11 +121,9 @@ def _ways_to_join(rows: Sampled, labels: Sampled) -> list[str | None]:
         is_shared = labels.column(column.name) and variety(column.texts) > 0.5
         return column.times_ms is None and bool(is_named_as_id(column) or is_shared)
 
-    named = sorted(filter(fits, rows.columns), key=lambda c: (not labels.column(c.name), -variety(c.texts)))[
-        :MOST_ID_FIELDS_TRIED
-    ]
+    named = sorted(filter(fits, rows.columns), key=lambda c: (not labels.column(c.name), -variety(c.texts)))
     ways: list[str | None] = [None] if any(rows.keys) or not named else []
-    ways += [column.name for column in named]
+    ways += [column.name for column in named[:MOST_ID_FIELDS_TRIED]]
     return sorted(ways, key=lambda way: -round(variety(rows.ids(way)), 1))
 
 

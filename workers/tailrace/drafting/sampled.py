@@ -42,12 +42,9 @@ class Sampled:
         return next((column for column in self.columns if column.name == name), None)
 
     def ids(self, id_field: str | None) -> list[str | None]:
-        named = self.column(id_field)
-        return (
-            [in_value or key for in_value, key in zip(named.texts, self.keys, strict=True)]
-            if named
-            else self.keys
-        )
+        if not (named := self.column(id_field)):
+            return self.keys
+        return [in_value or key for in_value, key in zip(named.texts, self.keys, strict=True)]
 
 
 class TopicReader:

@@ -57,9 +57,8 @@ def guess_wait(delays_ms: Floats) -> tuple[DraftKey, list[str]]:
     needed_ms = min(MARGIN * slow_ms, LONGEST_MS)
     in_days = f"{math.ceil(needed_ms / UNIT_MS['d'])}d"
     wait = next((wait for wait in _WAITS.split() if parse_duration_ms(wait) >= needed_ms), in_days)
-    return DraftKey(
-        "wait", wait, f"half the labels took {spelled(median_ms)}, and 99.9% {spelled(slow_ms)}"
-    ), []
+    note = f"half the labels took {spelled(median_ms)}, and 99.9% {spelled(slow_ms)}"
+    return DraftKey("wait", wait, note), []
 
 
 def _times_of(column: Column) -> Floats:

@@ -33,11 +33,9 @@ def retrieval(hits: float, called: float, true: float) -> Metrics:
 def kappa(hits: float, rivals_hits: float, rows: float) -> float | None:
     """The share of a rival's mistakes that are avoided."""
     # Weighted sums carry rounding, which must not pass for a mistake.
-    return (
-        None
-        if math.isclose(rivals_hits, rows, rel_tol=1e-12)
-        else ratio(hits - rivals_hits, rows - rivals_hits)
-    )
+    if math.isclose(rivals_hits, rows, rel_tol=1e-12):
+        return None
+    return ratio(hits - rivals_hits, rows - rivals_hits)
 
 
 def roc_auc(negatives: Floats, positives: Floats) -> float | None:

@@ -71,11 +71,8 @@ def _of_data(findings: Findings) -> Iterator[RenderableType]:
     )
     if check.sign > 0:
         yield plain(f"{check.claim}. {check.evidence}")
-    if (
-        findings.same_rows
-        and any(result.p is not None for result in findings.results)
-        and not findings.trials
-    ):
+    is_tested = any(result.p is not None for result in findings.results)
+    if findings.same_rows and is_tested and not findings.trials:
         yield plain(observations.of_same_rows(findings))
     ranked = findings.ranked()
     headings, rows = cells(findings, ranked)

@@ -33,13 +33,8 @@ def tune(findings: Findings, searching: Searching, arms: Arms, seeds: Sequence[i
     search = Tuner(searching.use, arms.space, trials_of(searching, arms), seeds[0], with_repeats=True)
     while wave := search.ask(MOST_TRIALS):
         numbered = enumerate(wave, len(findings.trials))
-        runs = bench.run(
-            [
-                ArmRun(arms.at(trial.point), seed, "search", n, trial.repeat)
-                for n, trial in numbered
-                for seed in seeds
-            ]
-        )
+        asked = [ArmRun(arms.at(t.point), seed, "search", n, t.repeat) for n, t in numbered for seed in seeds]
+        runs = bench.run(asked)
         for n, trial in enumerate(wave):
             result = ArmResult(arms.at(trial.point), runs[n * len(seeds) : (n + 1) * len(seeds)])
             fault = _fault(result, findings.metric) or _broken(result, searching.limits)

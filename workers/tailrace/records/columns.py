@@ -54,11 +54,8 @@ class ColumnChecks:
                 self.faults.setdefault(i, f"its categories take more than the {room:,} bytes of an example")
 
     def times_ms(self, name: str, values: list[Any], unit: TimeUnit) -> Ints:
-        if (
-            set(map(type, values)) == {int}
-            and unit in ("auto", "ms")
-            and 10**11 <= min(values) <= max(values) < 10**14
-        ):
+        may_be_ms = set(map(type, values)) == {int} and unit in ("auto", "ms")
+        if may_be_ms and 10**11 <= min(values) <= max(values) < 10**14:
             return np.array(values, dtype=np.int64)
         return np.array(self.each(name, values, partial(as_time_ms, unit=unit), NO_TIME), dtype=np.int64)
 

@@ -59,13 +59,11 @@ def as_written(name: str, candidates: dict[str, list[CandidateStep]]) -> Params:
 
 def space_of(candidates: dict[str, list[CandidateStep]], after_drift: bool) -> SearchSpace:
     shared: dict[str, Axis] = {"recent_only": [False, True]} if after_drift else {}
-    return SearchSpace(
-        {
-            name: shared
-            | {f"{name}.{n}.{key}": axis for n, step in enumerate(steps) for key, axis in step.search.items()}
-            for name, steps in candidates.items()
-        }
-    )
+    axes = {
+        name: {f"{name}.{n}.{key}": axis for n, step in enumerate(steps) for key, axis in step.search.items()}
+        for name, steps in candidates.items()
+    }
+    return SearchSpace({name: shared | own for name, own in axes.items()})
 
 
 def choice_at(point: Params, candidates: dict[str, list[CandidateStep]]) -> Choice:

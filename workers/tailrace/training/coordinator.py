@@ -5,7 +5,6 @@ The trainer and a backtest run this same code. Its whole state is plain data, sa
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tailrace.engine.commands import Command
 from tailrace.engine.stages.retraining.commands import ModelChunk, ShareErrors, StartTrial
@@ -16,7 +15,7 @@ from tailrace.topology import Topology
 from tailrace.topology.durations import parse_duration_ms
 from tailrace.topology.retraining import Mode, Retrain
 from tailrace.training.coordinator_state import CoordinatorState
-from tailrace.training.jobs import Job, Trained
+from tailrace.training.jobs import Job, Trained, Trigger
 
 CHUNK_BYTES = 480 * 1024
 MOST_ATTEMPTS = 3
@@ -90,39 +89,29 @@ class Coordinator:
         if times_ms and ledger.learned_at_drift is None:
             ledger.drift_ms, ledger.learned_at_drift = min(times_ms), learned
 
-    def _due(self, learned: int) -> tuple[Literal["schedule", "drift", "operator"], Mode] | None:
+    def _due(self, learned: int) -> tuple[Trigger, Mode] | None:
         ledger, settings = self.ledger, self._settings
         if ledger.asked_for:
             return "operator", ledger.asked_for
         if learned < settings.min_rows or self.clock_ms < ledger.started_ms + settings.cooldown_ms:
             return None
         if ledger.learned_at_drift is not None:
-            return (
-                ("drift", settings.on_drift)
-                if learned - ledger.learned_at_drift >= settings.min_rows
-                else None
-            )
+            has_enough = learned - ledger.learned_at_drift >= settings.min_rows
+            return ("drift", settings.on_drift) if has_enough else None
         if settings.every == "off" or learned == ledger.learned_at_start:
             return None
         if isinstance(settings.every, int):
             turns = (learned - ledger.learned_at_start) / settings.every
         else:
-            turns = (self.clock_ms - max(ledger.started_ms, ledger.first_ms)) / parse_duration_ms(
-                settings.every
-            )
+            since_ms = max(ledger.started_ms, ledger.first_ms)
+            turns = (self.clock_ms - since_ms) / parse_duration_ms(settings.every)
         if turns < (TURNS_ON_TRIAL if ledger.models.on_trial else 1):
             return None
         # The best settings depend on how much there is to learn from.
         grown = min(learned, settings.max_rows) >= 2 * ledger.learned_at_search
         return "schedule", "warm_start" if grown else "refit"
 
-    def _start(
-        self,
-        trigger: Literal["schedule", "drift", "operator"],
-        mode: Mode,
-        reports: Mapping[int, Report],
-        learned: int,
-    ) -> Job:
+    def _start(self, trigger: Trigger, mode: Mode, reports: Mapping[int, Report], learned: int) -> Job:
         ledger = self.ledger
         if trigger == "drift":
             # Partitions find one change at different times. Those that are late must not ask again.

@@ -6,13 +6,14 @@ from msgspec import Struct, field
 
 from tailrace.topology.retraining import Mode
 
+Trigger = Literal["schedule", "drift", "operator"]
 Params = dict[str, Any]
 """A point of the search: which candidate, with which settings."""
 
 
 class Job(Struct):
     number: int
-    trigger: Literal["schedule", "drift", "operator"]
+    trigger: Trigger
     mode: Mode
     clock_ms: int
     drift_ms: int | None

@@ -94,11 +94,8 @@ class RayHost:
         else:
             if time.monotonic() < self._deadline:
                 return None
-            reason = (
-                f"it took {TIMES_THE_BUDGET} times retrain.budget.time"
-                if self._ready
-                else "Ray does not answer"
-            )
+            too_long = f"it took {TIMES_THE_BUDGET} times retrain.budget.time"
+            reason = too_long if self._ready else "Ray does not answer"
         self.close()
         return JobFailed(reason)
 

@@ -90,11 +90,8 @@ def validate(
     model_losses, baseline = (
         losses(given, targets, regression) for given in (answers, np.tile(usual, (len(answers), 1)))
     )
-    return Score(
-        float(model_losses.mean()),
-        float(baseline.mean()),
-        float((model_losses - baseline).std() / np.sqrt(len(model_losses))),
-    )
+    standard_error = (model_losses - baseline).std() / np.sqrt(len(model_losses))
+    return Score(float(model_losses.mean()), float(baseline.mean()), float(standard_error))
 
 
 def train(

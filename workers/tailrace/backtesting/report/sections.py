@@ -111,14 +111,10 @@ def _errors(result: Result) -> Iterator[Block]:
     caption = "Tenths of the rows, by their prediction. On the dashed line, predictions mean what they say."
     yield chart(caption, partial(plots.calibration, result=result))
     if matrix := result.confusion:
-        cut = (
-            f" The {plots.MOST_CLASSES} commonest classes."
-            if len(matrix.classes) > plots.MOST_CLASSES
-            else ""
-        )
-        yield chart(
-            f"Rows, shaded by their share of each label.{cut}", partial(plots.confusion, matrix=matrix)
-        )
+        caption = "Rows, shaded by their share of each label."
+        if len(matrix.classes) > plots.MOST_CLASSES:
+            caption += f" The {plots.MOST_CLASSES} commonest classes."
+        yield chart(caption, partial(plots.confusion, matrix=matrix))
     else:
         caption = "Residuals, from the 1st percentile to the 99th. Right of zero, the prediction was too low."
         yield chart(caption, partial(plots.residuals, percentiles=result.residuals))

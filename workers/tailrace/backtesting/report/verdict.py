@@ -222,15 +222,11 @@ def against_first(result: Result) -> Conclusion | None:
 def cautions(result: Result) -> Iterator[str]:
     if (pending := result.pending) and pending.quick.scored:
         loss, handled = MAIN_LOSS[result.task], "included in" if pending.in_metrics else "left out of"
+        before = f", against {figure(pending.settled.metrics[loss])} before" if pending.settled.scored else ""
         yield (
             f"{pending.waiting:,} rows are still within their wait. {pending.quick.scored:,} as recent "
             f"have a label already, a biased sample that is {handled} the scores. "
-            f"Their {HEADINGS[loss]} is {figure(pending.quick.metrics[loss])}"
-            + (
-                f", against {figure(pending.settled.metrics[loss])} before."
-                if pending.settled.scored
-                else "."
-            )
+            f"Their {HEADINGS[loss]} is {figure(pending.quick.metrics[loss])}{before}."
         )
     for kappa, rival in (("kappa_m", baseline_name(result.task)), ("kappa_t", "previous label")):
         # A threshold gives up accuracy on purpose.

@@ -76,15 +76,8 @@ def _problem(everything: list[Findings]) -> Grid:
     rows = []
     for findings in everything:
         count = max((run.outcome.rows for run in findings.runs), default=0)
-        rows.append(
-            [
-                findings.name,
-                findings.topology.task,
-                f"{count:,}",
-                f"{len(findings.topology.features.fields):,}",
-                _origin(findings.data),
-            ]
-        )
+        task, fields = findings.topology.task, len(findings.topology.features.fields)
+        rows.append([findings.name, task, f"{count:,}", f"{fields:,}", _origin(findings.data)])
     caption = "The rows that a run predicted, and the baseline's fields."
     return Grid(["data", "task", "rows", "fields", "origin"], rows, caption, prose=True)
 
@@ -133,13 +126,7 @@ def _observations(conducted: Conducted) -> Iterator[Block]:
         yield claim_of(observations.headline(findings), f"{findings.name}: ")
         yield from map(Note, observations.further(findings))
     if failures := conducted.failures:
-        rows = [
-            [run.arm.name, data, str(run.seed), run.outcome.error or ""]
-            for data, run in failures[:MOST_FAILURES]
-        ]
-        yield Grid(
-            ["arm", "data", "seed", "error"],
-            rows,
-            f"{len(rows)} of {len(failures):,} failed runs.",
-            prose=True,
-        )
+        shown = failures[:MOST_FAILURES]
+        rows = [[run.arm.name, data, str(run.seed), run.outcome.error or ""] for data, run in shown]
+        caption = f"{len(rows)} of {len(failures):,} failed runs."
+        yield Grid(["arm", "data", "seed", "error"], rows, caption, prose=True)

@@ -119,17 +119,11 @@ def _tests(findings: Findings) -> Iterator[Block]:
         word = "over the seeds alone" if findings.trials else judged(findings, result)
         return f"{word}; {interval(result.difference)}"
 
-    rows = [
-        [
-            result.arm.name,
-            figure(result.difference.mean),
-            p_value(result.p),
-            p_value(result.corrected_p),
-            verdict(result),
-        ]
-        for result in findings.ranked()
-        if result.difference
-    ]
+    rows = []
+    for result in findings.ranked():
+        if result.difference:
+            figures = figure(result.difference.mean), p_value(result.p), p_value(result.corrected_p)
+            rows.append([result.arm.name, *figures, verdict(result)])
     if rows:
         yield Grid(
             ["", "difference", "p", "corrected p", ""],

@@ -86,18 +86,15 @@ class _ProtobufReader:
         return self._messages[indexes]
 
     def _message(self, descriptor: Any, paths: Paths) -> Convert:
-        if known := _WELL_KNOWN.get(descriptor.full_name) or self._converters.get(
-            (descriptor.full_name, paths)
-        ):
+        key = descriptor.full_name, paths
+        if known := _WELL_KNOWN.get(descriptor.full_name) or self._converters.get(key):
             return known
         getters: list[tuple[str, Convert]] = []
 
         def convert(message: Any) -> object:
             return {name: get(message) for name, get in getters}
 
-        self._converters[descriptor.full_name, paths] = (
-            convert  # First, since a message may hold its own kind.
-        )
+        self._converters[key] = convert  # First, since a message may hold its own kind.
         for field in descriptor.fields:
             if paths is None or field.name in paths or _inside(paths, field.name):
                 getters.append((field.name, self._field(field, _inside(paths, field.name))))
@@ -111,11 +108,9 @@ class _ProtobufReader:
         if field.is_repeated:
             return lambda message: list(map(convert, get(message)) if convert else get(message)) or None
         present = (lambda message: convert(get(message))) if convert else get
-        return (
-            (lambda message: present(message) if message.HasField(name) else None)
-            if field.has_presence
-            else present
-        )
+        if field.has_presence:
+            return lambda message: present(message) if message.HasField(name) else None
+        return present
 
     def _map(self, get: Callable[[Any], Any], value_field: Any, paths: Paths) -> Convert:
         inner = paths and frozenset(path.partition(".")[2] for path in paths)
