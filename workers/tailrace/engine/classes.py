@@ -1,11 +1,12 @@
 """Numbers the classes of a multiclass task in order of first use, up to a cap."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tailrace.compiled import Floats
+from tailrace.compiled import Floats, Ints
 from tailrace.engine.events import LABEL, Events
 from tailrace.engine.run import RunSteps
 from tailrace.parts import Part, Stored
@@ -31,7 +32,7 @@ class Classes(Part, kind="classes"):
         self._codes = np.full(self._most, -1)
 
     def _admit(self, label: Class) -> float:
-        name = str(int(label)) if isinstance(label, bool) else str(label)  # To River, true is 1.
+        name = _name_of(label)
         if name not in self._numbers and len(self._arrived) < self._most:
             self._numbers[name] = len(self._arrived)
             self._arrived.append(label)
@@ -71,6 +72,20 @@ class Classes(Part, kind="classes"):
         steps.labels[steps.learned] = self._codes[numbers]
         return firsts
 
+    def numbers_of(self, labels: Iterable[Class]) -> Floats:
+        """A new class gets the next number, or infinity if there is no room for it."""
+        return np.array(list(map(self._admit, labels)), np.float64)
+
+    def codes_of(self, labels: Iterable[Class]) -> Ints:
+        """For classes that another partition has learned. One for which there is no room gets -1."""
+        codes = []
+        for number in self.numbers_of(labels).tolist():
+            if number < self._most and self._codes[int(number)] < 0:
+                self._codes[int(number)] = len(self._learned)
+                self._learned.append(self._arrived[int(number)])
+            codes.append(self._codes[int(number)] if number < self._most else -1)
+        return np.array(codes, np.int64)
+
     @property
     def default_number(self) -> float:
         """NaN if there is no default, and infinity if there is no room for its class."""
@@ -89,3 +104,11 @@ class Classes(Part, kind="classes"):
             self._admit(label)
         for code, label in enumerate(self._learned):
             self._codes[int(self._admit(label))] = code
+
+
+def count_distinct(labels: Iterable[Class]) -> int:
+    return len(set(map(_name_of, labels)))
+
+
+def _name_of(label: Class) -> str:
+    return str(int(label)) if isinstance(label, bool) else str(label)  # To River, true is 1.

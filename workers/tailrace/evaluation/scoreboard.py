@@ -78,6 +78,13 @@ class Scoreboard(Part, kind="scoreboard", version=2):
         """The latest rows stay."""
         self.total = scores_for(self.total.task, self.total.names)
 
+    def add_totals(self, other: Self) -> None:
+        """Another partition's clusters are not ours, so of a clustering only the count of rows is added."""
+        self.total += other.total
+        stored = self.total.state()
+        self.forget_totals()
+        self.total.load(stored)
+
     @classmethod
     def migrated(cls, data: Data, version: int) -> Data:
         data["labels"], data["answers"] = data.pop("ring")

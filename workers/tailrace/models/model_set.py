@@ -268,6 +268,7 @@ class ModelSet(Part, kind="model_set"):
         """
         tape = self.tape_of_examples(examples)
         slots = store_inputs(self.table, tape)
+        self.table["versions"][slots] = self.version
         for start in range(0, len(tape.rows), STEPS_PER_TAPE):
             steps = slice(start, start + STEPS_PER_TAPE)
             self.play(slots[tape.rows[steps]], tape.labels[steps])

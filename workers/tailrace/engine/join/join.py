@@ -368,6 +368,13 @@ class Join(Part, kind="join"):
         next_change_ms(self.idle_work().stream, 0)
         self.waiting_slots()
 
+    def use_spilled(self, spilled: Spill) -> None:
+        self._spilled = spilled
+
+    def add_waiting(self, entries: NDArray[Any]) -> None:
+        """Take rows whose deadlines lie after those of all that wait."""
+        self._waiting = ledger_of(np.concatenate([contents(self._waiting), entries]))
+
     def set_default(self, default: float) -> None:
         self._settings["default"] = default
 

@@ -1,6 +1,6 @@
 """Keeps each row's features as they were at its prediction, until the row has settled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ class PendingRows(Part, kind="pending_rows"):
         table["times_ms"][slots] = rows.times_ms
         table["ids"][slots] = rows.ids
         table["keys"][slots] = rows.keys
-        for row, notice in self._store_numbers(slots, rows) + self._store_texts(slots, rows):
+        for row, notice in self._store_numbers(slots, rows) + self.store_texts(slots, rows.categories):
             run.alerts.append(notice.at(steps.first + int(steps.predicted[row]) + 1, int(rows.times_ms[row])))
 
     def _store_numbers(self, slots: Ints, rows: FeatureBlock) -> Capped:
@@ -103,11 +103,12 @@ class PendingRows(Part, kind="pending_rows"):
         self._table["numbers"][slots] = numbers[:, : len(self._numbers)]
         return capped
 
-    def _store_texts(self, slots: Ints, rows: FeatureBlock) -> Capped:
+    def store_texts(self, slots: Ints, categories: Iterable[Sequence[str | None]]) -> Capped:
+        """`categories` is [row][category field]."""
         if not self._vocabularies:
             return []
         table, uncoded = self._table, self._table["uncoded"]
-        texts = dict(zip(self._vocabularies, zip(*rows.categories, strict=True), strict=True))
+        texts = dict(zip(self._vocabularies, zip(*categories, strict=True), strict=True))
         uncoded[slots] = None
         if hashed := self._hashed:
             table["hashes"][slots] = hashes_of(self._vocabularies, texts.values(), len(slots))
@@ -182,10 +183,19 @@ class PendingRows(Part, kind="pending_rows"):
         slot = self._join.oldest_waiting_slot
         return None if slot is None else self._table[column][slot]
 
+    def use_spilled(self, spilled: SpilledRows) -> None:
+        """The rows in the pages so far no longer wait here."""
+        self._spilled = spilled
+        self._join.use_spilled(spilled)
+        spilled.serve(self._table, self._shape)
+
+    def rows_within(self, budget_bytes: int) -> int:
+        return budget_bytes // (self._table.row_bytes + self._text_bytes + _BYTES_BESIDE_COLUMNS)
+
     def spill_beyond(self, budget_bytes: int) -> None:
         """Move the oldest waiting rows out of memory, in whole pages. No output depends on it."""
         if spilled := self._spilled:
-            most = budget_bytes // (self._table.row_bytes + self._text_bytes + _BYTES_BESIDE_COLUMNS)
+            most = self.rows_within(budget_bytes)
             while self._join.waiting_in_memory >= max(most, spilled.rows_to_a_page):
                 spilled.spill(self._join.take_oldest(spilled.rows_to_a_page))
             spilled.tidy()

@@ -5,7 +5,7 @@ are tested against them. Given batches, their decisions depend on the batches' s
 """
 
 import math
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,6 +136,9 @@ class Queries(Stage, kind="queries"):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.asker = Asker(self.topology)
+
+    def add_totals(self, other: Self) -> None:
+        self.asker.memory.counts[1] += other.asker.queries
 
     def finish(self, run: Run) -> None:
         topology, table = self.topology, self.table

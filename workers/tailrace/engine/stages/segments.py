@@ -1,7 +1,7 @@
 """Keeps the served figures for the whole partition, and for each value of the `metrics.by` fields."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,6 +60,13 @@ class Segments(Stage, kind="segments"):
         if key not in self.segments:
             self.segments[key] = Segment(self.topology)
         return self.segments[key]
+
+    def add_totals(self, other: Self) -> None:
+        vocabularies, most = self.models.encodings.vocabularies, self.topology.metrics.max_segments
+        for (field, value), theirs in other.segments.items():
+            is_named = not field or value == MISSING or value in vocabularies[field].words[:most]
+            segment = self._segment((field, value if is_named else OTHERS))
+            segment += theirs
 
     @property
     def segment_states(self) -> Stored[list[tuple[str, str, State]]]:

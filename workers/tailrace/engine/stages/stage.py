@@ -102,6 +102,15 @@ class Stage(Part):
     def forget_totals(self) -> None:
         """For a stage that keeps only some of its state in the new shares of a split."""
 
+    def add_totals(self, other: Self) -> None:
+        """Add the figures of a partition that is merged into this one."""
+
+    def after_merge(self) -> None:
+        """Rows that other models answered now wait here, with zeros in the stage's columns.
+
+        All waiting rows have an earlier version than the models.
+        """
+
     def now(self, notices: Iterable[Notice]) -> list[Alert]:
         """As alerts between two runs, for `handle`."""
         return [notice.at(self.context.join.steps, self.context.join.clock_ms) for notice in notices]

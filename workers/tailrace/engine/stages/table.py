@@ -151,6 +151,14 @@ class Stages(Part, kind="stages"):
                 self.by_name[name] = stage_class(name)(self.context)
         self.by_name = {name: self.by_name[name] for name in STAGES if name in self.by_name}
 
+    def add_totals(self, other: "Stages") -> None:
+        for name in self.by_name.keys() & other.by_name.keys():
+            self.by_name[name].add_totals(other.by_name[name])
+
+    def after_merge(self) -> None:
+        for stage in self:
+            stage.after_merge()
+
     def forget_totals(self) -> None:
         for name, stage in self.by_name.items():
             stage.forget_totals()

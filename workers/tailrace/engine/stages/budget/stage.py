@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Self
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from tailrace.compiled import Floats
 from tailrace.engine.commands import Command
@@ -100,6 +100,10 @@ class Budget(Stage, kind="budget"):
         accounts = self._accounts
         now = Throughput(len(self._labels), self._learned_in_period, len(accounts.threads))
         return accounts.totals + now
+
+    def add_totals(self, other: Self) -> None:
+        """Its threads end with its models."""
+        self._accounts.totals += structs.replace(other.throughput, threads_live=0)
 
     @property
     def _learned_in_period(self) -> float:

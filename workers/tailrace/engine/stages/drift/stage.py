@@ -96,6 +96,10 @@ class ConceptDrift(Stage, kind="concept_drift"):
         if self._detector:
             self._detector.restart()
 
+    def after_merge(self) -> None:
+        """The losses of worse models, or of other traffic, would pass for a drift."""
+        self._restart_detector()
+
     def carry_over(self, old: Self, edit: Edit) -> Iterable[Notice]:
         self.reset_due = old.reset_due and self._settings.use != "off"
         self.from_version = old.from_version
