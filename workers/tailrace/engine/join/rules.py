@@ -139,7 +139,9 @@ def _end_wait(work: Work, node: int) -> None:
         remove(work.doubted, doubt)
 
     # Under a default, labelled rows go too: keeping them alone would inflate their share.
-    if must_leave_out(work.stream, row.deadline_ms) and (has_default(work.stream) or not is_labelled):
+    is_biased = must_leave_out(work.stream, row.deadline_ms)
+    is_biased = is_biased or (doubt != NONE and work.doubted.entries[doubt].tag == CENSORED)
+    if is_biased and (has_default(work.stream) or not is_labelled):
         drop(work, row.tag, CENSORED, 0)
     elif is_labelled:
         note_readable(work.stream.losses, True)

@@ -59,7 +59,10 @@ class Work(NamedTuple):
     settled: Ledger
     """Ids that are remembered. The tag is how they ended, and the deadline is when they stop being recent."""
     doubted: Ledger
-    """Ids whose label was rejected. Such a record has no time, so only its row or the cap ends one."""
+    """Ids whose label was rejected. Such a record has no time, so only its row or the cap ends one.
+
+    Those with the tag `CENSORED` come from a merge, and their own partition had lost labels.
+    """
     written: Any
     steps: NDArray[Any]
     dropped: NDArray[Any]

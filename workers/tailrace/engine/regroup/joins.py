@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.engine.join.join import RECORDS
+from tailrace.engine.join.join import RECORDS, new_records
+from tailrace.engine.join.losses import add_loss
 from tailrace.engine.join.outcomes import CANCELLED, MATCHED, ORPHAN, RECORDS_PER_ALERT
 from tailrace.engine.join.stream import Stream
 from tailrace.engine.partition import Partition
 from tailrace.engine.regroup.adoption import renumbered
-from tailrace.engine.regroup.label_streams import unite_streams
+from tailrace.engine.regroup.label_streams import losses_of, unite_streams
+from tailrace.engine.regroup.local_losses import LocalLosses
 from tailrace.parts import Data
 from tailrace.records.blocks import NO_TIME
 
@@ -19,7 +21,7 @@ _TAG_BITS = 2**31 - 1
 
 
 class UnitedJoins:
-    """The waiting rows pass through `give_parked_labels`, oldest first. Then `finish` loads the result."""
+    """The waiting rows pass through `give_parked_labels` and `losses`. Then `finish` loads the result."""
 
     def __init__(self, result: Partition, partitions: Sequence[Partition]) -> None:
         self._result = result
@@ -45,9 +47,15 @@ class UnitedJoins:
         self._is_matched = self._is_used.copy()
         self._cancelled = 0
 
-    def _united(self, ledger: str) -> NDArray[Any]:
+        self._idle = result.join.idle_work().stream
+        self._streams = [_stream(state, self._idle) for state in self._states]
+        whole = _stream(new_records(), self._idle)
+        unite_streams(whole, self._streams, [1.0] * len(partitions))
+        self.losses = LocalLosses(self._streams, [losses_of(stream, whole) for stream in self._streams])
+
+    def _united(self, ledger: str, *more: NDArray[Any]) -> NDArray[Any]:
         """One entry for each id, in order of deadline. The shares of an earlier split hold copies."""
-        entries = np.concatenate([state[ledger] for state in self._states])
+        entries = np.concatenate([*(state[ledger] for state in self._states), *more])
         # What is known of a row counts for more than a label that found none.
         of_a_row = (entries["tag"] != ORPHAN) | (ledger != "settled")
         order = np.lexsort((entries["deadline_ms"], of_a_row, entries["low"], entries["high"]))
@@ -98,8 +106,11 @@ class UnitedJoins:
         # The part of each partition's traffic that comes here. With few waiting rows, it is like the others'.
         overall = (sum(kept) + 1) / (sum(self._waiting) + 1)
         parts = [(own + overall) / (waiting + 1) for own, waiting in zip(kept, self._waiting, strict=True)]
-        idle = join.idle_work().stream
-        unite_streams(_stream(united, idle), [_stream(state, idle) for state in self._states], parts)
+        stream = _stream(united, self._idle)
+        unite_streams(stream, self._streams, parts)
+        stream.losses.count = 0
+        for start_ms, end_ms in sorted(self.losses.general):
+            add_loss(stream.losses, start_ms, end_ms)
         united["pacing"]["resumed_ms"] = max(self._values("pacing", "resumed_ms"))
         united["pacing"]["credit"] = np.dot(self._values("pacing", "credit"), parts)
         join.load(stored)
@@ -139,7 +150,7 @@ class UnitedJoins:
 
     def _unite_remembered(self, united: Data) -> None:
         """The oldest ids are forgotten as they would be one by one. No doubt is, since its row may wait."""
-        united["doubted"] = self._united("doubted")
+        united["doubted"] = self._united("doubted", self.losses.doubted)
         settled = self._united("settled")
         excess = max(len(settled) - self._settings.max_remembered, 0)
         forgotten, united["settled"] = settled[:excess], settled[excess:]

@@ -2,7 +2,7 @@
 
 Rows and labels add up, so the rate of labels for each row stays as it was. A silence of most of the traffic
 goes on as the united stream's. A silence of the lesser part would vanish among the other labels, so it
-becomes a loss. A loss is a span of time, and so also censors the other partitions' rows of that time.
+becomes a loss.
 """
 
 import math
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tailrace.engine.join.flow import DOUBTED_LABELS, rows_due_between
-from tailrace.engine.join.losses import add_loss
 from tailrace.engine.join.schedule import is_on_schedule
 from tailrace.engine.join.silence import shortfall
 from tailrace.engine.join.stream import Stream
@@ -21,13 +20,14 @@ from tailrace.records.blocks import NO_TIME
 
 Weighted = Sequence[tuple[Stream, float]]
 """Each stream, with the part of its traffic that the united one gets."""
+Loss = tuple[int, int]
+"""Its start and its end."""
 
 
 def unite_streams(united: Stream, streams: Sequence[Stream], parts: Sequence[float]) -> None:
-    """The united progress must be set already."""
+    """All but the spans of losses, for which see `losses_of`."""
     everyone = [(stream, part) for stream, part in zip(streams, parts, strict=True) if stream.timeline.rows]
     labelled = [(stream, part) for stream, part in everyone if stream.flow.latest_ms != NO_TIME]
-    losses = [span for stream in streams for span in _known_losses(stream)]
     united.losses.apart_before_ms = max(stream.losses.apart_before_ms for stream in streams)
     if everyone:
         _unite_timelines(united, everyone)
@@ -37,12 +37,22 @@ def unite_streams(united: Stream, streams: Sequence[Stream], parts: Sequence[flo
     if labelled:
         _unite_habits(united, labelled)
         _unite_flows(united, labelled, everyone)
-        losses += _unite_silences(united, labelled)
-        losses += [span for stream, _ in everyone for span in _hidden_silence(stream, united)]
+        _unite_silences(united, labelled)
 
-    united.losses.count = 0
-    for start_ms, end_ms in sorted(losses):
-        add_loss(united.losses, start_ms, end_ms)
+
+def losses_of(stream: Stream, united: Stream) -> list[Loss]:
+    """Those that it has found, and its silences that the united stream could not judge."""
+    found, silence = stream.losses, stream.silence
+    losses = list(zip(found.starts_ms.tolist(), found.ends_ms.tolist(), strict=True))[: found.count]
+    if silence.in_doubt and not united.silence.in_doubt and _lacks_labels(stream):
+        losses.append((int(silence.from_ms), int(silence.to_ms)))
+    return losses + _hidden_silence(stream, united)
+
+
+def recent_rows(stream: Stream) -> float:
+    """Those of the last wait, and one more so that it is never 0."""
+    earlier = rows_by(stream.timeline, stream.progress.clock_ms - stream.settings.wait_ms)
+    return float(stream.timeline.rows - earlier + 1)
 
 
 def _total(streams: Weighted, value: Callable[[Stream], Any]) -> Any:
@@ -50,20 +60,7 @@ def _total(streams: Weighted, value: Callable[[Stream], Any]) -> Any:
 
 
 def _is_most(some: Weighted, streams: Weighted) -> bool:
-    """By their rows of the last wait."""
-
-    def rows(stream: Stream) -> float:
-        timeline = stream.timeline
-        return float(
-            timeline.rows - rows_by(timeline, stream.progress.clock_ms - stream.settings.wait_ms) + 1
-        )
-
-    return bool(2 * _total(some, rows) > _total(streams, rows))
-
-
-def _known_losses(stream: Stream) -> list[tuple[int, int]]:
-    losses = stream.losses
-    return list(zip(losses.starts_ms.tolist(), losses.ends_ms.tolist(), strict=True))[: losses.count]
+    return bool(2 * _total(some, recent_rows) > _total(streams, recent_rows))
 
 
 def _copy(source: Any, target: Any) -> None:
@@ -169,8 +166,7 @@ def _rows_before_labels(stream: Stream, oldest_joined_ms: int) -> float:
     return float(flow.rows_before) if has_forgotten else rows_by(stream.timeline, oldest_joined_ms - 1)
 
 
-def _unite_silences(united: Stream, streams: Weighted) -> list[tuple[int, int]]:
-    """Return the silences that can no longer be judged, and whose labels are missing."""
+def _unite_silences(united: Stream, streams: Weighted) -> None:
     silence, hold = united.silence, united.hold
     in_doubt = [pair for pair in streams if pair[0].silence.in_doubt]
     is_common = _is_most(in_doubt, streams)
@@ -193,8 +189,6 @@ def _unite_silences(united: Stream, streams: Weighted) -> list[tuple[int, int]]:
         (stream.hold.worked_until_ms for stream, _ in held), default=united.flow.latest_ms
     )
     hold.has_resumed = bool(held)
-    missing = [] if is_common else [stream.silence for stream, _ in in_doubt if _lacks_labels(stream)]
-    return [(int(own.from_ms), int(own.to_ms)) for own in missing]
 
 
 def _unite_doubts(united: Stream, in_doubt: Weighted, streams: Weighted) -> None:
@@ -233,7 +227,7 @@ def _lacks_labels(stream: Stream) -> bool:
     return _is_weighty(stream) and bool(shortfall(_due_in_silence(stream), due_after, silence.labels_since))
 
 
-def _hidden_silence(stream: Stream, united: Stream) -> list[tuple[int, int]]:
+def _hidden_silence(stream: Stream, united: Stream) -> list[Loss]:
     """The time since the stream's last label, if its labels are overdue and others' have kept coming."""
     flow, until_ms = stream.flow, united.flow.latest_ms
     if flow.latest_ms == NO_TIME:

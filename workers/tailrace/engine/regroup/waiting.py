@@ -57,6 +57,7 @@ def gather(
             is_cancelled = joins.give_parked_labels(merged)
             result.table.release(merged["tag"][is_cancelled])
             entries = merged[~is_cancelled]
+            joins.losses.note(entries, origins[~is_cancelled])
             if early:
                 is_adopted = origins != partitions.index(result)
                 early.learn(entries, is_adopted[~is_cancelled], had_label[~is_cancelled])
