@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from tailrace.kernel_cache import ensure_kernel_cache
+
 if TYPE_CHECKING:
     from tailrace.backtesting.api import backtest
 
 __all__ = ["backtest"]
+
+ensure_kernel_cache()
 
 
 def __getattr__(name: str) -> Any:

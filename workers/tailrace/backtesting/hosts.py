@@ -18,6 +18,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import joblib
+
 from tailrace.backtesting.partition_run import Brief, PartitionRun, PartitionTally, Produced
 from tailrace.collector import collect_less
 from tailrace.engine.events import Events
@@ -135,4 +137,5 @@ def join_ray(address: str) -> None:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """It heeds a container's CPU limit, which the affinity mask does not show."""
+    return int(joblib.cpu_count())

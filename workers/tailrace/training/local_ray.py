@@ -51,12 +51,15 @@ def start_local_ray(home: Path) -> None:
     assert "ray" not in sys.modules
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(loopback_environment(home))
+    import joblib
     import ray
 
     ray.init(
         address="local",
         _node_ip_address="127.0.0.1",
         include_dashboard=False,
+        # Ray would round a CPU limit down, and under a limit below 1 no task would ever run.
+        num_cpus=joblib.cpu_count(),
         # Counting accelerators would ask a metadata address.
         num_gpus=0,
         resources={"TPU": 0},
