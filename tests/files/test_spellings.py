@@ -10,6 +10,8 @@ import pytest
 
 from tailrace.errors import ConfigError, DataError
 from tailrace.records.files import delimited
+from tailrace.records.files.cells import Wanted
+from tailrace.records.files.parquet import read_parquet
 from tests.datafiles import events_of, write_jsonl
 from tests.streams import topology
 
@@ -275,3 +277,12 @@ def test_a_bad_row_is_rejected_alone_with_its_line(tmp_path, row, reason):
     assert good == EXPECTED
     assert (kind, line) == ("reject", 8)
     assert said.startswith(reason)
+
+
+def test_parquet_from_spark_keeps_far_dates_and_binary_ids(tmp_path):
+    table = pa.table({"until": [datetime(9999, 12, 31)], "id": [b"a\xff"]})
+    pq.write_table(table, path := tmp_path / "data.parquet", use_deprecated_int96_timestamps=True)
+    with path.open("rb") as file:
+        (cells,) = read_parquet(path, file, [Wanted(name, "") for name in table.column_names])
+    assert cells.columns["until"].to_pylist() == ["9999-12-31 00:00:00.000000"]
+    assert cells.columns["id"].to_pylist() == ["a\\xff"]

@@ -19,7 +19,10 @@ READ_BUFFER_BYTES = 2**16
 
 def read_parquet(path: Path, file: IO[bytes], wanted: Sequence[Wanted]) -> Iterator[Cells]:
     with _explained(path):
-        parquet = pq.ParquetFile(file, buffer_size=READ_BUFFER_BYTES, pre_buffer=False)
+        # As nanoseconds, the INT96 times of Spark and Hive would wrap around after the year 2262.
+        parquet = pq.ParquetFile(
+            file, buffer_size=READ_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
         leaves = list(_leaves(parquet.schema_arrow))
         positions = find_columns(path, [".".join(leaf) for leaf in leaves], wanted)
         outermost = sorted({leaves[n][0] for n in positions.values()})
@@ -63,5 +66,15 @@ def _as_column(batch: pa.RecordBatch, leaf: tuple[str, ...]) -> Column:
         return column
     if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
         return [v if v is None or isinstance(v, list | dict) else str(v) for v in column.to_pylist()]
-    column = column.cast(pa.string())
+    column = _as_text(column)
     return pc.if_else(pc.equal(column, ""), None, column)
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:
+        # Bytes that are not UTF-8 are spelled as in a record's key.
+        values = column.cast(pa.binary()).to_pylist()
+        texts = [None if value is None else value.decode("utf-8", "backslashreplace") for value in values]
+        return pa.array(texts, pa.string())
