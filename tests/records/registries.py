@@ -36,6 +36,8 @@ class InMemory:
 
     def _answer(self, method, parts, schema):
         match method, [unquote(part) for part in parts]:
+            case "GET", ["schemas", "types"]:
+                return 200, ["AVRO", "JSON", "PROTOBUF"]
             case "GET", ["schemas", "ids", number] if int(number) <= len(self.schemas):
                 return 200, self.schemas[int(number) - 1]
             case "GET", ["schemas", "ids", _]:

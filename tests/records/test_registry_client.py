@@ -1,6 +1,7 @@
 """Only the registry's own "no such schema" rejects a record, and no secret is ever quoted."""
 
 import base64
+import json
 import logging
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from confluent_kafka.schema_registry import SchemaReference
 from tailrace.errors import ConfigError, TryLater
 from tailrace.records.decode import Decoder
 from tailrace.records.registry import check_registry, client
-from tests.records.registries import InMemory, record, serving
+from tests.records.registries import InMemory, message_classes, record, serving
 from tests.streams import NOW_MS, raw, row, topology
 
 FIELDS, SECRET = {"a": "number"}, "hunter2-secret"
@@ -44,7 +45,7 @@ def test_a_registry_that_fails_rejects_nothing(registry, decoded, value, failure
     for _ in range(20):
         with pytest.raises(TryLater, match=r"schema registry at http://127\.0\.0\.1") as later:
             decoded("avro", FIELDS, [value])
-    assert len(registry.requests) == 1
+    assert len(registry.requests) == (2 if failure in (403, 404) else 1)  # With the subject, and without.
     registry.failure, now_s = None, client.time.monotonic
     monkeypatch.setattr(client.time, "monotonic", lambda: now_s() + 3600)
     later.value.retry()
@@ -64,7 +65,7 @@ def test_an_unknown_id_is_asked_for_once_and_again_a_little_later(registry, writ
         assert set(decoded("avro", FIELDS, [early] * 50)) == {
             "the value names schema 1, which the registry does not have"
         }
-    assert len(registry.requests) == 1
+    assert registry.requests == ["GET /schemas/ids/1?subject=t.features-value", "GET /schemas/ids/1"]
     writers.header(record(a="int"))
     monkeypatch.setattr(client, "MISS_TRUSTED_S", 0)
     assert decoded("avro", FIELDS, [early]) == [{"a": 1}]
@@ -94,7 +95,7 @@ def test_a_worker_gives_way_to_a_flood_and_gets_further_each_time(registry, deco
             decoded("avro", FIELDS, values)
     patience()
     assert all("the registry does not have" in reason for reason in decoded("avro", FIELDS, values))
-    assert len(registry.requests) == 10
+    assert len(registry.requests) == 2 * 10
 
 
 @pytest.mark.parametrize("flood_is_over", [False, True])
@@ -177,6 +178,7 @@ def test_credentials_are_sent_and_never_shown(registry, value, monkeypatch, capl
         ({"url": f"http://127.0.0.1, me:{SECRET}@127.0.0.1"}, "http://"),
         ({"url": "${NOT_SET}"}, "registry.url: the environment variable NOT_SET"),
         ({"basic.auth.user.info": SECRET}, "basic.auth.user.info"),
+        ({"unknown.id.status": 500}, "403 or 404"),
         ({"pasword": SECRET}, "pasword"),
         ({"timeout": SECRET}, "registry.timeout"),
         ({"proxy": f"me:{SECRET}@127.0.0.1"}, "http://"),
@@ -194,6 +196,67 @@ def test_the_preflight_tells_a_registry_from_a_wrong_path(registry):
     check_registry(avro({"url": registry.url}))
     with pytest.raises(TryLater, match=r"path in registry\.url"):
         check_registry(avro({"url": f"{registry.url}/wrong"}))
+
+
+def test_an_id_is_read_in_the_context_of_the_topics_subject(registry, writers, decoded):
+    header, default_context = writers.header(record(b="int", a="int")), registry.backend
+
+    def with_contexts(method, path, body):
+        if "subject=t.features-value" in path:
+            return 200, json.dumps({"schema": json.dumps(record(a="int", b="int"))}).encode()
+        return default_context(method, path, body)
+
+    registry.backend = with_contexts
+    assert decoded("avro", FIELDS, [header + b"\x02\x04"]) == [{"a": 1}]
+
+
+def test_a_registry_that_looks_only_under_the_subject_is_asked_again_without(registry, decoded, value):
+    backend = registry.backend
+    registry.backend = lambda *request: (
+        (404, b'{"error_code": 40401}') if "subject=" in request[1] else backend(*request)
+    )
+    assert decoded("avro", FIELDS, [value]) == [{"a": 1}]
+
+
+def test_a_403_for_an_unknown_id_rejects_only_if_the_user_says_so_and_rights_remain(registry, value):
+    backend, readable = registry.backend, ["/schemas/types", "/schemas/ids/1"]
+
+    def as_redpanda(method, path, body):
+        is_allowed = path.partition("?")[0] in readable
+        return backend(method, path, body) if is_allowed else (403, b'{"error_code": 403}')
+
+    def rejects(chosen, *values):
+        block = Decoder(chosen).features(raw([row("k", NOW_MS, value) for value in values]), NOW_MS)
+        return [reject and reject.reason for reject in block.rejects]
+
+    registry.backend = as_redpanda
+    with pytest.raises(TryLater, match=r"set unknown\.id\.status: 403"):
+        check_registry(avro({"url": registry.url}))
+    told = avro({"url": registry.url, "unknown.id.status": 403})
+    check_registry(told)
+    missing = "the value names schema 1000, which the registry does not have"
+    assert rejects(told, unknown(0), value) == [missing, None]
+    readable.remove("/schemas/ids/1")
+    with pytest.raises(TryLater, match="HTTP 403"):
+        rejects(told, unknown(1))
+
+
+def test_a_map_as_javas_serializers_spelled_it(writers, decoded):
+    entry = "message MEntry { option map_entry = true; string key = 1; int32 value = 2; }"
+    header = writers.header(f'syntax = "proto3"; message R {{ repeated MEntry m = 1; {entry} }}', "PROTOBUF")
+    written = message_classes('syntax = "proto3"; message R { map<string, int32> m = 1; }')["R"](m={"x": 7})
+    assert decoded("protobuf", {"m.x": "number"}, [header + b"\0" + written.SerializeToString()]) == [
+        {"m.x": 7}
+    ]
+
+
+def test_a_protobuf_library_that_is_too_old_rejects_nothing(writers, decoded, monkeypatch):
+    value = writers.header('syntax = "proto3"; message Old { int32 a = 1; }', "PROTOBUF") + b"\0"
+    monkeypatch.setattr(
+        "tailrace.records.registry.protobuf._ProtobufReader._field", lambda *_: object().is_repeated
+    )
+    with pytest.raises(ConfigError, match=r"Install 6\.31"):
+        decoded("protobuf", FIELDS, [value])
 
 
 def test_json_loads_none_of_the_extra_and_a_missing_extra_is_named():

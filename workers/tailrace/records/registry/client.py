@@ -25,9 +25,14 @@ Answer = TypeVar("Answer")
 # The caller tries again, between polls. The client's own default is to wait for ever.
 _DEFAULTS = {"timeout": 3, "max.retries": 0}
 _NUMBER_KEY = re.compile(r"timeout|max\.retries|cache\..*|.*\.ms")
+UNKNOWN_ID_STATUS = "unknown.id.status"
+"""Our own key. A 403 could also hide a schema that records need, so only the user can say what it means."""
 _HINTS = {
     401: "Check the credentials under registry",
-    403: "Check the rights of the credentials under registry",
+    403: (
+        "Check the rights of the credentials under registry. If it answers so for an id that does not exist, "
+        f"as Redpanda's does, set {UNKNOWN_ID_STATUS}: 403 there"
+    ),
     404: "Check the path in registry.url",
 }
 LARGEST_ID = 2**31 - 1
@@ -48,6 +53,13 @@ class Stored(NamedTuple):
     text: str
     references: tuple[tuple[str, str], ...]
     """The name and text of each schema that it needs, each after those that it needs itself."""
+
+
+class _Wanted(NamedTuple):
+    """An id is unique only within a context, and the subject tells the registry which one is meant."""
+
+    subject: str | None
+    schema_id: int
 
 
 class _Miss(NamedTuple):
@@ -80,22 +92,27 @@ def _shared(settings: tuple[tuple[str, object], ...]) -> "Registry":
 class Registry:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._library = extra("confluent_kafka.schema_registry")
+        status = str(settings.pop(UNKNOWN_ID_STATUS, 404))
+        if status not in ("403", "404"):
+            raise ConfigError(f"registry.{UNKNOWN_ID_STATUS}: should be 403 or 404.")
+        self._forbids_unknown_ids = status == "403"
+        self._last_read: _Wanted | None = None
         self._client = _connect(self._library, settings)
         self._name = f"The schema registry at {settings['url'].rpartition('@')[2].partition('?')[0]}"
         self._lock = threading.RLock()
-        self._found: dict[int, Stored] = {}
+        self._found: dict[_Wanted, Stored] = {}
         self._registered: dict[tuple[str, str], int] = {}
-        self._missing: dict[int, _Miss] = {}
+        self._missing: dict[_Wanted, _Miss] = {}
         self._refused: set[int] = set()
         """The hashes of records whose id was asked for after they had been read."""
         self._next_miss_s = self._resting_until_s = self._flood_until_s = 0.0
         self._trouble = ""
 
     def check(self) -> None:
-        self._ask(lambda: self._client.get_schema(LARGEST_ID))
+        self._ask(lambda: self._schema(_Wanted(None, LARGEST_ID), None))
 
     def schemas(
-        self, records: Iterable[tuple[int, bytes]], topic: str, fmt: str | None = None
+        self, records: Iterable[tuple[int, bytes]], topic: str, fmt: str | None = None, part: str = "value"
     ) -> dict[int, Stored | str]:
         """For records and the ids that they name: each id's schema, or why there is none.
 
@@ -103,19 +120,19 @@ class Registry:
         """
         hashes = defaultdict(set)
         for schema_id, record in records:
-            hashes[schema_id].add(hash(record))
+            hashes[_Wanted(f"{topic}-{part}", schema_id)].add(hash(record))
         with self._lock:
             if len(self._refused) >= MOST_MISSES_KEPT or time.monotonic() >= self._flood_until_s:
                 self._refused.clear()
             if len(self._missing) >= MOST_MISSES_KEPT:
                 self._missing.clear()
             return {
-                schema_id: self._found.get(schema_id) or self._look_up(schema_id, of_id, topic, fmt)
-                for schema_id, of_id in hashes.items()
+                wanted.schema_id: self._found.get(wanted) or self._look_up(wanted, of_id, topic, fmt)
+                for wanted, of_id in hashes.items()
             }
 
-    def _look_up(self, schema_id: int, hashes: set[int], topic: str, fmt: str | None) -> Stored | str:
-        began_s, answer = time.monotonic(), self._missing.get(schema_id)
+    def _look_up(self, wanted: _Wanted, hashes: set[int], topic: str, fmt: str | None) -> Stored | str:
+        began_s, answer = time.monotonic(), self._missing.get(wanted)
         # A batch that raised TryLater is read again. Trusting its earlier misses lets it get further.
         if answer is None or not (began_s < answer.asked_s + MISS_TRUSTED_S or hashes <= self._refused):
             if patience_s.get() <= 0:
@@ -124,23 +141,52 @@ class Registry:
                     f"Records of {topic} name many unknown schemas, and the registry is asked about only "
                     f"{MISSES_A_SECOND} a second. Check that topic's format."
                 )
-            if isinstance(found := self._fetch(schema_id, fmt), Stored):
-                self._found[schema_id] = found
+            if isinstance(found := self._fetch(wanted, fmt), Stored):
+                self._found[wanted] = found
                 return found
             self._keep_pace()
-            self._missing[schema_id] = answer = _Miss(time.monotonic(), found)
+            self._missing[wanted] = answer = _Miss(time.monotonic(), found)
             patience_s.set(patience_s.get() - (answer.asked_s - began_s))
         self._refused |= hashes
-        return f"names schema {schema_id}, {answer.cause}"
+        return f"names schema {wanted.schema_id}, {answer.cause}"
 
-    def _fetch(self, schema_id: int, fmt: str | None) -> Stored | str:
-        schema = self._ask(lambda: self._client.get_schema(schema_id, fmt=fmt))
+    def _fetch(self, wanted: _Wanted, fmt: str | None) -> Stored | str:
+        schema = self._ask(lambda: self._under_any_subject(wanted, fmt))
         references: dict[str, str] = {}
         if schema is None:
             return "which the registry does not have"
         if not self._gather(schema, fmt, references, set()):
             return "which refers to a schema that the registry does not have"
         return Stored(schema.schema_type or "AVRO", schema.schema_str or "", tuple(references.items()))
+
+    def _under_any_subject(self, wanted: _Wanted, fmt: str | None) -> Any:
+        """The topic's own subject first, as Java's deserializers ask. Some registries look no further."""
+        try:
+            return self._read(wanted, fmt)
+        except self._library.SchemaRegistryError as error:
+            if error.http_status_code not in (403, 404):
+                raise
+        return self._schema(wanted._replace(subject=None), fmt)
+
+    def _schema(self, wanted: _Wanted, fmt: str | None) -> Any:
+        """None where a 403 stands for "no such id"."""
+        try:
+            return self._read(wanted, fmt)
+        except self._library.SchemaRegistryError as error:
+            if error.http_status_code != 403 or not self._forbids_unknown_ids:
+                raise
+        # Credentials that have lost their rights must reject nothing. These calls then raise.
+        if self._last_read:
+            self._client.clear_caches()
+            self._read(self._last_read, None)
+        else:
+            self._client.get_schema_types()
+        return None
+
+    def _read(self, wanted: _Wanted, fmt: str | None) -> Any:
+        schema = self._client.get_schema(wanted.schema_id, wanted.subject, fmt=fmt)
+        self._last_read = wanted
+        return schema
 
     def _gather(self, schema: Any, fmt: str | None, texts: dict[str, str], seen: set[str]) -> bool:
         # JSON is read without its schema. Protobuf's own imports come with the library.

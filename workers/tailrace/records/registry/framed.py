@@ -70,6 +70,8 @@ class Framed:
                 documents[i] = read(value)
             except PastLimit as limit:
                 faults[i] = f"the {self._part} {limit}"
+            except ConfigError:
+                raise  # The installation's fault, which must not reject records.
             except Exception as error:
                 # The parsers fail in many ways, and some would quote a whole record.
                 cause = "it ends too soon" if isinstance(error, EOFError) else _brief(error)
@@ -87,7 +89,8 @@ class Framed:
         ids = {header: schema_id_of(header) for header in new}
         fmt = "serialized" if self.format == "protobuf" else None
         named = zip(map(ids.get, headers), values, strict=True)
-        found = self._registry.schemas([(n, value) for n, value in named if n and value], self._topic, fmt)
+        records = [(n, value) for n, value in named if n and value]
+        found = self._registry.schemas(records, self._topic, fmt, self._part)
         refused: dict[bytes | None, Read | str] = {}
         for header, schema_id in ids.items():
             if schema_id is None:

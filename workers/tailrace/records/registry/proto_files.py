@@ -2,16 +2,18 @@
 
 import base64
 import functools
+import re
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from confluent_kafka.schema_registry.common import protobuf as confluent
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 
 from tailrace.errors import TryLater
 from tailrace.records.registry.client import Stored, extra
@@ -19,6 +21,11 @@ from tailrace.records.registry.client import Stored, extra
 extra("grpc_tools")
 
 _ROOT = "tailrace-schema.proto"
+
+# Java's serializers long spelled a map as a message with this option, which protoc refuses to be given.
+# A reserved name stands in for it while the text is compiled.
+_MAP_ENTRY = re.compile(r"\boption\s+map_entry\s*=\s*true\s*;")
+_MAP_MARK = "tailrace_map_entry"
 
 
 @functools.lru_cache(maxsize=1_000)
@@ -53,7 +60,7 @@ def _compiled(text: str, files: dict[str, FileDescriptorProto]) -> FileDescripto
         known = Path(folder, "known")
         made = Path(folder, "made")
         source.mkdir()
-        (source / _ROOT).write_text(text, encoding="utf-8")
+        (source / _ROOT).write_text(_MAP_ENTRY.sub(f'reserved "{_MAP_MARK}";', text), encoding="utf-8")
         known.write_bytes(FileDescriptorSet(file=files.values()).SerializeToString())
         options = ["--proto_path=.", f"--descriptor_set_in={known}", f"--descriptor_set_out={made}", _ROOT]
         # In a process of its own, since it writes to our standard error and can crash.
@@ -70,7 +77,17 @@ def _compiled(text: str, files: dict[str, FileDescriptorProto]) -> FileDescripto
             raise TryLater("protoc was killed while it compiled a schema.")
         if result.returncode:
             raise ValueError(result.stderr.strip().partition("\n")[0] or "protoc failed")
-        return FileDescriptorSet.FromString(made.read_bytes()).file[0]
+        file = FileDescriptorSet.FromString(made.read_bytes()).file[0]
+    _restore_maps(file.message_type)
+    return file
+
+
+def _restore_maps(messages: Iterable[DescriptorProto]) -> None:
+    for message in messages:
+        if _MAP_MARK in message.reserved_name:
+            message.reserved_name.remove(_MAP_MARK)
+            message.options.map_entry = True
+        _restore_maps(message.nested_type)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ A repeated field with no items is missing.
 
 from collections.abc import Callable
 from datetime import date
+from importlib.metadata import version
 from io import BytesIO
 from operator import attrgetter
 from typing import Any
@@ -15,6 +16,7 @@ from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
+from tailrace.errors import ConfigError
 from tailrace.records.registry.client import Stored
 from tailrace.records.registry.framed import HEADER_BYTES, Paths, Read, decimal_text
 from tailrace.records.registry.proto_files import file_of
@@ -79,10 +81,14 @@ class _ProtobufReader:
                 raise ValueError("it names a message that the schema lacks")
             descriptor = messages[index]
             messages = descriptor.nested_types
-        self._messages[indexes] = (
-            GetMessageClass(descriptor).FromString,
-            self._message(descriptor, self._paths),
-        )
+        try:
+            convert = self._message(descriptor, self._paths)
+        except AttributeError as error:
+            raise ConfigError(
+                f"Protobuf records cannot be read with protobuf {version('protobuf')}: {error}. "
+                "Install 6.31 or later."
+            ) from None
+        self._messages[indexes] = GetMessageClass(descriptor).FromString, convert
         return self._messages[indexes]
 
     def _message(self, descriptor: Any, paths: Paths) -> Convert:
