@@ -1,6 +1,8 @@
 """Tells the Kafka errors that need a person from those that pass."""
 
 import logging
+import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
@@ -35,6 +37,18 @@ _PERMANENT = {
     KafkaError.POLICY_VIOLATION,
     KafkaError.TOPIC_EXCEPTION,
     KafkaError.UNSUPPORTED_VERSION,
+    KafkaError.INVALID_REQUEST,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
+    KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT,
+}
+_ADVICE = {
+    KafkaError.INVALID_TIMESTAMP: (
+        "Check this machine's clock, and the message.timestamp settings of the topics that Tailrace writes."
+    ),
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE: "Set compression.type under kafka to gzip or none.",
+    KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT: "Transactions need message.format.version 0.11 or later.",
+    KafkaError._UNSUPPORTED_FEATURE: "The broker lacks a request that Tailrace needs.",
 }
 # librdkafka goes on past records that it cannot unpack, and they would be lost.
 _UNREADABLE = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
@@ -55,8 +69,37 @@ class Denied(ClusterError):
         return f"Kafka denies this user {self.args[0]}. Add an ACL that allows it."
 
 
+class _Unsupported:
+    """librdkafka says that a broker lacks a request also when it has lost that broker's list of them,
+    as it can while it reconnects. So this is believed only once it has been said over and over."""
+
+    BELIEVED_AFTER_S = 30
+    FORGOTTEN_AFTER_S = 15
+
+    def __init__(self) -> None:
+        self._first_s = self._last_s = -math.inf
+
+    def has_lasted(self) -> bool:
+        now_s = clock.monotonic()
+        if now_s > self._last_s + self.FORGOTTEN_AFTER_S:
+            self._first_s = now_s
+        self._last_s = now_s
+        return now_s >= self._first_s + self.BELIEVED_AFTER_S
+
+
+_unsupported: defaultdict[str, _Unsupported] = defaultdict(_Unsupported)
+"""By the error's words, which name the request."""
+
+
 def is_permanent(error: KafkaError) -> bool:
+    if error.code() == KafkaError._UNSUPPORTED_FEATURE:
+        return _unsupported[error.str()].has_lasted()
     return error.code() in _PERMANENT
+
+
+def explained(error: KafkaError) -> str:
+    """Kafka's own words and name for the error, and the way out where there is a usual one."""
+    return f"{error.str().rstrip('.: ')} ({error.name()}). {_ADVICE.get(error.code(), '')}".rstrip()
 
 
 def raise_if_denied(error: KafkaError, needs: Iterable[Right]) -> None:
@@ -69,7 +112,7 @@ def raise_if_permanent(error: KafkaError, *, consumer: bool = False) -> None:
     """A producer that has failed for good can be replaced. The group's consumer cannot."""
     unusable = consumer and (error.fatal() or error.code() in {KafkaError._FATAL, *_UNREADABLE})
     if unusable or is_permanent(error):
-        raise ClusterError(f"Kafka: {error.str()} ({error.name()}).") from None
+        raise ClusterError(f"Kafka: {explained(error)}") from None
 
 
 def passing_reason(failure: KafkaException | Unreachable) -> str:

@@ -85,12 +85,13 @@ class Transactions:
             producer.commit_transaction(self._timeout_s)
         except KafkaException as failure:
             self._producer = None
+            cause = _first_cause(producer, failure)
             producer.purge(blocking=False)
             written = sorted({topic for part in writes for topic, records in part.records if records.values})
             read = sorted({offset.topic for offset in offsets})
             needs = [*self._needs, *on_topics("Write", written), *on_topics("Read", read)]
-            raise_if_denied(failure.args[0], needs)
-            raise
+            raise_if_denied(cause.args[0], needs)
+            raise cause from None
 
     def _produce(self, producer: Producer, topic: str, partition: int, records: Encoded) -> None:
         produce = producer.produce
@@ -108,6 +109,17 @@ class Transactions:
                 if producer.flush(self._timeout_s):
                     raise KafkaException(KafkaError(KafkaError._QUEUE_FULL)) from None
                 produce(topic, value, key, partition)
+
+
+def _first_cause(producer: Producer, failure: KafkaException) -> KafkaException:
+    """A call that was under way when the broker refused a record says only "Erroneous state", which looks
+    as if it could pass. The next call names the refusal. This one asks nothing of a broker."""
+    if failure.args[0].code() == KafkaError._STATE:
+        try:
+            producer.begin_transaction()
+        except KafkaException as cause:
+            return cause
+    return failure
 
 
 def _or_abandon(send_offsets: Callable[..., object], *arguments: object) -> None:
