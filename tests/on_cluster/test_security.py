@@ -21,9 +21,12 @@ from tailrace.engine.stages.retraining.commands import Retire
 from tailrace.errors import TailraceError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Denied
+from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
 from tailrace.topology import parse_topology
 from tests.broker import HOST, available_port
 from tests.kafka.cluster import eventually
+from tests.on_cluster import token_source
 from tests.on_cluster.rights import GuardedJob, in_words
 from tests.on_cluster.secured import PLAIN_PASSWORD, PLAIN_USER
 from tests.streams import label, row
@@ -81,6 +84,11 @@ def oauth(secured, url, secret):
     return secured.over("SASL") | {"sasl.mechanism": "OAUTHBEARER"} | named
 
 
+def by_callback(secured, principal):
+    own = {"oauth_cb": "tests.on_cluster.token_source.token", "sasl.oauthbearer.config": principal}
+    return secured.over("SASL") | {"sasl.mechanism": "OAUTHBEARER"} | own
+
+
 def mutual(secured, name, password=SECRET, authority=None):
     path = secured.certificate(name, SECRET, authority)
     own = {"ssl.certificate.location": path, "ssl.key.location": path, "ssl.key.password": password}
@@ -98,11 +106,24 @@ def test_a_worker_goes_on_over_each_kind_of_connection(job, secured):
             mutual(secured, "by-certificate"),
             secured.login("PLAIN", PLAIN_USER, PLAIN_PASSWORD),
             oauth(secured, url, SECRET),
+            by_callback(secured, "by-token"),
         ]
         for n, kafka in enumerate(ways):
             worker = job.connect_with(kafka).send([row(n, 0), label(n, 0)]).start()
             assert job.read("examples", n + 1)[-1]["id"] == str(n)
             worker.stop()
+
+
+def test_each_command_logs_in_by_a_token_callback_and_tokens_are_renewed(job, secured, monkeypatch):
+    secured.grant("renewing", job.define().create().rights("Worker"))
+    job.connect_with(by_callback(secured, "renewing")).send([row(1, 0), label(1, 0)])
+    monkeypatch.setattr(token_source, "LIFE_S", 2)
+    assert "Kafka answers" in command(job, "check")
+
+    defined = parse_topology(job.define(by_callback(secured, "renewing")).document)
+    topics, given = Topics(defined, KafkaSettings(defined)), len(token_source.given)
+    eventually(lambda: len(token_source.given) > given + 1, "new tokens")
+    assert topics.input_counts() == (1, 1)
 
 
 def test_a_refused_login_or_certificate_is_named_and_no_secret_is(job, secured, caplog, monkeypatch):

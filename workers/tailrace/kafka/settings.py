@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 
 from tailrace.errors import ConfigError
+from tailrace.kafka import tokens
 from tailrace.kafka.failures import OneLineAWhile
 from tailrace.kafka.secrets import NoSecrets, remember_secrets, without_secrets
 from tailrace.topology import Topology
@@ -120,13 +121,17 @@ class KafkaSettings:
         }
 
 
-def connect(client: Callable[..., Client], settings: dict[str, Any]) -> Client:
-    """Make a client whose own log goes to Python's."""
+def connect(client: Callable[..., Client], settings: dict[str, Any], logger: object = _client_log) -> Client:
+    """Make a client whose own log goes to Python's. Every client is made here."""
     remember_secrets(settings)
+    if source := tokens.token_source(settings):
+        settings = settings | {tokens.KEY: source}
     try:
-        return client(settings, logger=_client_log)
+        return client(settings, logger=logger)
     except KafkaException as error:
         reason = without_secrets(error.args[0].str())
+        if source and error.args[0].code() in tokens.NO_TOKEN:
+            raise source.failure(reason) from None
         hint = " Check the key, and ssl.key.password." if re.search(r"ssl\.key\.\w+ failed", reason) else ""
         raise ConfigError(f"kafka: {reason}.{hint}") from None
 

@@ -94,7 +94,8 @@ class Topology(Section):
     audit: Audit = Field(default_factory=Audit)
     """How far back `tailrace audit` can reach."""
     kafka: dict[str, Scalar] = Field(default={}, repr=False)
-    """librdkafka's own keys. ${NAME} is read from the environment."""
+    """librdkafka's own keys, and `oauth_cb`: the import path of a function that gives OAUTHBEARER tokens.
+    ${NAME} is read from the environment."""
     registry: dict[str, Scalar] = Field(default={}, repr=False)
     """The keys of confluent-kafka's schema registry client, such as `url`. ${NAME} works as under `kafka`."""
 
