@@ -35,6 +35,7 @@ worker:
   # A pod that is back within a minute keeps its partitions, with no rebalance. They wait while it is away.
   staticMembership: false
   acceptGap: false # For one start, after input records were deleted unread.
+  acceptNewInputs: false # For one start, after the inputs were copied with their offsets.
   resources:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 4Gi} # Raise it for many partitions a worker, or for large models.

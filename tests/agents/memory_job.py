@@ -51,7 +51,7 @@ class Message(NamedTuple):
 
 
 class MemoryWorker(logging.Handler):
-    def __init__(self, job, accept_gap, env):
+    def __init__(self, job, options, env):
         super().__init__()
         self._job, self._env = job, env
         self.log = ""
@@ -60,7 +60,11 @@ class MemoryWorker(logging.Handler):
         self._error = None
         with self._running():
             topology = load_topology(job.path)
-            worker = start_worker(topology, accept_gap=accept_gap)
+            worker = start_worker(
+                topology,
+                accept_gap="--accept-gap" in options,
+                accept_new_inputs="--accept-new-inputs" in options,
+            )
             self.handlers = [worker]
             if topology.rekey:
                 self.handlers.append(
@@ -160,8 +164,8 @@ class MemoryJob(BaseJob):
         return self
 
     def start(self, *options, env=None):
-        assert set(options) <= {"--accept-gap"}
-        self.workers.append(MemoryWorker(self, bool(options), env))
+        assert set(options) <= {"--accept-gap", "--accept-new-inputs"}
+        self.workers.append(MemoryWorker(self, options, env))
         return self.workers[-1]
 
     def until(self, condition, what, may_stop=False):

@@ -1,6 +1,7 @@
 {{- $worker := .Values.worker }}
 {{- $args := list "run" "/etc/tailrace/topology.yaml" }}
 {{- if $worker.acceptGap }}{{ $args = append $args "--accept-gap" }}{{ end }}
+{{- if $worker.acceptNewInputs }}{{ $args = append $args "--accept-new-inputs" }}{{ end }}
 {{- $pod := dict "root" . "component" "worker" "args" $args "settings" $worker "serves" true "signs" true "claimsDisk" $worker.disk.persistent }}
 {{- if $worker.staticMembership }}
 {{- $podName := dict "fieldRef" (dict "fieldPath" "metadata.name") }}

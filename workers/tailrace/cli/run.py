@@ -24,6 +24,11 @@ AcceptGap = Annotated[
     typer.Option("--accept-gap", help="Go on although input records were deleted before they were read."),
 ]
 
+AcceptNewInputs = Annotated[
+    bool,
+    typer.Option("--accept-new-inputs", help="Go on with input topics that were copied with their offsets."),
+]
+
 RayAddress = Annotated[
     str | None, option("HOST:PORT", "A Ray cluster to join. Default: start Ray here, on loopback.")
 ]
@@ -58,6 +63,7 @@ def run(
     path: TopologyPath,
     brokers: Brokers = None,
     accept_gap: AcceptGap = False,
+    accept_new_inputs: AcceptNewInputs = False,
     metrics: Metrics = None,
     log_format: Logs = LogFormat.text,
 ) -> None:
@@ -66,7 +72,7 @@ def run(
         from tailrace.agents.worker.app import build_app
         from tailrace.agents.worker.service import serve, start_worker
 
-        worker = start_worker(topology, brokers, accept_gap=accept_gap)
+        worker = start_worker(topology, brokers, accept_gap=accept_gap, accept_new_inputs=accept_new_inputs)
         serve(lambda: build_app(worker, monitor=monitor))
 
 

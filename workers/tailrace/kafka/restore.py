@@ -4,8 +4,9 @@ The journal's offsets are the truth; the group's only fence and cross-check. Eve
 that yields often, so that the worker keeps polling however long a restore takes.
 """
 
+import logging
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
@@ -17,10 +18,12 @@ from tailrace.kafka.journal import Journal
 from tailrace.kafka.reader import PartitionReader
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.journal import Journalled
-from tailrace.state.origin import Origin
+from tailrace.state.origin import Origin, best_known
 from tailrace.state.page_store import DiskPageStore, folder_of
 from tailrace.state.segments import Offsets
 from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
 
 
 class Restored(NamedTuple):
@@ -39,6 +42,8 @@ class Restorer:
     group: Group
     reader: PartitionReader
     accept_gap: bool
+    accepted_ids: list[str] | None = None
+    """Of inputs that the user has declared to be copies, with the same offsets, of those in the state."""
     served: set[int] = field(default_factory=set)
     """A gap that opens after this worker has served a partition is not one that the user accepted."""
     _doubts: Doubts = field(default_factory=Doubts)
@@ -63,7 +68,8 @@ class Restorer:
                 break
             entries, state = (yield from journal.tail()), None
             if entries is not None:
-                state = yield from journal.replayer(origin, page_store, memory_bytes).restore(entries)
+                expected = origin.of_any_inputs() if origin.input_ids == self.accepted_ids else origin
+                state = yield from journal.replayer(expected, page_store, memory_bytes).restore(entries)
             if _agree(committed, state):
                 break
             # If the offsets moved while we read, the partition has another owner and we will be told.
@@ -81,10 +87,21 @@ class Restorer:
             self._require_in_topic(source, offset, end)
         start = past_gaps(inputs, state.offsets, firsts, self.accept_gap and number not in self.served)
         self._doubts.clear(number)
+        if state is not kept:
+            self._adopt_input_ids(number, state, origin.input_ids)
         if state.needs_redeploy(self.topology):
             state.redeploy(self.topology, origin, journal.output_ends())
         state.memory_bytes = memory_bytes
         return Restored(journal, state, start, ends, labels_lost=start.labels > state.offsets.labels)
+
+    def _adopt_input_ids(self, number: int, state: Journalled, ids: list[str]) -> None:
+        """Have a snapshot record ids that have appeared or were accepted, so that a later change is seen."""
+        before = state.origin.input_ids
+        if (known := best_known(before, ids)) != before:
+            log.info("Partition %d goes on with input topics that have new ids", number)
+            state.origin, state.is_outdated = replace(state.origin, input_ids=known), True
+            # The ids name the folder of the pages, and the restore has filled the new one.
+            DiskPageStore(folder_of(self.topology.name, before) / str(number)).keep_only(())
 
     def _wait_for_last_owner(self, inputs: list[Source]) -> Generator[None, None, list[TopicPartition]]:
         """A frozen owner that has sent its offsets can still commit, with journal records that have

@@ -19,13 +19,15 @@ from tailrace.kafka.failures import Unreachable
 from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.state.framing import START_AGAIN
+from tailrace.state.origin import are_same_topics, best_known
 from tailrace.topology import Topology
 
 JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Kafka frees disk a whole file at a time, and its default of 1 GB would outlast any trimming.
 _JOURNAL_FILES = {"segment.bytes": str(128 * 2**20)}
 _OUTPUT = {"cleanup.policy": "delete"}
-_LATEST_ONLY = {"cleanup.policy": "compact", "segment.bytes": str(16 * 2**20)}
+# The file that is being written is never compacted. This is the smallest that Confluent Cloud allows.
+_LATEST_ONLY = {"cleanup.policy": "compact", "segment.bytes": str(50 * 2**20)}
 _TRIMMED = ("journal", "routed-features", "routed-labels", "windows")
 _SETTINGS = dict.fromkeys(_TRIMMED, JOURNAL_SETTINGS | _JOURNAL_FILES) | dict.fromkeys(
     ("status", "trainer"), _LATEST_ONLY
@@ -189,14 +191,15 @@ class Topics(Admin):
         ]
         topics = [described[topic].result() for topic in inputs]
         ids, counts = [str(topic.topic_id) for topic in topics], [len(topic.partitions) for topic in topics]
-        if ids != (self._input_ids or ids):
+        known = self._input_ids or ids
+        if not are_same_topics(known, ids):
             raise ClusterError(
                 f"An input was deleted and made again, so its offsets mean nothing now. {START_AGAIN}"
             )
         # A broker that is behind the others may still tell of fewer partitions.
         before, self._input_ids, self._input_counts = (
             self._input_counts,
-            ids,
+            best_known(known, ids),
             list(map(max, counts, self._input_counts)),
         )
         if self._input_counts != before:

@@ -1,12 +1,29 @@
 """What a partition's state was made from: the topology and the input topics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tailrace.engine.edit import FIXED, edits
 from tailrace.errors import ConfigError, StateError
 from tailrace.state.framing import START_AGAIN
 from tailrace.topology import Topology, parse_topology
+
+UNKNOWN_ID = "A" * 22
+"""Zeros, in Base64: the id of every topic on a broker that keeps none, as Kafka before 2.8."""
+
+
+def are_same_topics(before: list[str], now: list[str]) -> bool:
+    """As far as their ids can tell. Ids appear when the brokers are upgraded, one broker at a time.
+
+    >>> are_same_topics([UNKNOWN_ID, "b"], ["a", UNKNOWN_ID]), are_same_topics(["a"], ["b"])
+    (True, False)
+    """
+    pairs = zip(before, now, strict=False)
+    return len(before) == len(now) and all(old == new or UNKNOWN_ID in (old, new) for old, new in pairs)
+
+
+def best_known(before: list[str], now: list[str]) -> list[str]:
+    return [old if new == UNKNOWN_ID else new for old, new in zip(before, now, strict=True)]
 
 
 @dataclass(slots=True)
@@ -18,6 +35,10 @@ class Origin:
     @classmethod
     def of(cls, topology: Topology, input_ids: list[str], partitions: int = 1) -> Self:
         return cls(topology.design(), input_ids, partitions)
+
+    def of_any_inputs(self) -> Self:
+        """One under which state resumes whatever ids its input topics had."""
+        return replace(self, input_ids=[UNKNOWN_ID] * len(self.input_ids))
 
     def topology(self, current: Topology, where: str) -> Topology:
         """With the current one's addresses and operating settings."""
@@ -49,10 +70,11 @@ class Origin:
                     f"{where} was written with {key} = {was}, and the topology now has {wanted}. "
                     f"That edit cannot be carried over, so put it back. {START_AGAIN}"
                 )
-        if self.input_ids != now.input_ids:
+        if not are_same_topics(self.input_ids, now.input_ids):
             raise StateError(
                 f"{where} was written from other topics of the same names: an input was deleted and made "
-                f"again, so its offsets mean nothing now. {START_AGAIN}"
+                "again, so its offsets mean nothing now. If it is a copy in which every record has kept its "
+                f"offset, start the workers once with --accept-new-inputs. {START_AGAIN}"
             )
         if self.partitions != now.partitions:
             raise StateError(

@@ -23,15 +23,22 @@ log = logging.getLogger(__name__)
 STOP_S = 15
 
 
-def start_worker(topology: Topology, brokers: str | None = None, *, accept_gap: bool = False) -> Worker:
+def start_worker(
+    topology: Topology,
+    brokers: str | None = None,
+    *,
+    accept_gap: bool = False,
+    accept_new_inputs: bool = False,
+) -> Worker:
     """Check all that can be checked, and compile, before the group has to wait for us."""
     kafka = open_log(topology, brokers)
     keys = state_keys(loopback=kafka.settings.is_loopback)
     topics = kafka.topics
+    patiently(topics.require_fencing)
     patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.
     patiently(topics.input_partitions)
     warm_up(topology, on_compile=log.info, must_snapshot=True)
-    return Worker(kafka, keys, accept_gap)
+    return Worker(kafka, keys, accept_gap, accept_new_inputs)
 
 
 def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: False) -> None:

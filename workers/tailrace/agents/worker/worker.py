@@ -43,7 +43,9 @@ REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
 
 
 class Worker:
-    def __init__(self, kafka: Log, keys: list[bytes], accept_gap: bool = False) -> None:
+    def __init__(
+        self, kafka: Log, keys: list[bytes], accept_gap: bool = False, accept_new_inputs: bool = False
+    ) -> None:
         self.kafka, self._keys = kafka, keys
         self.topology = topology = kafka.settings.topology
         self.topics: Sequence[str] = topology.joined_topics
@@ -53,6 +55,8 @@ class Worker:
         patiently(kafka.ready)
         self.group = kafka.group
         self._restorer = Restorer(topology, keys, kafka.group, kafka.reader, accept_gap)
+        if accept_new_inputs:  # Those of now, and not any that are made again while this worker runs.
+            self._restorer.accepted_ids = patiently(kafka.topics.input_ids)
         self._intakes = Intakes(kafka, self.partition_count, accept_gap)
         self.pause = Pause()
         self.work = CommittedWork(topology)
