@@ -194,13 +194,14 @@ def in_container(port):
 class Node:
     """One Kafka server on Java. Its data outlives a stop, so it can be started again."""
 
-    def __init__(self, folder, chosen, cluster_id):
+    def __init__(self, folder, chosen, cluster_id, plugins=()):
         folder.mkdir()
         self._properties, self._log = folder / "server.properties", folder / "server.log"
         chosen = chosen | {"log.dirs": folder / "data"}
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in chosen.items()))
         logging = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-        self._java = ["java", *JVM_OPTIONS, logging, "-cp", f"{jars()}/*"]
+        classes = os.pathsep.join([f"{jars()}/*", *map(str, plugins)])
+        self._java = ["java", *JVM_OPTIONS, logging, "-cp", classes]
         storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", self._properties]
         run_to_end([*self._java, *storage], failure="Kafka could not format its storage")
 
@@ -224,12 +225,15 @@ class Node:
 
 
 @contextlib.contextmanager
-def java_nodes(settings_of_each):
-    """Yield the nodes of a new cluster, started and not yet ready."""
+def java_nodes(settings_of_each, plugins=()):
+    """Yield the nodes of a new cluster, started and not yet ready. `plugins` are folders of classes."""
     require_java()
     cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
     with tempfile.TemporaryDirectory(prefix="tailrace-kafka-") as folder, contextlib.ExitStack() as stack:
-        nodes = [Node(Path(folder, str(n)), chosen, cluster_id) for n, chosen in enumerate(settings_of_each)]
+        nodes = [
+            Node(Path(folder, str(n)), chosen, cluster_id, plugins)
+            for n, chosen in enumerate(settings_of_each)
+        ]
         for node in nodes:
             node.start()
             # Its data is about to be deleted, so an orderly shutdown would only take longer.

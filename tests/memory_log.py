@@ -267,6 +267,9 @@ class MemoryTopics(Topics):
         members = enumerate(self._cluster.members[group])
         return {source.partition: f"member-{n}" for n, member in members for source in member.assignment}
 
+    def require_fencing(self):
+        pass
+
     def require(self, rights):
         pass
 

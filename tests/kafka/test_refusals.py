@@ -1,15 +1,24 @@
 """What stops a worker, with one message that names the cause and the way out."""
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from tailrace import clock
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka import admin, topics
+from tailrace.kafka.failures import is_permanent, passing_reason, patiently
+from tailrace.kafka.group import Source
+from tailrace.kafka.log import open_log
 from tailrace.kafka.settings import KafkaSettings, connect
-from tailrace.topology import parse_topology
+from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.preflight.run import preflight
+from tailrace.records.encode import Encoded
+from tailrace.topology import load_topology, parse_topology
 from tests.broker import available_port
 from tests.kafka.cluster import eventually
+from tests.kafka.older_broker import TXN_OFFSET_COMMIT, older_broker
+from tests.memory_log import Clock
 from tests.streams import label, row, topology
 
 
@@ -82,6 +91,54 @@ def test_an_input_that_was_made_again(stopped):
     eventually(lambda: topic not in stopped.admin.list_topics().topics, "the deletion")
     stopped.create(1, ["labels"])
     assert "deleted and made again" in stopped.start().refusal()
+
+    worker = stopped.send([label(1, 0), label(2, 0)]).start("--accept-new-inputs")
+    assert [example["id"] for example in stopped.read("examples", 2)] == ["1", "2"]
+    worker.stop()
+
+
+def test_a_record_that_the_broker_will_never_take(job, monkeypatch):
+    """Kafka refuses one that is stamped over an hour ahead, as by a worker whose clock is wrong."""
+
+    def produce(_, producer, topic, partition, records):
+        producer.produce(topic, b"", partition=partition, timestamp=clock.now_ms() + 86_400_000)
+
+    monkeypatch.setattr(Transactions, "_produce", produce)
+    prepare(job.define().create())
+    kafka = open_log(parse_topology(job.document))
+    records = [(job.topic("predictions"), Encoded([None], [b""]))]
+    writes = Writes(0, 1, {Source(job.topic("features"), 0): 0}, records)
+    for _ in range(5):  # The refusal reaches the producer before, during or after its next call.
+        with pytest.raises(KafkaException) as failure:
+            kafka.commit([writes], kafka.reader.generation)
+        with pytest.raises(ClusterError, match=r"INVALID_TIMESTAMP\). Check this machine's clock"):
+            passing_reason(failure.value)
+
+
+def test_a_request_that_the_broker_lacks_is_believed_once_it_has_lasted(monkeypatch):
+    monkeypatch.setattr(clock, "time", Clock())
+    began_s = clock.monotonic()
+
+    def attempt():
+        raise KafkaException(KafkaError(KafkaError._UNSUPPORTED_FEATURE, "no such request"))
+
+    with pytest.raises(ClusterError, match="lacks a request"):
+        patiently(attempt)
+    assert 30 <= clock.monotonic() - began_s < 35
+    clock.sleep(60)
+    assert not is_permanent(KafkaError(KafkaError._UNSUPPORTED_FEATURE, "no such request"))
+
+
+def test_a_broker_that_cannot_fence(job):
+    job.define().create()
+    with older_broker(job.brokers, {TXN_OFFSET_COMMIT: 2}) as address:
+        job.define({"bootstrap.servers": address})
+        message = job.start().refusal()
+        found = next(f for f in preflight(load_topology(job.path), None, print) if f.status != "pass")
+    assert "TxnOffsetCommit only up to version 2" in message
+    assert (found.status, found.check) == ("fail", "brokers")
+    assert found.message in message
+    assert job.topic("journal") not in job.admin.list_topics().topics
 
 
 def test_a_broker_that_is_not_there(monkeypatch):

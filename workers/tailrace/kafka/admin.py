@@ -5,16 +5,18 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import combinations
 from typing import NamedTuple, Self
 
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic
 
 from tailrace.errors import ClusterError
-from tailrace.kafka.failures import DENIALS, Denied, Unreachable, is_permanent, raise_if_denied
+from tailrace.kafka.failures import DENIALS, Denied, Unreachable, explained, is_permanent, raise_if_denied
 from tailrace.kafka.rights import Right
 from tailrace.kafka.secrets import without_secrets
 from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.kafka.versions import VersionLog, raise_unless_fencing
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,30 @@ _REFUSALS = {
 _HUNG_UP = "it does not answer, or hangs up. If it is running, check security.protocol under kafka"
 
 SAFE_COPIES = 3
+
+NewTopics = Mapping[str, tuple[int, Mapping[str, str]]]
+"""For each topic, its partitions and its settings."""
+LeftOut = dict[tuple[str, ...], list[str]]
+"""For some keys that the broker refuses, the topics that go without them."""
+
+_SETTINGS_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
+_OPTIONAL_SETTINGS = ("segment.bytes", "unclean.leader.election.enable", "min.insync.replicas")
+"""Hosted services keep some of these to themselves. The one that is missed least comes first."""
+
+
+def _omissions(settings: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
+    """Each choice of keys to leave out, from none to all. A policy may forbid one and demand another.
+
+    >>> list(_omissions({"retention.ms": "-1", "segment.bytes": "1", "min.insync.replicas": "2"}))
+    [(), ('segment.bytes',), ('min.insync.replicas',), ('segment.bytes', 'min.insync.replicas')]
+    """
+    optional = [key for key in _OPTIONAL_SETTINGS if key in settings]
+    for count in range(len(optional) + 1):
+        yield from combinations(optional, count)
+
+
+def without_settings(keys: Iterable[str]) -> str:
+    return f"without {' and '.join(keys)}, which the brokers refuse. Their own defaults apply."
 
 
 class Replication(NamedTuple):
@@ -78,6 +104,7 @@ class Replication(NamedTuple):
 
 class Admin:
     def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
         self._brokers, self._last_error = settings.brokers, _HUNG_UP
         self._admin = connect(AdminClient, settings.admin() | {"error_cb": self._note_error, "log_level": 0})
         self._has_answered = False
@@ -131,29 +158,72 @@ class Admin:
                         raise Unreachable(f"Kafka no longer lists the topic {topic}.")
         return counts
 
-    def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
-        """Each with its partitions and settings, unless it exists."""
-        if not topics:
-            return
-        with self._explained("count the brokers"):
-            brokers = len(self._metadata(min(topics)).brokers)
-        replication = Replication.beside(self._copies.values(), brokers)
-        new = [
-            NewTopic(topic, count, replication.copies, config=replication.settings | dict(settings))
-            for topic, (count, settings) in topics.items()
-        ]
-        for topic, done in self._admin.create_topics(new, request_timeout=3 * TIMEOUT_S).items():
-            with self._explained(f"create the topic {topic}", Right("Create", "topic", topic)):
-                try:
-                    done.result()
-                except KafkaException as error:
-                    if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                        raise
+    def create(self, topics: NewTopics) -> None:
+        """Unless they exist. Settings that a topic can do without are left out if the broker refuses them."""
+        for keys, names in self._create_as_allowed(topics).items():
+            log.warning("Created %s %s", ", ".join(names), without_settings(keys))
         deadline, unlisted = time.monotonic() + TIMEOUT_S, set(topics)
         while unlisted := unlisted - self.partition_counts(*unlisted).keys():
             if time.monotonic() > deadline:
                 raise Unreachable(f"The topic {min(unlisted)} was created, but is not listed yet.")
             time.sleep(0.05)
+
+    def _create_as_allowed(self, topics: NewTopics, *, validate_only: bool = False) -> LeftOut:
+        """Ask for every setting, and then for fewer. Refusals are worded too freely to tell which it was."""
+        if not topics:
+            return {}
+        with self._explained("count the brokers"):
+            brokers = len(self._metadata(min(topics)).brokers)
+        replication = Replication.beside(self._copies.values(), brokers)
+        left_out: LeftOut = {}
+        for topic, (partitions, own) in topics.items():
+            wanted = replication.settings | dict(own)
+            for keys in _omissions(wanted):
+                settings = {key: value for key, value in wanted.items() if key not in keys}
+                new = NewTopic(topic, partitions, replication.copies, config=settings)
+                if (refusal := self._refusal_of(new, validate_only)) is None:
+                    break
+            else:
+                needs = [f"{partitions} partitions", *(f"{key}={value}" for key, value in settings.items())]
+                raise ClusterError(
+                    f"Cannot create the topic {topic}: {explained(refusal)} It needs {', '.join(needs)}. "
+                    f"Have the brokers allow that with a replication factor of {replication.copies}, or "
+                    "create the topic yourself."
+                )
+            if keys:
+                left_out.setdefault(keys, []).append(topic)
+        return left_out
+
+    def _refusal_of(self, new: NewTopic, validate_only: bool) -> KafkaError | None:
+        """What the broker has against the topic's settings, or None if it has taken them."""
+        with self._explained(f"create the topic {new.topic}", Right("Create", "topic", new.topic)):
+            asked = self._admin.create_topics(
+                [new], validate_only=validate_only, request_timeout=3 * TIMEOUT_S
+            )
+            try:
+                asked[new.topic].result()
+            except KafkaException as failure:
+                error: KafkaError = failure.args[0]
+                if error.code() in _SETTINGS_REFUSED:
+                    return error
+                if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+        return None
+
+    def request_versions(self, topic: str) -> dict[int, int]:
+        """The newest version of each request that the brokers take. `topic` is any that we may look up."""
+        heard = VersionLog()
+        with self._explained("ask which requests the brokers take"):
+            self._metadata(topic)  # This client explains a refused login.
+            client = connect(
+                AdminClient, self._settings.admin() | {"debug": "feature", "log_level": 7}, heard
+            )
+            client.list_topics(topic, timeout=TIMEOUT_S)
+            client.poll(0)
+        return heard.newest()
+
+    def require_fencing(self) -> None:
+        raise_unless_fencing(self.request_versions(self._settings.topology.features.topic), self._brokers)
 
     def _warn_if_fragile(self, topic: str, settings: Mapping[str, str]) -> None:
         safe = Replication.beside(self._copies.values(), brokers=1)
@@ -216,4 +286,4 @@ class Admin:
             if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT):
                 raise Unreachable(self._cannot_reach()) from None
             kind = ClusterError if is_permanent(error) else Unreachable
-            raise kind(f"Cannot {action}: {error.str().rstrip('.: ')} ({error.name()}).") from None
+            raise kind(f"Cannot {action}: {explained(error)}") from None

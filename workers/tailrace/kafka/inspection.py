@@ -5,10 +5,9 @@ import uuid
 from collections.abc import Iterable
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import NewTopic
 
 from tailrace.errors import ClusterError
-from tailrace.kafka.admin import TIMEOUT_S
+from tailrace.kafka.admin import TIMEOUT_S, LeftOut, NewTopics
 from tailrace.kafka.failures import RETRY_AFTER_S, Denied, Unreachable
 from tailrace.kafka.rights import Right
 from tailrace.kafka.settings import KafkaSettings
@@ -37,11 +36,9 @@ class Inspector(Topics):
             parts = self._metadata(topic).topics[topic].partitions.values()
         return min(((len(p.isrs) if p.leader >= 0 else 0, len(p.replicas)) for p in parts), default=(0, 1))
 
-    def try_creating(self, topic: str, partitions: int) -> None:
-        """The broker checks the request, with our rights and its own policy, and makes nothing."""
-        with self._explained(f"create the topic {topic}", Right("Create", "topic", topic)):
-            new = [NewTopic(topic, partitions)]
-            self._admin.create_topics(new, validate_only=True, request_timeout=TIMEOUT_S)[topic].result()
+    def try_creating(self, topics: NewTopics) -> LeftOut:
+        """The broker checks a worker's requests against our rights and its policy, and makes nothing."""
+        return self._create_as_allowed(topics, validate_only=True)
 
 
 def try_transactions(settings: KafkaSettings, name: str) -> None:

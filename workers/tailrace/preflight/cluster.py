@@ -1,13 +1,14 @@
 """Topics, their retention, and our rights."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Generator, Iterator
 
 from tailrace.errors import ClusterError
+from tailrace.kafka.admin import LeftOut, NewTopics, without_settings
 from tailrace.kafka.failures import Denied
 from tailrace.kafka.inspection import Inspector, try_transactions
 from tailrace.kafka.rights import trainer_rights, worker_rights
 from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.versions import DELETE_RECORDS, raise_unless_fencing
 from tailrace.preflight.findings import Finding, counted
 from tailrace.topology import Topology
 from tailrace.topology.durations import spelled
@@ -19,6 +20,8 @@ class ClusterCheck:
         self._inputs = topology.input_topics
         self.partitions: dict[str, int] = {}
         """Of the topics that exist."""
+        self._missing: NewTopics = {}
+        """As a worker would ask for them. Known once `topics` has passed."""
         self._hidden: dict[str, Denied] = {}
         for topic in [*self._inputs, *topology.own_topics.values()]:
             try:
@@ -29,6 +32,15 @@ class ClusterCheck:
     @property
     def has_inputs(self) -> bool:
         return all(topic in self.partitions for topic in self._inputs)
+
+    def requests(self) -> Iterator[Finding]:
+        newest = self._inspector.request_versions(self._inputs[0])
+        raise_unless_fencing(newest, self._settings.brokers)
+        if not newest:
+            yield Finding("warn", "brokers", "Their version is not known. It must be Kafka 2.5 or later.")
+        elif DELETE_RECORDS not in newest:
+            message = "They offer no DeleteRecords, so the journal cannot be trimmed, and grows for ever."
+            yield Finding("warn", "brokers", message)
 
     def topics(self) -> Iterator[Finding]:
         partitions = self._inspector.input_partitions()
@@ -42,6 +54,7 @@ class ClusterCheck:
                 "For one clustering of all rows, use a topic with one partition.",
             )
         missing = self._inspector.missing(partitions)
+        self._missing = missing
         if missing:
             yield Finding("pass", "topics", f"A worker will create {', '.join(missing)}.")
         else:
@@ -101,13 +114,11 @@ class ClusterCheck:
         lacking = inspector.lacking(worker_rights(topology))
         failures += [Denied(str(right)) for right in lacking if not right.without_it]
         to_create = [t for t in topology.own_topics.values() if t not in {*self.partitions, *self._hidden}]
-        partitions = self.partitions.get(self._inputs[0], 1)
-        trials = [partial(inspector.try_creating, topic, partitions) for topic in to_create]
-        for trial in [*trials, partial(try_transactions, self._settings, topology.name)]:
-            try:
-                trial()
-            except ClusterError as error:
-                failures.append(error)
+        failures += yield from self._try_creating(to_create)
+        try:
+            try_transactions(self._settings, topology.name)
+        except ClusterError as error:
+            failures.append(error)
 
         yield from (Finding("fail", "rights", str(failure)) for failure in failures)
         if not failures:
@@ -121,3 +132,21 @@ class ClusterCheck:
         if topology.retrain and (for_trainer := inspector.lacking(trainer_rights(topology))):
             needs = ", ".join(map(str, for_trainer))
             yield Finding("warn", "rights", f"A trainer that runs as this user would lack {needs}.")
+
+    def _try_creating(self, topics: list[str]) -> Generator[Finding, None, list[Denied]]:
+        """Say what the brokers' rules have against the topics, and return the rights that are missing."""
+        denials = []
+        left_out: LeftOut = {}
+        for topic in topics:
+            try:
+                for keys in self._inspector.try_creating({topic: self._missing.get(topic, (1, {}))}):
+                    left_out.setdefault(keys, []).append(topic)
+            except Denied as denial:
+                denials.append(denial)
+            except ClusterError as error:
+                yield Finding("fail", "topics", str(error))
+        for keys, names in left_out.items():
+            yield Finding(
+                "warn", "topics", f"A worker will create {', '.join(names)} {without_settings(keys)}"
+            )
+        return denials

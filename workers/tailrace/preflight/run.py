@@ -27,6 +27,7 @@ def preflight(
         yield Finding("fail", "brokers", str(error))
     else:
         yield Finding("pass", "brokers", f"Kafka answers at {settings.brokers}.")
+        yield from _contained("brokers", cluster.requests())
         yield from _contained("topics", cluster.topics())
         yield from _contained("retention", cluster.retention())
         yield from _contained("rights", cluster.rights())
