@@ -56,6 +56,7 @@ nav:
   - Operate:
       - check.md
       - running.md
+      - brokers.md
       - deploy.md
       - security.md
       - monitoring.md
