@@ -183,12 +183,12 @@ class Admin:
                 new = NewTopic(topic, partitions, replication.copies, config=settings)
                 if (refusal := self._refusal_of(new, validate_only)) is None:
                     break
-            else:
-                needs = [f"{partitions} partitions", *(f"{key}={value}" for key, value in settings.items())]
+            if refusal is not None:
+                least = {"partitions": partitions, "replication factor": replication.copies, **settings}
+                listed = ", ".join(f"{key}={value}" for key, value in least.items())
                 raise ClusterError(
-                    f"Cannot create the topic {topic}: {explained(refusal)} It needs {', '.join(needs)}. "
-                    f"Have the brokers allow that with a replication factor of {replication.copies}, or "
-                    "create the topic yourself."
+                    f"Cannot create the topic {topic}: {explained(refusal)} The last request was for "
+                    f"{listed}. Have the brokers allow that, or create the topic yourself."
                 )
             if keys:
                 left_out.setdefault(keys, []).append(topic)
