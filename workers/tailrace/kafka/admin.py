@@ -106,12 +106,16 @@ class Admin:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._brokers, self._last_error = settings.brokers, _HUNG_UP
-        self._admin = connect(AdminClient, settings.admin() | {"error_cb": self._note_error, "log_level": 0})
+        self._client_settings = settings.admin() | {"error_cb": self._note_error, "log_level": 0}
+        self.reconnect()
         self._has_answered = False
         self._copies: dict[str, int] = {}
         """Of each topic that has been seen."""
         self._missing_since_s: dict[str, float] = {}
         self._warned_of: set[Right] = set()
+
+    def reconnect(self) -> None:
+        self._admin = connect(AdminClient, self._client_settings)
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

@@ -52,7 +52,13 @@ _ADVICE = {
 }
 # librdkafka goes on past records that it cannot unpack, and they would be lost.
 _UNREADABLE = {KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED}
-
+_SILENCES = {
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._MSG_TIMED_OUT,
+    KafkaError._TRANSPORT,
+    KafkaError._ALL_BROKERS_DOWN,
+}
 
 DOUBT_S = 3
 
@@ -100,6 +106,11 @@ def is_permanent(error: KafkaError) -> bool:
 def explained(error: KafkaError) -> str:
     """Kafka's own words and name for the error, and the way out where there is a usual one."""
     return f"{error.str().rstrip('.: ')} ({error.name()}). {_ADVICE.get(error.code(), '')}".rstrip()
+
+
+def is_silence(failure: KafkaException | Unreachable) -> bool:
+    """Whether no answer may have come at all."""
+    return isinstance(failure, Unreachable) or failure.args[0].code() in _SILENCES
 
 
 def raise_if_denied(error: KafkaError, needs: Iterable[Right]) -> None:

@@ -1,14 +1,22 @@
 """`Log`: all that a worker, or a command, needs of Kafka. The tests have a second one, in memory."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import cached_property
 
+from confluent_kafka import KafkaException
+
+from tailrace import clock
+from tailrace.kafka.failures import Unreachable, is_silence
 from tailrace.kafka.group import Group
 from tailrace.kafka.reader import KafkaReader, PartitionReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.topology import Topology
+
+RECONNECT_EVERY_S = 4
+"""At most. It is shorter than any call's time-out, and spares brokers that refuse at once."""
 
 
 class Log(ABC):
@@ -48,12 +56,20 @@ class Log(ABC):
         The `generation` is the group's, which fences a replaced member, or from outside it the reader's.
         """
 
+    def reconnect_after(self, failure: KafkaException | Unreachable) -> None:  # noqa: B027 (optional)
+        """If one connection may be dead, give up the others too. Each would cost a time-out of its own.
+
+        Any read that was begun ends. The group's consumer stays: it is never idle, so it finds out by itself.
+        """
+
     def another(self, group_name: str | None = None) -> "Log":
         """With clients of its own, for another thread or group."""
         return type(self)(self.settings, group_name)
 
 
 class KafkaLog(Log):
+    _next_reconnect_s = 0.0
+
     @cached_property
     def topics(self) -> Topics:
         return Topics(self.settings.topology, self.settings)
@@ -75,6 +91,16 @@ class KafkaLog(Log):
 
     def commit(self, writes: list[Writes], generation: object) -> None:
         self._transactions.commit(writes, generation)
+
+    def reconnect_after(self, failure: KafkaException | Unreachable) -> None:
+        if not is_silence(failure) or clock.monotonic() < self._next_reconnect_s:
+            return
+        self._next_reconnect_s = clock.monotonic() + RECONNECT_EVERY_S
+        # A new client may need a token, whose source can be away too. The old one then stays.
+        with suppress(Unreachable):
+            for name in ("_transactions", "topics", "reader"):
+                if client := vars(self).get(name):  # Those that have been used.
+                    client.reconnect()
 
 
 def open_log(topology: Topology, brokers: str | None = None) -> Log:

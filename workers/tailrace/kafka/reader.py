@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -104,12 +105,22 @@ class PartitionReader(ABC):
 class KafkaReader(PartitionReader):
     def __init__(self, settings: KafkaSettings) -> None:
         self._group = settings.reader()["group.id"]
-        self._records = connect(Consumer, settings.reader())
-        self._ends = connect(Consumer, settings.reader(uncommitted=True) | {"error_cb": self._note_error})
+        self._settings = settings
+        self._records, self._ends = self._new_consumers()
         self.generation = self._records.consumer_group_metadata()
         # None stands for the whole cluster.
         self._away: set[Source | None] = set()
         self._steady_from_s: dict[Source | None, float] = {}
+
+    def _new_consumers(self) -> tuple[Consumer, Consumer]:
+        for_ends = self._settings.reader(uncommitted=True) | {"error_cb": self._note_error}
+        return connect(Consumer, self._settings.reader()), connect(Consumer, for_ends)
+
+    def reconnect(self) -> None:
+        old = self._records, self._ends
+        self._records, self._ends = self._new_consumers()
+        for consumer in old:
+            threading.Thread(target=consumer.close, daemon=True).start()  # It may wait for a dead connection.
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:

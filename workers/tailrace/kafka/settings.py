@@ -27,9 +27,13 @@ _COMMON = {
     # As Java's clients have it. With the default, a broker that is back could go unused for 10 seconds.
     "reconnect.backoff.max.ms": 1_000,
     "socket.keepalive.enable": True,
+    # A connection that was opened while the link was down may never answer.
+    "socket.connection.setup.timeout.ms": 10_000,
 }
 _CONSUMER = {
     "session.timeout.ms": 10_000,
+    # Nothing else ends a connection that a NAT has forgotten, which stays open and silent.
+    "socket.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1_000,
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,

@@ -66,6 +66,9 @@ class Transactions:
             self._producer = producer
         return self._producer
 
+    def reconnect(self) -> None:
+        self._producer = None
+
     def commit(self, writes: list[Writes], group_metadata: object) -> None:
         """If this raises, the transaction may or may not have landed: only a restore can tell."""
         producer = self.ready()

@@ -148,6 +148,7 @@ class Rekeyer:
             self._stop_reading()
         except (KafkaException, Unreachable) as failure:
             log.warning("%s Routing again from the last commit.", passing_reason(failure))
+            self._kafka.reconnect_after(failure)
             self._stop_reading()
             clock.sleep(RETRY_AFTER_S)
 

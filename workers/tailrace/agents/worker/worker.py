@@ -80,6 +80,7 @@ class Worker:
                 self._learn(batch)
         except (KafkaException, Unreachable) as failure:
             retry_log.warning("%s Restoring from the journal.", passing_reason(failure))
+            self.kafka.reconnect_after(failure)
             self._start_restoring(keep_memory=False)
             clock.sleep(RETRY_AFTER_S)
         except PageLost as loss:
