@@ -1,7 +1,9 @@
 """Models that misbehave on purpose."""
 
+import itertools
 import math
 import random
+import threading
 import time
 
 from river import base
@@ -41,6 +43,47 @@ class Hangs(Counting):
     def predict_proba_one(self, x):
         while x.get("a") == self.at:
             time.sleep(1)
+        return super().predict_proba_one(x)
+
+
+class HangsIn(Counting):
+    """It hangs `how` (loop, lock or native) on a row whose `a` is `at`, in `call` (predict or learn).
+
+    The row on which a pickle is tried has 1 for every number. With `once_learned`, a fresh model never hangs.
+    """
+
+    released = threading.Event()
+    is_armed = True
+
+    def __init__(self, call="predict", how="lock", at=7, once_learned=False):
+        super().__init__()
+        self.call, self.how, self.at, self.once_learned = call, how, at, once_learned
+
+    def _hang_if_due(self, call, x):
+        is_due = self.is_armed and (call, x.get("a")) == (self.call, self.at)
+        if not is_due or (self.once_learned and not self.learned):
+            return
+        if self.how == "lock":
+            self.released.wait()
+        elif self.how == "native":
+            sum(itertools.count())  # It never lets go of the interpreter's lock.
+        while self.how == "loop":
+            pass
+
+    def learn_one(self, x, y):
+        self._hang_if_due("learn", x)
+        super().learn_one(x, y)
+
+    def predict_proba_one(self, x):
+        self._hang_if_due("predict", x)
+        return super().predict_proba_one(x)
+
+
+class Dawdles(Counting):
+    """Unlike `Slow`, it takes real time where the clock is simulated: `a` seconds for a row."""
+
+    def predict_proba_one(self, x):
+        threading.Event().wait(0 if x["a"] == 1 else x["a"])
         return super().predict_proba_one(x)
 
 

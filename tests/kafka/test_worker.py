@@ -189,3 +189,25 @@ def test_a_snapshot_over_kafkas_record_limit_is_chunked_and_the_journal_trimmed(
     job.start()
     # The model answers with how many labels it has learned, which tells a restore from a fresh start.
     assert send_until(500)[-1]["probability"] >= 0.479
+
+
+def test_a_member_that_hangs_with_the_interpreters_lock_is_set_aside_by_the_same_process(job):
+    mine = {"use": "tests.models.HangsIn", "with": {"how": "native"}}
+    job.define(
+        models={"sound": "tests.models.Counting", "mine": mine}, state={"model_timeout": "1s"}
+    ).create()
+    job.send([row(i, 0, {"a": i}) for i in range(2, 12)])
+    worker = job.spawn(["-m", "tailrace", "run", str(job.path), "--metrics", "off"]).wait_for("member_hung")
+    assert job.read("votes", 10)[-1]["votes"]["mine"] is None
+    worker.stop()
+
+
+def test_a_worker_that_has_to_be_forced_down_exits_1(job):
+    job.define(models={"mine": "tests.models.Counting"}).create()
+    code = "import tailrace.agents.worker.service as s, tailrace.__main__ as m; s.STOP_S = 0; m.main()"
+    worker = job.spawn(["-c", code, "run", str(job.path), "--metrics", "off"], forked=True).wait_for(
+        "Serving"
+    )
+    worker.process.terminate()
+    assert worker.process.wait(60) == 1
+    assert "without leaving the group" in worker.log

@@ -124,7 +124,8 @@ def test_a_worker_and_a_trainer_outlast_each_loss(job, brokers):
 
         for node in brokers.nodes:
             node.kill()
-        leaver.stop()
+        leaver.process.terminate()
+        assert leaver.process.wait(60) == ("without leaving the group" in leaver.log)
         brokers.heal()
         wait_for_newer_rows(job, pairs)
     assert_exactly_once(job, pairs)

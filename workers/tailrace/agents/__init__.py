@@ -43,6 +43,6 @@ def _app_from_environment() -> Any:
         from tailrace.agents.worker.app import build_app
         from tailrace.agents.worker.service import start_worker
 
-        return build_app(start_worker(topology), monitor=monitor)
+        return build_app(start_worker(topology, owns_process=True), monitor=monitor)
     except TailraceError as error:
         raise SystemExit(f"error: {error}") from None

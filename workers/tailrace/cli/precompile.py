@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
+from tailrace.agents.worker import last_resort
 from tailrace.engine.partition import Partition
 from tailrace.learners.neural.kernels import compile_kernels
 from tailrace.learners.registry import ENSEMBLE_ENTRIES, MODELS
@@ -53,6 +54,7 @@ def compile_options() -> None:
 
 def compile_shared() -> None:
     partitions_of([b""], 1)
+    last_resort.compile_kernel()
     compile_models(["mean"])
 
 

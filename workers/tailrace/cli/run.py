@@ -72,7 +72,9 @@ def run(
         from tailrace.agents.worker.app import build_app
         from tailrace.agents.worker.service import serve, start_worker
 
-        worker = start_worker(topology, brokers, accept_gap=accept_gap, accept_new_inputs=accept_new_inputs)
+        worker = start_worker(
+            topology, brokers, accept_gap=accept_gap, accept_new_inputs=accept_new_inputs, owns_process=True
+        )
         serve(lambda: build_app(worker, monitor=monitor))
 
 

@@ -16,3 +16,10 @@ class Command(Struct, frozen=True, kw_only=True, tag_field="action"):
 
 class Refused(Command, frozen=True, tag="refused"):
     """Stands for a record on the control topic that no state key has signed."""
+
+
+class SetAside(Command, frozen=True, tag="set_aside"):
+    """From the worker itself: the member has hung, and abstains until an edit replaces it."""
+
+    member: str
+    cause: str

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Ints
 from tailrace.engine.classes import Classes
-from tailrace.engine.commands import Command, Refused
+from tailrace.engine.commands import Command, Refused, SetAside
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.join import Join, Plan
 from tailrace.engine.join.omitted import OmittedLabels
@@ -124,6 +124,9 @@ class Partition(Part, kind="partition"):
                 figures = {"offset": command.offset, "error": "no state key has signed it"}
                 notice = Notice("command_refused", "A record on the control topic was ignored.", figures)
                 alerts.append(notice.at(self.join.steps, self.join.clock_ms))
+            elif isinstance(command, SetAside):
+                notices = self.models.set_aside(command.member, command.cause)
+                alerts += [notice.at(self.join.steps, self.join.clock_ms) for notice in notices]
             alerts += self.stages.handle(command)
         return alerts
 

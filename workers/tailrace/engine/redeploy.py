@@ -44,7 +44,8 @@ def obstacle(old: Partition, topology: Topology) -> str | None:
         _has_new_inputs(old.topology, topology, _retyped(old.topology, topology)),
     )
     for member in old.models:
-        if member.answers and member.name not in kept and f"models.{member.name}" not in keys:
+        has_learned = member.answers and not member.is_set_aside
+        if has_learned and member.name not in kept and f"models.{member.name}" not in keys:
             cause = f"cannot be loaded ({member.lost})" if member.lost else "this edit would rebuild"
             remedy = "Install the code that wrote it" if member.lost else "Put the edit back"
             return (

@@ -1,5 +1,6 @@
 """Builds a topology's models once before any record, to compile them and to find what is wrong with them."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -25,14 +26,25 @@ class _FirstCompilation(event.Listener):
         pass
 
 
-def warm_up(topology: Topology, on_compile: Callable[[str], object], *, must_snapshot: bool = False) -> None:
-    """`on_compile` gets a message if the compiled code is not in the cache."""
+def warm_up(
+    topology: Topology,
+    on_compile: Callable[[str], object],
+    *,
+    must_snapshot: bool = False,
+    run: Callable[[Callable[[], None]], object] = operator.call,
+) -> None:
+    """`on_compile` gets a message if the compiled code is not in the cache. `run` calls the models."""
     with event.install_listener("numba:compile", _FirstCompilation(on_compile)):
         partition = Partition(topology)
-        partition.compile()
-    for member in partition.models if must_snapshot else ():
+        run(partition.compile)
+    if must_snapshot:
+        run(lambda: _require_snapshots(partition))
+
+
+def _require_snapshots(partition: Partition) -> None:
+    for member in partition.models:
         try:
-            member.model.load(member.model.state())
+            member.load_model(member.saved_model())
         except Exception as error:
             raise ConfigError(
                 f"models.{member.name}: cannot be pickled, so it cannot be saved: {error}."

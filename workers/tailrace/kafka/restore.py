@@ -17,6 +17,7 @@ from tailrace.kafka.group import Group, Source
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.reader import PartitionReader
 from tailrace.state.framing import START_AGAIN
+from tailrace.state.hangs import set_aside_hung
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin, best_known
 from tailrace.state.page_store import DiskPageStore, folder_of
@@ -82,6 +83,7 @@ class Restorer:
         if state is None:
             state = Journalled(self.topology, journal.framing, origin, firsts, page_store)
             state.memory_bytes = memory_bytes
+            set_aside_hung(state)
             return Restored(journal, state, firsts, ends, labels_lost=firsts.labels > 0)
         for source, offset, end in zip(inputs, state.offsets, ends, strict=False):
             self._require_in_topic(source, offset, end)
@@ -89,8 +91,10 @@ class Restorer:
         self._doubts.clear(number)
         if state is not kept:
             self._adopt_input_ids(number, state, origin.input_ids)
+        set_aside_hung(state)  # First, or a redeploy would rebuild it as a member that was lost.
         if state.needs_redeploy(self.topology):
             state.redeploy(self.topology, origin, journal.output_ends())
+            set_aside_hung(state)
         state.memory_bytes = memory_bytes
         return Restored(journal, state, start, ends, labels_lost=start.labels > state.offsets.labels)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tailrace.compiled import Floats, Singles
 from tailrace.learners.pickles import Pickled, loaded, saved
+from tailrace.learners.progress import observer
 from tailrace.learners.tape import Model, Tape
 from tailrace.parts import Stored
 
@@ -42,8 +43,10 @@ class RowByRow(Model):
         self.errors: dict[int, str] = {}
         width = votes.shape[2]
         answers: list[float] = []
+        begin_step = observer.get().begin_step
         for step, (x, label) in enumerate(zip(self._inputs(tape), tape.labels.tolist(), strict=True)):
             is_prediction = label != label
+            begin_step()
             try:
                 if is_prediction:
                     answers += self._answer(self.estimator, x, width) or [math.nan] * width
@@ -81,6 +84,14 @@ class Pickling(Model):
     def _try(self, estimator: Any, row: Any) -> None:
         raise NotImplementedError
 
+    def _try_a_copy(self, stored: Pickled, row: Any) -> None:
+        copy = loaded(stored)
+        observer.get().begin_step()
+        try:
+            self._try(copy, row)
+        finally:
+            observer.get().begin_task()
+
     def _saved(self) -> Pickled:
         return saved(self.estimator)
 
@@ -92,7 +103,7 @@ class Pickling(Model):
         stored = self._saved()
         row = self._trial_row()
         # A healthy model may refuse a made-up row. It is then not tried.
-        if row is not None and _failure_of(lambda: self._try(loaded(stored), row)):
+        if row is not None and _failure_of(lambda: self._try_a_copy(stored, row)):
             row = None
         return SavedEstimator(stored.pickle, stored.libraries, row)
 
@@ -104,7 +115,7 @@ class Pickling(Model):
         self.estimator = loaded(stored)
         if stored.trial_row is None:
             return
-        if failure := _failure_of(lambda: self._try(loaded(stored), stored.trial_row)):
+        if failure := _failure_of(lambda: self._try_a_copy(stored, stored.trial_row)):
             raise ValueError(f"it now fails on a row that it answered when it was saved. {failure}")
 
 

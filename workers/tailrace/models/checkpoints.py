@@ -36,7 +36,9 @@ def _ensemble_design(models: ModelSet) -> str:
 def checkpoint_of(models: ModelSet) -> Checkpoint | None:
     """None if a member cannot be saved, which a snapshot will report."""
     with unloadable(lambda _: None):
-        members = {member.name: member.model.state() for member in models if member.votes and not member.lost}
+        members = {
+            member.name: member.saved_model() for member in models if member.votes and member.is_usable
+        }
         return deepcopy(Checkpoint(models.width, members, models.ensemble.state(), _ensemble_design(models)))
     return None
 
@@ -52,7 +54,8 @@ class Rival:
         self.models = models = ModelSet(serving.topology, serving.encodings, stored=True)
         self._has_own_ensemble = checkpoint is None or checkpoint.ensemble_design == _ensemble_design(serving)
         for member, original in zip(models, serving, strict=True):
-            if original.lost or not original.votes or (checkpoint and member.name not in checkpoint.members):
+            is_too_new = checkpoint and member.name not in checkpoint.members
+            if is_too_new or not (original.is_usable and original.votes):
                 member.lose("it has no part in the checkpoint")
         if checkpoint:
             self._load(deepcopy(checkpoint))

@@ -1,18 +1,23 @@
 """One member of a model set: its model, its health and its standing in the vote."""
 
+import json
+import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.compiled import Floats, Ints, Singles
+from tailrace.learners.progress import Observer, observer
 from tailrace.learners.tape import Model, Tape
 from tailrace.models.loading import bytes_in, unloadable
 from tailrace.models.resampling import Resampled
 from tailrace.parts import Part, State, Stored
 from tailrace.records.outputs import Alert, Notice
+from tailrace.topology.sections import Step
 
 NOT_YET = 2**62
 FEWEST_FAILURES_TO_RESET = 16
@@ -59,12 +64,21 @@ class Absent(Model, kind="absent"):
         votes[tape.rows[np.isnan(tape.labels)], first : first + len(self.sub_models)] = np.nan
 
 
+class Hung(Absent, kind="hung"):
+    """Stands in for a model that was set aside. Unlike a lost one, it is stored, and is not rebuilt."""
+
+    takes_any_fields = True
+
+
 class Member(Part, kind="member"):
     health: Stored[Health]
     standing: Stored[Standing]
 
-    def __init__(self, name: str, make: Callable[[], Model], first_column: int, stored: bool) -> None:
+    def __init__(
+        self, name: str, steps: list[Step], make: Callable[[], Model], first_column: int, stored: bool
+    ) -> None:
         self.name = name
+        self._steps = steps
         self.make = make
         self.health = Health()
         self.standing = Standing()
@@ -82,6 +96,19 @@ class Member(Part, kind="member"):
         self.shed: Ints | None = None
         """The slots of the rows that it does not learn on the present tape."""
 
+    @cached_property
+    def identity(self) -> int:
+        settings = [step.model_dump(mode="json", by_alias=True) for step in self._steps]
+        return 1 + zlib.crc32(json.dumps([self.name, settings], sort_keys=True).encode())
+
+    @property
+    def is_set_aside(self) -> bool:
+        return isinstance(self.model, Hung)
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self.lost or self.is_set_aside)
+
     @property
     def answers(self) -> bool:
         """False while it is being rebuilt."""
@@ -93,15 +120,45 @@ class Member(Part, kind="member"):
 
     @property
     def model_state(self) -> Stored[State]:
-        state = self.model.state()
+        state = self.saved_model()
         self.size_bytes = bytes_in(state)
         return state
 
     @model_state.setter
     def model_state(self, state: State) -> None:
         self.size_bytes = bytes_in(state)
+        if state.get("kind") == Hung.part_kind:
+            self.model = Hung(self.model.sub_models, self.model.note_width)
+            return
         with unloadable(self.lose):
+            self.load_model(state)
+
+    def play(self, tape: Tape, notes: Singles, votes: Floats) -> None:
+        with self._observer().calling(self):
+            self.model.play(tape, notes, votes, self.columns.start)
+
+    def saved_model(self) -> State:
+        with self._observer().calling(self):
+            return self.model.state()
+
+    def load_model(self, state: State) -> None:
+        with self._observer().calling(self):
             self.model.load(state)
+
+    def _observer(self) -> Observer:
+        """Ask before each call of the model, which is dropped here if it must not be called."""
+        current = observer.get()
+        if current.forbids(self) and self.is_usable:
+            self.lose("it hangs")
+        return current
+
+    def set_aside(self, version: int) -> None:
+        """Abstain from this model version on. A rebuild or a time in shadow ends."""
+        self.model = Hung(self.model.sub_models, self.model.note_width)
+        self.lost = None
+        self.standing = Standing(
+            min(self.standing.answers_from, version), min(self.standing.votes_from, version)
+        )
 
     def lose(self, cause: str) -> None:
         """Abstain from now on. A replay needs no model, and the redeploy after it rebuilds the member."""

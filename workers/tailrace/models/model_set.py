@@ -84,7 +84,9 @@ class ModelSet(Part, kind="model_set"):
         self._naive: list[str] = []
         for name, steps in (topology.models or DEFAULT_MODELS).items():
             self._add(
-                Member(name, partial(self._factory.new_model, name, steps), len(self.sub_models), stored)
+                Member(
+                    name, steps, partial(self._factory.new_model, name, steps), len(self.sub_models), stored
+                )
             )
         frozen = [member.columns.start for member in self if not member.model.learns]
         self.resampling = Resampling(topology.labels, topology.seed, frozen)
@@ -143,7 +145,7 @@ class ModelSet(Part, kind="model_set"):
 
     @property
     def nobody_votes(self) -> bool:
-        return not any(member.votes for member in self)
+        return not any(member.votes and not member.is_set_aside for member in self)
 
     def widen(self, width: int) -> None:
         if width <= self.width:
@@ -221,7 +223,11 @@ class ModelSet(Part, kind="model_set"):
         model = member.model if member.answers else Absent(member.model.sub_models)
         votes = self.table["votes"]
         tape, unseen = self._with_notes_made(tape, member.standing.answers_from if model.note_width else 0)
-        model.play(tape, self.table[f"notes.{member.name}"], votes, member.columns.start)
+        notes = self.table[f"notes.{member.name}"]
+        if member.answers:
+            member.play(tape, notes, votes)
+        else:
+            model.play(tape, notes, votes, member.columns.start)
         if len(unseen):
             votes[unseen, member.columns] = np.nan
         member.cpu_seconds += time.thread_time() - began
@@ -307,7 +313,7 @@ class ModelSet(Part, kind="model_set"):
         votes = np.full((len(tape.numbers), len(self.sub_models) + 1, self.width), np.nan)
         for member in members:
             notes = np.zeros((len(votes), member.model.note_width), np.float32)
-            member.model.play(tape, notes, votes, member.columns.start)
+            member.play(tape, notes, votes)
         return votes
 
     def weigh(self, tape: Tape, votes: Floats) -> Combined:
@@ -329,6 +335,17 @@ class ModelSet(Part, kind="model_set"):
             self._restart(member)
         return bool(failing), [notice for member in failing for notice in member.reset_notices(step)]
 
+    def set_aside(self, name: str, cause: str) -> list[Notice]:
+        member = self.members.get(name)
+        if member is None or member.is_set_aside:
+            return []
+        member.set_aside(self.next_version())
+        message = (
+            f"Member {name} hung, and is set aside. To bring it back, edit or rename it. "
+            "If it is only slow, also raise state.model_timeout."
+        )
+        return [Notice("member_hung", message, {"member": name, "error": f"it hung {cause}"})]
+
     def reset_all(self) -> None:
         for member in self:
             self._restart(member)
@@ -336,7 +353,7 @@ class ModelSet(Part, kind="model_set"):
         self.is_cold = True
 
     def _restart(self, member: Member) -> None:
-        if member.answers and not member.lost:
+        if member.answers and member.is_usable:
             member.model = self._widened(member.make())
 
     def renew_ensemble(self) -> None:

@@ -31,7 +31,7 @@ ALERT_KINDS = (
     *("candidate_shadowing", "candidate_rejected", "promoted", "rolled_back", "command_refused"),
     *("sharing_started", "sharing_stopped", "anomaly", "warm_started", "windows_capped", "models_capped"),
     *("new_class", "new_class_named", "learning_shed", "thread_ended", "recall"),
-    "labels_shifted",
+    *("labels_shifted", "member_hung"),
 )
 """These and the next start at zero, since `increase()` misses a series' first value."""
 TRAINER_ALERT_KINDS = ("retrain_started", "retrain_finished", "retrain_fruitless", "retrain_failed")
@@ -89,7 +89,9 @@ DISK_BYTES = _add("disk_bytes", "gauge", "The space that they take.", "partition
 LABELS_SILENT = _add("labels_silent", "gauge", "1 while labels are due and none comes.", "partition")
 CLUSTER_SIZE = _add("cluster_rows", "gauge", "Recent rows that a cluster holds.", "partition", "cluster")
 WEIGHT = _add("weight_ratio", "gauge", "A member's share of the latest vote.", "partition", "member")
-MODELS = _add("models", "gauge", "Models that are rebuilding, in shadow or voting.", "partition", "standing")
+MODELS = _add(
+    "models", "gauge", "Models rebuilding, in shadow, voting or set aside.", "partition", "standing"
+)
 MODEL_VERSION = _add("model_version", "gauge", "The model_version of new predictions.", "partition")
 MODEL_SIZE = _add("model_size_bytes", "gauge", "A model's size in the last snapshot.", "partition", "model")
 

@@ -24,6 +24,8 @@ Phase = Literal["starting", "joining", "restoring", "paused", "serving", "standi
 READ_EVERY_S = 1.0
 STALE_AFTER_S = 30.0
 """By then the loop may have lost its partitions without knowing, so their gauges are withheld."""
+WORK_THREAD = "tailrace-work"
+"""The name of the thread to which a worker's loop hands each batch."""
 
 
 class Meter(Protocol):
@@ -89,10 +91,18 @@ class Monitor:
         if (age_s := self._clock() - turn.at_s) <= self._stuck_after_s:
             return True, self._reading.phase
         # The restart that follows would leave no trace of the cause.
-        if turn != self._logged and (frame := sys._current_frames().get(turn.thread)):
+        if turn != self._logged and (frame := sys._current_frames().get(self._busy_thread(turn))):
             self._logged = turn
             log.error("Stuck for %.0f s, in:\n%s", age_s, "".join(traceback.format_stack(frame)).rstrip())
         return False, f"stuck for {age_s:.0f} s"
+
+    def _busy_thread(self, turn: _Turn) -> int:
+        """The loop's own, unless that only waits for its work thread."""
+        frame = sys._current_frames().get(turn.thread)
+        stack = traceback.extract_stack(frame) if frame else []
+        if any(entry.filename.endswith("watchdog.py") for entry in stack):
+            return next((t.ident or 0 for t in threading.enumerate() if t.name == WORK_THREAD), turn.thread)
+        return turn.thread
 
     def readiness(self) -> tuple[bool, str]:
         phase = self._reading.phase

@@ -9,6 +9,8 @@ from tailrace.topology.sections import Section
 class State(Section):
     transaction_timeout_ms: DurationMs = Field(default="10s", alias="transaction_timeout")  # type: ignore[assignment]
     """After this, the broker aborts a dead worker's open transaction, and its partitions can go on."""
+    model_timeout_ms: DurationMs = Field(default="20s", alias="model_timeout")  # type: ignore[assignment]
+    """A member that spends longer on one row is set aside as hung. A batch may take ten times as long."""
     snapshot_every: int | None = Field(default=None, ge=1)
     """Records between snapshots. Default: as often as keeps both their cost and a restore small."""
     memory: ByteSize = Field(default="64MiB")  # type: ignore[assignment]

@@ -66,8 +66,10 @@ def state_samples(partition: Partition) -> Iterator[MetricSample]:
         yield MetricSample(catalog.DISK_ROWS, (), spilled.count)
         yield MetricSample(catalog.DISK_BYTES, (), sum(page.size for page in spilled.pages))
     rebuilding, shadow = len(partition.models.rebuilding), len(partition.models.in_shadow)
-    voting = len(partition.models.members) - rebuilding - shadow
-    for standing, count in {"rebuilding": rebuilding, "shadow": shadow, "voting": voting}.items():
+    set_aside = sum(member.is_set_aside for member in partition.models)
+    voting = len(partition.models.members) - rebuilding - shadow - set_aside
+    standings = {"rebuilding": rebuilding, "shadow": shadow, "voting": voting, "set_aside": set_aside}
+    for standing, count in standings.items():
         yield MetricSample(catalog.MODELS, (standing,), count)
     yield MetricSample(catalog.LABELS_SILENT, (), partition.join.is_silent)
     yield MetricSample(catalog.MODEL_VERSION, (), partition.models.version)

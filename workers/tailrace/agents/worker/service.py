@@ -7,8 +7,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from tailrace.agents.batch_app import App
+from tailrace.agents.worker.watchdog import MemberHung, Watchdog
 from tailrace.agents.worker.worker import Worker
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError
@@ -29,16 +31,25 @@ def start_worker(
     *,
     accept_gap: bool = False,
     accept_new_inputs: bool = False,
+    owns_process: bool = False,
 ) -> Worker:
-    """Check all that can be checked, and compile, before the group has to wait for us."""
+    """Check all that can be checked, and compile, before the group has to wait for us.
+
+    A worker that `owns_process` may run its command line again, to get away from a member that hangs.
+    """
     kafka = open_log(topology, brokers)
     keys = state_keys(loopback=kafka.settings.is_loopback)
     topics = kafka.topics
     patiently(topics.require_fencing)
     patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.
     patiently(topics.input_partitions)
-    warm_up(topology, on_compile=log.info, must_snapshot=True)
-    return Worker(kafka, keys, accept_gap, accept_new_inputs)
+    watchdog = Watchdog(topology.state.model_timeout_ms)
+    if owns_process:
+        watchdog.arm_last_resort()
+    while True:
+        with suppress(MemberHung):  # A member that hangs twice is no longer called.
+            warm_up(topology, on_compile=log.info, must_snapshot=True, run=watchdog.run)
+            return Worker(kafka, keys, accept_gap, accept_new_inputs, watchdog)
 
 
 def serve(make_app: Callable[[], App], stop_when: Callable[[], bool] = lambda: False) -> None:
@@ -60,7 +71,7 @@ def _stop_without_kafka(app: App) -> None:
     log.warning(
         "Stopping without leaving the group, after %d s. What is not committed is read again.", STOP_S
     )
-    os._exit(1 if app.crash_reason else 0)
+    os._exit(1)
 
 
 async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> None:

@@ -15,6 +15,7 @@ from tailrace.agents.pause import Pause
 from tailrace.agents.worker.backfill import BACKFILL_S, SHORTEST_BACKFILL_S
 from tailrace.agents.worker.intake import Intakes
 from tailrace.agents.worker.live import LivePartition
+from tailrace.agents.worker.watchdog import MemberHung, Watchdog
 from tailrace.engine.pending.pages import PageLost
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import OneLineAWhile, Unreachable, passing_reason, patiently
@@ -44,7 +45,12 @@ REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
 
 class Worker:
     def __init__(
-        self, kafka: Log, keys: list[bytes], accept_gap: bool = False, accept_new_inputs: bool = False
+        self,
+        kafka: Log,
+        keys: list[bytes],
+        accept_gap: bool = False,
+        accept_new_inputs: bool = False,
+        watchdog: Watchdog | None = None,
     ) -> None:
         self.kafka, self._keys = kafka, keys
         self.topology = topology = kafka.settings.topology
@@ -59,6 +65,7 @@ class Worker:
             self._restorer.accepted_ids = patiently(kafka.topics.input_ids)
         self._intakes = Intakes(kafka, self.partition_count, accept_gap)
         self.pause = Pause()
+        self._watchdog = watchdog or Watchdog(topology.state.model_timeout_ms)
         self.work = CommittedWork(topology)
 
         self.partitions: deque[LivePartition] = deque()
@@ -74,10 +81,12 @@ class Worker:
                 self._start_restoring(keep_memory=True)
             if self.pause.holds():
                 return
-            if self._restoring:
-                self._go_on_restoring(self._restoring)
+            if restoring := self._restoring:
+                self._watchdog.run(lambda: self._go_on_restoring(restoring))
             else:
-                self._learn(batch)
+                self._watchdog.run(lambda: self._learn(batch))
+        except MemberHung:
+            self._start_restoring(keep_memory=False)
         except (KafkaException, Unreachable) as failure:
             retry_log.warning("%s Restoring from the journal.", passing_reason(failure))
             self.kafka.reconnect_after(failure)

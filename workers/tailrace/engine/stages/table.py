@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tailrace.engine.commands import Command, Refused
+from tailrace.engine.commands import Command, Refused, SetAside
 from tailrace.engine.edit import Edit
 from tailrace.engine.run import Run, StepSpan
 from tailrace.engine.stages.stage import Context, Stage
@@ -58,6 +58,7 @@ def command_types() -> dict[object, type[Command]]:
     """By tag."""
     types: list[type[Command]] = [
         Refused,
+        SetAside,
         *(command for name in STAGES for command in stage_class(name).commands),
     ]
     return {command.__struct_config__.tag: command for command in types}

@@ -1,0 +1,23 @@
+"""Puts in the journal that a member has hung, so that a replay, an audit and the next owner do without it."""
+
+from tailrace.engine.commands import Command, SetAside
+from tailrace.engine.events import Events
+from tailrace.learners.progress import observer
+from tailrace.state.journal import Journalled
+
+
+def set_aside_hung(state: Journalled) -> None:
+    """Of the members that have hung in this process, on whichever partition: they share their code."""
+    hung = observer.get().hung
+    commands: list[Command] = [
+        SetAside(member.name, hung[member.identity])
+        for member in state.partition.models
+        if hung and member.identity in hung and not member.is_set_aside
+    ]
+    if not commands:
+        return
+    if state.commit:
+        state.alerts += state.apply(Events.of_commands(commands), max_expirations=0).outputs.alerts
+        state.is_outdated = True  # Until the next snapshot, each restore would call the member.
+    else:
+        state.alerts += state.partition.handle(commands)  # The first snapshot is yet to be taken.
