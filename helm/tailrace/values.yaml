@@ -41,7 +41,7 @@ worker:
     limits: {memory: 4Gi} # Raise it for many partitions a worker, or for large models.
   # Waiting rows beyond the topology's state.memory. It is a cache: losing it only lengthens a restore.
   disk:
-    size: 10Gi
+    size: 10Gi # A worker fills up to 90% of it, and reads any further rows from the journal, more slowly.
     persistent: false # A claim for each pod in place of an emptyDir. Choose before the first install.
     storageClass: "" # Empty means the cluster's default.
   disruptionBudget:

@@ -40,6 +40,7 @@ def test_the_defaults_run_the_flights_and_need_no_operator(helm):
     assert sorted(each["kind"] for each in manifests) == kinds
     assert manifests.one("StatefulSet")["spec"]["podManagementPolicy"] == "Parallel"
     assert "TAILRACE_GROUP_INSTANCE_ID" not in env_of(manifests, "StatefulSet")
+    assert "TAILRACE_STATE_DIR_SIZE" in env_of(manifests, "StatefulSet")
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert manifests.container("StatefulSet")["image"] == f"tailrace:{version}"
 

@@ -27,6 +27,7 @@ from tailrace.kafka.settings import KafkaSettings
 from tailrace.records.decode import RawRecords
 from tailrace.state import journal as journalled
 from tailrace.state import page_store
+from tailrace.state.disk import FOLDER_VARIABLE
 from tailrace.state.framing import Framing
 from tailrace.state.origin import Origin
 from tests.memory_log import ADDRESS, Clock, Cluster, MemoryLog, StoredPartition
@@ -223,7 +224,7 @@ class Simulation(Cluster):
     @contextmanager
     def _surroundings(self):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setitem(os.environ, page_store.VARIABLE, str(self.disk))
+            patch.setitem(os.environ, FOLDER_VARIABLE, str(self.disk))
             patch.setattr(journal, "Framing", lambda *_: Framing(KEYS, "journal", 0))
             for module in (clock, journalled):
                 patch.setattr(module, "time", self.clock)

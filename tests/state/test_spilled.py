@@ -114,13 +114,13 @@ def test_damage_to_any_byte_of_the_disk_is_noticed_and_the_journal_repairs_it(ca
     assert 0 < noticed_at_a_label < 43
 
 
-def test_a_disk_that_cannot_be_written_keeps_the_rows_in_memory(caplog):
+def test_a_disk_that_cannot_be_written_loses_no_row(caplog):
     run = waiting(40)
     run.disk = min(run.folder.iterdir()) / "below-a-file"
     run.restore()
     settle(run, range(40))
     assert len(run.published["t.examples"]) == 40
-    assert caplog.text.count("stay in memory") == 1
+    assert caplog.text.count("cannot go to disk") == 1
 
 
 def test_a_damaged_journal_is_refused_or_gives_the_same_state(monkeypatch):
@@ -180,7 +180,7 @@ def test_a_damaged_page_on_a_disk_that_has_become_read_only_is_replaced_in_memor
     run = waiting(8)
     (file,) = run.folder.iterdir()
     file.write_bytes(file.read_bytes()[:-1] + b"x")
-    monkeypatch.setattr(Path, "write_bytes", lambda path, _: (file / "below-a-file").open("wb"))
+    monkeypatch.setattr(Path, "replace", lambda path, _: (file / "below-a-file").open("wb"))
     run.restore()
     settle(run, range(8))
     assert run.state.partition.counts["joined"] == 8

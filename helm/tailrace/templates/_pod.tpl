@@ -66,6 +66,8 @@ containers:
     env:
       - name: TAILRACE_STATE_DIR
         value: /var/cache/tailrace
+      - name: TAILRACE_STATE_DIR_SIZE
+        value: {{ quote $values.worker.disk.size }}
       {{- if .signs }}
       - name: TAILRACE_STATE_KEYS
         valueFrom:

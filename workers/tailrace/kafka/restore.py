@@ -15,11 +15,14 @@ from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Doubts
 from tailrace.kafka.group import Group, Source
 from tailrace.kafka.journal import Journal
+from tailrace.kafka.journal_pages import JournalPages
 from tailrace.kafka.reader import PartitionReader
+from tailrace.state.disk import disk_space
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.hangs import set_aside_hung
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin, best_known
+from tailrace.state.overflow import Overflow
 from tailrace.state.page_store import DiskPageStore, folder_of
 from tailrace.state.segments import Offsets
 from tailrace.topology import Topology
@@ -61,7 +64,8 @@ class Restorer:
         journal = Journal(self.topology, number, self.keys, self.reader)
         inputs = journal.inputs
         folder = folder_of(self.topology.name, origin.input_ids) / str(number)
-        page_store = DiskPageStore(folder, self._trusts_disk)
+        overflow = Overflow(JournalPages(journal.source, journal.framing, self.reader), memory_bytes // 4)
+        page_store = DiskPageStore(folder, self._trusts_disk, overflow, disk_space())
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
             if kept and kept.commit and _agree(committed, kept) and committed[0].metadata:

@@ -31,7 +31,7 @@ ALERT_KINDS = (
     *("candidate_shadowing", "candidate_rejected", "promoted", "rolled_back", "command_refused"),
     *("sharing_started", "sharing_stopped", "anomaly", "warm_started", "windows_capped", "models_capped"),
     *("new_class", "new_class_named", "learning_shed", "thread_ended", "recall"),
-    *("labels_shifted", "member_hung"),
+    *("labels_shifted", "member_hung", "disk_full"),
 )
 """These and the next start at zero, since `increase()` misses a series' first value."""
 TRAINER_ALERT_KINDS = ("retrain_started", "retrain_finished", "retrain_fruitless", "retrain_failed")
@@ -86,6 +86,7 @@ BUFFERED = _add("buffer_records", "gauge", "Waiting rows and parked labels.", "p
 BUFFER_CAP = _add("buffer_capacity_records", "gauge", "The most that a partition's buffer holds.", "buffer")
 DISK_ROWS = _add("disk_rows", "gauge", "Waiting rows that are kept on local disk.", "partition")
 DISK_BYTES = _add("disk_bytes", "gauge", "The space that they take.", "partition")
+OVERFLOW_BYTES = _add("disk_overflow_bytes", "gauge", "Bytes of them that the disk refused.", "partition")
 LABELS_SILENT = _add("labels_silent", "gauge", "1 while labels are due and none comes.", "partition")
 CLUSTER_SIZE = _add("cluster_rows", "gauge", "Recent rows that a cluster holds.", "partition", "cluster")
 WEIGHT = _add("weight_ratio", "gauge", "A member's share of the latest vote.", "partition", "member")

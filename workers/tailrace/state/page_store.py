@@ -8,18 +8,17 @@ import resource
 import sys
 import time
 import weakref
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import repeat
 from operator import sub
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from tailrace.engine.pending.pages import Page, PageLost, name_of, read_head
+from tailrace.state.disk import FOLDER_VARIABLE, SIZE_VARIABLE, DiskSpace, disk_space, state_folder
+from tailrace.state.overflow import Overflow
 
 log = logging.getLogger(__name__)
 
-VARIABLE = "TAILRACE_STATE_DIR"
 UNUSED_S = 86_400
 MOST_FILES = 65_536
 
@@ -27,15 +26,19 @@ MOST_FILES = 65_536
 def folder_of(name: str, input_ids: list[str]) -> Path:
     """The ids keep apart topologies of one name on two clusters."""
     own = f"{name}-{name_of(str(input_ids).encode())[:8]}"
-    return Path(os.environ.get(VARIABLE) or user_cache_path("tailrace") / "waiting", own)
+    return state_folder() / own
 
 
 def clear_unused(folder: Path, partitions: Collection[int]) -> None:
-    """Delete the pages of other partitions, unless one may come back soon or have a worker beside us."""
+    """Delete the pages of other partitions, unless one may come back soon or have a worker beside us.
+
+    On a disk whose size is given they go at once, since they would take the room of pages that are needed.
+    """
+    unused_s = 0 if disk_space() else UNUSED_S
     with contextlib.suppress(OSError):
         for page_store in folder.iterdir():
             foreign = page_store.name.isdigit() and int(page_store.name) not in partitions
-            if foreign and page_store.stat().st_mtime < time.time() - UNUSED_S:
+            if foreign and page_store.stat().st_mtime < time.time() - unused_s:
                 DiskPageStore(page_store).keep_only(())
 
 
@@ -54,34 +57,67 @@ def _close(files: dict[str, int], names: Iterable[str]) -> None:
 
 
 class DiskPageStore:
-    """A page that the disk will not take stays in memory."""
+    """A page that the disk will not take goes to the `overflow`."""
 
-    def __init__(self, folder: Path, trusted: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        trusted: bool = True,
+        overflow: Overflow | None = None,
+        space: DiskSpace | None = None,
+    ) -> None:
         self._folder, self._trusted = folder, trusted
-        self._unwritten: dict[str, bytes] = {}
+        self._space = space
+        self.overflow = overflow or Overflow()
+        self.refusal = ""
+        """Why the last write failed."""
         self._files: dict[str, int] = {}
         """Opening a page costs several times more than reading a row."""
         weakref.finalize(self, _close, self._files, self._files.keys())
 
     def put(self, name: str, page: bytes | memoryview) -> None:
         _close(self._files, self._files.keys() & {name})
+        if self._write(name, len(page), lambda: page):
+            return
+        if not self.overflow.sizes:
+            log.warning("Waiting rows cannot go to disk: %s. See %s.", self.refusal, FOLDER_VARIABLE)
+        self.overflow.add(name, bytes(page))
+
+    def _write(self, name: str, size: int, content: Callable[[], bytes | memoryview]) -> bool:
+        """The `content` may have to come from the journal, so it is asked for last."""
+        if self._space and not self._space.take(size):
+            self.refusal = f"{self._folder} is as full as {SIZE_VARIABLE} allows"
+            return False
         unfinished = self._folder / f"{name}.{os.getpid()}"
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            unfinished.write_bytes(page)
+            with unfinished.open("wb") as file:
+                file.write(content())
             unfinished.replace(self._folder / name)
         except OSError as error:
-            if not self._unwritten:
-                log.warning(
-                    "Waiting rows stay in memory, since %s cannot be written: %s. See %s.",
-                    *(self._folder, error.strerror, VARIABLE),
-                )
-            self._unwritten[name] = bytes(page)
+            self.refusal = f"{self._folder} cannot be written: {error.strerror}"
+            with contextlib.suppress(OSError):
+                unfinished.unlink()
+            return False
+        self.overflow.discard(name)
+        return True
+
+    def retry_one(self) -> bool:
+        """Move a page from the overflow to the disk. Return whether the disk took it."""
+        name = self.overflow.handiest
+        return self._write(name, self.overflow.sizes[name], lambda: self.overflow.content(name))
+
+    def note_journalled(self, pages: Iterable[Page]) -> None:
+        """What these pages say of their place in the journal is committed, so memory may let go of them."""
+        for page in pages:
+            if page.journal:
+                self.overflow.note_journalled(page.name, page.journal[0])
 
     def read(self, names: Sequence[str], starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
         try:
             for name in (wanted := set(names)) - self._files.keys():
-                self._piece(name, 0, 0)
+                if name not in self.overflow:
+                    self._piece(name, 0, 0)
             if self._files.keys() >= wanted:
                 files, sizes = list(map(self._files.__getitem__, names)), list(map(sub, ends, starts))
                 if sys.platform == "linux":
@@ -94,8 +130,8 @@ class DiskPageStore:
             raise PageLost(cause) from None
 
     def _piece(self, name: str, start: int, end: int) -> bytes:
-        if name in self._unwritten:
-            return self._unwritten[name][start:end]
+        if name in self.overflow:
+            return self.overflow.content(name)[start:end]
         if name not in self._files:
             self._files[name] = os.open(f"{self._folder}/{name}", os.O_RDONLY)
         try:
@@ -120,8 +156,10 @@ class DiskPageStore:
         return content
 
     def keep_only(self, pages: Collection[Page]) -> None:
+        """Call it when all that was written to the journal is committed."""
         names = {page.name for page in pages}
-        self._unwritten = {name: page for name, page in self._unwritten.items() if name in names}
+        self.overflow.keep_only(names)
+        self.note_journalled(pages)
         _close(self._files, self._files.keys() - names)
         with contextlib.suppress(OSError):
             os.utime(self._folder)

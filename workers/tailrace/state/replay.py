@@ -92,6 +92,7 @@ class Replayer:
             if not self.page_store.has(page):
                 missing[page.name] = page.journal or (0, 0)
             yield
+        self.page_store.note_journalled(pages)
         spans = sorted(set(missing.values()))
         # A span ends where a broker said that the journal did, and a former leader can say too little.
         for span in [*spans, *((start, sys.maxsize) for start, _ in spans[:1])]:

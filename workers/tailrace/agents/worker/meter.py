@@ -50,6 +50,7 @@ def _progress(live: LivePartition) -> Iterator[MetricSample]:
     for name, side, arrivals in zip(INPUTS, live.inputs, live.uncommitted.arrivals, strict=False):
         yield MetricSample(catalog.LAG, (name,), side.lag)
         yield MetricSample(catalog.LAG_TIME, (name,), arrivals.lag_s(side.lag))
+    yield MetricSample(catalog.OVERFLOW_BYTES, (), sum(live.state.page_store.overflow.sizes.values()))
     if clusters := live.state.partition.stages.get(Clusters):
         for cluster, size in clusters.sizes(live.number).items():
             yield MetricSample(catalog.CLUSTER_SIZE, (str(cluster),), size)

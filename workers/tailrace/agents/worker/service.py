@@ -17,6 +17,7 @@ from tailrace.errors import TailraceError
 from tailrace.kafka.failures import patiently
 from tailrace.kafka.log import open_log
 from tailrace.kafka.rights import worker_rights
+from tailrace.state.disk import disk_space
 from tailrace.state.keys import state_keys
 from tailrace.topology import Topology
 
@@ -39,6 +40,7 @@ def start_worker(
     """
     kafka = open_log(topology, brokers)
     keys = state_keys(loopback=kafka.settings.is_loopback)
+    disk_space()  # A size that cannot be read is refused here.
     topics = kafka.topics
     patiently(topics.require_fencing)
     patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.

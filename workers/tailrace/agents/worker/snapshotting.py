@@ -4,6 +4,7 @@ New pages of waiting rows go first, all together, so that a restore can read the
 """
 
 from tailrace import clock
+from tailrace.agents.worker.overflow import OverflowWriter
 from tailrace.kafka.journal import Journal
 from tailrace.state.journal import Journalled
 from tailrace.state.snapshots import Mark
@@ -30,6 +31,7 @@ class Snapshotter:
         self._pages_from: int | None = None
         """While pages are being written: where the journal ended before the first."""
         self._bytes_at_last_pages = 0
+        self._overflow = OverflowWriter(state, journal)
 
     @property
     def is_under_way(self) -> bool:
@@ -45,6 +47,8 @@ class Snapshotter:
         if self._unwritten or state.has_runs:
             return False
         if state.is_outdated or self._pages_from is not None:
+            return True
+        if self._overflow.bytes_since_snapshot >= TIMES_ITS_BYTES * max(state.memory_bytes, self._last_bytes):
             return True
         if self._every_records:
             return state.records_since_snapshot >= self._every_records
@@ -71,6 +75,7 @@ class Snapshotter:
         mark = Mark(self._journal.end(), clock.now_ms())
         published = self._journal.output_ends()
         self._pages_from = None
+        self._overflow.bytes_since_snapshot = 0
         began = clock.monotonic()
         try:
             self._unwritten = self._state.snapshot(mark, published)
@@ -79,11 +84,19 @@ class Snapshotter:
             self._last_seconds = clock.monotonic() - began
 
     def next_records(self, *, whole: bool = False) -> list[bytes]:
-        if self._pages_from is not None:
-            added = self._state.bytes_since_snapshot - self._bytes_at_last_pages
-            self._bytes_at_last_pages += added
-            room = max(PAGE_BYTES_PER_TRANSACTION, PAGE_BYTES_PER_SEGMENT_BYTE * added)
-            return self._state.pages(self._pages_from, room)
+        self._overflow.tend()
+        if not self._unwritten:
+            return self._next_pages()
         count = len(self._unwritten) if whole else RECORDS_PER_TRANSACTION
         records, self._unwritten = self._unwritten[:count], self._unwritten[count:]
+        return records
+
+    def _next_pages(self) -> list[bytes]:
+        added = self._state.bytes_since_snapshot - self._bytes_at_last_pages
+        room = max(PAGE_BYTES_PER_TRANSACTION, PAGE_BYTES_PER_SEGMENT_BYTE * added)
+        if self._pages_from is None:
+            records = self._overflow.next_records(room)
+        else:
+            records = self._state.pages(self._pages_from, room)
+        self._bytes_at_last_pages = self._state.bytes_since_snapshot
         return records
