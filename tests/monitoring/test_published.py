@@ -27,6 +27,7 @@ VALUES = {
     "phase": {*Phase.__args__},
     "member": {"(served)", "(baseline)"},
     "input": {"features", "labels"},
+    "standing": {"rebuilding", "shadow", "voting", "set_aside"},
     "topology": {"t"},
     "namespace": {""},
 }

@@ -117,6 +117,14 @@ CASES = {
         (QUIET, "on one in a thousand", 30, {FAILURES: "0+1x30", RECORDS: "0+1000x30"}),
         (QUIET, "for a minute", 21, {FAILURES: "0x9 100x20", RECORDS: "0+100x30"}),
     ],
+    "TailraceModelSetAside": [
+        (FIRES, "one hung", 20, {'models{partition="0",standing="set_aside"}': "0x9 1x20"}),
+        (QUIET, "one is rebuilt", 20, {'models{partition="0",standing="rebuilding"}': "1x30"}),
+    ],
+    "TailraceDiskFull": [
+        (FIRES, "for good", 30, {'disk_overflow_bytes{partition="0"}': "0+1000x30"}),
+        (QUIET, "for five minutes", 20, {'disk_overflow_bytes{partition="0"}': "0x14 1000x5 0x10"}),
+    ],
     "TailraceTrainerAbsent": [
         (FIRES, "it never started", 40, RETRAINS),
         (QUIET, "it is idle", 40, RETRAINS | {'retrain_running{instance="t"}': "0x40"}),

@@ -183,6 +183,24 @@ groups:
           summary: "{{ $labels.topology }}: the model {{ $labels.model }} keeps failing."
           runbook: docs/runbook.md#tailracemodelfailing
 
+      - alert: TailraceModelSetAside
+        expr: sum by (namespace, topology) (tailrace_models{standing="set_aside"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: a model hung, and no longer votes."
+          runbook: docs/runbook.md#tailracemodelsetaside
+
+      - alert: TailraceDiskFull
+        expr: sum by (namespace, topology) (tailrace_disk_overflow_bytes) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.topology }}: a worker's disk takes no more waiting rows."
+          runbook: docs/runbook.md#tailracediskfull
+
       # Workers export retrained_version only if the topology has `retrain`.
       - alert: TailraceTrainerAbsent
         expr: |
