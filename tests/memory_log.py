@@ -12,11 +12,11 @@ import numpy as np
 from confluent_kafka import OFFSET_INVALID, KafkaError, KafkaException, TopicPartition
 
 from tailrace import clock
-from tailrace.kafka.group import MOST_RECORDS, Batch, Source
+from tailrace.kafka.group import MOST_RECORDS, Batch
 from tailrace.kafka.log import Log
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.topics import Topics
-from tailrace.records.decode import RawRecords
+from tailrace.records.decode import RawRecords, Source
 from tests.streams import NOW_MS, Record, raw
 
 ADDRESS = "127.0.0.1:1"
@@ -96,8 +96,9 @@ class Cluster:
         now_ms = clock.now_ms()
         for part in writes:
             for topic, records in part.records:
-                for key, value in zip(*records, strict=True):
-                    self.topics[topic][part.partition].append(key, value, now_ms)
+                for n, own in records.by_partition(part.partition).items():
+                    for key, value in zip(own.keys, own.values, strict=True):
+                        self.topics[topic][n].append(key, value, now_ms)
             for source, offset in part.offsets.items():
                 self.offsets[group][source] = offset, str(part.commit)
 
@@ -140,8 +141,13 @@ class MemoryReader(PartitionReader):
 
     stable_bounds = bounds
 
-    def ends_by(self, source, offset):
-        return offset >= self._cluster.stored(source).end
+    def firsts(self, sources):
+        return {source: self._cluster.stored(source).first for source in sources}
+
+    def ends(self, sources):
+        return {source: self._cluster.stored(source).end for source in sources}
+
+    sure_ends = ends
 
     def read(self, source, start, end):
         self._reading = this_read = object()
@@ -227,6 +233,9 @@ class MemoryGroup:
     def read_from(self, offsets):
         self._positions, self._paused = dict(offsets), set()
 
+    def read_also(self, offsets):
+        self._positions |= offsets
+
     def set_paused(self, source, paused):
         (self._paused.add if paused else self._paused.discard)(source)
 
@@ -247,9 +256,12 @@ class MemoryTopics(Topics):
         for topic, (partitions, _) in topics.items():
             self._cluster.create(topic, partitions)
 
-    def grow(self, partitions):
-        for topic in self._topology.own_topics.values():
+    def _grow(self, topics, partitions):
+        for topic in self.partition_counts(*topics):
             self._cluster.create(topic, partitions)
+
+    def delete(self, topic):
+        self._cluster.topics.pop(topic, None)
 
     def trim(self, topic, partition, offset):
         stored = self._cluster.topics[topic][partition]

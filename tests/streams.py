@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from tailrace.engine.events import BOTH_READ, TICK, Events
-from tailrace.engine.join.merge import Merge
+from tailrace.engine.join.queues import Queues
 from tailrace.engine.partition import Partition
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.encode import Encoder
@@ -115,16 +115,16 @@ class Driver:
 
     def send(self, *records, backlog=True):
         """Each topic gets its records in the order given, and is then drained."""
-        merge, decoder = Merge.after(self.partition), Decoder(self.topology)
+        merge, decoder = Queues.after(self.partition), Decoder(self.topology)
         for side, (queue, decode) in enumerate(
-            [(merge.features, decoder.features), (merge.labels, decoder.labels)]
+            [(merge.features[0], decoder.features), (merge.labels[0], decoder.labels)]
         ):
             own = [record for record in records if record.is_label == side]
             if own:
                 queue.push(decode(raw(own, self._offsets[side]), NOW_MS))
             queue.drained = True
             self._offsets[side] += len(own)
-        while events := merge.peek(1000, drained_is_complete=backlog):
+        while events := merge.peek(2000, lambda queue: backlog):
             merge.drop(self.apply(events))
         return self
 

@@ -20,7 +20,8 @@ from tailrace.agents.worker.meter import WorkerMeter
 from tailrace.agents.worker.service import start_worker
 from tailrace.errors import TailraceError
 from tailrace.kafka import feed, log
-from tailrace.kafka.group import IDLE_WAIT_S, Source
+from tailrace.kafka.group import IDLE_WAIT_S
+from tailrace.records.decode import Source
 from tailrace.records.routing import partitions_of
 from tailrace.topology import load_topology
 from tests import models

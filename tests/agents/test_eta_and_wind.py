@@ -38,7 +38,7 @@ def test_a_worker_gives_what_a_backtest_does_and_an_audit_agrees(job, name, size
 )
 def test_rekeyed_and_in_avro(job, registry, writers, name, field, simulate):  # noqa: F811
     rows = simulate()
-    define(job, name, rekey=True, outputs={"format": "avro"}, registry={"url": registry.url})
+    define(job, name, partitions=1, rekey=True, outputs={"format": "avro"}, registry={"url": registry.url})
     feed(job, rows, "--partitions", "1", partitions=1)
     job.start()
     _, expected = replayed(load_topology(job.path), rows)

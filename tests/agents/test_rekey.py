@@ -6,8 +6,8 @@ from confluent_kafka import TopicPartition
 from tailrace.agents.rekey.rekeyer import Position, Rekeyer, rewind
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import Unreachable
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import open_log
+from tailrace.records.decode import Source
 from tailrace.topology import parse_topology
 from tests.kafka.oracle import assert_exactly_once
 from tests.kafka.test_rekey import lags

@@ -1,10 +1,16 @@
-"""More partitions, after a gap and an edit, or under `rekey`."""
+"""Any other number of partitions: up and down, after a gap and an edit, or under `rekey`."""
+
+import itertools
 
 import pytest
 
+from tailrace.agents.admin.staging import Staging
+from tailrace.agents.admin.stopped import StoppedJob
+from tailrace.agents.worker.live import LivePartition
 from tailrace.errors import ClusterError, ConfigError
+from tests.kafka.test_audit import audit
 from tests.kafka.test_repartition import SETTINGS, split
-from tests.streams import label, row
+from tests.streams import label, row, stream
 
 
 def test_one_partition_with_a_gap_and_an_edit(job):
@@ -20,7 +26,7 @@ def test_one_partition_with_a_gap_and_an_edit(job):
         split(job)
     with pytest.raises(ClusterError, match=r"has a gap: offsets 40 to 40.*--accept-gap"):
         split(job, partitioner="CRC32")
-    assert "are now" in split(job, partitioner="CRC32", accept_gap=True)
+    assert "has 2 partitions" in split(job, partitioner="CRC32", accept_gap=True)
     job.send([row(f"new{i}", 0) for i in range(8)]).start()
     # Both parts have the changed member, with the ten lessons of the whole.
     made = job.read("predictions", 49)
@@ -30,7 +36,7 @@ def test_one_partition_with_a_gap_and_an_edit(job):
 
 
 def test_with_rekey_the_inputs_stay_as_they_are(job):
-    job.define(rekey=True, **SETTINGS).create(1).send([row(i, 0) for i in range(300)])
+    job.define(partitions=None, rekey=True, **SETTINGS).create(1).send([row(i, 0) for i in range(300)])
     worker = job.start()
     job.read("predictions", 300)
     with pytest.raises(ClusterError, match="Stop them first"):
@@ -43,3 +49,89 @@ def test_with_rekey_the_inputs_stay_as_they_are(job):
     assert len({one["id"] for one in job.read("examples", 330)}) == 330
     assert {message.partition() for message in job.messages("examples")} == {0, 1, 2}
     job.read("predictions", 330)
+
+
+def serve_and_stop(job, predictions):
+    worker = job.start()
+    job.read("predictions", predictions)
+    worker.stop()
+
+
+@pytest.mark.parametrize(
+    ("old", "inputs", "new", "rekey"),
+    [
+        (16, 16, 1, False),
+        (4, 6, 6, False),
+        (4, 6, 1, False),
+        (6, 6, 4, False),
+        (4, 4, 3, True),
+        (4, 4, 1, True),
+    ],
+)
+def test_any_count_keeps_every_waiting_row_and_every_figure(job, old, inputs, new, rekey):
+    settings = SETTINGS | {"rekey": rekey, "state": {"memory": "1KB"}}
+    job.define(partitions=old, **settings).create(old)
+    job.send([row(i, 0, {"a": i}) for i in range(400)] + [label(i, 0) for i in range(100)])
+    serve_and_stop(job, 400)
+    job.send([row(i, 0, {"a": i}) for i in range(400, 430)] + [label(i, 0) for i in range(100, 130)])
+    job.create(inputs).send([row(i, 0, {"a": i}) for i in range(430, 460)])
+
+    job.define(partitions=new, **settings)
+    assert f"has {new} partition" in split(job)
+    assert "already has" in split(job)
+    assert len(job.cluster.topics[job.topic("journal")]) == new
+    worker = job.send([label(i, 0) for i in range(130, 460)]).start()
+    assert sorted(one["features"]["a"] for one in job.read("examples", 460)) == list(range(460))
+    assert len({one["id"] for one in job.read("predictions", 460)}) == 460
+    counts = [live.state.partition.counts for live in worker.handlers[0].partitions]
+    assert sum(own["joined"] for own in counts) == 460
+    worker.stop()
+    assert [audit(job, n).differences for n in range(new)] == [0] * new
+
+
+def test_a_merge_teaches_the_models_that_it_keeps_the_examples_of_the_others(job):
+    job.define(**SETTINGS).create(8).send([row(i, 0) for i in range(200)] + [label(i, 0) for i in range(200)])
+    serve_and_stop(job, 200)
+    split(job.define(partitions=None, **SETTINGS), 1)
+    job.send([row("next", 0)]).start()
+    (made,) = [one for one in job.read("predictions", 201) if one["id"] == "next"]
+    assert made["probability"] == pytest.approx(0.2)  # A thousandth for each example.
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_partitions_that_were_stopped_far_apart_in_a_backlog_lose_no_label_in_a_merge(job, rekey):
+    settings = SETTINGS | {"labels": {"wait": "1s", "default": False}, "rekey": rekey}
+    records = stream([({"a": i}, True) for i in range(1_000)], delay=20)
+    job.define(**settings).create(2).send(records, base_ms=job.now_ms() - 3_600_000)
+    with pytest.MonkeyPatch.context() as patch:
+        advance = LivePartition.advance
+        patch.setattr(LivePartition, "advance", lambda live, room: not live.number and advance(live, room))
+        worker = job.start()
+        job.until(lambda: len(job.messages("examples")) > 400, "one partition to run ahead")
+        worker.stop()
+    split(job.define(partitions=1, **settings))
+    job.start()
+    assert {one["outcome"] for one in job.read("examples", 1_000)} == {"joined"}
+    job.read("predictions", 1_000)
+
+
+@pytest.mark.parametrize("step", ["write", "move_to", "discard"])
+def test_a_merge_that_is_cut_short_keeps_workers_out_until_it_is_run_again(job, monkeypatch, step):
+    job.define(**SETTINGS).create(4).send([row(i, 0) for i in range(100)])
+    serve_and_stop(job, 100)
+    job.define(partitions=2, **SETTINGS)
+    owner = StoppedJob if step == "move_to" else Staging
+    whole, calls = getattr(owner, step), itertools.count(1)
+    # In the staging topic; in the new journal; after all else.
+    fatal = {"write": 2, "move_to": 4, "discard": 2}[step]
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            owner, step, lambda *given, **named: 1 / (next(calls) - fatal) and whole(*given, **named)
+        )
+        with pytest.raises(ZeroDivisionError):
+            split(job)
+    assert "run `tailrace repartition` again" in job.start().refusal()
+    assert "has 2 partitions" in split(job)
+    job.send([label(i, 0) for i in range(100)]).start()
+    job.read("examples", 100)
+    job.read("predictions", 100)

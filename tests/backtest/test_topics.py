@@ -10,6 +10,7 @@ from confluent_kafka import Producer
 from tailrace.backtesting.options import Data
 from tailrace.backtesting.run import Backtest
 from tailrace.backtesting.sources import topics
+from tailrace.engine.join import queues
 from tailrace.errors import ClusterError
 from tailrace.kafka.feed import prepare_topics, publish
 from tailrace.kafka.settings import KafkaSettings
@@ -53,7 +54,7 @@ def assert_same(of_topics, of_file):
 @pytest.fixture
 def short_reads(monkeypatch):
     monkeypatch.setattr(topics, "RECORDS_HELD", 0)
-    monkeypatch.setattr(topics, "RECORDS_A_RUN", 300)
+    monkeypatch.setattr(queues, "RECORDS_A_RUN", 300)
 
 
 @pytest.mark.parametrize("default", [None, False])

@@ -8,10 +8,9 @@ import numpy as np
 from tailrace.agents.rekey.rekeyer import Position, Router
 from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
 from tailrace.kafka.end_offsets import EndOffsets
-from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.group import Batch
 from tailrace.kafka.restore import Restored
-from tailrace.records.decode import RawRecords
-from tailrace.state.segments import Offsets
+from tailrace.records.decode import RawRecords, Source
 from tests.streams import NOW_MS, Driver, raw
 
 
@@ -55,7 +54,7 @@ class World:
                 (Source(topic, part.partition), record)
                 for part in writes
                 for topic, records in part.records
-                for record in zip(*records, strict=False)
+                for record in zip(records.keys, records.values, strict=True)
             ]
             for writes in transactions
         ]
@@ -89,19 +88,20 @@ class Learner:
 
     def __init__(self, world, number=0, accepted=((), ())):
         self.world, self.number, self.driver = world, number, Driver(world.topology)
+        offsets = {Source(topic, number): 0 for topic in world.topology.joined_topics}
         self.state = SimpleNamespace(
-            partition=self.driver.partition, offsets=Offsets(0, 0), cursor=[], commit=0, marks=[]
+            partition=self.driver.partition, offsets=offsets, cursor=[], commit=0, marks=[]
         )
         self.applied, self.accepted = [], accepted
-        self.assignment = [Source(topic, number) for topic in world.topology.joined_topics]
+        self.assignment = [Source(world.topology.journal_topic, number)]
         self.restore()
 
     def restore(self):
         world, offsets = self.world, self.state.offsets
         routing = Routing(None, world, world, world.partitions, self.accepted)
         restored = Restored(None, self.state, offsets, offsets, labels_lost=False)
-        self.intake = RoutedIntake(world.topology, self.number, restored, routing)
-        self.positions, self.paused = dict(zip(self.assignment, offsets, strict=False)), {}
+        self.intake = RoutedIntake(world.topology, restored, routing)
+        self.positions, self.paused = dict(offsets), {}
 
     def set_paused(self, source, paused):
         self.paused[source] = paused

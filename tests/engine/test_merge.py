@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from tailrace.engine.join.merge import Merge
+from tailrace.engine.events import LABELS_READ
+from tailrace.engine.join.queues import Queues
 from tailrace.records.decode import Decoder
 from tests.streams import NOW_MS, label, raw, row, topology
 
@@ -11,7 +12,7 @@ DECODER = Decoder(topology())
 
 def take_all(merge, count=100):
     order = []
-    while events := merge.peek(count, drained_is_complete=True):
+    while events := merge.peek(count, lambda queue: True):
         sides = [iter(events.features.ids), iter(events.labels.ids)]
         order += [next(sides[kind]) for kind in events.kinds]
         merge.drop(events)
@@ -19,46 +20,61 @@ def take_all(merge, count=100):
 
 
 def test_a_side_is_waited_for_only_while_it_has_unread_records():
-    merge = Merge(1000, 0, 0)
-    merge.features.push(DECODER.features(raw([row("early", 1), row("late", 9)]), NOW_MS))
-    merge.features.drained = True
+    merge = Queues(1000, latest_ms=(0, 0))
+    merge.features[0].push(DECODER.features(raw([row("early", 1), row("late", 9)]), NOW_MS))
+    merge.features[0].drained = True
     assert take_all(merge) == []
-    merge.labels.push(DECODER.labels(raw([label("label", 5)]), NOW_MS))
+    merge.labels[0].push(DECODER.labels(raw([label("label", 5)]), NOW_MS))
     assert take_all(merge) == ["early", "label"]
-    merge.labels.drained = True
+    merge.labels[0].drained = True
     assert take_all(merge) == ["late"]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_any_arrival_of_unordered_times_gives_the_order_of_taking_the_earlier_head(seed):
     rng = random.Random(seed)
-    rows = [row(f"r{i}", i + rng.randrange(8)) for i in range(rng.randrange(60))]
-    labels = [label(f"l{i}", i + rng.randrange(8)) for i in range(rng.randrange(60))]
+    merge = Queues(1000, range(rng.randint(1, 4)), range(rng.randint(1, 3)))
+    unread = {}
+    for make, queues in ((label, merge.labels), (row, merge.features)):
+        for n, queue in queues.items():
+            name = f"{make.__name__} {n}"
+            unread[queue] = [make(f"{name} {i}", i + rng.randrange(8)) for i in range(rng.randrange(60))]
 
-    expected, heads = [], [list(labels), list(rows)]
+    expected, heads = [], list(map(list, unread.values()))
     while any(heads):
         expected.append(min(filter(None, heads), key=lambda side: side[0].time_ms).pop(0).key.decode())
 
-    merge, order = Merge(1000), []
-    sides = [(merge.features, DECODER.features, rows), (merge.labels, DECODER.labels, labels)]
-    while not (merge.features.drained and merge.labels.drained):
-        queue, decode, unread = rng.choice(sides)
+    order = []
+    while not all(queue.drained for queue in unread):
+        queue, records = rng.choice(list(unread.items()))
         count = rng.randrange(10)
-        queue.push(decode(raw(unread[:count]), NOW_MS))
-        del unread[:count]
-        queue.drained = not unread
+        queue.push((DECODER.labels if queue.is_label else DECODER.features)(raw(records[:count]), NOW_MS))
+        del records[:count]
+        queue.drained = not records
         order += take_all(merge, rng.randrange(1, 10))
     assert order == expected
 
 
+def test_a_topic_is_read_only_as_far_as_the_slowest_of_its_partitions():
+    merge = Queues(1000, labels=[0, 1])
+    merge.labels[0].push(DECODER.labels(raw([label("a", 1), label("c", 9)]), NOW_MS))
+    merge.labels[1].push(DECODER.labels(raw([label("b", 5)]), NOW_MS))
+    for queue in (*merge.labels.values(), *merge.features.values()):
+        queue.drained = True
+    events = merge.peek(10, lambda queue: False)
+    assert events.labels.ids == ["a", "b", "c"]
+    assert events.partitions.tolist() == [0, 1, 0]
+    assert (events.read & LABELS_READ > 0).tolist() == [True, True, False]
+
+
 def believed(times, drained=True):
     """In minutes."""
-    merge = Merge(600_000, 0, 0)
-    merge.features.push(
+    merge = Queues(600_000, latest_ms=(0, 0))
+    merge.features[0].push(
         DECODER.features(raw([row(i, 60_000 * time) for i, time in enumerate(times)]), NOW_MS)
     )
-    merge.features.drained, merge.labels.drained = drained, True
-    return (merge.peek(1000, drained_is_complete=True).times_ms // 60_000).tolist()
+    merge.features[0].drained, merge.labels[0].drained = drained, True
+    return (merge.peek(1000, lambda queue: True).times_ms // 60_000).tolist()
 
 
 @pytest.mark.parametrize(

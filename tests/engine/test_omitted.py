@@ -9,7 +9,7 @@ from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
 from tailrace.packing import unpack
 from tailrace.records.decode import Decoder
-from tailrace.state.segments import JournalledRun, Offsets, Segment
+from tailrace.state.segments import JournalledRun, Segment
 from tests.streams import NOW_MS, Driver, label, raw, row, topology
 
 DEFAULT = {"default": False}
@@ -83,11 +83,9 @@ def test_a_restart_remembers_the_field_unless_the_topology_names_another():
 def test_a_replay_of_the_journal_ends_where_the_worker_did():
     live, replayed = Partition(topology(labels=DEFAULT)), Partition(topology(labels=DEFAULT))
     applied = live.apply(events_of(traffic(OMITTED, TRUE, OMITTED), live.topology))
-    segment = Segment(
-        Offsets(3, 3), [], [JournalledRun(applied.events, 1_000, applied.outputs.predictions.answers)]
-    )
+    segment = Segment({}, [], [JournalledRun(applied.events, 1_000, applied.outputs.predictions.answers)])
     (run,) = Segment.from_data(unpack(segment.to_bytes())).runs
-    replayed.apply(*run)
+    replayed.apply(*run[:3])
     assert replayed.counts == live.counts
     assert rejected(replayed, traffic(OMITTED)) == [False]
 

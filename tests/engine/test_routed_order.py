@@ -8,8 +8,8 @@ from tailrace.agents.rekey.rekeyer import Position
 from tailrace.agents.worker import routed_input
 from tailrace.engine.join import source_buffer
 from tailrace.errors import ClusterError, StateError
-from tailrace.kafka.group import Source
 from tailrace.records import routed_batches
+from tailrace.records.decode import Source
 from tailrace.records.routing import partitions_of
 from tests.engine.routed_world import Learner, World
 from tests.streams import Driver, label, row, topology

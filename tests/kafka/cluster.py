@@ -94,7 +94,9 @@ class BaseJob:
     def topic(self, suffix):
         return f"{self.name}.{suffix}"
 
-    def define(self, kafka=None, **settings):
+    def define(self, kafka=None, partitions="inputs", **settings):
+        """`partitions=None` is the product's default."""
+        settings["partitions"] = partitions
         kafka = {"bootstrap.servers": self.brokers} | QUICK_GROUP | (kafka or {})
         self.document = topology_document(self.name, kafka=kafka, **settings)
         self.path.write_bytes(orjson.dumps(self.document))

@@ -10,7 +10,7 @@ from pathlib import Path
 from tailrace.__main__ import main
 from tailrace.agents.rekey.rekeyer import Rekeyer
 from tailrace.agents.worker import routed_input, routed_intake
-from tailrace.kafka.group import Source
+from tailrace.records.decode import Source
 from tests.kafka.faulty import HookedProducer
 
 handle = Rekeyer.handle

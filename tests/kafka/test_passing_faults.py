@@ -18,17 +18,17 @@ from tests.streams import row
 def test_an_input_that_is_no_longer_listed_counts_as_deleted_only_after_a_while(job, monkeypatch):
     topology = parse_topology(job.define().create().document)
     topics, labels = Topics(topology, KafkaSettings(topology)), job.topic("labels")
-    assert topics.input_partitions() == 1
+    assert topics.job_partitions() == 1
     job.admin.delete_topics([labels])[labels].result()
     eventually(
         lambda: job.admin.list_topics(labels).topics[labels].error == KafkaError.UNKNOWN_TOPIC_OR_PART,
         "the deletion",
     )
     with pytest.raises(Unreachable, match="no longer lists"):
-        topics.input_partitions()
+        topics.job_partitions()
     monkeypatch.setattr(admin, "DELETED_AFTER_S", 0)
     with pytest.raises(ClusterError, match="labels does not exist"):
-        topics.input_partitions()
+        topics.job_partitions()
 
 
 def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypatch):

@@ -8,11 +8,11 @@ from tailrace import clock
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka import admin, topics
 from tailrace.kafka.failures import is_permanent, passing_reason, patiently
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import open_log
 from tailrace.kafka.settings import KafkaSettings, connect
 from tailrace.kafka.transactions import Transactions, Writes
 from tailrace.preflight.run import preflight
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 from tailrace.topology import load_topology, parse_topology
 from tests.broker import available_port

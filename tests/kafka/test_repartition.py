@@ -1,11 +1,11 @@
-"""More partitions, on real Kafka: every waiting row still meets its label, and the models stay warm."""
+"""More partitions and then fewer, on real Kafka: every waiting row still meets its label, and the models stay warm."""
 
 import orjson
 import pytest
 from confluent_kafka.admin import NewPartitions
 
 from tailrace.agents.admin.repartition import Repartition
-from tailrace.errors import ConfigError
+from tailrace.agents.admin.staging import Staging
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually
 from tests.kafka.test_audit import audit
@@ -39,9 +39,7 @@ def all_of(job, output, count):
     return job.read(output, count)
 
 
-def test_rows_on_disk_in_memory_and_unread_meet_their_labels_after_a_split_that_was_cut_short(
-    job, monkeypatch
-):
+def test_rows_on_disk_in_memory_and_unread_meet_their_labels_after_a_split_and_a_merge(job, monkeypatch):
     count = 10_000
     job.define(state={"memory": "1KB"}, **SETTINGS).create(2)
     job.send([row(i, 0, {"a": i}) for i in range(count)] + [label(i, 0) for i in range(200)])
@@ -53,32 +51,32 @@ def test_rows_on_disk_in_memory_and_unread_meet_their_labels_after_a_split_that_
     job.send([row(i, 0, {"a": i}) for i in range(count, count + 50)] + [label(i, 0) for i in range(200, 250)])
 
     grow_inputs(job, 3)
-    with pytest.raises(ConfigError, match="multiple of 2, such as 4"):
-        split(job)
-    grow_inputs(job, 4)
     job.send([row(f"early{i}", 0, {"a": -1}) for i in range(10)] + [row(f"new{i}", 0) for i in range(40)])
     assert "tailrace repartition" in job.start().refusal()
 
-    whole = Repartition._split
+    whole = Staging.write
     with monkeypatch.context() as crashing:
-        crashing.setattr(
-            Repartition,
-            "_split",
-            lambda self, n, part, *rest: 1 / 0 if part == 1 else whole(self, n, part, *rest),
-        )
+        crashing.setattr(Staging, "write", lambda self, n, state: 1 / n and whole(self, n, state))
         with pytest.raises(ZeroDivisionError):
             split(job)
-    assert "one of 2 partitions, and there are now 4" in job.start().refusal()
-    assert "has 4 partitions. Start the workers" in split(job)
-    assert "already has 4" in split(job)
+    assert "is being repartitioned" in job.start().refusal()
+    assert "has 3 partitions. Start the workers" in split(job)
+    assert "already has 3" in split(job)
 
     worker = job.start()
     made = all_of(job, "predictions", count + 100)
     assert all(one["probability"] >= 0.09 and not one["cold"] for one in made if one["id"].startswith("new"))
-    job.send([label(i, 0) for i in range(250, count + 50)])
-    learned = all_of(job, "examples", count + 60)
+    job.send([label(i, 0) for i in range(250, 5_000)])
+    all_of(job, "examples", 5_010)
+    worker.stop()
+    assert [audit(job, n).differences for n in (0, 2)] == [0, 0]
+
+    assert "has 1 partition." in split(job.define(partitions=None, state={"memory": "1KB"}, **SETTINGS), 1)
+    worker = job.start()
+    job.send([label(i, 0) for i in range(5_000, count + 50)])
+    learned = job.read("examples", count + 60)
     assert sorted(one["features"]["a"] for one in learned) == [-1] * 10 + list(range(count + 50))
     worker.stop()
-    assert [audit(job, n).differences for n in (0, 3)] == [0, 0]
+    assert audit(job, 0).differences == 0
     statuses = {m.partition(): orjson.loads(m.value()) for m in job.committed("status")}
-    assert sum(status["predictions"] for status in statuses.values()) == count + 100
+    assert statuses[0]["predictions"] == count + 100

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from tailrace.agents.worker.ticks import Ticker
-from tailrace.engine.join.merge import Merge
+from tailrace.engine.join.queues import Queues
 from tailrace.records.blocks import FOREVER, NO_TIME
 from tailrace.records.decode import Decoder
 from tests.streams import NOW_MS, Driver, label, raw, row
@@ -194,20 +194,20 @@ class Traffic:
             self.records(time_fields),
             self.wait // 8,
         )
-        decoder, merge = Decoder(driver.topology), Merge.after(driver.partition)
+        decoder, merge = Decoder(driver.topology), Queues.after(driver.partition)
         ticker, last_ms = Ticker(driver.topology, driver.partition.join, START / 1000), [START, START]
         polls = {poll: list(found) for poll, found in groupby(records, lambda pair: -(-pair[0] // poll_ms))}
         for poll in range(min(polls), max(polls) + 3):
             # What comes at one moment is polled apart from the rest, as a worker polls far more often.
             for now_ms, found in _bursts(polls.get(poll, [])):
                 for side, (queue, decode) in enumerate(
-                    [(merge.features, decoder.features), (merge.labels, decoder.labels)]
+                    [(merge.features[0], decoder.features), (merge.labels[0], decoder.labels)]
                 ):
                     if own := [record for record in found if record.is_label == side]:
                         queue.push(decode(raw(own), now_ms))
                         last_ms[side] = now_ms
                     queue.drained = True
-                while events := merge.peek(1000, drained_is_complete=False):
+                while events := merge.peek(2000, lambda queue: False):
                     merge.drop(driver.apply(events.no_later_than(now_ms)))
                 ticker.propose(now_ms / 1000, NO_TIME, NO_TIME)
             now_s = poll * poll_ms / 1000

@@ -10,12 +10,11 @@ from tailrace.agents.worker.meter import state_samples, worst_fields
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import SpilledRows
-from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.group import Batch
 from tailrace.monitoring import catalog
 from tailrace.monitoring.work import Arrivals, CommittedWork, Uncommitted
-from tailrace.records.decode import Decoder
+from tailrace.records.decode import Decoder, Source
 from tailrace.state.page_store import DiskPageStore
-from tailrace.state.segments import Offsets
 from tests.state.test_redeploy import COUNTING, Deployment, stages
 from tests.streams import LOGISTIC, NOW_MS, Driver, examples, label, raw, row, stream, topology
 from tests.watched import watched
@@ -37,7 +36,7 @@ def apply(partition, chosen, first, delays_ms):
 def test_neither_a_replay_nor_a_failed_commit_counts():
     model = {"use": "tests.models.Constant", "with": {"value": 1.0}}
     chosen = topology(task="regression", labels={"wait": "1h"}, models={"one": model})
-    work, state = CommittedWork(chosen), SimpleNamespace(partition=Partition(chosen), offsets=Offsets(0, 0))
+    work, state = CommittedWork(chosen), SimpleNamespace(partition=Partition(chosen), offsets={})
     apply(state.partition, chosen, 0, [10] * 5)
 
     lost = Uncommitted(state, SOURCES)
@@ -62,14 +61,14 @@ def test_neither_a_replay_nor_a_failed_commit_counts():
 
 def test_lag_in_time_is_the_age_of_the_oldest_record_not_applied(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1_000.0)
-    arrivals = Arrivals(SOURCES[0])
+    arrivals = Arrivals(SOURCES[:1])
     arrivals.take(
         Batch({SOURCES[0]: [raw([row(n, 1_000 * second) for n, second in enumerate((100, 400, 700))])]})
     )
     assert arrivals.lag_s(3) == 900
-    assert np.concatenate(arrivals.drop_before(1)).tolist() == [100_000]
+    assert np.concatenate(arrivals.drop_before({SOURCES[0]: 1})).tolist() == [100_000]
     assert arrivals.lag_s(2) == 600
-    arrivals.drop_before(3)
+    arrivals.drop_before({SOURCES[0]: 3})
     assert arrivals.lag_s(5) == 300
     assert arrivals.lag_s(0) == 0
     # A record on a topic that had long been quiet is not as old as the one before it.

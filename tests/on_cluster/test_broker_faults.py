@@ -9,10 +9,10 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 
 from benchmarks import chaos
 from tailrace.agents.admin.operator import operator
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
+from tailrace.records.decode import Source
 from tailrace.topology import parse_topology
 from tests.broker import available_port
 from tests.kafka.cluster import Job, eventually

@@ -117,7 +117,7 @@ class Simulation(Cluster):
 
     @property
     def origin(self):
-        return Origin.of(self.topology, [])
+        return Origin.of(self.topology, [], 1, [1] * len(self.topology.input_topics))
 
     @property
     def folder(self):
@@ -168,7 +168,7 @@ class Simulation(Cluster):
                 if not (to_the_end and (counts["waiting"] or counts["parked"])):
                     return False
                 latest_ms = max(record.time_ms for side in self.inputs for record in side)
-                self.live.apply(Events.signal(TICK, BOTH_READ, latest_ms + PAST_EVERY_HOLD_MS))
+                self.live.apply(Events.signal(TICK, BOTH_READ, latest_ms + PAST_EVERY_HOLD_MS), sys.maxsize)
             self._poll_with_faults()
         return True
 
@@ -179,8 +179,8 @@ class Simulation(Cluster):
             self._put_inputs()
             self._start_worker()
         if commit := self.state.commit:
-            for side, offset in zip(self.live.inputs, self.state.offsets, strict=False):
-                self.offsets[self.topology.name][side.source] = offset, str(commit)
+            for source, offset in self.state.offsets.items():
+                self.offsets[self.topology.name][source] = offset, str(commit)
 
     def redeploy(self, topology):
         self.commit()

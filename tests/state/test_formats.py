@@ -211,7 +211,8 @@ def test_rows_from_before_a_switch_to_rekey_are_still_left_out(rekey):
     replayer = Replayer(driver.topology, run.origin, run.framing, run.state.page_store, run.entries_between)
     state = finished(replayer.restore(run.framing.entries(written_again(run, 3, switched))))
     driver.partition = state.partition
-    driver.send(*run.inputs[0][state.offsets.features :], *run.inputs[1][state.offsets.labels :])
+    rows_read, labels_read = state.offsets.values()
+    driver.send(*run.inputs[0][rows_read:], *run.inputs[1][labels_read:])
     learned = {example["id"] for example in driver.examples}
     for row_id, deadline_ms, *_ in then["state"]["waiting"]:
         assert (row_id not in learned) == (rekey and deadline_ms - WAIT < switched_ms)

@@ -9,6 +9,7 @@ import pytest
 from tailrace.engine.events import BOTH_READ, TICK, Events
 from tailrace.errors import ConfigError, StateError
 from tailrace.packing import pack, unpack
+from tailrace.records.decode import Source
 from tailrace.state import framing
 from tailrace.state.framing import SEGMENT, Framing
 from tailrace.state.journal import Journalled
@@ -16,7 +17,6 @@ from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished
-from tailrace.state.segments import Offsets
 from tailrace.state.snapshots import Mark
 from tests.streams import topology
 
@@ -27,7 +27,7 @@ OURS = Framing([b"key"], "t.journal", 0)
 
 def fresh(**settings):
     defined = topology(**settings)
-    return Journalled(defined, OURS, Origin.of(defined, ["f", "l"]), Offsets(0, 0), UNUSED)
+    return Journalled(defined, OURS, Origin.of(defined, ["f", "l"]), {}, UNUSED)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def records():
     records = state.snapshot(Mark(0, 0), {})
     for n in (1, 2, 3):
         state.apply(Events.signal(TICK, BOTH_READ, n), max_expirations=1)
-        records += state.segment(Offsets(n, n))
+        records += state.segment({Source("t.features", 0): n})
     return records
 
 
@@ -53,7 +53,11 @@ def test_a_journal_of_one_record(records):
 
 def test_any_key_verifies_and_outputs_may_be_changed(records):
     restored = restore(records, Framing([b"new", b"key"], "t.journal", 0), outputs={"examples": False})
-    assert (restored.commit, restored.offsets, restored.partition.join.clock_ms) == (3, (3, 3), 3)
+    assert (restored.commit, restored.offsets, restored.partition.join.clock_ms) == (
+        3,
+        {("t.features", 0): 3},
+        3,
+    )
 
 
 @pytest.mark.parametrize("reader", [Framing([b"other"], "t.journal", 0), Framing([b"key"], "t.journal", 1)])

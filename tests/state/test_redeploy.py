@@ -16,6 +16,7 @@ from tailrace.errors import StateError
 from tailrace.learners import pickles
 from tailrace.packing import pack, unpack
 from tailrace.state import origin
+from tailrace.topology.journal import State
 from tests import models
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.streams import LOGISTIC, examples, label, row, stream, topology
@@ -149,7 +150,7 @@ def test_a_retyped_field_is_a_new_input_even_if_its_column_is_of_the_same_kind(b
         fields = {"a": "number", "x": kind}
         return topology(features={"fields": fields}, labels={"wait": "1h"}, models={"m": "linear"})
 
-    run = Deployment(defined(before), random.Random(1))
+    run = Deployment(defined(before).model_copy(update={"state": State(memory=1)}))
     run.send([row(i, i, {"a": 1, "x": 3, "city": "Oslo"}) for i in range(20)])
     run.edit(defined(after))
     run.send([label(key, 40) for key in (0, 19)])

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tailrace.agents.rekey.windows import WindowSnapshots
-from tailrace.kafka.group import Source
 from tailrace.kafka.settings import KafkaSettings
+from tailrace.records.decode import Source
 from tests.memory_log import ADDRESS, Cluster, MemoryLog
 from tests.state.write_formats import stored
 from tests.state.write_windows import ROWS, SAVED_AT, decoded, feature_rows, routed_topology

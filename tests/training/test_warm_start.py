@@ -7,12 +7,14 @@ import orjson
 import pytest
 
 from tailrace.engine.partition import Partition
-from tailrace.engine.split import keep_share
+from tailrace.engine.pending.spilled import SpilledRows
+from tailrace.engine.regroup import Share, regrouped
 from tailrace.errors import DataError
 from tailrace.training import history_file
 from tailrace.training.warm_start import Warmer
 from tests.backtest.running import on_rows
 from tests.datafiles import write_csv
+from tests.engine.test_regroup import MemoryPages
 from tests.state.simulation import Simulation
 from tests.streams import Driver, examples, row, topology
 
@@ -108,7 +110,8 @@ def test_history_of_arrivals_is_learned_as_spans(tmp_path):
 def test_a_partition_that_began_without_history_gets_none_when_it_is_split(tmp_path):
     chosen = warmed(tmp_path, table(10))
     begun = Driver(chosen).send(row(0, T0, {"id": 0, "at": T0})).partition
-    keep_share(begun, "ids", lambda ids: np.zeros(len(ids), np.bool_), is_new=True)
+    pages = SpilledRows(MemoryPages())
+    begun = regrouped([Share(begun, False)], 0, "ids", lambda ids: np.zeros(len(ids), np.bool_), pages, 0)
     assert Warmer.if_due(chosen, Partition(chosen))
     assert Warmer.if_due(chosen, begun) is None
 

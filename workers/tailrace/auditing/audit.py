@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,12 +17,12 @@ from tailrace.auditing.findings import AuditFindings, Discrepancy
 from tailrace.auditing.story import Story
 from tailrace.engine.partition import Applied
 from tailrace.errors import ClusterError, ConfigError, StateError
-from tailrace.kafka.group import Source
 from tailrace.kafka.journal import AUDITED, Journal
 from tailrace.kafka.log import Log, open_log
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.rights import on_topics
 from tailrace.records.blocks import NO_TIME
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoder
 from tailrace.records.registry.outputs import Published
 from tailrace.state.framing import FORMAT, SEGMENT, SNAPSHOT, Entry
@@ -31,7 +31,7 @@ from tailrace.state.keys import state_keys
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, finished, last_snapshot_onwards
-from tailrace.state.segments import JournalledRun, Redeploy
+from tailrace.state.segments import JournalledRun, Offsets, Redeploy
 from tailrace.state.snapshots import Mark
 from tailrace.topology import Topology
 
@@ -51,9 +51,15 @@ class Auditor:
         topics, outputs = kafka.topics, topology.output_topics
         topics.require(on_topics("Read", [journal, *(outputs[name] for name in AUDITED if name in outputs)]))
         self.partitions = topics.partition_counts(journal).get(journal, 0)
-        self.exists = cache(lambda topic: bool(topics.partition_counts(topic)))
+        self._count = cache(lambda topic: topics.partition_counts(topic).get(topic, 0))
         if not self.partitions:
             raise ClusterError(f"{journal} does not exist, so no worker has run this topology yet.")
+
+    def sources(self, number: int, output: str, topic: str) -> list[Source]:
+        """The partitions of an output that this partition of the job may have written to."""
+        numbers = range(number, self._count(topic), self.partitions)
+        follows_inputs = output == "predictions" and not self.topology.rekey
+        return [Source(topic, n) for n in (numbers if follows_inputs else numbers[:1])]
 
     def audit(
         self,
@@ -99,12 +105,15 @@ class Auditor:
     def _unwritten(self, number: int) -> AuditFindings:
         findings = AuditFindings(number, notes=["It has applied no record yet."])
         logs = self.logs("predictions")
-        source = Source(self.topology.output_topics["predictions"], number)
-        start, end = logs.bounds(source)
-        stray = next(
-            OutputComparison("predictions", source, start, end, logs, Published(self.topology)).rest(end),
-            None,
+        topic = self.topology.output_topics["predictions"]
+        strays = (
+            OutputComparison("predictions", topic, logs.read(source, *bounds), Published(self.topology)).rest(
+                bounds[1]
+            )
+            for source in self.sources(number, "predictions", topic)
+            for bounds in [logs.bounds(source)]
         )
+        stray = next(chain.from_iterable(strays), None)
         if stray and finished(Journal(self.topology, number, self.keys, logs).tail()) is None:
             findings.add(stray)
         return findings
@@ -128,19 +137,21 @@ class _Stretch:
         self._journal = Journal(auditor.topology, findings.partition, auditor.keys, auditor.logs("journal"))
         self._topology, self._id = auditor.topology, row_id
         self._story: Story | None = None
-        self._exists = auditor.exists
-        self._comparisons: dict[str, OutputComparison] = {}
+        self._sources = partial(auditor.sources, findings.partition)
+        self._comparisons: dict[Source, OutputComparison] = {}
+        self._compared_topics: set[str] = set()
 
     def audit(self, mark: Mark) -> AuditFindings:
         findings, topics = self.findings, self._topology.output_topics
         # In this order, what is published before the first ends is in the journal before the second.
         ends = {
-            topic: self._settled_end(topic)
+            source: self._settled_end(source)
             for output, topic in topics.items()
-            if output in AUDITED and self._exists(topic)
+            if output in AUDITED
+            for source in self._sources(output, topic)
         }
         entries = chain.from_iterable(
-            self._journal.entries_between(mark.offset, self._settled_end(self._journal.source.topic))
+            self._journal.entries_between(mark.offset, self._settled_end(self._journal.source))
         )
         state, segments = self._start(entries)
         for entry in segments:
@@ -155,18 +166,18 @@ class _Stretch:
                 state.page_store.keep_only(state.spilled.pages)
             if findings.are_too_many:
                 break
-        for topic, comparison in self._comparisons.items():
+        for source, comparison in self._comparisons.items():
             # One that only the workers' topology names may have gone on since the journal's end was taken.
-            is_live = topic in state.partition.topology.output_topics.values()
-            self._add(comparison.rest(ends.get(topic, 0 if is_live else sys.maxsize)))
+            is_live = source.topic in state.partition.topology.output_topics.values()
+            self._add(comparison.rest(ends.get(source, 0 if is_live else sys.maxsize)))
         if findings.are_too_many:
             findings.notes.append(f"The audit stopped at {findings.differences:,} differences.")
         findings.story = self._story.finish() if self._story else []
         return findings
 
-    def _settled_end(self, topic: str) -> int:
+    def _settled_end(self, source: Source) -> int:
         """Its end, once the transactions before that are decided."""
-        logs, source = self._logs("pages"), Source(topic, self.findings.partition)
+        logs = self._logs("pages")
         first, end = logs.bounds(source)
         for _ in logs.read(source, max(first, end - 1), end):
             pass
@@ -195,20 +206,16 @@ class _Stretch:
         )
         return state, later
 
-    def _begin(self, state: Journalled, published: dict[str, int]) -> None:
+    def _begin(self, state: Journalled, published: Offsets) -> None:
         """Under the snapshot's topology, and again under each that follows."""
         topology, number = state.partition.topology, self.findings.partition
         for name, cause in state.partition.lost.items():
             raise Unusable(f"{name} of that time cannot be run here ({cause})")
         self._encoder = Encoder(topology, number)
         for output, topic in topology.output_topics.items():
-            if output in AUDITED and topic not in self._comparisons:
-                source, logs = Source(topic, number), self._logs(topic)
-                first, end = logs.bounds(source) if self._exists(topic) else (0, -1)
-                if first <= published[topic] <= end:
-                    self._comparisons[topic] = OutputComparison(
-                        output, source, published[topic], end, logs, Published(topology)
-                    )
+            if output in AUDITED and topic not in self._compared_topics:
+                if self._open(output, topic, published, Published(topology)):
+                    self._compared_topics.add(topic)
                     self.findings.compared.setdefault(topic, 0)
                 elif output == "predictions":
                     raise Unusable(f"{topic} no longer holds their records")
@@ -221,12 +228,25 @@ class _Stretch:
         elif self._id is not None:
             self._story = Story(self._id, state.partition)
 
+    def _open(self, output: str, topic: str, published: Offsets, documents: Published) -> bool:
+        """Return whether the topic still holds all that was published since. A new partition starts at 0."""
+        sources, logs = self._sources(output, topic), self._logs("outputs")
+        firsts, ends = logs.firsts(sources), logs.ends(sources)
+        starts = {source: published.get(source, 0) for source in sources}
+        if not sources or not all(firsts[own] <= start <= ends[own] for own, start in starts.items()):
+            return False
+        for source, start in starts.items():
+            polls = logs.read_in_turns(source, start, ends[source], len(sources))
+            self._comparisons[source] = OutputComparison(output, topic, polls, documents)
+        return True
+
     def _compare(self, state: Journalled, run: JournalledRun, applied: Applied) -> None:
         made, compared = applied.outputs.predictions, set()
-        for topic, encoded in self._encoder.all(applied.outputs).items():
-            if comparison := self._comparisons.get(topic):
+        for topic, encoded in self._encoder.all(applied.outputs, run.prediction_partitions).items():
+            if topic in self._compared_topics:
                 self.findings.compared[topic] += len(encoded.values)
-                self._add(comparison.of(encoded))
+                for n, own in encoded.by_partition(self.findings.partition).items():
+                    self._add(self._comparisons[Source(topic, n)].of(own))
                 compared.add(topic)
         voted = (
             len(applied.outputs.sub_models) == 1

@@ -6,8 +6,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tailrace.auditing.findings import Discrepancy
-from tailrace.kafka.group import Source
-from tailrace.kafka.reader import PartitionReader
+from tailrace.records.decode import RawRecords
 from tailrace.records.encode import Encoded
 from tailrace.records.registry.framed import schema_id_of
 from tailrace.records.registry.outputs import Published
@@ -23,19 +22,17 @@ class _Record(NamedTuple):
 
 
 class OutputComparison:
-    def __init__(
-        self, output: str, source: Source, start: int, end: int, logs: PartitionReader, published: Published
-    ) -> None:
+    def __init__(self, output: str, topic: str, polls: Iterator[RawRecords], published: Published) -> None:
         self._output = output
-        self._topic = source.topic
+        self._topic = topic
         self._published = published
         self._records = chain.from_iterable(
-            map(_Record, raw.offsets.tolist(), raw.keys, raw.values) for raw in logs.read(source, start, end)
+            map(_Record, raw.offsets.tolist(), raw.keys, raw.values) for raw in polls
         )
         self._ahead: deque[_Record] = deque()
 
     def of(self, expected: Encoded) -> Iterator[Discrepancy]:
-        for key, value in zip(*expected, strict=True):
+        for key, value in zip(expected.keys, expected.values, strict=True):
             record = self._ahead.popleft() if self._ahead else next(self._records, None)
             if record is None or record.value != value or record.key != key:
                 self._ahead.extendleft([] if record is None else [record])

@@ -32,8 +32,8 @@ class Data:
             raise ConfigError("Give --data for a file or --brokers for topics, and not both.")
         if self.partitions is not None and self.partitions < 1:
             raise ConfigError("--partitions must be at least 1.")
-        if not self.path and (self.delay or self.partitions or self.date_order):
-            raise ConfigError("--delay, --partitions and --date-order are for --data, and not for topics.")
+        if not self.path and (self.delay or self.date_order):
+            raise ConfigError("--delay and --date-order are for --data, and not for topics.")
 
 
 @dataclass(frozen=True)

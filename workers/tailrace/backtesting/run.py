@@ -129,6 +129,12 @@ class Backtest:
             raise ConfigError(
                 "--from and --to need features.time_field: these rows have no time of their own."
             )
+        partitions = self.data.partitions or topology.partitions or 1
+        if partitions == "inputs":
+            raise ConfigError(
+                f"{topology.name} has `partitions: inputs`, and a file has no partitions. "
+                "Say with --partitions how many the topics have."
+            )
         with ExitStack() as stack:
             with self.progress("Reading", None) as on_read:
                 data = stack.enter_context(
@@ -136,7 +142,7 @@ class Backtest:
                 )
             if not data.was_in_order:
                 self.note(f"{path} is not in time order. Its rows are replayed by their times.")
-            yield FileSource(data, self.data.partitions or 1)
+            yield FileSource(data, partitions)
 
     def _topics(self, now_ms: int, chosen: TimeRange) -> Opener:
         from tailrace.backtesting.sources.topics import TopicEnds, TopicSource
@@ -151,7 +157,7 @@ class Backtest:
                 raise ConfigError("Give --data for a file, or --brokers to replay the topology's topics.")
             settings = KafkaSettings(topology, self.data.brokers)
             with closing(History(settings)) as history:
-                yield TopicSource(topology, settings, history, moment)
+                yield TopicSource(topology, settings, history, moment, self.data.partitions)
 
         return open_source
 

@@ -36,7 +36,8 @@ def backtest(
     delay: Delay = None,
     label_share: Annotated[float, option("SHARE", "Only this share of the labels arrives.")] = 1.0,
     partitions: Annotated[
-        int | None, option("N", "Split a file's rows as `feed` does. Default: 1.", min=1, max=MOST_PARTITIONS)
+        int | None,
+        option("N", "How many sets of models. Default: as the job would have.", min=1, max=MOST_PARTITIONS),
     ] = None,
     cross_validate: Annotated[
         str | None, option("cross|split|bootstrap", "Also test copies that learn different rows.")

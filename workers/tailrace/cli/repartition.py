@@ -12,14 +12,17 @@ def repartition(
     path: TopologyPath,
     brokers: Brokers = None,
     partitions: Annotated[
-        int | None, option("N", "With rekey. Default: as the inputs have.", min=1, max=MOST_PARTITIONS)
+        int | None,
+        option(
+            "N", "Any number, up or down. Default: the topology's `partitions`.", min=1, max=MOST_PARTITIONS
+        ),
     ] = None,
     partitioner: Annotated[
         str | None, option("NAME", "murmur2, crc32 or fnv1a, if the records do not show which.")
     ] = None,
     accept_gap: AcceptGap = False,
 ) -> None:
-    """Split the state of a stopped topology, after partitions were added to its inputs."""
+    """Give a stopped job another number of partitions. It keeps its models and its waiting rows."""
     topology = open_topology(path)
 
     from tailrace.agents.admin.repartition import Repartition

@@ -89,7 +89,7 @@ def draft_from_topic(features: str, choices: Choices) -> Draft:
     name = choices.name or name_from(features.removesuffix("features"))
     bare = _bare_topology(name, features, None, choices)
     settings = KafkaSettings(bare)
-    sampler = Sampler(KafkaLog(settings), {features: Topics(bare, settings).input_partitions()})
+    sampler = Sampler(KafkaLog(settings), {features: Topics(bare, settings).input_counts()[0]})
     latest = sampler.latest(features)
     reader = TopicReader(bare.features, latest, choices.registry)
     rows = reader.read(latest)

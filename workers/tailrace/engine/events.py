@@ -34,6 +34,8 @@ class Events:
     labels: LabelBlock
     commands: Sequence[Command] = ()
     """They are handled before the events."""
+    partitions: Ints | None = None
+    """The input partition that each record came from, where that is known."""
 
     @classmethod
     def interleave(
@@ -78,7 +80,11 @@ class Events:
             [np.count_nonzero(self.kinds[:n] == kind) for n in (start, end)] for kind in (ROW, LABEL)
         )
         records = self.features[slice(*rows)], self.labels[slice(*labels)]
-        return Events(self.kinds[span], self.read[span], self.times_ms[span], *records)
+        partitions = None if self.partitions is None else self.partitions[span]
+        return Events(self.kinds[span], self.read[span], self.times_ms[span], *records, (), partitions)
+
+    def partitions_of(self, kind: int) -> Ints | None:
+        return None if self.partitions is None else self.partitions[self.kinds == kind]
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -95,4 +101,5 @@ class Events:
             read=self.read[through],
             times_ms=self.times_ms[through],
             commands=self.commands,
+            partitions=None if self.partitions is None else self.partitions[through],
         )

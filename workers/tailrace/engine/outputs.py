@@ -3,7 +3,7 @@
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.engine.events import Events
+from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.pending.rows import PendingRows
 from tailrace.engine.run import Run
 from tailrace.models.model_set import ModelSet
@@ -24,6 +24,8 @@ def outputs_of(run: Run, events: Events, models: ModelSet, pending: PendingRows)
         events.features,
         events.labels,
         run.documents,
+        events.partitions_of(ROW),
+        events.partitions_of(LABEL),
     )
 
 

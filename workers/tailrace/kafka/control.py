@@ -5,9 +5,9 @@ from typing import Any
 
 from tailrace import clock
 from tailrace.engine.commands import Command
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 from tailrace.records.registry.outputs import Published
 from tailrace.state.commands import seal

@@ -39,6 +39,9 @@ class EmbeddedTopics(Topics):
     def _require_unlimited_retention(self, topic: str) -> None:
         """It has no settings."""
 
+    def stored_partitions(self) -> None:
+        """The journal has four partitions, like every topic here, whatever the job needs."""
+
     def input_ids(self) -> list[str]:
         return []
 

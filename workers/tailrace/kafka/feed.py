@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.errors import ClusterError
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import open_log
 from tailrace.kafka.settings import KafkaSettings, connect
+from tailrace.records.decode import Source
 from tailrace.records.files.datafile import DataFile
 from tailrace.records.files.messages import check_publishable, messages
 from tailrace.topology import Topology
@@ -53,7 +53,7 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
     default = 1 if topology.task == "clustering" else DEFAULT_PARTITIONS
     count = partitions or next(iter(existing.values()), default)
     topics.create({topic: (count, {}) for topic in inputs if topic not in existing})
-    topics.input_partitions()  # It raises if a worker could not join them.
+    topics.job_partitions()  # It raises if a worker could not join them.
     return topics.input_counts()[0]
 
 

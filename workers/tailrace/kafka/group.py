@@ -1,12 +1,13 @@
 """This worker's membership of the consumer group. One thread uses it, rebalance callbacks included."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -14,7 +15,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from tailrace.kafka.failures import OneLineAWhile, raise_if_denied, raise_if_permanent
 from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import connect
-from tailrace.records.decode import RawRecords
+from tailrace.records.decode import RawRecords, Source
 
 log = logging.getLogger(__name__)
 log.addFilter(OneLineAWhile())
@@ -23,11 +24,6 @@ MOST_RECORDS = 30_000
 RECORDS_AT_ONCE = 1_000
 """So few that they stay in the processor's cache while they are taken apart."""
 IDLE_WAIT_S = 0.1
-
-
-class Source(NamedTuple):
-    topic: str
-    partition: int
 
 
 @dataclass(slots=True)
@@ -42,6 +38,30 @@ class Batch:
     lost_position: bool = False
     """Reading cannot go on from where it was, as when that offset is no longer in its topic."""
 
+    def extend(self, later: "Batch") -> None:
+        for source, runs in later.records.items():
+            self.records.setdefault(source, []).extend(runs)
+        self.ends |= later.ends
+
+    def take_first(self, most_bytes: int) -> "Batch":
+        """Remove and return about so many bytes of its records, and at least one."""
+        first = Batch()
+        for source, runs in list(self.records.items()):
+            while runs and most_bytes > 0:
+                raw = runs.pop(0)
+                size = sum(map(len, filter(None, [*raw.keys, *raw.values]))) + 1
+                if (count := math.ceil(len(raw.keys) * most_bytes / size)) < len(raw.keys):
+                    runs.insert(0, raw.span(count))
+                    raw = raw.span(0, count)
+                first.records.setdefault(source, []).append(raw)
+                most_bytes -= size
+            if not runs:
+                del self.records[source]
+        # A partition's end comes after all its records.
+        for source in self.ends.keys() - self.records.keys():
+            first.ends[source] = self.ends.pop(source)
+        return first
+
 
 class Group:
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -50,6 +70,8 @@ class Group:
         self.rebalances = 0
         self.generation: Any = None
         """That in which the assignment was made. Sent with offsets, it fences a zombie."""
+        self._positions: dict[Source, int] = {}
+        self._paused: set[Source] = set()
         self._appetite = MOST_RECORDS
         self._wait_s = IDLE_WAIT_S
         self._needs = Right("Read", "group", settings["group.id"])
@@ -63,7 +85,7 @@ class Group:
         self._consumer.subscribe(sorted(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def _on_assign(self, consumer: Consumer, assignment: list[TopicPartition]) -> None:
-        consumer.assign([])  # Fetch nothing until the journal has said where from.
+        self.read_from({})  # Fetch nothing until the journal has said where from.
         self.generation = consumer.consumer_group_metadata()
         self.assignment = frozenset(Source(part.topic, part.partition) for part in assignment)
         if not assignment:
@@ -112,7 +134,9 @@ class Group:
             by_source[source] += messages[start:end]
             start = end
         for source, own in by_source.items():
-            batch.records.setdefault(Source(*source), []).append(raw_records(own))
+            raw = raw_records(own)
+            batch.records.setdefault(Source(*source), []).append(raw)
+            self._positions[source] = int(raw.offsets[-1]) + 1
 
     def _note(self, batch: Batch, message: Any, error: KafkaError) -> None:
         if error.code() == KafkaError._PARTITION_EOF:
@@ -123,8 +147,15 @@ class Group:
             self._warn_or_raise(error, message.topic())
 
     def _warn_or_raise(self, error: KafkaError, topic: str | None) -> None:
-        topics = [topic] if topic else sorted({source.topic for source in self.assignment})
+        topics = [topic] if topic else sorted({source.topic for source in self._positions or self.assignment})
         raise_if_denied(error, [self._needs, *on_topics("Read", topics)])
+        if error.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
+            log.warning(
+                "The group %s has members of another kind, such as workers of release 0.3. Stop them. "
+                "This one waits until they have left.",
+                self._needs.name,
+            )
+            return
         raise_if_permanent(error, consumer=True)
         log.warning("Kafka: %s", error.str())
 
@@ -145,12 +176,20 @@ class Group:
         return offsets
 
     def read_from(self, offsets: dict[Source, int]) -> None:
+        """Read these partitions and no others. They need not be those that the group has assigned."""
+        self._positions.clear()
+        self._paused.clear()
+        self.read_also(offsets)
+
+    def read_also(self, offsets: dict[Source, int]) -> None:
+        self._positions |= offsets
         # Never seek: a look-up of an offset that is still in flight would silently override it.
-        starts = [TopicPartition(*source, offset) for source, offset in offsets.items()]
-        self._consumer.assign(starts)
-        self._consumer.resume(starts)  # A pause outlives its assignment.
+        self._consumer.assign([TopicPartition(*source, offset) for source, offset in self._positions.items()])
+        # A pause outlives its assignment.
+        self._consumer.resume([TopicPartition(*source) for source in self._positions.keys() - self._paused])
 
     def set_paused(self, source: Source, paused: bool) -> None:
+        (self._paused.add if paused else self._paused.discard)(source)
         (self._consumer.pause if paused else self._consumer.resume)([TopicPartition(*source)])
 
     def last_seen_end(self, source: Source) -> int:

@@ -9,10 +9,9 @@ from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import is_permanent
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
-from tailrace.records.decode import RawRecords
+from tailrace.records.decode import RawRecords, Source
 
 LEADER_S = 10
 """A partition that was just made, or moved, may have no leader for a moment."""

@@ -2,17 +2,18 @@
 
 import sys
 from collections.abc import Generator, Iterator
+from itertools import islice
 
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 from tailrace.state.framing import Entry, Framing, is_of_page
 from tailrace.state.journal import Journalled
 from tailrace.state.origin import Origin
 from tailrace.state.page_store import DiskPageStore
 from tailrace.state.replay import Replayer, last_snapshot_onwards
-from tailrace.state.segments import Published
+from tailrace.state.segments import Offsets, Published
 from tailrace.topology import Topology
 
 FIRST_WINDOW, LONGEST_WINDOW = 64, 4_096
@@ -20,18 +21,28 @@ AUDITED = ("predictions", "votes", "examples", "queries")
 
 
 class Journal:
-    def __init__(self, topology: Topology, number: int, keys: list[bytes], reader: PartitionReader) -> None:
-        self.source = Source(topology.journal_topic, number)
-        self.inputs = [Source(topic, number) for topic in topology.joined_topics]
+    def __init__(
+        self, topology: Topology, number: int, keys: list[bytes], reader: PartitionReader, topic: str = ""
+    ) -> None:
+        self.source = Source(topic or topology.journal_topic, number)
         self.framing = Framing(keys, *self.source)
-        self._topology, self._reader = topology, reader
+        self._topology = topology
+        self._reader = reader
+        self._sent: Offsets = {}
 
     def end(self) -> int:
         return self._reader.bounds(self.source)[1]
 
-    def output_ends(self) -> Published:
-        topics = [topic for output, topic in self._topology.output_topics.items() if output in AUDITED]
-        return {topic: self._reader.bounds(Source(topic, self.source.partition))[1] for topic in topics}
+    def output_ends(self, partitions: int, prediction_partitions: int) -> Published:
+        """Of the output partitions that this one, of so many `partitions`, writes to."""
+        number = self.source.partition
+        sources = []
+        for output, topic in self._topology.output_topics.items():
+            if output == "predictions" and prediction_partitions:
+                sources += [Source(topic, n) for n in range(number, prediction_partitions, partitions)]
+            elif output in AUDITED:
+                sources.append(Source(topic, number))
+        return self._reader.ends(sources)
 
     def replayer(
         self, origin: Origin, page_store: DiskPageStore, memory_bytes: int | None = None
@@ -66,6 +77,15 @@ class Journal:
         self, state: Journalled | None, outputs: list[tuple[str, Encoded]], records: list[bytes]
     ) -> Writes:
         """The outputs and the journal's records. With a state, the group also gets that state's offsets."""
-        offsets = dict(zip(self.inputs, state.offsets, strict=False)) if state else {}
+        offsets = self._to_send(state.offsets) if state else {}
         written = [*outputs, (self.source.topic, Encoded([None] * len(records), records))]
         return Writes(self.source.partition, state.commit if state else 0, offsets, written)
+
+    def _to_send(self, offsets: Offsets) -> Offsets:
+        """The first always goes, and carries the commit's number. Of many others, few may have moved."""
+        moved = {source: offset for source, offset in offsets.items() if self._sent.get(source) != offset}
+        self._sent = offsets
+        return dict(islice(offsets.items(), 1)) | moved
+
+    def send_all_offsets_next(self) -> None:
+        self._sent = {}

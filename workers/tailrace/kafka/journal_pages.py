@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from tailrace.engine.pending.pages import PageLost, name_of
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
+from tailrace.records.decode import Source
 from tailrace.state.framing import Framing, is_of_page
 
 

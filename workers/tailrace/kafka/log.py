@@ -7,7 +7,7 @@ from functools import cached_property
 from confluent_kafka import KafkaException
 
 from tailrace import clock
-from tailrace.kafka.failures import Unreachable, is_silence
+from tailrace.kafka.failures import Unreachable, is_silence, patiently
 from tailrace.kafka.group import Group
 from tailrace.kafka.reader import KafkaReader, PartitionReader
 from tailrace.kafka.settings import KafkaSettings
@@ -45,9 +45,14 @@ class Log(ABC):
         """Reads any partition, forwards or backwards."""
         return self.new_reader()
 
+    @cached_property
+    def restore_reader(self) -> PartitionReader:
+        """A restore leaves its read open while the partitions that are served already take their turn."""
+        return self.new_reader()
+
     @abstractmethod
     def ready(self) -> None:
-        """Settle any transaction that a failed commit has left open."""
+        """Settle any transaction that a failed commit has left open, and learn of new partitions."""
 
     @abstractmethod
     def commit(self, writes: list[Writes], generation: object) -> None:
@@ -76,7 +81,8 @@ class KafkaLog(Log):
 
     @cached_property
     def group(self) -> Group:
-        return Group(self.settings.in_group(self.group_name).group_member())
+        input_partitions = sum(patiently(self.topics.input_counts))
+        return Group(self.settings.in_group(self.group_name).group_member(input_partitions))
 
     def new_reader(self) -> PartitionReader:
         return KafkaReader(self.settings.in_group(self.group_name))
@@ -87,7 +93,7 @@ class KafkaLog(Log):
         return Transactions(self.settings.transactional_producer(), topics)
 
     def ready(self) -> None:
-        self._transactions.ready()
+        self._transactions.look_up_topics()
 
     def commit(self, writes: list[Writes], generation: object) -> None:
         self._transactions.commit(writes, generation)
@@ -98,7 +104,7 @@ class KafkaLog(Log):
         self._next_reconnect_s = clock.monotonic() + RECONNECT_EVERY_S
         # A new client may need a token, whose source can be away too. The old one then stays.
         with suppress(Unreachable):
-            for name in ("_transactions", "topics", "reader"):
+            for name in ("_transactions", "topics", "reader", "restore_reader"):
                 if client := vars(self).get(name):  # Those that have been used.
                     client.reconnect()
 

@@ -5,15 +5,24 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 
 from tailrace.kafka.failures import OneLineAWhile, passing_reason, raise_if_denied, raise_if_permanent
-from tailrace.kafka.group import RECORDS_AT_ONCE, Source, raw_records
-from tailrace.kafka.rights import Right
+from tailrace.kafka.group import RECORDS_AT_ONCE, raw_records
+from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import KafkaSettings, connect
-from tailrace.records.decode import RawRecords
+from tailrace.records.decode import RawRecords, Source
 
 log = logging.getLogger(__name__)
 log.addFilter(OneLineAWhile())
@@ -21,6 +30,7 @@ log.addFilter(OneLineAWhile())
 TIMEOUT_S = 5
 POLL_S = 0.05
 GIVE_UP_AFTER_S = 30
+HELD_OFFSETS = 50_000
 LARGE_WINDOW_BYTES, WINDOW_OF_LARGE_RECORDS = 16 * 2**20, 256
 PRODUCERS_RETURN_S = 15
 """After an outage, producers hold records back until they next try: librdkafka's for up to 10 seconds."""
@@ -41,8 +51,15 @@ class PartitionReader(ABC):
         """These end where the first open transaction begins, so a read between them waits for none."""
 
     @abstractmethod
-    def ends_by(self, source: Source, offset: int) -> bool:
-        """Whether it is sure that nothing lies beyond the offset, and that no outage holds records back."""
+    def firsts(self, sources: Sequence[Source]) -> dict[Source, int]:
+        """This and the next are `bounds` for many partitions, in one request to each broker."""
+
+    @abstractmethod
+    def ends(self, sources: Sequence[Source]) -> dict[Source, int]: ...
+
+    @abstractmethod
+    def sure_ends(self, sources: Sequence[Source]) -> dict[Source, int]:
+        """It leaves out a partition that cannot be read, or whose records an outage may still hold back."""
 
     @abstractmethod
     def read(self, source: Source, start: int, end: int) -> Iterator[RawRecords]:
@@ -78,6 +95,12 @@ class PartitionReader(ABC):
             # Of large records, a long window could read a great deal in vain.
             window = min(2 * window, WINDOW_OF_LARGE_RECORDS if sum(sizes) > LARGE_WINDOW_BYTES else longest)
 
+    def read_in_turns(self, source: Source, start: int, end: int, sharers: int) -> Iterator[RawRecords]:
+        """Like `read`, for one of so many that share this reader. It yields no empty poll."""
+        stretch = max(HELD_OFFSETS // sharers, RECORDS_AT_ONCE)
+        for offset in range(start, end, stretch):
+            yield from [raw for raw in self.read(source, offset, min(offset + stretch, end)) if raw.keys]
+
     def last_value(self, source: Source) -> bytes | None:
         """Of the last committed record."""
         deadline = time.monotonic() + GIVE_UP_AFTER_S
@@ -98,8 +121,9 @@ class PartitionReader(ABC):
 
     def lag(self, sources: list[Source]) -> int:
         """How many offsets of these partitions lie beyond the group's."""
-        places = zip(self.group_offsets(sources, stable=False), map(self.bounds, sources), strict=True)
-        return sum(end - max(offset, first) for offset, (first, end) in places)
+        offsets = zip(sources, self.group_offsets(sources, stable=False), strict=True)
+        firsts, ends = self.firsts(sources), self.ends(sources)
+        return sum(ends[source] - max(offset, firsts[source]) for source, offset in offsets)
 
 
 class KafkaReader(PartitionReader):
@@ -127,40 +151,70 @@ class KafkaReader(PartitionReader):
             self._away.add(None)
 
     def bounds(self, source: Source) -> tuple[int, int]:
-        try:
-            if source in self._away:
-                self._require_leader(source)
-            bounds = self._ends.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
-        except KafkaException as failure:
-            self._away.add(source)
-            error = failure.args[0]
-            raise_if_denied(error, [Right("Describe", "topic", source.topic)])
-            reason = f"{source.topic} partition {source.partition} cannot be read: {error.str()}"
-            raise KafkaException(KafkaError(error.code(), reason)) from None
-        finally:
-            self._ends.poll(0)
-        for back in self._away & {source, None}:
-            self._away.remove(back)
-            self._steady_from_s[back] = time.monotonic() + PRODUCERS_RETURN_S
-        return bounds
+        with self._asking_about([source]):
+            return self._ends.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
 
     def stable_bounds(self, source: Source) -> tuple[int, int]:
         return self._records.get_watermark_offsets(TopicPartition(*source), TIMEOUT_S)
 
-    def _require_leader(self, source: Source) -> None:
-        """Any broker says at once that there is none. Waiting for it would hold up the other partitions."""
-        partitions = self._ends.list_topics(source.topic, TIMEOUT_S).topics[source.topic].partitions
-        if source.partition in partitions and partitions[source.partition].leader < 0:
-            raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+    def firsts(self, sources: Sequence[Source]) -> dict[Source, int]:
+        return self._offsets(sources, OFFSET_BEGINNING)
 
-    def ends_by(self, source: Source, offset: int) -> bool:
+    def ends(self, sources: Sequence[Source]) -> dict[Source, int]:
+        return self._offsets(sources, OFFSET_END)
+
+    def _offsets(self, sources: Sequence[Source], which: int) -> dict[Source, int]:
+        if not sources:
+            return {}
+        with self._asking_about(sources):
+            # In place of a time, Kafka takes these two constants.
+            found = self._ends.offsets_for_times([TopicPartition(*own, which) for own in sources], TIMEOUT_S)
+            for part in found:
+                if part.error or part.offset < 0:
+                    raise KafkaException(part.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+        offsets = {Source(part.topic, part.partition): part.offset for part in found}
+        return {source: offsets[source] for source in sources}
+
+    @contextmanager
+    def _asking_about(self, sources: Sequence[Source]) -> Iterator[None]:
         try:
-            end = self.bounds(source)[1]
+            if self._leaderless(sources):
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+            yield
+        except KafkaException as failure:
+            self._away.update(sources)
+            error = failure.args[0]
+            topics = sorted({source.topic for source in sources})
+            raise_if_denied(error, on_topics("Describe", topics))
+            what = sources[0] if len(sources) == 1 else f"A partition of {' or '.join(topics)}"
+            raise KafkaException(KafkaError(error.code(), f"{what} cannot be read: {error.str()}")) from None
+        finally:
+            self._ends.poll(0)
+        for back in self._away & {*sources, None}:
+            self._away.remove(back)
+            self._steady_from_s[back] = time.monotonic() + PRODUCERS_RETURN_S
+
+    def _leaderless(self, sources: Sequence[Source]) -> set[Source]:
+        """Of those that were away. Any broker says so at once, and waiting for one would hold up the rest."""
+        leaderless = set()
+        for topic in {source.topic for source in sources if source in self._away}:
+            partitions = self._ends.list_topics(topic, TIMEOUT_S).topics[topic].partitions
+            leaderless |= {Source(topic, n) for n, partition in partitions.items() if partition.leader < 0}
+        return leaderless.intersection(sources)
+
+    def sure_ends(self, sources: Sequence[Source]) -> dict[Source, int]:
+        try:
+            leaderless = self._leaderless(sources)
+            ends = self.ends([source for source in sources if source not in leaderless])
         except KafkaException as failure:
             log.warning("%s No wait ends meanwhile.", passing_reason(failure))
-            return False
-        steady_from_s = max(self._steady_from_s.get(what, 0) for what in (source, None))
-        return offset >= end and time.monotonic() >= steady_from_s
+            return {}
+        if leaderless:
+            log.warning("%s cannot be read, since it has no leader. No wait ends meanwhile.", min(leaderless))
+        now_s, steady_from_s = time.monotonic(), self._steady_from_s
+        if now_s < steady_from_s.get(None, 0):
+            return {}
+        return {source: end for source, end in ends.items() if now_s >= steady_from_s.get(source, 0)}
 
     def offset_at(self, source: Source, time_ms: int) -> int | None:
         """Of the first record that is stamped with this time or a later one."""

@@ -13,10 +13,12 @@ from confluent_kafka import TopicPartition
 
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Doubts
-from tailrace.kafka.group import Group, Source
+from tailrace.kafka.group import Group
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.journal_pages import JournalPages
+from tailrace.kafka.partitioning import REPARTITION, have_keys_moved, sources_of
 from tailrace.kafka.reader import PartitionReader
+from tailrace.records.decode import Source
 from tailrace.state.disk import disk_space
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.hangs import set_aside_hung
@@ -45,6 +47,8 @@ class Restorer:
     keys: list[bytes]
     group: Group
     reader: PartitionReader
+    page_reader: PartitionReader
+    """For pages that the disk cannot hold, which a partition fetches for as long as it is served."""
     accept_gap: bool
     accepted_ids: list[str] | None = None
     """Of inputs that the user has declared to be copies, with the same offsets, of those in the state."""
@@ -58,13 +62,20 @@ class Restorer:
         self._trusts_disk = False
 
     def restore(
-        self, number: int, origin: Origin, kept: Journalled | None, memory_bytes: int
+        self,
+        number: int,
+        origin: Origin,
+        kept: Journalled | None,
+        memory_bytes: int,
+        prediction_partitions: int,
     ) -> Generator[None, None, Restored]:
         """`kept` is this worker's memory of the partition. It serves if nobody has committed since."""
         journal = Journal(self.topology, number, self.keys, self.reader)
-        inputs = journal.inputs
+        inputs = sources_of(self.topology, origin.input_counts, origin.partitions, number)
         folder = folder_of(self.topology.name, origin.input_ids) / str(number)
-        overflow = Overflow(JournalPages(journal.source, journal.framing, self.reader), memory_bytes // 4)
+        overflow = Overflow(
+            JournalPages(journal.source, journal.framing, self.page_reader), memory_bytes // 4
+        )
         page_store = DiskPageStore(folder, self._trusts_disk, overflow, disk_space())
         while True:
             committed = yield from self._wait_for_last_owner(inputs)
@@ -83,24 +94,40 @@ class Restorer:
                     self._doubt(number)
                 raise self._disagreement(number, committed, state)
 
-        firsts, ends = (Offsets(*offsets) for offsets in zip(*map(self.reader.bounds, inputs), strict=True))
+        firsts, ends = self.reader.firsts(inputs), self.reader.ends(inputs)
         if state is None:
             state = Journalled(self.topology, journal.framing, origin, firsts, page_store)
-            state.memory_bytes = memory_bytes
-            set_aside_hung(state)
-            return Restored(journal, state, firsts, ends, labels_lost=firsts.labels > 0)
-        for source, offset, end in zip(inputs, state.offsets, ends, strict=False):
-            self._require_in_topic(source, offset, end)
-        start = past_gaps(inputs, state.offsets, firsts, self.accept_gap and number not in self.served)
-        self._doubts.clear(number)
-        if state is not kept:
-            self._adopt_input_ids(number, state, origin.input_ids)
+            labels_lost = skips_labels(dict.fromkeys(inputs, 0), firsts)
+            start = firsts
+        else:
+            self._require_keys_in_place(state.origin, origin)
+            # A partition that was added to an input is read from its very start.
+            state.offsets = {source: state.offsets.get(source, 0) for source in inputs}
+            for source, offset in state.offsets.items():
+                self._require_in_topic(number, source, offset, ends[source])
+            start = past_gaps(state.offsets, firsts, self.accept_gap and number not in self.served)
+            labels_lost = skips_labels(state.offsets, start)
+            self._doubts.clear(number)
+            if state is not kept:
+                self._adopt_input_ids(number, state, origin.input_ids)
+        state.memory_bytes = memory_bytes
+        state.prediction_partitions = prediction_partitions
         set_aside_hung(state)  # First, or a redeploy would rebuild it as a member that was lost.
         if state.needs_redeploy(self.topology):
-            state.redeploy(self.topology, origin, journal.output_ends())
+            published = journal.output_ends(origin.partitions, prediction_partitions)
+            state.redeploy(self.topology, origin, published)
             set_aside_hung(state)
-        state.memory_bytes = memory_bytes
-        return Restored(journal, state, start, ends, labels_lost=start.labels > state.offsets.labels)
+        return Restored(journal, state, start, ends, labels_lost)
+
+    def _require_keys_in_place(self, stored: Origin, now: Origin) -> None:
+        topology = self.topology
+        keys_matter = not topology.rekey and (topology.has_labels or topology.features.windows)
+        if keys_matter and have_keys_moved(stored.input_counts, now.input_counts, now.partitions):
+            raise ClusterError(
+                f"The inputs have grown from {max(stored.input_counts)} partitions to {max(now.input_counts)}, "
+                f"so keys have moved between the job's {now.partitions} partitions, away from their waiting "
+                f"rows. {REPARTITION} --partitions N` to move the rows too. With 1, the inputs may grow freely."
+            )
 
     def _adopt_input_ids(self, number: int, state: Journalled, ids: list[str]) -> None:
         """Have a snapshot record ids that have appeared or were accepted, so that a later change is seen."""
@@ -130,47 +157,53 @@ class Restorer:
                 f"The group {group} has offsets for partition {number}, and {journal} has no state there: "
                 f"the journal was deleted, or the offsets were set by something else. {START_AGAIN}"
             )
-        places = ", ".join(
-            f"{part.topic} at {offset} (the group has {part.offset})"
-            for part, offset in zip(committed, state.offsets, strict=False)
-        )
+        places = ", ".join(_moved(committed, state)[:4]) or f"another commit of partition {number}"
         return StateError(
-            f"The offsets of the group {group} were moved: {journal} has partition {number} of {places}. "
+            f"The offsets of the group {group} were moved: {journal} has {places}. "
             f"Reading from elsewhere would repeat or lose rows. To go on, delete the group's offsets "
             f"(kafka-consumer-groups --delete --group {group}). {START_AGAIN}"
         )
 
-    def _require_in_topic(self, source: Source, offset: int, end: int) -> None:
+    def _require_in_topic(self, number: int, source: Source, offset: int, end: int) -> None:
         if offset > end:
-            self._doubt(source.partition)
-            where = f"{source.topic} partition {source.partition}"
-            raise ClusterError(f"{where} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
+            self._doubt(number)
+            raise ClusterError(f"{source} ends at offset {end}, but was read up to {offset}. {START_AGAIN}")
 
 
-def past_gaps(inputs: list[Source], offsets: Offsets, firsts: Offsets, accepted: bool) -> Offsets:
+def past_gaps(offsets: Offsets, firsts: Offsets, accepted: bool) -> Offsets:
     """Where to go on reading. If the records at `offsets` were deleted, the user must have accepted that."""
-    for source, offset, first in zip(inputs, offsets, firsts, strict=False):
-        if offset < first and not accepted:
+    for source, offset in offsets.items():
+        if offset < firsts[source] and not accepted:
             raise ClusterError(
-                f"{source.topic} partition {source.partition} has a gap: offsets {offset} to {first - 1} "
+                f"{source} has a gap: offsets {offset} to {firsts[source] - 1} "
                 "were deleted before they were read. Lengthen its retention. To go on without them, give "
                 "--accept-gap once: rows whose labels may be among them are censored, and never get the "
                 "default."
             )
-    return Offsets(*map(max, offsets, firsts))
+    return {source: max(offset, firsts[source]) for source, offset in offsets.items()}
+
+
+def skips_labels(offsets: Offsets, start: Offsets) -> bool:
+    features = next(iter(offsets)).topic
+    return any(start[source] > offset for source, offset in offsets.items() if source.topic != features)
 
 
 def _agree(committed: list[TopicPartition], state: Journalled | None) -> bool:
     """Offsets that have expired agree with anything, and ones that were put back by hand have no number."""
-    return all(
-        part.offset < 0
-        or (
-            state is not None
-            and part.offset == state.offsets[n]
-            and part.metadata in (None, "", str(state.commit))
-        )
-        for n, part in enumerate(committed)
-    )
+    if state is None:
+        return all(part.offset < 0 for part in committed)
+    first = committed[0]
+    has_other_number = first.offset >= 0 and first.metadata not in (None, "", str(state.commit))
+    return not has_other_number and not _moved(committed, state)
+
+
+def _moved(committed: list[TopicPartition], state: Journalled) -> list[str]:
+    places = {Source(part.topic, part.partition): part.offset for part in committed if part.offset >= 0}
+    return [
+        f"{source} at {state.offsets.get(source, 0)} (the group has {offset})"
+        for source, offset in places.items()
+        if offset != state.offsets.get(source, 0)
+    ]
 
 
 def _summary(committed: list[TopicPartition]) -> list[tuple[int, str | None]]:

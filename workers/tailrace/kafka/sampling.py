@@ -11,10 +11,9 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import ClusterError
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import Log
 from tailrace.kafka.reader import PartitionReader
-from tailrace.records.decode import RawRecords
+from tailrace.records.decode import RawRecords, Source
 
 SAMPLED = 5_000
 MOST_SEARCHED = 1_000_000

@@ -20,6 +20,9 @@ from tailrace.topology.load import from_environment
 
 Client = TypeVar("Client")
 
+FETCHED_BYTES = 4 * 2**20
+"""For all input partitions together. A fetch must cross even a slow link within `socket.timeout.ms`."""
+
 _COMMON = {
     "client.id": f"{socket.gethostname()}-{os.getpid()}",
     "allow.auto.create.topics": False,
@@ -63,8 +66,9 @@ _EXACTLY_ONCE = {
     "auto.offset.reset": "error",
     "enable.partition.eof": True,
     "group.protocol": "classic",
-    # Keeps partition n of both inputs on one worker.
-    "partition.assignment.strategy": "range",
+    # Workers of release 0.3 subscribe to the inputs, with `range`. In one group with ours, both would own a
+    # partition. Kafka keeps members out that share no strategy with the rest.
+    "partition.assignment.strategy": "roundrobin",
 }
 _RESERVED = {
     *_EXACTLY_ONCE,
@@ -104,8 +108,10 @@ class KafkaSettings:
     def admin(self) -> dict[str, Any]:
         return _COMMON | self._user
 
-    def group_member(self) -> dict[str, Any]:
-        defaults = _COMMON | _CONSUMER | _static_membership()
+    def group_member(self, input_partitions: int = 1) -> dict[str, Any]:
+        # A merge needs the head of every partition, so it holds at least one fetch of each in memory.
+        fetch_bytes = min(max(FETCHED_BYTES // input_partitions, 2**16), 2**20)
+        defaults = _COMMON | _CONSUMER | _static_membership() | {"max.partition.fetch.bytes": fetch_bytes}
         return defaults | self._user | _EXACTLY_ONCE | {"group.id": self.topology.name}
 
     def reader(self, *, uncommitted: bool = False) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Checks the input topics, and creates and checks those that a topology owns."""
 
+import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (
     AlterConfigOpType,
     ConfigEntry,
@@ -15,12 +17,15 @@ from confluent_kafka.admin import (
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import TIMEOUT_S, Admin
-from tailrace.kafka.failures import Unreachable
+from tailrace.kafka.failures import Denied, Unreachable
+from tailrace.kafka.partitioning import partitions_of_job
 from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.state.framing import START_AGAIN
 from tailrace.state.origin import are_same_topics, best_known
 from tailrace.topology import Topology
+
+log = logging.getLogger(__name__)
 
 JOURNAL_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Kafka frees disk a whole file at a time, and its default of 1 GB would outlast any trimming.
@@ -55,24 +60,24 @@ class Topics(Admin):
                 )
         return tuple(counts[topic] for topic in inputs)
 
-    def input_partitions(self) -> int:
-        """How many partitions the learner reads. With `rekey`, that is settled by the first start."""
-        topology, counts = self._topology, self.input_counts()
-        features, labels = counts[0], counts[-1]
-        if topology.rekey:
-            journal = topology.journal_topic
-            return self.partition_counts(journal).get(journal, max(features, labels))
-        if features != labels:
-            raise ClusterError(
-                f"{topology.features.topic} has {features} partitions and {topology.labels.topic} has "
-                f"{labels}, so a label would miss its row. Set `rekey: true`, which routes both by id, or "
-                "give both the same number and partitioner."
-            )
-        return features
+    def stored_partitions(self) -> int | None:
+        """How many partitions the job's state has, if it has any."""
+        topology = self._topology
+        with suppress(Denied):  # Then nobody of ours can have made it either.
+            if self.partition_counts(topology.staging_topic):
+                raise ClusterError(
+                    f"{topology.name} is being repartitioned. If that was cut short, run `tailrace repartition` "
+                    "again."
+                )
+        return self.partition_counts(topology.journal_topic).get(topology.journal_topic)
+
+    def job_partitions(self) -> int:
+        """How many sets of models the job has, or will have at its first start."""
+        return partitions_of_job(self._topology, self.input_counts(), self.stored_partitions())
 
     def prepare(self) -> int:
-        """Check the inputs, create what is missing of our own, and return the number of partitions."""
-        topology, partitions = self._topology, self.input_partitions()
+        """Check the inputs, create what is missing of our own, and return the job's number of partitions."""
+        topology, partitions = self._topology, self.job_partitions()
         self.create(self.missing(partitions))
         if topology.retrain:
             self._retain(topology.output_topics["examples"], topology.retrain.window_ms)
@@ -82,42 +87,63 @@ class Topics(Admin):
         """Check those of our own topics that exist, and say how to create the rest. It changes nothing."""
         topology = self._topology
         existing = self.partition_counts(*topology.own_topics.values())
-        self.require_partitions(existing.get(topology.journal_topic, partitions), partitions)
         counts = {role: 1 if role in _UNPARTITIONED else partitions for role in topology.own_topics}
         if "windows" in counts:
             counts["windows"] = max(self.input_counts()[0], partitions)
         for role, topic in topology.own_topics.items():
             if existing.get(topic, partitions) < counts[role]:
                 raise ClusterError(
-                    f"The topic {topic} has {existing[topic]} partitions and the inputs have {counts[role]}. "
+                    f"The topic {topic} has {existing[topic]} partitions and needs {counts[role]}. "
                     "Add partitions to it."
                 )
+        if not topology.rekey:
+            counts["predictions"] = self.input_counts()[0]
         missing = {role: topic for role, topic in topology.own_topics.items() if topic not in existing}
         for role, topic in topology.own_topics.items():
             if role in _TRIMMED and topic in existing:
                 self._require_unlimited_retention(topic)
         return {topic: (counts[role], _SETTINGS.get(role, _OUTPUT)) for role, topic in missing.items()}
 
-    def require_partitions(self, journalled: int, partitions: int) -> None:
-        if journalled != partitions:
-            raise ClusterError(
-                f"The inputs have {partitions} partitions and the journal has {journalled}, "
-                "so keys have moved away from their waiting rows. Stop the workers, and run "
-                "`tailrace repartition` to move the rows too."
+    def fit_predictions(self, input_partitions: int, job_partitions: int) -> int:
+        """Give the predictions as many partitions as the features have. Return how many may be written to."""
+        topic = self._topology.output_topics["predictions"]
+        try:
+            self._grow([topic], input_partitions)
+        except Unreachable:
+            raise
+        except ClusterError as refusal:
+            # A multiple of the job's count, so that each of them still has one writer.
+            count = self.partition_counts(topic)[topic] // job_partitions * job_partitions
+            log.warning(
+                "%s Until %s has %d partitions, a prediction goes to its input's partition number modulo %d.",
+                *(refusal, topic, input_partitions, count),
             )
+            return count
+        return max(self.partition_counts(topic)[topic], input_partitions)
 
     def grow(self, partitions: int) -> None:
         """Add partitions to those of our own topics that have fewer."""
-        own = [topic for role, topic in self._topology.own_topics.items() if role not in _UNPARTITIONED]
+        own = self._topology.own_topics
+        self._grow([topic for role, topic in own.items() if role not in _UNPARTITIONED], partitions)
+
+    def _grow(self, topics: list[str], partitions: int) -> None:
         deadline, asked = time.monotonic() + 3 * TIMEOUT_S, False
-        while short := [topic for topic, count in self.partition_counts(*own).items() if count < partitions]:
+        while short := [
+            topic for topic, count in self.partition_counts(*topics).items() if count < partitions
+        ]:
             if time.monotonic() > deadline:
                 raise Unreachable(f"The new partitions of {short[0]} are not listed yet.")
             for topic in () if asked else short:
                 with self._explained(f"add partitions to {topic}", Right("Alter", "topic", topic)):
-                    self._admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+                    try:
+                        self._admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+                    except KafkaException as failure:
+                        if (
+                            failure.args[0].code() != KafkaError.INVALID_PARTITIONS
+                        ):  # Another worker was first.
+                            raise
             asked = True
-            time.sleep(0.2)
+            time.sleep(0.05)
 
     def _require_unlimited_retention(self, topic: str) -> None:
         actual = self._settings_of(topic)
@@ -205,6 +231,20 @@ class Topics(Admin):
         if self._input_counts != before:
             return None
         return [[[answer[part].result().offset for part in parts] for parts in sides] for answer in answers]
+
+    def delete(self, topic: str) -> None:
+        """If it exists. The brokers say so first if we may not delete it."""
+        with self._explained(f"delete the topic {topic}", Right("Delete", "topic", topic)):
+            try:
+                self._admin.delete_topics([topic], request_timeout=3 * TIMEOUT_S)[topic].result()
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+        deadline = time.monotonic() + 3 * TIMEOUT_S
+        while self._copies.pop(topic, None) is not None or self.partition_counts(topic):
+            if time.monotonic() > deadline:
+                raise Unreachable(f"The topic {topic} was deleted, but is still listed.")
+            time.sleep(0.05)
 
     def trim(self, topic: str, partition: int, offset: int) -> None:
         """Delete what lies before the offset."""

@@ -5,15 +5,16 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from tailrace.errors import ClusterError
 from tailrace.kafka.failures import raise_if_denied
-from tailrace.kafka.group import Source
 from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import connect
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 
 START_S = 10
@@ -34,6 +35,10 @@ class Writes:
     offsets: dict[Source, int]
     records: list[tuple[str, Encoded]]
     """By topic."""
+
+    @property
+    def size(self) -> int:
+        return sum(records.size for _, records in self.records)
 
 
 class Transactions:
@@ -60,19 +65,22 @@ class Transactions:
                 if failure.args[0].code() == KafkaError._TIMED_OUT:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, _NO_TRANSACTIONS)) from None
                 raise
-            # Left to itself, the producer looks a topic up as late as a second after its first record.
-            for topic in self._topics:
-                producer.list_topics(topic, START_S)
             self._producer = producer
         return self._producer
 
     def reconnect(self) -> None:
         self._producer = None
 
+    def look_up_topics(self) -> None:
+        """Left to itself, the producer looks a topic up as late as a second after its first record."""
+        producer = self.ready()
+        for topic in self._topics:
+            producer.list_topics(topic, START_S)
+
     def commit(self, writes: list[Writes], group_metadata: object) -> None:
         """If this raises, the transaction may or may not have landed: only a restore can tell."""
         producer = self.ready()
-        # Each partition that is written to sends its offsets, moved or not: that is what fences a zombie.
+        # Each partition that is written to sends an offset, moved or not: that is what fences a zombie.
         offsets = [
             TopicPartition(*source, offset, str(part.commit))
             for part in writes
@@ -96,9 +104,10 @@ class Transactions:
             raise_if_denied(cause.args[0], needs)
             raise cause from None
 
-    def _produce(self, producer: Producer, topic: str, partition: int, records: Encoded) -> None:
+    def _produce(self, producer: Producer, topic: str, own_partition: int, records: Encoded) -> None:
         produce = producer.produce
-        for key, value in zip(*records, strict=True):
+        partitions = records.partitions or repeat(own_partition)
+        for key, value, partition in zip(records.keys, records.values, partitions, strict=False):
             try:
                 produce(topic, value, key, partition)
             except KafkaException as failure:

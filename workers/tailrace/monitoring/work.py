@@ -4,18 +4,22 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
 from tailrace.compiled import Ints
 from tailrace.engine.join.outcomes import OUTCOMES
 from tailrace.engine.partition import Applied
-from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.group import Batch
 from tailrace.monitoring import catalog
 from tailrace.monitoring.counts import Counters, Histogram, MetricSample
 from tailrace.monitoring.totals import totals_of
+from tailrace.records.decode import Source
 from tailrace.records.outputs import Outputs
 from tailrace.state.journal import Journalled
+from tailrace.state.segments import Offsets
 from tailrace.topology import Topology
 
 INPUTS = ("features", "labels")
@@ -24,30 +28,32 @@ INPUTS = ("features", "labels")
 class Arrivals:
     """The Kafka timestamps of one input's records, from when they are read until they are committed."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._runs: deque[tuple[Ints, Ints]] = deque()
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._runs: dict[Source, deque[tuple[Ints, Ints]]] = {source: deque() for source in sources}
         self._none_before_s = time.time()
 
     def take(self, batch: Batch) -> None:
-        for raw in batch.records.get(self._source, ()):
-            self._runs.append((raw.offsets, raw.timestamps_ms))
-            self._none_before_s = max(int(raw.timestamps_ms[-1]), 0) / 1000 or time.time()
+        for source in self._runs.keys() & batch.records.keys():
+            for raw in batch.records[source]:
+                self._runs[source].append((raw.offsets, raw.timestamps_ms))
+                self._none_before_s = max(int(raw.timestamps_ms[-1]), 0) / 1000 or time.time()
 
     def take_routed(self, timestamps_ms: Ints) -> None:
         """The original timestamps of routed records that have been applied. The next commit holds them."""
         if len(timestamps_ms):
-            self._runs.append((np.full(len(timestamps_ms), -1), timestamps_ms))
-            self._none_before_s = int(timestamps_ms[-1]) / 1000
+            (runs,) = self._runs.values()
+            runs.append((np.full(len(timestamps_ms), -1), timestamps_ms))
+            self._none_before_s = int(timestamps_ms.max()) / 1000
 
-    def drop_before(self, offset: int) -> list[Ints]:
+    def drop_before(self, next_offsets: Offsets) -> list[Ints]:
         dropped = []
-        while self._runs and self._runs[0][0][0] < offset:
-            offsets, timestamps_ms = self._runs.popleft()
-            count = int(offsets.searchsorted(offset))
-            dropped.append(timestamps_ms[:count])
-            if count < len(offsets):
-                self._runs.appendleft((offsets[count:], timestamps_ms[count:]))
+        for source, runs in self._runs.items():
+            while runs and runs[0][0][0] < next_offsets[source]:
+                offsets, timestamps_ms = runs.popleft()
+                count = int(offsets.searchsorted(next_offsets[source]))
+                dropped.append(timestamps_ms[:count])
+                if count < len(offsets):
+                    runs.appendleft((offsets[count:], timestamps_ms[count:]))
         return dropped
 
     def lag_s(self, lag: int) -> float:
@@ -55,9 +61,8 @@ class Arrivals:
         now_s = time.time()
         if not lag:
             self._none_before_s = now_s
-        if self._runs and (oldest_ms := int(self._runs[0][1][0])) > 0:
-            return max(now_s - oldest_ms / 1000, 0.0)
-        return max(now_s - self._none_before_s, 0.0)
+        oldest_ms = min((int(runs[0][1][0]) for runs in self._runs.values() if runs), default=0)
+        return max(now_s - (oldest_ms / 1000 if oldest_ms > 0 else self._none_before_s), 0.0)
 
 
 class Uncommitted:
@@ -65,7 +70,7 @@ class Uncommitted:
 
     def __init__(self, state: Journalled, sources: Sequence[Source]) -> None:
         self.state = state
-        self.arrivals = [Arrivals(source) for source in sources]
+        self.arrivals = [Arrivals(list(own)) for _, own in groupby(sources, attrgetter("topic"))]
         self.alerts: list[str] = []
         self.records = [0, 0]
         self.label_delays_ms: list[Ints] = []
@@ -120,9 +125,9 @@ class CommittedWork:
         stamps_ms, delays_ms = [], []
         for partition in partitions:
             (features, *labels), offsets = partition.arrivals, partition.state.offsets
-            stamps_ms += features.drop_before(offsets.features)
+            stamps_ms += features.drop_before(offsets)
             for side in labels:
-                side.drop_before(offsets.labels)
+                side.drop_before(offsets)
             delays_ms += partition.label_delays_ms
             self._count(partition)
         if stamps_ms:

@@ -43,7 +43,7 @@ class ClusterCheck:
             yield Finding("warn", "brokers", message)
 
     def topics(self) -> Iterator[Finding]:
-        partitions = self._inspector.input_partitions()
+        partitions = self._inspector.job_partitions()
         counts = ", ".join(f"{t} ({counted(self.partitions[t], 'partition')})" for t in self._inputs)
         yield Finding("pass", "topics", f"The inputs exist: {counts}.")
         if self._topology.task == "clustering" and partitions > 1:

@@ -23,8 +23,6 @@ class Reject(NamedTuple):
     """The start of the record's value."""
     row_id: str | None = None
     """Where it is known. A row whose label was rejected must not get the default one."""
-    partition: int | None = None
-    """The one that it was produced to, if it has been routed since."""
     ahead_ms: int = 0
     """How far in the future its time lay, if that is why it was rejected."""
 
@@ -46,6 +44,10 @@ class Block:
     ids: list[str | None]
     """None for a record that takes no part in the join: a reject, or a feature tombstone."""
     rejects: list[Reject | None]
+
+    @classmethod
+    def empty(cls) -> Self:
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,6 +1,7 @@
 """Turns raw records into checked columns. Whatever the bytes, a record is accepted or refused, alone."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,14 @@ from tailrace.topology.values import as_label
 REJECTED_VALUE_BYTES = 1_000
 
 
+class Source(NamedTuple):
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic} partition {self.partition}"
+
+
 class RawRecords(NamedTuple):
     """Consecutive records of one partition of one topic."""
 
@@ -32,6 +41,16 @@ class RawRecords(NamedTuple):
     timestamps_ms: Ints
     keys: list[bytes | None]
     values: list[bytes | None]
+
+    @classmethod
+    def joined(cls, parts: Sequence["RawRecords"]) -> "RawRecords":
+        if len(parts) == 1:
+            return parts[0]
+        offsets, timestamps_ms, keys, values = zip(*parts, strict=True)
+        return cls(np.concatenate(offsets), np.concatenate(timestamps_ms), [*chain(*keys)], [*chain(*values)])
+
+    def span(self, start: int | None, end: int | None = None) -> "RawRecords":
+        return RawRecords._make(column[start:end] for column in self)
 
 
 class Decoder:

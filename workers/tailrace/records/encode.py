@@ -23,6 +23,21 @@ _encode = msgspec.json.Encoder().encode
 class Encoded(NamedTuple):
     keys: list[bytes | None]
     values: list[bytes]
+    partitions: list[int] | None = None
+    """Where each record goes. By default, to the partition with the number of the job's own."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.values))
+
+    def by_partition(self, default: int) -> dict[int, "Encoded"]:
+        if self.partitions is None:
+            return {default: self}
+        parts = {n: Encoded([], []) for n in set(self.partitions)}
+        for key, value, n in zip(self.keys, self.values, self.partitions, strict=True):
+            parts[n].keys.append(key)
+            parts[n].values.append(value)
+        return parts
 
 
 class Encoder:
@@ -34,10 +49,18 @@ class Encoder:
         # The rest is room for the key, and for Avro, whose numbers can be longer than JSON's.
         self._largest_bytes = 0.8 * largest_output_bytes(topology)
 
-    def all(self, outputs: Outputs) -> dict[str, Encoded]:
-        """The records of each output that is on, by topic."""
+    def all(self, outputs: Outputs, prediction_partitions: int = 0) -> dict[str, Encoded]:
+        """The records of each output that is on, by topic.
+
+        With `prediction_partitions`, a prediction keeps its input's partition number, modulo that count.
+        """
         topics = self._topics
-        encoded = {topics["predictions"]: self.predictions(outputs)}
+        predictions = self.predictions(outputs)
+        if prediction_partitions and (inputs := outputs.feature_partitions) is not None:
+            if len(inputs) > len(predictions.values):
+                inputs = inputs[outputs.features.accepted_at()]
+            predictions = predictions._replace(partitions=(inputs % prediction_partitions).tolist())
+        encoded = {topics["predictions"]: predictions}
         if "votes" in topics and (len(outputs.sub_models) > 1 or outputs.predictions.added_votes):
             encoded[topics["votes"]] = self.votes(outputs)
         if outputs.examples:
@@ -103,16 +126,16 @@ class Encoder:
 
     def rejects(self, outputs: Outputs) -> Encoded:
         encoded, topology = Encoded([], []), self._topology
-        for topic, block in (
-            (topology.features.topic, outputs.features),
-            (topology.labels.topic, outputs.labels),
+        for topic, block, partitions in (
+            (topology.features.topic, outputs.features, outputs.feature_partitions),
+            (topology.labels.topic, outputs.labels, outputs.label_partitions),
         ):
             if not any(block.rejects):
                 continue
-            for offset, key, reject in zip(block.offsets.tolist(), block.keys, block.rejects, strict=True):
+            for i, (key, reject) in enumerate(zip(block.keys, block.rejects, strict=True)):
                 if reject:
-                    partition = self._partition if reject.partition is None else reject.partition
-                    where = {"topic": topic, "partition": partition, "offset": offset}
+                    partition = self._partition if partitions is None else int(partitions[i])
+                    where = {"topic": topic, "partition": partition, "offset": int(block.offsets[i])}
                     encoded.keys.append(key and key[:LONGEST_REJECTED_KEY])
                     encoded.values.append(dumps(where | {"reason": reject.reason, "value": reject.value}))
         return encoded

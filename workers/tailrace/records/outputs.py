@@ -112,3 +112,6 @@ class Outputs:
     labels: Block
     documents: dict[str, Documents]
     """Of the outputs that stages have, by role."""
+    feature_partitions: Ints | None
+    """This and the next: the input partition of each record, where that is known."""
+    label_partitions: Ints | None

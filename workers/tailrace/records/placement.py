@@ -9,7 +9,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,8 @@ LATEST_PAIRS = 50
 FEWEST_ENTITY_ROWS_ASTRAY = 3
 SHARE_ASTRAY = 0.01
 """Of the rows whose entity was seen before. A stray record should not stop a job."""
+
+Records = TypeVar("Records", bound=Block)
 
 
 def _fnv1a(key: bytes) -> int:
@@ -81,8 +83,9 @@ def mismatch(
         or _only_one_by_id(outcomes, rows, partitions)
     )
     return evidence and (
-        f"{evidence}, so labels miss their rows. Set `rekey: true`, which routes both by id, and run "
-        "`tailrace rekey` if this topology has state. Or give both producers the same key and partitioner. "
+        f"{evidence}, so labels miss their rows. Use `partitions: 1`, which needs no agreement, or `rekey: true`, "
+        "which routes both by id. A job that has state gets there with `tailrace repartition --partitions 1` "
+        "or `tailrace rekey`. Or give both producers the same key and partitioner. "
         "To go on as it is, set `check_placement: false`."
     )
 
@@ -163,9 +166,25 @@ def _only_one_by_id(one: _Side, other: _Side, partitions: int) -> str | None:
     return None
 
 
-def spread(topology: Topology, sample: Mapping[int, FeatureBlock], partitions: int) -> str | None:
-    """Given some rows of each partition, say what is wrong and the way out, if it is certain."""
+def folded(sample: Mapping[int, Records], modulus: int) -> dict[int, Records]:
+    """Put together the blocks of the partitions whose numbers are the same modulo this."""
+    together = defaultdict(list)
+    for n, block in sample.items():
+        if len(block):
+            together[n % modulus].append(block)
+    return {n: blocks[0].joined(blocks) for n, blocks in together.items()}
+
+
+def spread(
+    topology: Topology, sample: Mapping[int, FeatureBlock], partitions: int, readers: int | None = None
+) -> str | None:
+    """Given some rows of each partition, say what is wrong and the way out, if it is certain.
+
+    `readers` is how many partitions of the job share them. By default each has windows of its own.
+    """
     features = topology.features
+    if readers and not partitions % readers:
+        sample, partitions = folded(sample, readers), readers
     if not topology.check_placement or len(sample) < 2:
         return None
     blocks = {n: block.accepted() for n, block in sample.items() if len(block)}
@@ -183,7 +202,7 @@ def spread(topology: Topology, sample: Mapping[int, FeatureBlock], partitions: i
             return (
                 f"The rows of one {per} are spread over the partitions of {features.topic}: of {repeats:,} "
                 f"sampled rows whose {per} has others, {astray:,} lie apart from most of them. Its windows "
-                f"would miss those rows. Key the rows by {per} and set features.id_field; add `rekey: true` "
+                f"would miss those rows. Use `partitions: 1`, or key the rows by {per} and set features.id_field; add `rekey: true` "
                 "unless the labels have that key too. To go on as it is, set `check_placement: false`."
             )
     return None

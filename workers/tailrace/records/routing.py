@@ -30,7 +30,7 @@ def ranks_of(times_ms: Ints, rank_before_ms: int, wait_ms: int, *, are_labels: b
     return ranks_ms
 
 
-def destinations_of(block: Block, source: int, partitions: int) -> Ints:
+def destinations_of(block: Block, source: int | Ints, partitions: int) -> Ints:
     """Route by murmur2 of the id. A record with none keeps its partition's number, as far as it can."""
     ids = block.ids
     if not all(ids):
@@ -38,7 +38,7 @@ def destinations_of(block: Block, source: int, partitions: int) -> Ints:
         ids = [reject.row_id if reject else row_id for row_id, reject in zip(ids, block.rejects, strict=True)]
     destinations = partitions_of([row_id.encode() if row_id else None for row_id in ids], partitions)
     if not all(ids):
-        destinations[[not row_id for row_id in ids]] = source % partitions
+        return np.where(list(map(bool, ids)), destinations, source % partitions)
     return destinations
 
 

@@ -42,6 +42,7 @@ class Framing:
     def __init__(self, keys: Sequence[bytes], journal: str, partition: int) -> None:
         self._keys = keys
         self.needed_old_key = False
+        self.partition = partition
         self.where = f"{journal} partition {partition}"
 
     def records(self, kind: int, commit: int, payload: bytes) -> list[bytes]:

@@ -35,6 +35,8 @@ class Journalled:
         self.partition = Partition(topology, self.spilled, stored)
         self.framing, self.origin, self.offsets = framing, origin, offsets
         self.cursor: Cursor = []
+        self.prediction_partitions = 0
+        """See `Encoder.all`. Each run is journalled with it, so that an audit knows where to look."""
         self.commit = 0
         """The number of the last segment."""
         self.marks: list[Mark] = []
@@ -63,12 +65,13 @@ class Journalled:
 
     def apply(self, events: Events, max_expirations: int) -> Applied:
         applied = self.replay(JournalledRun(events, max_expirations, None))
-        self._runs.append(JournalledRun(applied.events, max_expirations, applied.outputs.predictions.answers))
+        answers = applied.outputs.predictions.answers
+        self._runs.append(JournalledRun(applied.events, max_expirations, answers, self.prediction_partitions))
         return applied
 
     def replay(self, run: JournalledRun) -> Applied:
         began = time.perf_counter()
-        applied = self.partition.apply(*run)
+        applied = self.partition.apply(run.events, run.max_expirations, run.served_before)
         self.partition.pending.spill_beyond(self.memory_bytes)
         self.records_since_snapshot += len(applied.events)
         self.seconds_since_snapshot += time.perf_counter() - began

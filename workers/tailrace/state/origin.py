@@ -1,5 +1,6 @@
 """What a partition's state was made from: the topology and the input topics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -31,10 +32,14 @@ class Origin:
     design: dict[str, Any]
     input_ids: list[str]
     partitions: int
+    input_counts: list[int]
+    """How many partitions the inputs had, which decides where the keys of the waiting rows lie."""
 
     @classmethod
-    def of(cls, topology: Topology, input_ids: list[str], partitions: int = 1) -> Self:
-        return cls(topology.design(), input_ids, partitions)
+    def of(
+        cls, topology: Topology, input_ids: list[str], partitions: int = 1, input_counts: Sequence[int] = ()
+    ) -> Self:
+        return cls(topology.design(), input_ids, partitions, list(input_counts))
 
     def of_any_inputs(self) -> Self:
         """One under which state resumes whatever ids its input topics had."""
@@ -79,5 +84,5 @@ class Origin:
         if self.partitions != now.partitions:
             raise StateError(
                 f"{where} was written as one of {self.partitions} partitions, and there are now "
-                f"{now.partitions}. Run `tailrace repartition` to move its waiting rows."
+                f"{now.partitions}. Run `tailrace repartition --partitions N` to move its waiting rows."
             )

@@ -61,7 +61,9 @@ class Replayer:
 
     def snapshot(self, entry: Entry) -> Snapshot:
         data = unpack(self.framing.verified(entry))
-        return Snapshot.from_data(current_snapshot(data, self.topology) if entry.version < FORMAT else data)
+        if entry.version < FORMAT:
+            data = current_snapshot(data, self.topology, self.framing.partition)
+        return Snapshot.from_data(data)
 
     def load(self, snapshot: Snapshot, commit: int) -> Generator[None, None, Journalled]:
         origin, where = snapshot.origin, self.framing.where
@@ -113,7 +115,9 @@ class Replayer:
         """Unless it is to `recompute` them, the answers that were served stand in for the models' own."""
         payload = self.framing.verified(entry)
         data = unpack(payload)
-        segment = Segment.from_data(current_segment(data, self.topology) if entry.version < FORMAT else data)
+        if entry.version < FORMAT:
+            data = current_segment(data, self.topology, self.framing.partition)
+        segment = Segment.from_data(data)
         for run in segment.runs:
             if isinstance(run, Redeploy):
                 topology = run.origin.topology(self.topology, self.framing.where)

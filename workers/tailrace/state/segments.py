@@ -9,29 +9,42 @@ from tailrace.engine.events import LABEL, ROW, Events
 from tailrace.engine.stages.table import command_from
 from tailrace.packing import pack
 from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Reject
+from tailrace.records.decode import Source
 from tailrace.records.outputs import Answers
 from tailrace.state.origin import Origin
 
 Cursor = list[list[int]]
 """With rekeying: for each input, the next offset of each of its own partitions."""
-Published = dict[str, int]
-"""Where each output topic ended. An audit compares from there."""
+Offsets = dict[Source, int]
+"""Of the next record to apply, in each partition that is read. The features come first."""
+Published = dict[Source, int]
+"""Where the outputs ended. An audit compares from there."""
+StoredOffsets = dict[str, list[tuple[int, int]]]
+"""By topic: each partition with its offset."""
 
 
-class Offsets(NamedTuple):
-    """The next record of each input to apply."""
+def partitions_in(offsets: Offsets, topic: str) -> list[int]:
+    return [source.partition for source in offsets if source.topic == topic]
 
-    features: int
-    labels: int = 0
-    """It stays 0 in a topology with no labels."""
+
+def stored_offsets(offsets: Offsets) -> StoredOffsets:
+    by_topic: StoredOffsets = {}
+    for (topic, partition), offset in offsets.items():
+        by_topic.setdefault(topic, []).append((partition, offset))
+    return by_topic
+
+
+def offsets_from(stored: StoredOffsets) -> Offsets:
+    return {Source(topic, partition): offset for topic, own in stored.items() for partition, offset in own}
 
 
 class JournalledRun(NamedTuple):
-    """The arguments with which `Partition.apply` does the same again."""
+    """The arguments with which `Partition.apply` and `Encoder.all` do the same again."""
 
     events: Events
     max_expirations: int
     served_before: Answers | None
+    prediction_partitions: int = 0
 
 
 @dataclass(slots=True)
@@ -42,6 +55,13 @@ class Redeploy:
     lost: list[str]
     published: Published
 
+    def as_data(self) -> dict[str, Any]:
+        return {"origin": self.origin, "lost": self.lost, "published": stored_offsets(self.published)}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        return cls(Origin(**data["origin"]), data["lost"], offsets_from(data["published"]))
+
 
 @dataclass(slots=True)
 class Segment:
@@ -50,16 +70,13 @@ class Segment:
     runs: list[JournalledRun | Redeploy]
 
     def to_bytes(self) -> bytes:
-        runs = [_run_to_data(run) if isinstance(run, JournalledRun) else run for run in self.runs]
-        return pack({"offsets": self.offsets, "cursor": self.cursor, "runs": runs})
+        runs = [_run_to_data(run) if isinstance(run, JournalledRun) else run.as_data() for run in self.runs]
+        return pack({"offsets": stored_offsets(self.offsets), "cursor": self.cursor, "runs": runs})
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        runs = [
-            Redeploy(**run | {"origin": Origin(**run["origin"])}) if "origin" in run else _run_from_data(run)
-            for run in data["runs"]
-        ]
-        return cls(Offsets(*data["offsets"]), data["cursor"], runs)
+        runs = [Redeploy.from_data(run) if "origin" in run else _run_from_data(run) for run in data["runs"]]
+        return cls(offsets_from(data["offsets"]), data["cursor"], runs)
 
 
 def _run_to_data(run: JournalledRun) -> dict[str, Any]:
@@ -77,7 +94,9 @@ def _run_to_data(run: JournalledRun) -> dict[str, Any]:
         "label_ids": labels.ids,
         "labels": labels.labels,
         "rejected_labels": _rejected(labels),
+        "partitions": None if events.partitions is None else events.partitions.astype(np.int32),
         "max_expirations": run.max_expirations,
+        "prediction_partitions": run.prediction_partitions,
         **(run.served_before._asdict() if run.served_before else {}),
         "commands": events.commands,
     }
@@ -108,7 +127,7 @@ def _run_from_data(data: dict[str, Any]) -> JournalledRun:
         FeatureBlock(*rows, data["numbers"], data["categories"]),  # type: ignore[call-arg]
         LabelBlock(*labels, data["labels"]),  # type: ignore[call-arg]
         list(map(command_from, data["commands"])),
+        data["partitions"],
     )
-    return JournalledRun(
-        events, data["max_expirations"], Answers(data["votes"], data["served"], data["by_stage"])
-    )
+    answers = Answers(data["votes"], data["served"], data["by_stage"])
+    return JournalledRun(events, data["max_expirations"], answers, data["prediction_partitions"])

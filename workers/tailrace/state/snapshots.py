@@ -1,12 +1,12 @@
 """A snapshot: a partition's whole state after one commit. Spilled rows are in it by their pages' names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 from tailrace.packing import pack
 from tailrace.parts import State
 from tailrace.state.origin import Origin
-from tailrace.state.segments import Cursor, Offsets, Published
+from tailrace.state.segments import Cursor, Offsets, Published, offsets_from, stored_offsets
 
 
 class Mark(NamedTuple):
@@ -32,14 +32,16 @@ class Snapshot:
     spilled: State
 
     def to_bytes(self) -> bytes:
-        return pack(self)
+        stored = {"offsets": stored_offsets(self.offsets), "published": stored_offsets(self.published)}
+        return pack({field.name: getattr(self, field.name) for field in fields(self)} | stored)
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         marks = [Mark(*mark) for mark in data["marks"]]
         typed: dict[str, Any] = {
             "origin": Origin(**data["origin"]),
-            "offsets": Offsets(*data["offsets"]),
+            "offsets": offsets_from(data["offsets"]),
+            "published": offsets_from(data["published"]),
             "marks": marks,
         }
         return cls(**data | typed)

@@ -45,13 +45,18 @@ class Topology(Section):
     """What is predicted. `anomaly` and `clustering` need no labels."""
     seed: int = Field(default=1, ge=0, lt=2**32)
     """Given to every model that takes a seed and names none."""
+    partitions: Annotated[int, Field(ge=1, le=10_000, strict=True)] | Literal["inputs"] | None = None
+    """How many sets of models the job has: a number, or `inputs` for one for each input partition.
+
+    Without it, a new job has one, and a job that has state keeps its count.
+    """
     features: Features
     labels: Labels = Field(default_factory=no_labels)
     """Required, except for the tasks anomaly and clustering. There, labels only score the models."""
     rekey: Annotated[bool, Field(strict=True)] = False
-    """Route both inputs by id first, for topics whose keys, partitioners or partition counts differ."""
+    """With several `partitions`: route both inputs by id, if their keys, partitioners or counts differ."""
     check_placement: Annotated[bool, Field(strict=True)] = True
-    """Without `rekey`, stop when labels lie in other partitions than their rows."""
+    """With several `partitions` and no `rekey`, stop when labels lie in other partitions than their rows."""
     models: dict[MemberName, Pipeline] | None = Field(default=None, min_length=1)
     """The members of the vote. A list is a pipeline. Default: the portfolio."""
     ensemble: Annotated[Use, BeforeValidator(from_name, json_schema_input_type=Use | str)] | None = None
@@ -193,7 +198,7 @@ class Topology(Section):
 
     def design(self) -> dict[str, Any]:
         """A document that gives the same outputs from the same events. It holds no address and no secret."""
-        operations = {"kafka", "registry", "state", "audit", "check_placement", "warm_start"}
+        operations = {"kafka", "registry", "state", "audit", "check_placement", "warm_start", "partitions"}
         operations |= set() if self.has_labels else {"labels"}
         dump = partial(self.model_dump, by_alias=True, exclude_none=True, exclude=operations)
         exact = to_jsonable_python(dump(), inf_nan_mode="constants")
@@ -246,6 +251,11 @@ class Topology(Section):
     @property
     def journal_topic(self) -> str:
         return f"{self.name}.journal"
+
+    @property
+    def staging_topic(self) -> str:
+        """It holds the new state while the job is being repartitioned."""
+        return f"{self.name}.journal-next"
 
     @property
     def output_topics(self) -> dict[str, str]:

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.learners.neural.device import on_gpu
 from tailrace.models.examples import ExampleSet
+from tailrace.records.decode import Source
 from tailrace.records.registry.outputs import Published
 from tailrace.topology import Topology
 from tailrace.topology.retraining import Retrain

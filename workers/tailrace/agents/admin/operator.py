@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,10 +18,11 @@ from tailrace.engine.stages.retraining.commands import Promote, Retire
 from tailrace.engine.stages.retraining.reports import ContestReport
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.control import Answers, latest_statuses, to_every_partition
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import Log, open_log
+from tailrace.kafka.partitioning import sources_of
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 from tailrace.records.routed_batches import Unpacker
 from tailrace.state.keys import state_keys
@@ -65,8 +67,8 @@ class Operator:
     def _lags(self) -> list[int]:
         if self.topology.rekey:
             return routed_lags(self.kafka)
-        inputs = self.topology.input_topics
-        return [self.kafka.reader.lag([Source(topic, n) for topic in inputs]) for n in range(self.partitions)]
+        sources = partial(sources_of, self.topology, self.kafka.topics.input_counts(), self.partitions)
+        return [self.kafka.reader.lag(sources(n)) for n in range(self.partitions)]
 
     def clusters(self, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """Ask every partition for its macro-clusters. Return the records of those that answer in time."""
@@ -142,7 +144,7 @@ def _figures(status: PartitionStatus) -> dict[str, Any]:
 def operator(topology: Topology, brokers: str | None) -> Iterator[Operator]:
     kafka = open_log(topology, brokers)
     topics = kafka.topics
-    partitions, needed = topics.input_partitions(), topology.own_topics.values()
+    partitions, needed = topics.job_partitions(), topology.own_topics.values()
     for missing in set(needed) - topics.partition_counts(*needed).keys():
         raise ClusterError(f"{missing} does not exist, so no worker has run this topology yet.")
     with closing(kafka.reader):
@@ -155,7 +157,7 @@ def operator(topology: Topology, brokers: str | None) -> Iterator[Operator]:
 def routed_lags(kafka: Log) -> list[int]:
     """Under `rekey`, each partition's share of the input records that it has yet to pass, routed or not."""
     topology = kafka.settings.topology
-    partitions = kafka.topics.input_partitions()
+    partitions = kafka.topics.job_partitions()
     counts = zip(topology.input_topics, kafka.topics.input_counts(), strict=True)
     with closing(kafka.another(topology.rekey_group).reader) as rekeyers:
         unrouted = rekeyers.lag([Source(topic, n) for topic, count in counts for n in range(count)])

@@ -1,102 +1,210 @@
-"""Gives a stopped topology more partitions: partition p of n splits into p, p + n, p + 2n and so on.
+"""Gives a stopped job any other number of partitions.
 
-A partition's own snapshot is written after those of its new parts, and workers refuse it until then.
-So a run that is cut short is finished by running it again.
+The new partitions are first written to a staging topic, and workers refuse to start while that exists. Once
+it is whole they are copied to the journal, which is made anew if it has too many partitions. So a run that is
+cut short at any point is finished by running it again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from tailrace.agents.admin.misplaced import Place, apply_misplaced, placement_of
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.agents.admin.catching_up import Runs, apply_inputs, apply_routed, past_misplaced
+from tailrace.agents.admin.key_homes import Homes, homes_in
+from tailrace.agents.admin.staging import Staging
 from tailrace.agents.admin.stopped import StoppedJob
-from tailrace.agents.rekey.rekeyer import rewind
-from tailrace.engine.split import keep_share
-from tailrace.errors import ConfigError
+from tailrace.agents.worker.backfill import latest_examples
+from tailrace.agents.worker.placement import PlacementCheck
+from tailrace.engine.regroup import Share, best_scoring, regrouped
+from tailrace.errors import ConfigError, StateError
+from tailrace.kafka.partitioning import have_keys_moved, require_fit, sources_of, wanted_partitions
+from tailrace.models.examples import ExampleSet
+from tailrace.records.blocks import FOREVER, NO_TIME
 from tailrace.records.encode import Encoder
 from tailrace.records.routing import partitions_of
 from tailrace.state.journal import Journalled
-from tailrace.state.segments import Offsets
+from tailrace.state.origin import Origin
+from tailrace.state.segments import Cursor, Offsets
+
+Tell = Callable[[str], object]
+
+
+class Move(NamedTuple):
+    old: int
+    new: int
+    has_moved_keys: bool
+    """Whether the inputs have grown so that keys lie in other partitions of the old job than before."""
+    homes: Homes | None
+    """Modulo `new`, where a waiting row belongs. None where whole partitions are only put together."""
+
+    def givers(self, number: int) -> Sequence[int]:
+        """The old partitions that may hold rows of a new one."""
+        if not self.has_moved_keys and self.old % self.new == 0:
+            return range(number, self.old, self.new)
+        if not self.has_moved_keys and self.new % self.old == 0:
+            return [number % self.old]
+        return range(self.old)
+
+    def is_own(self, number: int, names: list[Any]) -> NDArray[np.bool_]:
+        return self.homes(names) % self.new == number if self.homes else np.ones(len(names), np.bool_)
 
 
 class Repartition(StoppedJob):
-    def run(
-        self,
-        wanted: int | None,
-        partitioner: str | None,
-        tell: Callable[[str], object],
-        accept_gap: bool = False,
-    ) -> None:
-        topology = self.topology
-        journalled = self.journalled_partitions()
-        new = self._new_count(wanted)
-        origins = [self.stored_origin(n) for n in range(journalled)]
-        counts = [origin.partitions if origin else None for origin in origins]
-        old = min(filter(None, counts), default=journalled)
-        if old == new == journalled:
-            tell(f"{topology.name} already has {new} partitions.")
-            return
-        if new % old or new < journalled:
-            raise ConfigError(
-                f"{old} partitions can only split into a multiple of {old}, such as "
-                f"{old * (max(new, journalled) // old + 1)}, and not into {new}."
-            )
+    def run(self, wanted: int | None, partitioner: str | None, tell: Tell, accept_gap: bool = False) -> None:
+        topology, staging = self.topology, Staging(self)
+        if not staging.is_whole():
+            move = self._move(wanted, partitioner)
+            if move is None:
+                staging.discard_if_there()
+                tell(f"{topology.name} already has {self.journalled_partitions()} partitions.")
+                return
+            self.require_stopped()
+            staging.discard()  # That also shows, before anything is changed, that topics may be deleted.
+            self._catch_up(move, accept_gap)
+            with staging.writing(move.new):
+                self._regroup(move, staging, tell)
         self.require_stopped()
-        reader = self.kafka.reader
-        place = _by_id(new) if topology.rekey else placement_of(topology, reader, old, new, partitioner)
-        self.prepare(old)
-
-        unsplit = [n for n in range(old) if counts[n] != new]
-        for number in unsplit:
-            state = self.settle(number)
-            if not topology.rekey:
-                self.pass_gaps(number, state, accept_gap)
-                self._apply_misplaced(number, state, place)
-        self.kafka.topics.grow(new)
-        self.use(self.kafka.another())  # The clients so far know the old counts.
-        cursors = []
-        for number in unsplit:
-            waiting = {}
-            for part in reversed(range(number, new, old)):
-                state = self._split(number, part, new, place)
-                waiting[part] = state.partition.counts["waiting"]
-            cursors.append(state.cursor)
-            moved = ", ".join(f"{rows:,} in {part}" for part, rows in sorted(waiting.items()))
-            tell(f"Partition {number}: its waiting rows are now {moved}.")
-        if topology.rekey and len(cursors) == old:
-            rewind(self.kafka, cursors, new)
+        count = staging.install()
         tell(
-            f"{topology.name} has {new} partitions. Start the workers"
+            f"{topology.name} has {count} partition{'s' * (count > 1)}. Start the workers"
             + (", and restart the trainer." if topology.retrain else ".")
         )
 
-    def _new_count(self, wanted: int | None) -> int:
-        if self.topology.rekey:
-            if wanted is None:
-                raise ConfigError("With rekey, --partitions says how many partitions the models should have.")
-            return wanted
-        count = self.kafka.topics.input_partitions()
-        if wanted not in (None, count):
-            raise ConfigError(
-                f"The inputs have {count} partitions. First give both {wanted}, with kafka-topics --alter."
+    def _move(self, wanted: int | None, partitioner: str | None) -> Move | None:
+        """None if there is nothing to do."""
+        topology, journalled = self.topology, self.journalled_partitions()
+        counts = self.kafka.topics.input_counts()
+        origins = list(filter(None, map(self.stored_origin, range(journalled))))
+        if len({origin.partitions for origin in origins}) > 1:
+            raise StateError("A repartition by release 0.3 was cut short. Finish it with that release first.")
+        stored = origins[0] if origins else Origin.of(topology, [], journalled, counts)
+        old = stored.partitions
+        new = self._new_count(wanted, stored, counts)
+        has_moved_keys = not topology.rekey and have_keys_moved(stored.input_counts, counts, old)
+        if old == new == journalled and not has_moved_keys:
+            return None
+        require_fit(topology, counts, new)
+
+        homes = None
+        if topology.rekey:
+            homes = _by_id(new)
+        elif topology.has_labels and new > 1 and (has_moved_keys or old % new):
+            PlacementCheck(self.kafka, new).look()
+            homes = homes_in(
+                topology.features.topic, self.kafka.reader, stored.input_counts[0], counts[0], partitioner
             )
-        return count
+        return Move(old, new, has_moved_keys, homes)
 
-    def _apply_misplaced(self, number: int, state: Journalled, place: Place) -> None:
+    def _new_count(self, wanted: int | None, stored: Origin, counts: Sequence[int]) -> int:
+        in_file = wanted_partitions(self.topology, counts)
+        if wanted and in_file not in (None, wanted):
+            raise ConfigError(
+                f"--partitions asks for {wanted}, and the topology has `partitions: {self.topology.partitions}`. "
+                "Change that key first, or workers would refuse the result."
+            )
+        follows_inputs = not self.topology.rekey and stored.partitions == max(stored.input_counts)
+        if count := wanted or in_file or (follows_inputs and max(counts)):
+            return count
+        raise ConfigError(
+            "Say how many partitions the job should have, with --partitions or in the topology."
+        )
+
+    def _catch_up(self, move: Move, accept_gap: bool) -> None:
+        """Apply what only the old partitions can, and bring those that will be merged to the same time."""
+        self.prepare(move.old)
+        clock_ms = NO_TIME
+        cursors = []
+        for number in range(move.old):
+            state = self.settle(number)
+            if not self.topology.rekey:
+                if not move.has_moved_keys:
+                    self.add_new_inputs(number, state)
+                self.pass_gaps(number, state, accept_gap)
+                if move.homes:
+                    needed = past_misplaced(state, self.kafka.reader, move.homes, move.new)
+                    runs = apply_inputs(state, self.kafka.reader, needed, FOREVER, ends_waits=False)
+                    self._commit_runs(number, state, runs)
+            clock_ms = max(clock_ms, state.partition.join.clock_ms)
+            cursors.append(state.cursor)
+
+        for number in range(move.old) if len(move.givers(0)) > 1 else ():
+            state = self.restored(number)
+            if not self.topology.rekey:
+                ends = self.kafka.reader.ends(list(state.offsets))
+                runs = apply_inputs(
+                    state, self.kafka.reader, ends, clock_ms, ends_waits=not move.has_moved_keys
+                )
+                self._commit_runs(number, state, runs)
+            elif any(cursors):
+                runs = apply_routed(state, self.journal(number), self.kafka, _combined(cursors, max))
+                self._commit_runs(number, state, runs)
+
+    def _commit_runs(self, number: int, state: Journalled, runs: Runs) -> None:
         encoder = Encoder(self.topology, number)
-        for applied, offsets in apply_misplaced(state, number, self.kafka.reader, place):
-            self.commit(number, state, list(encoder.all(applied.outputs).items()), state.segment(offsets))
+        for applied, offsets, cursor in runs:
+            outputs = encoder.all(applied.outputs, state.prediction_partitions)
+            self.commit(self.journal(number), state, list(outputs.items()), state.segment(offsets, cursor))
 
-    def _split(self, number: int, part: int, new: int, place: Place) -> Journalled:
-        state, column = self.restored(number), "ids" if self.topology.rekey else "keys"
-        keep_share(state.partition, column, lambda names: place(names) == part, is_new=part != number)
-        state.origin, state.marks = replace(state.origin, partitions=new), []
-        if part != number:
-            state.framing, state.offsets = self.journal(part).framing, Offsets(0, 0)
-            for page in state.spilled.pages:
-                page.journal = None
-        self.snapshot(part, state)
-        return state
+    def _regroup(self, move: Move, staging: Staging, tell: Tell) -> None:
+        origin = replace(self.origin, partitions=move.new)
+        offsets: Offsets = {}
+        commit = 0
+        for number in range(move.old):
+            state = self.restored(number)
+            offsets |= state.offsets
+            commit = max(commit, state.commit)
+
+        for number in reversed(range(move.new)):
+            givers = move.givers(number)
+            states = list(map(self.restored, givers))
+            sources = sources_of(self.topology, origin.input_counts, move.new, number)
+            new = self.fresh(number, origin, {source: offsets.get(source, 0) for source in sources})
+            # A worker that was frozen all this while must not find its own commit number.
+            new.commit = commit + 1
+            new.cursor = _combined([state.cursor for state in states], min)
+
+            base = best_scoring([state.partition for state in states])
+            control_offset = states[base].partition.control_offset if givers[base] == number else 0
+            new.partition = regrouped(
+                # Figures add up over partitions, so each old one's go to just one of the new.
+                [
+                    Share(state.partition, n % move.new == number)
+                    for n, state in zip(givers, states, strict=True)
+                ],
+                base,
+                "ids" if self.topology.rekey else "keys",
+                partial(move.is_own, number),
+                new.spilled,
+                new.memory_bytes,
+                self._examples_of([n for n in givers if n != givers[base]]),
+            )
+            new.partition.control_offset = control_offset
+            staging.write(number, new)
+            taught = f", and has learned the examples of {len(givers) - 1} more" if len(givers) > 1 else ""
+            tell(
+                f"Partition {number} has {new.partition.counts['waiting']:,} waiting rows. "
+                f"It has the models of the old partition {givers[base]}{taught}."
+            )
+
+    def _examples_of(self, numbers: list[int]) -> Iterator[ExampleSet]:
+        most = self.topology.state.rebuild_rows
+        if numbers and most and "examples" in self.topology.output_topics:
+            each = max(most // len(numbers), 1)
+            parts = [latest_examples(self.topology, self.kafka.reader, number, each) for number in numbers]
+            if len(examples := ExampleSet.latest(parts, NO_TIME, most)):
+                yield examples
 
 
-def _by_id(partitions: int) -> Place:
+def _by_id(partitions: int) -> Homes:
     return lambda ids: partitions_of([row_id.encode() for row_id in ids], partitions)
+
+
+def _combined(cursors: Sequence[Cursor], choose: Callable[[Sequence[int]], int]) -> Cursor:
+    """A partition that has not heard of a source is at its start."""
+    sides = zip_longest(*cursors, fillvalue=[])
+    return [list(map(choose, zip_longest(*side, fillvalue=0))) for side in sides]

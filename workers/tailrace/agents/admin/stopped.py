@@ -1,9 +1,12 @@
 """Reads and writes the journal of a topology whose workers are stopped."""
 
+import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Self
 
 from confluent_kafka import KafkaException
@@ -14,7 +17,10 @@ from tailrace.engine.events import LABELS_LOST, Events
 from tailrace.errors import ClusterError
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.log import Log, open_log
-from tailrace.kafka.restore import past_gaps
+from tailrace.kafka.partitioning import sources_of
+from tailrace.kafka.restore import past_gaps, skips_labels
+from tailrace.kafka.transaction_size import FIRST_BYTES
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.outputs import Alert
 from tailrace.records.registry.outputs import OutputWriter
@@ -35,10 +41,11 @@ class StoppedJob:
     def __init__(self, kafka: Log, stack: ExitStack) -> None:
         self.topology = kafka.settings.topology
         self.stack = stack
-        self._keys = state_keys(loopback=kafka.settings.is_loopback)
+        self.keys = state_keys(loopback=kafka.settings.is_loopback)
         self._writer = OutputWriter(self.topology)
-        self._page_store = DiskPageStore(Path(stack.enter_context(TemporaryDirectory(prefix="tailrace-"))))
-        self.use(kafka)
+        self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="tailrace-")))
+        self._prediction_partitions = 0
+        self._use(kafka)
 
     @classmethod
     @contextmanager
@@ -51,9 +58,14 @@ class StoppedJob:
                     f"Kafka: {failure.args[0].str()}. Nothing is lost: run the command again."
                 ) from None
 
-    def use(self, kafka: Log) -> None:
+    def _use(self, kafka: Log) -> None:
         self.kafka = kafka
         self.stack.callback(kafka.reader.close)
+
+    def reconnect(self) -> None:
+        """After topics have changed. The clients so far know the old ones."""
+        self._use(self.kafka.another())
+        self.kafka.ready()
 
     def journalled_partitions(self) -> int:
         journal = self.topology.journal_topic
@@ -66,44 +78,67 @@ class StoppedJob:
             raise ClusterError(f"Workers of {self.topology.name} are running. Stop them first.")
 
     def prepare(self, partitions: int) -> None:
+        topics = self.kafka.topics
         self._writer.register()
-        self.origin = Origin.of(self.topology, self.kafka.topics.input_ids(), partitions)
+        self.origin = Origin.of(self.topology, topics.input_ids(), partitions, topics.input_counts())
+        if not self.topology.rekey:
+            self._prediction_partitions = topics.fit_predictions(self.origin.input_counts[0], partitions)
+        self.kafka.ready()
 
     def journal(self, number: int) -> Journal:
-        return Journal(self.topology, number, self._keys, self.kafka.reader)
+        return Journal(self.topology, number, self.keys, self.kafka.reader)
+
+    def _sources(self, number: int) -> list[Source]:
+        return sources_of(self.topology, self.origin.input_counts, self.origin.partitions, number)
+
+    def _page_store(self) -> DiskPageStore:
+        """One for each state in memory, since a snapshot deletes the pages that it does not name."""
+        folder = Path(mkdtemp(dir=self._folder))
+        store = DiskPageStore(folder)
+        weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+        return store
 
     def _tail(self, journal: Journal) -> list[Entry] | None:
         # As in a restore: the last worker's transaction may still be open.
-        self.kafka.reader.group_offsets(journal.inputs, stable=True)
+        first_input = Source(self.topology.joined_topics[0], journal.source.partition)
+        self.kafka.reader.group_offsets([first_input], stable=True)
         return finished(journal.tail())
-
-    def _first_offsets(self, journal: Journal) -> Offsets:
-        return Offsets(*(self.kafka.reader.bounds(source)[0] for source in journal.inputs))
 
     def stored_origin(self, number: int) -> Origin | None:
         """None for a partition that has applied nothing."""
         journal = self.journal(number)
         if not (tail := last_snapshot_onwards(self._tail(journal) or [])):
             return None
-        return journal.replayer(Origin.of(self.topology, []), self._page_store).snapshot(tail[0]).origin
+        return journal.replayer(Origin.of(self.topology, []), self._page_store()).snapshot(tail[0]).origin
 
-    def restored(self, number: int) -> Journalled:
-        journal = self.journal(number)
-        if (entries := self._tail(journal)) is not None:
-            return finished(journal.replayer(self.origin, self._page_store).restore(entries))
-        firsts = self._first_offsets(journal)
-        state = Journalled(self.topology, journal.framing, self.origin, firsts, self._page_store)
+    def fresh(self, number: int, origin: Origin, offsets: Offsets) -> Journalled:
+        state = Journalled(self.topology, self.journal(number).framing, origin, offsets, self._page_store())
         state.commit = 1
         state.is_outdated = True
+        state.prediction_partitions = self._prediction_partitions
         return state
+
+    def loaded(self, journal: Journal) -> Journalled | None:
+        if (entries := self._tail(journal)) is None:
+            return None
+        state = finished(journal.replayer(self.origin, self._page_store()).restore(entries))
+        state.prediction_partitions = self._prediction_partitions
+        return state
+
+    def restored(self, number: int) -> Journalled:
+        state = self.loaded(self.journal(number))
+        return state or self.fresh(number, self.origin, self.kafka.reader.firsts(self._sources(number)))
 
     def settle(self, number: int) -> Journalled:
         """Bring a partition to this release's format and this topology, and finish any backfill."""
-        state = self.restored(number)
+        state, journal = self.restored(number), self.journal(number)
         if state.is_outdated and not state.partition.lost:
-            self.snapshot(number, state)
+            self.snapshot(journal, state)
         if state.needs_redeploy(self.topology):
-            state.redeploy(self.topology, self.origin, self.journal(number).output_ends())
+            origin = replace(self.origin, input_counts=state.origin.input_counts)
+            state.redeploy(
+                self.topology, origin, journal.output_ends(origin.partitions, state.prediction_partitions)
+            )
             self._commit_alerts(number, state, state.alerts, state.offsets)
         # New partitions have no examples of their own to learn from.
         if state.partition.models.rebuilding:
@@ -112,30 +147,47 @@ class StoppedJob:
                 self._commit_alerts(number, state, backfill.apply_next(state), state.offsets)
         return state
 
+    def add_new_inputs(self, number: int, state: Journalled) -> None:
+        """The partitions that were added to the inputs, and are this one's to read."""
+        offsets = {source: state.offsets.get(source, 0) for source in self._sources(number)}
+        if offsets != state.offsets:
+            self._commit_alerts(number, state, [], offsets)
+
     def pass_gaps(self, number: int, state: Journalled, accepted: bool) -> None:
-        journal = self.journal(number)
-        start = past_gaps(journal.inputs, state.offsets, self._first_offsets(journal), accepted)
-        if start.labels > state.offsets.labels:
+        start = past_gaps(state.offsets, self.kafka.reader.firsts(list(state.offsets)), accepted)
+        if skips_labels(state.offsets, start):
             state.apply(Events.signal(LABELS_LOST), max_expirations=0)
         if start != state.offsets:
             self._commit_alerts(number, state, [], start)
 
     def _commit_alerts(self, number: int, state: Journalled, alerts: list[Alert], offsets: Offsets) -> None:
         encoded = self.topology.output_topics["alerts"], Encoder(self.topology, number).alerts(alerts)
-        self.commit(number, state, [encoded], state.segment(offsets, state.cursor))
+        self.commit(self.journal(number), state, [encoded], state.segment(offsets, state.cursor))
 
-    def snapshot(self, number: int, state: Journalled) -> None:
+    def move_to(self, journal: Journal, state: Journalled, *, with_offsets: bool) -> None:
+        """Write a whole partition, with its pages, to a journal that has nothing of it."""
+        state.framing = journal.framing
+        state.marks = []
+        for page in state.spilled.pages:
+            page.journal = None
+        self.snapshot(journal, state, with_offsets=with_offsets)
+
+    def snapshot(self, journal: Journal, state: Journalled, *, with_offsets: bool = True) -> None:
         """The offsets go last: with no whole snapshot behind them, the journal would look deleted."""
-        snapshots = Snapshotter(state, self.journal(number))
+        snapshots = Snapshotter(state, journal)
         snapshots.advance()
         while snapshots.is_under_way:
-            records = snapshots.next_records()
-            self.commit(number, None if snapshots.is_under_way else state, [], records)
+            records = snapshots.next_records(FIRST_BYTES)
+            self.commit(journal, state if with_offsets and not snapshots.is_under_way else None, [], records)
             if snapshots.is_under_way and not snapshots.is_writing:
                 snapshots.advance()
 
     def commit(
-        self, number: int, state: Journalled | None, outputs: list[tuple[str, Encoded]], records: list[bytes]
+        self,
+        journal: Journal,
+        state: Journalled | None,
+        outputs: list[tuple[str, Encoded]],
+        records: list[bytes],
     ) -> None:
-        writes = self.journal(number).writes(state, self._writer.written(outputs), records)
+        writes = journal.writes(state, self._writer.written(outputs), records)
         self.kafka.commit([writes], self.kafka.reader.generation)

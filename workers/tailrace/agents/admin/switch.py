@@ -10,10 +10,11 @@ from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.rekey.rekeyer import rewind
 from tailrace.agents.rekey.windows import Followed, WindowSnapshots
 from tailrace.engine.partition import Partition
-from tailrace.errors import ConfigError, StateError
-from tailrace.kafka.group import Source
+from tailrace.errors import ConfigError
 from tailrace.kafka.log import open_log
-from tailrace.state.framing import START_AGAIN
+from tailrace.records.blocks import NO_TIME
+from tailrace.records.decode import Source
+from tailrace.state.journal import Journalled
 from tailrace.state.segments import Cursor, Offsets
 from tailrace.topology import Topology
 
@@ -27,7 +28,7 @@ class Switch(StoppedJob):
         self.require_stopped()
         unrouted = topology.model_copy(update={"rekey": False})
         old = StoppedJob(open_log(unrouted, self.kafka.settings.brokers), self.stack)
-        self.kafka.topics.prepare()
+        self.kafka.topics.create(self.kafka.topics.missing(count))
         old.prepare(count)
         self.prepare(count)
 
@@ -37,44 +38,40 @@ class Switch(StoppedJob):
             tell(f"{topology.name} is already rekeyed.")
             return
         left = [number for number in range(count) if not was_routed[number]]
-        for number in left:
-            old.settle(number)
-        clocks_ms = [_commit_offsets(old if n in left else self, n) for n in range(count)]
-        cursor = self._input_offsets(count)
+        clock_ms = NO_TIME
+        offsets: Offsets = {}
+        cursor: Cursor = []
+        for number in range(count):
+            state = old.settle(number) if number in left else self.restored(number)
+            clock_ms = max(clock_ms, state.partition.join.clock_ms)
+            offsets |= state.offsets
+            cursor = cursor or state.cursor  # That of a run that was cut short.
+        counts = zip(topology.input_topics, self.origin.input_counts, strict=True)
+        cursor = cursor or [[offsets.get(Source(topic, n), 0) for n in range(own)] for topic, own in counts]
+
         for number in left:
             state = old.restored(number)
-            self._hand_over_windows(number, state.partition, cursor[0][number])
-            state.partition = _doubting(state.partition, topology, max(clocks_ms))
-            state.origin, state.offsets, state.cursor, state.marks = self.origin, Offsets(0, 0), cursor, []
-            self.snapshot(number, state)
+            self._hand_over_windows(state)
+            state.partition = _rekeyed(state.partition, topology, clock_ms)
+            state.origin = self.origin
+            state.offsets = {Source(topic, number): 0 for topic in topology.joined_topics}
+            state.cursor = cursor
+            state.marks = []
+            state.prediction_partitions = 0
+            self.snapshot(self.journal(number), state)
         rewind(self.kafka, [cursor], count)
         tell(f"{topology.name} is rekeyed, with {count} partitions. Start the workers.")
 
-    def _hand_over_windows(self, number: int, partition: Partition, offset: int) -> None:
+    def _hand_over_windows(self, state: Journalled) -> None:
         """The rekeyer goes on with them. The input may no longer hold the rows that they cover."""
-        if windows := partition.pending.windows:
-            followed = Followed(windows, offset, offset)
-            WindowSnapshots(self.kafka).save(number, followed, self.kafka.reader.generation)
-
-    def _input_offsets(self, count: int) -> Cursor:
-        sides = [[Source(topic, n) for n in range(count)] for topic in self.topology.input_topics]
-        cursor = [self.kafka.reader.group_offsets(side, stable=True) for side in sides]
-        if min(map(min, cursor)) < 0:
-            raise StateError(
-                f"Only some partitions of {self.topology.name} are rekeyed, and the group no longer says "
-                f"how far they had read. {START_AGAIN}"
-            )
-        return cursor
+        if windows := state.partition.pending.windows:
+            for (topic, n), offset in state.offsets.items():
+                if topic == self.topology.features.topic:
+                    followed = Followed(windows, offset, offset)
+                    WindowSnapshots(self.kafka).save(n, followed, self.kafka.reader.generation)
 
 
-def _commit_offsets(job: StoppedJob, number: int) -> int:
-    """The group's offsets may have expired. Return the partition's clock."""
-    state = job.restored(number)
-    job.commit(number, state, [], [])
-    return state.partition.join.clock_ms
-
-
-def _doubting(old: Partition, topology: Topology, until_ms: int) -> Partition:
+def _rekeyed(old: Partition, topology: Topology, until_ms: int) -> Partition:
     """A row from before this time may lie apart from its label, so it must not get the default one."""
     new = Partition(topology, old.spilled)
     new.load(old.state())

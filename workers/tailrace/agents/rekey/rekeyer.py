@@ -17,14 +17,15 @@ from tailrace import clock
 from tailrace.agents.pause import Pause
 from tailrace.agents.rekey.windows import Followed, WindowSnapshots
 from tailrace.agents.worker.placement import SpreadCheck
-from tailrace.engine.join.routed_merge import BySource
+from tailrace.engine.join.source_buffers import BySource
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.failures import Doubts, OneLineAWhile, Unreachable, passing_reason, patiently
-from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.group import Batch
 from tailrace.kafka.log import Log
+from tailrace.kafka.transaction_size import TransactionSize
 from tailrace.kafka.transactions import Writes
 from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
-from tailrace.records.decode import Decoder, RawRecords
+from tailrace.records.decode import Decoder, RawRecords, Source
 from tailrace.records.inputs import Carried
 from tailrace.records.ranks import trusted_jump_ms
 from tailrace.records.routed_batches import RoutedBatch, batches_of, shipment
@@ -99,10 +100,8 @@ class Router:
                 block = followed.over(block)[new]
                 if not len(block):
                     continue
-                raw, carried = (
-                    RawRecords._make(part[new] for part in raw),
-                    self._carried.taken_from(block.numbers),
-                )
+                raw = raw.span(new.start)
+                carried = self._carried.taken_from(block.numbers)
             # Live, no record follows to show that a time is wrong. But time cannot outrun our own clock.
             times_ms = np.minimum(block.times_ms, now_ms + trusted_jump_ms(self._wait_ms))
             ranks_ms = ranks_of(times_ms, rank_ms, self._wait_ms, are_labels=isinstance(block, LabelBlock))
@@ -128,6 +127,8 @@ class Rekeyer:
         self._pause = Pause()
         self._rebalances = 0
         self._is_reading = False
+        self._unrouted = Batch()
+        self._size = TransactionSize(topology.state.transaction_timeout_ms)
         self._doubts = Doubts()
         self._spread = SpreadCheck(kafka)
         self._snapshots = WindowSnapshots(kafka) if topology.features.windows else None
@@ -155,8 +156,12 @@ class Rekeyer:
     def _route(self, batch: Batch) -> None:
         followed = self._router.followed
         self._spread.saw(sum(len(raw.keys) for source in followed for raw in batch.records.get(source, ())))
-        if writes := self._router.writes(batch, clock.now_ms()):
-            self._kafka.commit(writes, self.group.generation)
+        self._unrouted.extend(batch)
+        if writes := self._router.writes(self._unrouted.take_first(self._size.bytes), clock.now_ms()):
+            with self._size.committing(sum(part.size for part in writes)):
+                self._kafka.commit(writes, self.group.generation)
+        if self._unrouted.records:
+            self.group.hurry(only_to_stay=True)
         if self._snapshots:
             for source, own in followed.items():
                 self._snapshots.save_if_due(source.partition, own, self.group.generation)
@@ -167,6 +172,7 @@ class Rekeyer:
 
     def _start_reading(self) -> None:
         self._kafka.ready()
+        self._unrouted = Batch()
         sources = sorted(self.group.assignment)
         committed = self.group.stable_offsets(sources, timeout_s=0.5)
         if committed is None:

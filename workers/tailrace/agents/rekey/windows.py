@@ -12,11 +12,11 @@ import numpy as np
 from tailrace import clock
 from tailrace.engine.pending.windows import Windows
 from tailrace.errors import ClusterError
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import Log
 from tailrace.kafka.transactions import Writes
 from tailrace.packing import pack, unpack
 from tailrace.records.blocks import FeatureBlock
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 from tailrace.state.format3.partition import current_windows
 from tailrace.state.framing import FORMAT, SNAPSHOT, Framing

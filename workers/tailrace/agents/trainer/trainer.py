@@ -20,9 +20,10 @@ from tailrace.engine.stages.retraining.reports import Report
 from tailrace.errors import TryLater
 from tailrace.kafka.control import latest_statuses, to_every_partition
 from tailrace.kafka.failures import passing_reason
-from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.transactions import Transactions, Writes
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.registry.outputs import OutputWriter
 from tailrace.state.status import PartitionStatus

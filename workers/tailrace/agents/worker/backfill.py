@@ -4,7 +4,7 @@ They go through the journal as commands, so a restore goes on with the backfill,
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from tailrace.agents.worker.pace import Pace
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
 from tailrace.engine.stages.backfill import Backfill, Rebuild
-from tailrace.kafka.group import Source
 from tailrace.kafka.reader import PartitionReader
+from tailrace.models.examples import ExampleSet
+from tailrace.records.decode import Source
 from tailrace.records.inputs import from_examples
 from tailrace.records.outputs import Alert
 from tailrace.records.registry.outputs import Published
@@ -37,7 +38,6 @@ class BackfillReader:
         self._topology, self._reader, self._budget_s = topology, reader, budget_s
         topic = topology.output_topics.get("examples")
         self._source = Source(topic, number) if topic and topology.state.rebuild_rows else None
-        self._published = Published(topology)
         self._examples: deque[tuple[int, dict[str, Any]]] = deque()
         backfill = partition.stages.get(Backfill)
         assert backfill
@@ -86,24 +86,45 @@ class BackfillReader:
         first, end = self._reader.bounds(self._source)
         start = min(max(self._next, first, end - self._affordable), end)
         self._next = min(end, start + OFFSETS_AT_ONCE)
-        for raw in self._reader.read(self._source, start, self._next):
-            documents = self._published.read("examples", raw.values)
-            for offset, document in zip(raw.offsets.tolist(), documents, strict=True):
-                if document and self._is_example(document):
-                    self._examples.append((offset, document))
+        self._examples += _examples_between(self._topology, self._reader, self._source, start, self._next)
         self._fetched += len(self._examples)
         return self._next == end
 
-    def _is_example(self, document: dict[str, Any]) -> bool:
-        document["label"] = _or_none(
-            lambda label: as_label(label, self._topology.task, {}), document.get("label")
-        )
-        times = (document.get("time"), document.get("label_time"))
-        return (
-            document["label"] is not None
-            and isinstance(document.get("features"), dict)
-            and all(isinstance(time_ms, int) and abs(time_ms) < 2**62 + 1 for time_ms in times)
-        )
+
+def _examples_between(
+    topology: Topology, reader: PartitionReader, source: Source, start: int, end: int
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each with its offset. A record that is no example is passed over."""
+    published = Published(topology)
+    for raw in reader.read(source, start, end):
+        for offset, document in zip(
+            raw.offsets.tolist(), published.read("examples", raw.values), strict=True
+        ):
+            if document and _is_example(topology, document):
+                yield offset, document
+
+
+def _is_example(topology: Topology, document: dict[str, Any]) -> bool:
+    document["label"] = _or_none(lambda label: as_label(label, topology.task, {}), document.get("label"))
+    times = (document.get("time"), document.get("label_time"))
+    return (
+        document["label"] is not None
+        and isinstance(document.get("features"), dict)
+        and all(isinstance(time_ms, int) and abs(time_ms) < 2**62 + 1 for time_ms in times)
+    )
+
+
+def latest_examples(topology: Topology, reader: PartitionReader, number: int, most: int) -> ExampleSet:
+    source = Source(topology.output_topics["examples"], number)
+    first, end = reader.bounds(source)
+    found = [
+        document for _, document in _examples_between(topology, reader, source, max(first, end - most), end)
+    ]
+    times_ms, label_times_ms, labels = (
+        [own[key] for own in found] for key in ("time", "label_time", "label")
+    )
+    features = {name: [own["features"].get(name) for own in found] for name in topology.features.fields}
+    return ExampleSet.of(topology, times_ms, label_times_ms, features, labels)
 
 
 def columns_of(topology: Topology, examples: list[dict[str, Any]]) -> dict[str, Any]:

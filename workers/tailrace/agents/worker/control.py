@@ -5,8 +5,9 @@ from collections import deque
 from tailrace.engine.commands import Command, Refused
 from tailrace.engine.events import Events
 from tailrace.engine.stages.retraining.commands import ModelChunk, ShareErrors
-from tailrace.kafka.group import Batch, Source
+from tailrace.kafka.group import Batch
 from tailrace.kafka.reader import PartitionReader
+from tailrace.records.decode import Source
 from tailrace.state.commands import unseal
 from tailrace.state.framing import Framing
 

@@ -4,23 +4,26 @@ Either intake is handed each poll with `take`, proposes `next_events`, and is to
 applied. Its `offsets` and `cursor` then say where a restore must go on from.
 """
 
-from tailrace.agents.worker.joined_intake import JoinedIntake
+from tailrace.agents.worker.direct_intake import DirectIntake
 from tailrace.agents.worker.placement import PlacementCheck
 from tailrace.agents.worker.routed_intake import RoutedIntake, Routing
 from tailrace.kafka.end_offsets import EndOffsetTracker
 from tailrace.kafka.failures import patiently
-from tailrace.kafka.group import Source
 from tailrace.kafka.log import Log
 from tailrace.kafka.restore import Restored
+from tailrace.kafka.sure_ends import SureEnds
+from tailrace.records.decode import Source
 
-Intake = JoinedIntake | RoutedIntake
+Intake = DirectIntake | RoutedIntake
 
 
 class Intakes:
     """Opens the intake of each partition, and holds what a worker's intakes share."""
 
     def __init__(self, kafka: Log, partitions: int, accept_gap: bool) -> None:
-        self._kafka, self._topology = kafka, kafka.settings.topology
+        self._kafka = kafka
+        self._topology = kafka.settings.topology
+        self._sure_ends = SureEnds(kafka.reader)
         self._shared: Routing | PlacementCheck
         if self._topology.rekey:
             accepted = patiently(self._first_offsets) if accept_gap else [[], []]
@@ -31,11 +34,13 @@ class Intakes:
 
     def _first_offsets(self) -> list[list[int]]:
         counts = zip(self._topology.input_topics, self._kafka.topics.input_counts(), strict=True)
-        bounds = self._kafka.reader.bounds
-        return [[bounds(Source(topic, n))[0] for n in range(count)] for topic, count in counts]
+        sides = [[Source(topic, n) for n in range(count)] for topic, count in counts]
+        return [list(self._kafka.reader.firsts(sources).values()) for sources in sides]
 
     def open(self, restored: Restored) -> Intake:
-        number = restored.journal.source.partition
         if isinstance(self._shared, Routing):
-            return RoutedIntake(self._topology, number, restored, self._shared)
-        return JoinedIntake(self._topology, number, restored, self._kafka.reader, self._shared)
+            return RoutedIntake(self._topology, restored, self._shared)
+        return DirectIntake(self._topology, restored, self._kafka.reader, self._sure_ends, self._shared)
+
+    def close_all(self) -> None:
+        self._sure_ends.forget_all()

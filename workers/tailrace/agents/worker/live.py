@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from confluent_kafka import KafkaException
 
 from tailrace import clock
-from tailrace.agents.worker.backfill import BackfillReader
+from tailrace.agents.worker.backfill import BACKFILL_S, SHORTEST_BACKFILL_S, BackfillReader
 from tailrace.agents.worker.control import Control
+from tailrace.agents.worker.direct_input import DirectInput
 from tailrace.agents.worker.intake import Intake
-from tailrace.agents.worker.joined_intake import Input
 from tailrace.agents.worker.pace import LagControl, Pace
 from tailrace.agents.worker.routed_input import RoutedInput
 from tailrace.agents.worker.snapshotting import Snapshotter
@@ -19,12 +18,13 @@ from tailrace.engine.events import TICK, Events
 from tailrace.engine.pending.pages import PageLost
 from tailrace.engine.stages.budget.stage import Allow, Budget
 from tailrace.errors import TailraceError
-from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
 from tailrace.learners.foreign import described
 from tailrace.monitoring.work import Uncommitted
+from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded, Encoder
 from tailrace.records.outputs import Alert, Notice
 from tailrace.state.keys import key_print
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 MAX_EXPIRATIONS = 20_000
 """In one run, where a wait that ends costs no model any time."""
+
+FIRST_BYTES_PER_EVENT = 1_000.0
 
 STATUS_EVERY_S = 5.0
 REPORT_EVERY_S = 1.0
@@ -50,23 +52,28 @@ class LivePartition:
         intake: Intake,
         reader: PartitionReader,
         keys: list[bytes],
-        backfill_s: float,
+        sharers: int,
     ) -> None:
+        """`sharers` is how many partitions the worker holds."""
         self._journal, self.state = restored.journal, restored.state
         self.number = number = restored.journal.source.partition
-        self.snapshots = Snapshotter(self.state, self._journal, topology.state.snapshot_every)
+        self.snapshots = Snapshotter(self.state, self._journal, topology.state.snapshot_every, sharers)
         self._topology = topology
         self._intake, self._encoder = intake, Encoder(topology, number)
         self._pace = Pace()
         self._outputs: list[tuple[str, Encoded]] = []
-        self.inputs: Sequence[Input[Any] | RoutedInput] = intake.inputs
-        self.uncommitted = Uncommitted(self.state, [side.source for side in self.inputs])
-        self.starts = {side.source: side.offset for side in self.inputs}
+        self.inputs: Sequence[DirectInput | RoutedInput] = intake.inputs
+        self.uncommitted = Uncommitted(self.state, list(restored.start))
+        self.starts = dict(restored.start)
+        self.unwritten_bytes = 0
+        """About what its outputs and its segment will add to the next transaction."""
+        self._bytes_per_event = FIRST_BYTES_PER_EVENT
         self._control, self._commands_handled = None, False
         partition = self.state.partition
         if topic := topology.own_topics.get("control"):
             self._control = Control(Source(topic, number), keys, reader, partition.control_offset)
             self.starts[self._control.source] = self._control.offset
+        backfill_s = max(BACKFILL_S / sharers, SHORTEST_BACKFILL_S)
         self._backfill = (
             BackfillReader(topology, number, partition, reader, backfill_s)
             if partition.models.rebuilding
@@ -107,15 +114,15 @@ class LivePartition:
                 return replace(events, commands=[*events.commands, Allow(share)])
         return events
 
-    def advance(self) -> bool:
-        """Apply one run of events, if any can be applied."""
+    def advance(self, room_bytes: int) -> bool:
+        """Apply one run of events, if any can be applied. It should add no more bytes to the transaction."""
         models = self.state.partition.models
         if self._backfill and (self._backfill_is_due or models.nobody_votes):
             self._advance_backfill(self._backfill)
             # With no member to vote, a little lag is better than the baseline's answers.
             if models.nobody_votes:
                 return True
-        events = self._next_events()
+        events = self._next_events(room_bytes)
         if events is None:
             return False
         if not self.state.marks:
@@ -124,19 +131,27 @@ class LivePartition:
             self._publish(self.state.apply(history, max_expirations=0).outputs.alerts)
             self._warmer = None if progress_of(self.state.partition).is_done else self._warmer
             return True
-        self.apply(self._within_budget(events))
+        self.apply(self._within_budget(events), room_bytes)
         return True
 
-    def apply(self, events: Events) -> None:
+    def _run_length(self, room_bytes: int) -> int:
+        return max(min(self._pace.size, int(room_bytes / self._bytes_per_event)), 1)
+
+    def apply(self, events: Events, room_bytes: int) -> None:
         began = clock.monotonic()
-        applied = self.state.apply(
-            events, self._pace.size if self._topology.labels.held_ms else MAX_EXPIRATIONS
-        )
+        max_expirations = self._run_length(room_bytes) if self._topology.labels.held_ms else MAX_EXPIRATIONS
+        applied = self.state.apply(events, max_expirations)
         self._intake.drop(applied.events)
         self._note_lag()
         self.uncommitted.note(applied, self._intake.routed_stamps_ms)
         self._status_is_stale = True
-        self._outputs += self._encoder.all(applied.outputs).items()
+        encoded = self._encoder.all(applied.outputs, self.state.prediction_partitions)
+        self._outputs += encoded.items()
+        # The segment holds the rows and their votes, and so is no larger than the outputs will be.
+        size = 2 * sum(records.size for records in encoded.values()) + applied.events.features.numbers.nbytes
+        self.unwritten_bytes += size
+        if applied.steps and size:
+            self._bytes_per_event = size / max(applied.steps, len(applied.events))
         for alert in applied.outputs.alerts:
             log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
         self._pace.took(clock.monotonic() - began, applied.steps)
@@ -147,13 +162,13 @@ class LivePartition:
         if not self.state.partition.models.rebuilding:
             self._backfill, self._status_is_stale = None, True
 
-    def _next_events(self) -> Events | None:
+    def _next_events(self, room_bytes: int) -> Events | None:
         if self.state.partition.join.has_waits_to_end:
             return Events.signal(TICK)
         if self._control and self._control.has_commands and not self._commands_handled:
             self._commands_handled = True
             return self._control.next_events()
-        events = self._intake.next_events(self._pace.size)
+        events = self._intake.next_events(self._run_length(room_bytes))
         # The newest record has none after it to show that its time is wrong, but our own clock can.
         return events and events.no_later_than(clock.now_ms())
 
@@ -195,7 +210,7 @@ class LivePartition:
             )
             self._outputs.append((self._topology.own_topics["status"], record))
 
-    def writes(self, with_snapshot: bool) -> Writes | None:
+    def writes(self, snapshot_bytes: int) -> Writes | None:
         """Hand over all that is to be committed. If that commit fails, this partition must be dropped."""
         state, intake = self.state, self._intake
         while intake.notices:
@@ -206,9 +221,12 @@ class LivePartition:
         state.alerts.clear()
         self._outputs += later
         self._report()
-        journal = (
-            self.snapshots.next_records(whole=not state.commit) if with_snapshot or not state.commit else []
-        )
+        self.unwritten_bytes = 0
+        journal = []
+        if snapshot_bytes > 0 or not state.commit:
+            journal = self.snapshots.next_records(snapshot_bytes, whole=not state.commit)
+        if intake.offsets_are_due:
+            self._journal.send_all_offsets_next()
         if state.has_runs or intake.offsets_are_due or (self._outputs and intake.offsets != state.offsets):
             journal += state.segment(intake.offsets, intake.cursor)
         outputs, self._outputs, intake.offsets_are_due = self._outputs, [], False

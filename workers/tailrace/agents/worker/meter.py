@@ -29,7 +29,7 @@ class WorkerMeter:
 
     def phase(self) -> Phase:
         worker = self._worker
-        return self._membership.phase(restored=bool(worker.partitions), paused=bool(worker.pause.cause))
+        return self._membership.phase(restored=worker.is_restored, paused=bool(worker.pause.cause))
 
     def samples(self) -> Iterator[MetricSample]:
         worker = self._worker

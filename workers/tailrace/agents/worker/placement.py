@@ -8,10 +8,10 @@ from tailrace import clock
 from tailrace.engine.join import Join
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.log import Log
-from tailrace.kafka.sampling import Sampler
+from tailrace.kafka.sampling import ByPartition, Sampler
 from tailrace.records.blocks import Block
 from tailrace.records.decode import Decoder, RawRecords
-from tailrace.records.placement import mismatch, spread
+from tailrace.records.placement import folded, mismatch, spread
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +42,14 @@ class PlacementCheck:
 
     def __init__(self, kafka: Log, partitions: int) -> None:
         self._topology, self._partitions = kafka.settings.topology, partitions
-        self._sampler = Sampler(kafka, dict.fromkeys(self._topology.input_topics, partitions))
-        self.spread = SpreadCheck(kafka)
+        self._kafka = kafka
+        self.spread = SpreadCheck(kafka, partitions)
         self._labels = self._unfound = self._unfound_since_look = 0
         self._look_after, self._looked_s, self._cued_s = 0, -math.inf, -math.inf
 
     def opened(self, join: Join) -> None:
         if self._looked_s == -math.inf and (not join.labels or labels_unfound(join)):
-            self._look()
+            self.look()
 
     def applied(self, labels: int, unfound: int) -> None:
         """Call it before the run is committed."""
@@ -67,29 +67,33 @@ class PlacementCheck:
         self._cued_s, self._unfound_since_look = now_s, self._unfound_since_look + unfound
         if self._unfound_since_look >= self._look_after or now_s >= self._looked_s + LOOK_AGAIN_S:
             self._look_after, self._unfound_since_look = 2 * self._unfound_since_look, 0
-            self._look()
+            self.look()
 
-    def _look(self) -> None:
+    def look(self) -> None:
         topology = self._topology
         if self._partitions == 1 or not (topology.check_placement and topology.has_labels):
             return
         try:
             decoder = Decoder(topology)
-            labels = self._latest(topology.labels.topic, decoder.labels, LATEST_LABELS)
-            features = self._latest(topology.features.topic, decoder.features, LATEST_ROWS) if labels else {}
+            counts = self._kafka.topics.input_counts()
+            latest = Sampler(self._kafka, dict(zip(topology.input_topics, counts, strict=True))).latest
+            labels = _decoded(latest(topology.labels.topic), decoder.labels, LATEST_LABELS)
+            features = (
+                _decoded(latest(topology.features.topic), decoder.features, LATEST_ROWS) if labels else {}
+            )
         except (ClusterError, TryLater) as failure:
             log.warning("The inputs' partitioners cannot be compared just now. %s", failure)
             return
         finally:
             self._looked_s = clock.monotonic()
-        if verdict := mismatch(topology, features, labels, self._partitions):
+        # Counts that differ are multiples of the job's, so a partitioner's choice modulo that must agree.
+        modulus = counts[0] if counts[0] == counts[1] else self._partitions
+        if verdict := mismatch(topology, folded(features, modulus), folded(labels, modulus), modulus):
             raise ClusterError(verdict)
 
-    def _latest(self, topic: str, decode: Callable[[RawRecords, int], Block], count: int) -> dict[int, Block]:
-        return {
-            n: decode(RawRecords._make(column[-count:] for column in raw), clock.now_ms())
-            for n, raw in self._sampler.latest(topic).items()
-        }
+
+def _decoded(latest: ByPartition, decode: Callable[[RawRecords, int], Block], count: int) -> dict[int, Block]:
+    return {n: decode(raw.span(-count), clock.now_ms()) for n, raw in latest.items()}
 
 
 class SpreadCheck:
@@ -98,10 +102,12 @@ class SpreadCheck:
     It looks before its first row is committed. A look holds up predictions, so later ones grow rare.
     """
 
-    def __init__(self, kafka: Log) -> None:
+    def __init__(self, kafka: Log, partitions: int | None = None) -> None:
+        """`partitions` are the job's. Without them, each input partition has windows of its own."""
         self._kafka = kafka
+        self._partitions = partitions
         self._topology = topology = kafka.settings.topology
-        self._is_needed = bool(topology.features.windows) and topology.check_placement
+        self._is_needed = bool(topology.features.windows) and topology.check_placement and partitions != 1
         self._rows, self._look_at_row, self._look_at_s = 0, 0, 0.0
 
     def saw(self, rows: int) -> None:
@@ -126,4 +132,4 @@ class SpreadCheck:
         except (ClusterError, TryLater) as failure:
             log.warning("Whether each entity's rows share a partition cannot be told just now. %s", failure)
             return None
-        return spread(topology, sample, counts[topic])
+        return spread(topology, sample, counts[topic], self._partitions)

@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable
 
 from tailrace import clock
-from tailrace.engine.join.routed_merge import RoutedMerge
 from tailrace.engine.join.source_buffer import Gap, SourceBuffer
-from tailrace.kafka.group import Batch, Group, Source
+from tailrace.engine.join.source_buffers import SourceBuffers
+from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.reader import PartitionReader
+from tailrace.records.decode import Source
 from tailrace.records.routed_batches import RoutedBatch, Unpacker
 
 HELD_BYTES = 128 * 2**20
@@ -24,7 +25,7 @@ class RoutedInput:
     def __init__(
         self,
         source: Source,
-        buffers: RoutedMerge,
+        buffers: SourceBuffers,
         side: int,
         start: int,
         partitions: int,
@@ -49,12 +50,14 @@ class RoutedInput:
     def lag(self) -> int:
         """This partition's share of the input records that it has yet to pass, routed or not."""
         ends = zip(self._own, self.source_ends, strict=False)
-        return math.ceil(sum(max(end - max(buffer.applied, 0), 0) for buffer, end in ends) / self._partitions)
+        return math.ceil(
+            sum(max(end - max(buffer.next_offset, 0), 0) for buffer, end in ends) / self._partitions
+        )
 
     @property
     def passed(self) -> float:
         """What lies behind it, counted as `lag` counts what lies ahead."""
-        return sum(max(buffer.applied, 0) for buffer in self._own) / self._partitions
+        return sum(max(buffer.next_offset, 0) for buffer in self._own) / self._partitions
 
     @property
     def has_work(self) -> bool:
@@ -65,7 +68,7 @@ class RoutedInput:
         return self._may_have_work
 
     def take(self, batch: Batch, group: Group, now_s: float) -> None:
-        self._room = HELD_BYTES // max(len(group.assignment), 1)
+        self._room = HELD_BYTES // max(2 * len(group.assignment), 1)
         for raw in batch.records.get(self.source, ()):
             for at, batches in self._unpacker.shipments(raw):
                 room = self._room - self._held_bytes
@@ -78,7 +81,7 @@ class RoutedInput:
         if not (self.has_work or self._paused):
             return
 
-        blocker = self._buffers.blocker
+        blocker = self._buffers.merge.blocker
         if blocker and blocker.is_label == self._side and blocker.is_empty and blocker.missed_at is None:
             self._needed_s = now_s
         full = self._held_bytes > self._room / (4 if self._paused else 2)
@@ -87,6 +90,13 @@ class RoutedInput:
         if pause != self._paused:
             group.set_paused(self.source, pause)
             self._paused = pause
+
+    def read_by_hand(self, end: int) -> None:
+        """With no group to poll: every buffer is to read the partition by `read_again`, up to this offset."""
+        for buffer in self._own:
+            buffer.missed_at = self._next
+        self._next = end
+        self._may_have_work = True
 
     @property
     def _held_bytes(self) -> int:

@@ -4,23 +4,28 @@ Whether a source is drained is asked of the brokers, never of a rekeyer, which m
 """
 
 import logging
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from tailrace import clock
 from tailrace.agents.worker.routed_input import RoutedInput
 from tailrace.agents.worker.ticks import Ticker
 from tailrace.compiled import Ints
-from tailrace.engine.events import LABEL, LABELS_LOST, ROW, TICK, Events
-from tailrace.engine.join.routed_merge import BySource, RoutedMerge
+from tailrace.engine.events import LABELS_LOST, TICK, Events
 from tailrace.engine.join.source_buffer import UNSEEN, Gap, SourceBuffer
+from tailrace.engine.join.source_buffers import BySource, SourceBuffers
 from tailrace.errors import ClusterError, TryLater
 from tailrace.kafka.end_offsets import EndOffsets, EndOffsetTracker
-from tailrace.kafka.group import Batch, Group, Source
+from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.topics import Topics
+from tailrace.records.blocks import Block
 from tailrace.records.decode import Decoder
 from tailrace.records.outputs import Notice
+from tailrace.records.routed_batches import Ranked
 from tailrace.state.segments import Offsets
 from tailrace.topology import Topology
 
@@ -46,34 +51,32 @@ class Routing(NamedTuple):
 
 
 class RoutedIntake:
-    def __init__(self, topology: Topology, number: int, restored: Restored, routing: Routing) -> None:
+    def __init__(self, topology: Topology, restored: Restored, routing: Routing) -> None:
         self._state, self._routing, now_s = restored.state, routing, clock.monotonic()
         self._sources = topology.input_topics
         self._target = self._first_target = self._latest = (
             routing.end_offsets.after(now_s - FRESH_S) or routing.end_offsets.now()
         )
         cursor = self._state.cursor or [[UNSEEN if end else 0 for end in ends] for ends in self._target.ends]
-        self._buffers = RoutedMerge(Decoder(topology), cursor)
+        self._buffers = SourceBuffers(partial(_decoded, Decoder(topology)), cursor)
         self.inputs = tuple(
-            RoutedInput(
-                Source(topic, number), self._buffers, side, start, routing.partitions, self._judge_gap
-            )
-            for side, (topic, start) in enumerate(zip(topology.joined_topics, restored.start, strict=True))
+            RoutedInput(source, self._buffers, side, start, routing.partitions, self._judge_gap)
+            for side, (source, start) in enumerate(restored.start.items())
         )
         self._note(self._target)
-        self._ticker = Ticker(topology, self._state.partition.join, now_s)
+        self._ticker = Ticker(topology, self._state.partition.join, now_s, len(cursor[1]))
         self._holds_back = not self._state.commit and topology.labels.default is not None
         self._routed_records_lost = restored.start != self._state.offsets
         self._trimmed = [(now_s, 0), (now_s, 0)]
         self._try_later: TryLater | None = None
         self.offsets_are_due, self._save_offsets_s = False, now_s
-        self.routed_stamps_ms: tuple[Ints, Ints] | None = None
+        self.routed_stamps_ms: list[Ints] | None = None
         """The original Kafka timestamps of the rows and labels that were last dropped."""
         self.notices: list[Notice] = []
 
     @property
     def offsets(self) -> Offsets:
-        return Offsets(*(side.offset for side in self.inputs))
+        return {side.source: side.offset for side in self.inputs}
 
     @property
     def cursor(self) -> list[list[int]]:
@@ -91,14 +94,14 @@ class RoutedIntake:
         if self._try_later:
             return None
         try:
-            return self._buffers.peek(count) or self._tick() or self._records(count)
+            return self._buffers.merge.peek(count) or self._tick() or self._records(count)
         except TryLater as reason:
             self._try_later = reason  # It is raised once all that was applied has been committed.
             return None
 
     def drop(self, applied: Events) -> None:
-        stamps_ms, kinds = self._buffers.drop(applied), applied.kinds[applied.kinds <= LABEL]
-        self.routed_stamps_ms = stamps_ms[kinds == ROW], stamps_ms[kinds == LABEL]
+        self._buffers.merge.drop(applied)
+        self.routed_stamps_ms = [_take_stamps_ms(buffers) for buffers in self._buffers.sides]
 
     def _records(self, count: int) -> Events | None:
         buffers = self._buffers
@@ -107,17 +110,17 @@ class RoutedIntake:
             if not any(side.has_work for side in self.inputs):
                 break
             self._merge()
-            if events := buffers.peek(count):
+            if events := buffers.merge.peek(count):
                 return events
-            if buffers.blocker:
-                return self._unblock(buffers.blocker, count)
+            if buffers.merge.blocker:
+                return self._unblock(buffers.merge.blocker, count)
             if not (target := self._routing.end_offsets.after(self._target.asked_s)):
                 break
             self._target = self._note(target)
         return None
 
     def _unblock(self, buffer: SourceBuffer, count: int) -> Events | None:
-        if buffer.is_open_to(self._target.ends[buffer.is_label][buffer.source]):
+        if buffer.is_open_to(self._target.ends[buffer.is_label][buffer.partition]):
             return None
         if buffer.gap:
             return self._pass(buffer, buffer.gap)
@@ -126,7 +129,7 @@ class RoutedIntake:
         self.inputs[buffer.is_label].read_again(buffer.missed_at, buffer, self._routing.reader)
         self._merge()
         # An empty tick counts as work, so the worker comes straight back for the next buffer.
-        return self._buffers.peek(count) or Events.signal(TICK)
+        return self._buffers.merge.peek(count) or Events.signal(TICK)
 
     def _merge(self) -> None:
         target, latest, grace_s = self._target, self._latest, self._ticker.grace_s
@@ -138,15 +141,15 @@ class RoutedIntake:
             if (
                 not producers_have_left
                 or latest.after_outage
-                or buffer.source >= len(target.ends[buffer.is_label])
+                or buffer.partition >= len(target.ends[buffer.is_label])
             ):
                 return False
-            end = latest.open_ends[buffer.is_label][buffer.source]
-            return end == target.ends[buffer.is_label][buffer.source] and buffer.is_open_to(end)
+            end = latest.open_ends[buffer.is_label][buffer.partition]
+            return end == target.ends[buffer.is_label][buffer.partition] and buffer.is_open_to(end)
 
         # A file that was just fed must give what its backtest gives, up to the last default label.
         hold_back = self._holds_back and in_backlog and not producers_have_left
-        self._buffers.merge(target.ends, clock.now_ms(), is_complete, to_the_end=not hold_back)
+        self._buffers.line_up(target.ends, is_complete, to_the_end=not hold_back)
 
     def _note(self, target: EndOffsets) -> EndOffsets:
         self._latest = target
@@ -166,10 +169,10 @@ class RoutedIntake:
         self._note(target)
 
         def is_quiet(buffer: SourceBuffer) -> bool:
-            side, n = buffer.is_label, buffer.source
+            side, n = buffer.is_label, buffer.partition
             return (
                 n < len(target.ends[side])
-                and max(buffer.applied, 0) >= target.open_ends[side][n]
+                and max(buffer.next_offset, 0) >= target.open_ends[side][n]
                 and buffer.is_empty
                 and target.still_since_s[side][n] <= now_s - self._ticker.grace_s
             )
@@ -178,10 +181,10 @@ class RoutedIntake:
 
     def _judge_gap(self, buffer: SourceBuffer, gap: Gap) -> None:
         firsts = self._routing.accepted[buffer.is_label]
-        accepted = buffer.source < len(firsts) and gap.end <= firsts[buffer.source]
+        accepted = buffer.partition < len(firsts) and gap.end <= firsts[buffer.partition]
         if not (gap.start == UNSEEN or accepted or self._routed_records_lost):
             raise ClusterError(
-                f"{self._sources[buffer.is_label]} partition {buffer.source} has a gap: offsets {gap.start} "
+                f"{self._sources[buffer.is_label]} partition {buffer.partition} has a gap: offsets {gap.start} "
                 f"to {gap.end - 1} were deleted before they were read. Lengthen its retention. To go on "
                 "without them, start once with --accept-gap: rows whose labels may be among them are "
                 "censored, and never get the default label."
@@ -191,7 +194,7 @@ class RoutedIntake:
         buffer.pass_gap()
         if gap.start != UNSEEN:
             topic = self._sources[buffer.is_label]
-            where = f"{topic} partition {buffer.source}"
+            where = f"{topic} partition {buffer.partition}"
             message = f"Offsets {gap.start} to {gap.end - 1} of {where} were deleted unread."
             self.notices.append(
                 Notice("records_lost", message, {"topic": topic, "records": gap.end - gap.start})
@@ -200,11 +203,25 @@ class RoutedIntake:
 
     def _trim(self, now_s: float) -> None:
         """The routed topics have no retention, so nothing unread can age out of them."""
-        for n, (side, committed) in enumerate(zip(self.inputs, self._state.offsets, strict=True)):
+        for n, side in enumerate(self.inputs):
             at_s, bytes_read = self._trimmed[n]
             if side.bytes_read >= bytes_read + TRIM_AFTER_BYTES or now_s >= at_s + TRIM_AFTER_S:
                 self._trimmed[n] = now_s, side.bytes_read
                 try:
-                    self._routing.topics.trim(*side.source, committed)
+                    self._routing.topics.trim(*side.source, self._state.offsets[side.source])
                 except ClusterError as error:
                     log.warning("%s It grows until the next try.", error)
+
+
+def _decoded(decoder: Decoder, is_label: bool, records: Ranked) -> Block:
+    if is_label:
+        return decoder.labels(records.raw, clock.now_ms())
+    return decoder.features(records.raw, clock.now_ms(), records.windows)
+
+
+def _take_stamps_ms(buffers: list[SourceBuffer]) -> Ints:
+    stamps_ms = [np.empty(0, np.int64)]
+    for buffer in buffers:
+        stamps_ms += buffer.applied_stamps_ms
+        buffer.applied_stamps_ms.clear()
+    return np.concatenate(stamps_ms)

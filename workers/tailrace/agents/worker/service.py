@@ -44,7 +44,7 @@ def start_worker(
     topics = kafka.topics
     patiently(topics.require_fencing)
     patiently(lambda: topics.require(worker_rights(topology)))  # A look-up would only ask for Describe.
-    patiently(topics.input_partitions)
+    patiently(topics.job_partitions)
     watchdog = Watchdog(topology.state.model_timeout_ms)
     if owns_process:
         watchdog.arm_last_resort()

@@ -6,6 +6,7 @@ New pages of waiting rows go first, all together, so that a restore can read the
 from tailrace import clock
 from tailrace.agents.worker.overflow import OverflowWriter
 from tailrace.kafka.journal import Journal
+from tailrace.state.framing import CHUNK_BYTES
 from tailrace.state.journal import Journalled
 from tailrace.state.snapshots import Mark
 
@@ -14,16 +15,20 @@ PAGE_BYTES_PER_TRANSACTION = 8 * 2**20
 PAGE_BYTES_PER_SEGMENT_BYTE = 8
 """More than new rows can add, so that the pages are caught up with however wide the rows."""
 
-# A snapshot is due once replaying the journal would be slow or long, and it would cost little beside that.
+# A snapshot is due once replaying a worker's journals would be slow or long, and it would cost little beside that.
 REPLAY_S = 5.0
-TIMES_ITS_SECONDS = 50
+TIMES_ITS_SECONDS, FEWEST_TIMES_ITS_SECONDS = 50, 10
 REPLAY_BYTES = 16 * 2**20
 TIMES_ITS_BYTES = 4
 REPLAY_SEGMENTS = 5_000
 
 
 class Snapshotter:
-    def __init__(self, state: Journalled, journal: Journal, every_records: int | None = None) -> None:
+    def __init__(
+        self, state: Journalled, journal: Journal, every_records: int | None = None, sharers: int = 1
+    ) -> None:
+        """`sharers` is how many partitions the worker holds. A restore replays them all."""
+        self._sharers = sharers
         self._state, self._journal = state, journal
         self._every_records = every_records
         self._unwritten: list[bytes] = []
@@ -52,11 +57,13 @@ class Snapshotter:
             return True
         if self._every_records:
             return state.records_since_snapshot >= self._every_records
+        sharers = self._sharers
+        worthwhile_s = max(TIMES_ITS_SECONDS / sharers, FEWEST_TIMES_ITS_SECONDS) * self._last_seconds
         return (
-            state.seconds_since_snapshot >= max(REPLAY_S, TIMES_ITS_SECONDS * self._last_seconds)
-            or state.bytes_since_snapshot >= max(REPLAY_BYTES, TIMES_ITS_BYTES * self._last_bytes)
+            state.seconds_since_snapshot >= max(REPLAY_S / sharers, worthwhile_s)
+            or state.bytes_since_snapshot >= max(REPLAY_BYTES / sharers, TIMES_ITS_BYTES * self._last_bytes)
             or (
-                state.segments_since_snapshot >= REPLAY_SEGMENTS
+                state.segments_since_snapshot >= REPLAY_SEGMENTS / sharers
                 and state.bytes_since_snapshot >= self._last_bytes
             )
         )
@@ -73,7 +80,9 @@ class Snapshotter:
 
     def take(self) -> None:
         mark = Mark(self._journal.end(), clock.now_ms())
-        published = self._journal.output_ends()
+        published = self._journal.output_ends(
+            self._state.origin.partitions, self._state.prediction_partitions
+        )
         self._pages_from = None
         self._overflow.bytes_since_snapshot = 0
         began = clock.monotonic()
@@ -83,17 +92,20 @@ class Snapshotter:
         finally:
             self._last_seconds = clock.monotonic() - began
 
-    def next_records(self, *, whole: bool = False) -> list[bytes]:
+    def next_records(
+        self, most_bytes: int = PAGE_BYTES_PER_TRANSACTION, *, whole: bool = False
+    ) -> list[bytes]:
         self._overflow.tend()
         if not self._unwritten:
-            return self._next_pages()
-        count = len(self._unwritten) if whole else RECORDS_PER_TRANSACTION
+            return self._next_pages(min(most_bytes, PAGE_BYTES_PER_TRANSACTION))
+        fitting = min(max(most_bytes // CHUNK_BYTES, 1), RECORDS_PER_TRANSACTION)
+        count = len(self._unwritten) if whole else fitting
         records, self._unwritten = self._unwritten[:count], self._unwritten[count:]
         return records
 
-    def _next_pages(self) -> list[bytes]:
+    def _next_pages(self, most_bytes: int) -> list[bytes]:
         added = self._state.bytes_since_snapshot - self._bytes_at_last_pages
-        room = max(PAGE_BYTES_PER_TRANSACTION, PAGE_BYTES_PER_SEGMENT_BYTE * added)
+        room = max(most_bytes, PAGE_BYTES_PER_SEGMENT_BYTE * added)
         if self._pages_from is None:
             records = self._overflow.next_records(room)
         else:

@@ -22,9 +22,10 @@ SAVE_CLOCK_EVERY_S = 60.0
 
 
 class Ticker:
-    def __init__(self, topology: Topology, join: Join, now_s: float) -> None:
-        self._join, self._is_routed = join, topology.rekey
-        """A routed label does not show that the other label partitions are read up to it. Ticks do."""
+    def __init__(self, topology: Topology, join: Join, now_s: float, label_partitions: int = 1) -> None:
+        self._join = join
+        self._labels_need_ticks = topology.rekey or label_partitions > 1
+        """A label does not show that the other label partitions are read up to it. Ticks do."""
         self._time_passes = not (topology.features.time_field or topology.labels.time_field)
         self.grace_s = GRACE_S if self._time_passes else GRACE_WITH_TIME_FIELD_S
         self._clocks = deque([(now_s, join.clock_ms)])
@@ -59,7 +60,7 @@ class Ticker:
 
         # Time that has passed is saved now and then, so that restarts cannot keep a row waiting for ever.
         save = now_s >= self._next_save_s and join.counts["waiting"]
-        behind = (join.may_be_silent or self._is_routed) and join.labels_read_ms < clocks[0][1]
+        behind = (join.may_be_silent or self._labels_need_ticks) and join.labels_read_ms < clocks[0][1]
         read_at: Counter[int] = Counter()
         if labels_ms > join.labels_read_ms and (labels_ms > join.next_change_ms or behind or save):
             read_at[labels_ms] += LABELS_READ

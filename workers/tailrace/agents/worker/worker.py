@@ -5,6 +5,7 @@ may be ahead of the journal: it is dropped, and restored.
 """
 
 import logging
+import operator
 from collections import deque
 from collections.abc import Generator, Sequence
 
@@ -12,7 +13,6 @@ from confluent_kafka import KafkaException
 
 from tailrace import clock
 from tailrace.agents.pause import Pause
-from tailrace.agents.worker.backfill import BACKFILL_S, SHORTEST_BACKFILL_S
 from tailrace.agents.worker.intake import Intakes
 from tailrace.agents.worker.live import LivePartition
 from tailrace.agents.worker.watchdog import MemberHung, Watchdog
@@ -23,6 +23,7 @@ from tailrace.kafka.group import Batch
 from tailrace.kafka.log import Log
 from tailrace.kafka.restore import Restorer
 from tailrace.kafka.rights import worker_rights
+from tailrace.kafka.transaction_size import TransactionSize
 from tailrace.monitoring.work import CommittedWork
 from tailrace.records.outputs import Notice
 from tailrace.records.registry.outputs import OutputWriter
@@ -36,8 +37,8 @@ retry_log.addFilter(OneLineAWhile())
 
 COMMIT_EVERY_S = 0.1
 RETRY_AFTER_S = 0.2
-JOURNAL_BYTES_PER_COMMIT = 16 * 2**20
-"""Past this, the snapshots of further partitions wait for the next commit."""
+LOOK_AT_INPUTS_EVERY_S = 2
+"""For new partitions. The group subscribes to the journal alone, so no rebalance tells of them."""
 RESTORE_NOTE_EVERY_S = 30
 LOOKS_TO_MISS_TRAINER = 4
 REPLAY_WORTH_A_LAST_SNAPSHOT_S = 0.25
@@ -54,13 +55,13 @@ class Worker:
     ) -> None:
         self.kafka, self._keys = kafka, keys
         self.topology = topology = kafka.settings.topology
-        self.topics: Sequence[str] = topology.joined_topics
+        self.topics: Sequence[str] = [topology.journal_topic]
         self.partition_count = patiently(kafka.topics.prepare)
         patiently(lambda: kafka.topics.require(worker_rights(topology)))
         self._writer = OutputWriter(topology)
         patiently(kafka.ready)
         self.group = kafka.group
-        self._restorer = Restorer(topology, keys, kafka.group, kafka.reader, accept_gap)
+        self._restorer = Restorer(topology, keys, kafka.group, kafka.restore_reader, kafka.reader, accept_gap)
         if accept_new_inputs:  # Those of now, and not any that are made again while this worker runs.
             self._restorer.accepted_ids = patiently(kafka.topics.input_ids)
         self._intakes = Intakes(kafka, self.partition_count, accept_gap)
@@ -73,6 +74,13 @@ class Worker:
         """The memory of partitions that were revoked. It spares a replay if they come back unchanged."""
         self._restoring: Generator[None] | None = None
         self._rebalances = self._looks_without_trainer = 0
+        self._size = TransactionSize(topology.state.transaction_timeout_ms)
+        self._input_counts: tuple[int, ...] = ()
+        self._look_at_inputs_s = 0.0
+
+    @property
+    def is_restored(self) -> bool:
+        return bool(self.partitions) and not self._restoring
 
     def handle(self, batch: Batch) -> None:
         try:
@@ -81,10 +89,12 @@ class Worker:
                 self._start_restoring(keep_memory=True)
             if self.pause.holds():
                 return
+            if self.partitions:
+                self._watchdog.run(lambda: self._learn(batch))
+            if not self._restoring and self._have_inputs_grown():
+                self._start_restoring(keep_memory=True)
             if restoring := self._restoring:
                 self._watchdog.run(lambda: self._go_on_restoring(restoring))
-            else:
-                self._watchdog.run(lambda: self._learn(batch))
         except MemberHung:
             self._start_restoring(keep_memory=False)
         except (KafkaException, Unreachable) as failure:
@@ -110,8 +120,12 @@ class Worker:
         for live in self.partitions:
             live.take(batch, self.group)
         until, idle = clock.monotonic() + COMMIT_EVERY_S, 0
-        while idle < len(self.partitions) and clock.monotonic() < until:
-            idle = 0 if self.partitions[0].advance() else idle + 1
+        room = self._size.bytes
+        while idle < len(self.partitions) and room > 0 and clock.monotonic() < until:
+            live = self.partitions[0]
+            before = live.unwritten_bytes
+            idle = 0 if live.advance(room) else idle + 1
+            room -= live.unwritten_bytes - before
             self.partitions.rotate(-1)
         self.commit()
         begun = [live for live in self.partitions if live.snapshots.is_under_way]
@@ -126,15 +140,19 @@ class Worker:
 
     def commit(self) -> None:
         snapshotting = [live for live in self.partitions if live.snapshots.is_writing]
-        writes, room = [], JOURNAL_BYTES_PER_COMMIT
+        writes = []
+        room = self._size.bytes
         for live in sorted(self.partitions, key=lambda live: not live.snapshots.is_under_way):
-            if part := live.writes(with_snapshot=room > 0):
+            if part := live.writes(snapshot_bytes=room):
                 writes.append(part)
-                room -= sum(map(len, part.records[-1][1].values))
+                room -= part.size
         if writes:
             for part in writes:
                 part.records = self._writer.written(part.records)
-            with self.work.committing([live.uncommitted for live in self.partitions]):
+            with (
+                self._size.committing(self._size.bytes - room),
+                self.work.committing([live.uncommitted for live in self.partitions]),
+            ):
                 self.kafka.commit(writes, self.group.generation)
         for live in snapshotting:
             if not live.snapshots.is_writing:
@@ -147,23 +165,41 @@ class Worker:
             except ClusterError as error:
                 log.warning("%s The journal grows until the next try.", error)
 
+    def _have_inputs_grown(self) -> bool:
+        """Under `rekey`, the rekeyers see to that."""
+        if self.topology.rekey or not self.partitions or clock.monotonic() < self._look_at_inputs_s:
+            return False
+        try:
+            counts = self.kafka.topics.input_counts()
+        except Unreachable:
+            return False
+        finally:
+            self._look_at_inputs_s = clock.monotonic() + LOOK_AT_INPUTS_EVERY_S
+        return any(map(operator.gt, counts, self._input_counts))
+
     def _start_restoring(self, *, keep_memory: bool) -> None:
         # A snapshot that is half written is given up, and so are the marks that counted on it.
         self._kept |= {live.number: live.state for live in self.partitions if not live.snapshots.is_writing}
         if not keep_memory:
             self._kept.clear()
         self.partitions.clear()
+        self._intakes.close_all()
         self._next_restore_note_s = clock.monotonic() + RESTORE_NOTE_EVERY_S
-        self._restoring = self._restore(sorted({source.partition for source in self.group.assignment}))
+        assigned = sorted(source.partition for source in self.group.assignment)
+        self._restoring = self._restore([number for number in assigned if number < self.partition_count])
 
     def _go_on_restoring(self, restoring: Generator[None]) -> None:
         self.group.hurry()
         until = clock.monotonic() + COMMIT_EVERY_S
+        served = len(self.partitions)
         for _ in restoring:
             if clock.monotonic() >= until:
                 self._say_if_stuck()
-                return
-        self._restoring = None
+                break
+        else:
+            self._restoring = None
+        if ready := list(self.partitions)[served:]:
+            self.group.read_also({source: offset for live in ready for source, offset in live.starts.items()})
 
     def _say_if_stuck(self) -> None:
         if clock.monotonic() >= self._next_restore_note_s:
@@ -171,7 +207,7 @@ class Worker:
             log.warning(
                 "Still restoring, with partitions %s done. A restore waits for open transactions: "
                 "if this goes on, look for one with `kafka-transactions.sh find-hanging`, and abort it.",
-                sorted(self._kept),
+                sorted(live.number for live in self.partitions),
             )
 
     def stand_by(self) -> None:
@@ -180,34 +216,45 @@ class Worker:
         self._restoring = None
 
     def _restore(self, numbers: list[int]) -> Generator[None]:
+        """Each partition is served as soon as it is ready."""
         began = clock.monotonic()
         self.group.read_from({})
         self._writer.register()
+        origin = self._origin()
+        prediction_partitions = 0
+        if not self.topology.rekey:
+            prediction_partitions = self.kafka.topics.fit_predictions(
+                origin.input_counts[0], origin.partitions
+            )
         self.kafka.ready()
-        self.kafka.topics.require_partitions(self.partition_count, self.kafka.topics.input_partitions())
-        origin = Origin.of(self.topology, self.kafka.topics.input_ids(), self.partition_count)
         clear_unused(folder_of(self.topology.name, origin.input_ids), numbers)
         memory_bytes = self.topology.state.memory // max(len(numbers), 1)
-        backfill_s = max(BACKFILL_S / max(len(numbers), 1), SHORTEST_BACKFILL_S)
         self._kept = {number: state for number, state in self._kept.items() if number in numbers}
-        restored = {}
-        for number in numbers:
-            restored[number] = yield from self._restorer.restore(
-                number, origin, self._kept.get(number), memory_bytes
+        # Those that are still in memory are ready at once.
+        for number in sorted(numbers, key=lambda number: number not in self._kept):
+            kept = self._kept.get(number)
+            restored = yield from self._restorer.restore(
+                number, origin, kept, memory_bytes, prediction_partitions
             )
-            self._kept[number] = restored[number].state
-        self._kept.clear()
-        self._restorer.served.update(numbers)
-        for own in restored.values():
-            intake = self._intakes.open(own)
+            self._kept[number] = restored.state
+            intake = self._intakes.open(restored)
             self.partitions.append(
-                LivePartition(self.topology, own, intake, self.kafka.reader, self._keys, backfill_s)
+                LivePartition(self.topology, restored, intake, self.kafka.reader, self._keys, len(numbers))
             )
-        self.group.read_from(
-            {source: offset for live in self.partitions for source, offset in live.starts.items()}
-        )
+            self._restorer.served.add(number)
+            del self._kept[number]
+            yield
         self.work.restored(clock.monotonic() - began, [live.uncommitted for live in self.partitions])
         log.info("Serving partitions %s, restored in %.1f s", numbers, clock.monotonic() - began)
+
+    def _origin(self) -> Origin:
+        topics = self.kafka.topics
+        if topics.job_partitions() != self.partition_count:
+            raise ClusterError(f"{self.topology.name} was repartitioned. Start this worker again.")
+        # A broker that is behind the others may still tell of fewer partitions.
+        counts = topics.input_counts()
+        self._input_counts = tuple(map(max, counts, self._input_counts or counts))
+        return Origin.of(self.topology, topics.input_ids(), self.partition_count, self._input_counts)
 
     def look_for_trainer(self) -> None:
         """The owner of the first partition says so, once, when there has been no trainer for a while."""
@@ -235,6 +282,7 @@ class Worker:
         finally:
             self.group.leave()
             self.kafka.reader.close()
+            self.kafka.restore_reader.close()
         log.info("Left the group")
 
     def _write_last_snapshots(self) -> None:

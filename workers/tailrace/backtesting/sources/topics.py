@@ -11,12 +11,15 @@ from tailrace.backtesting.sources.source import Spans
 from tailrace.backtesting.sources.time_range import TimeRange
 from tailrace.backtesting.sources.windowed import windowed_streams
 from tailrace.engine.events import LABELS_LOST, Events
-from tailrace.engine.join.merge import Merge, Records
+from tailrace.engine.join.merge import Records
+from tailrace.engine.join.queues import Queue, Queues
+from tailrace.kafka.failures import Denied
 from tailrace.kafka.history import Extent, History
+from tailrace.kafka.partitioning import require_fit, wanted_partitions
 from tailrace.kafka.rights import on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
-from tailrace.records.blocks import NO_TIME, FeatureBlock, LabelBlock
+from tailrace.records.blocks import NO_TIME, LabelBlock
 from tailrace.records.decode import Decoder, RawRecords
 from tailrace.records.times import FURTHEST_AHEAD_MS
 from tailrace.topology import Topology
@@ -24,7 +27,6 @@ from tailrace.topology import Topology
 RECORDS_HELD = 100_000
 """Decoded, of each topic. They are shared out among its partitions."""
 FEWEST_RECORDS_A_READ = 1_000
-RECORDS_A_RUN = 8_192
 
 
 class TopicEnds:
@@ -46,19 +48,26 @@ class TopicSource:
     """An offset here is the Kafka offset times the topic's number of partitions, plus the partition."""
 
     def __init__(
-        self, topology: Topology, settings: KafkaSettings, history: History, moment: TopicEnds
+        self,
+        topology: Topology,
+        settings: KafkaSettings,
+        history: History,
+        moment: TopicEnds,
+        partitions: int | None,
     ) -> None:
         self._topology = topology
         self._history = history
         self._now_ms = moment.now_ms
         self._decoder, topics = Decoder(topology), Topics(topology, settings)
         topics.require(on_topics("Read", topology.input_topics))
-        self.partitions = topics.input_partitions()
+        counts = topics.input_counts()
+        self.partitions = partitions or wanted_partitions(topology, counts) or _stored_partitions(topics) or 1
+        require_fit(topology, counts, self.partitions)
         inputs = topology.input_topics
         # The labels' ends are fixed last, so that they are no older than the rows'.
         self._features, *labels = (
             moment.extents(history, settings.brokers, topic, count)
-            for topic, count in zip(inputs, topics.input_counts(), strict=True)
+            for topic, count in zip(inputs, counts, strict=True)
         )
         self._labels = labels[0] if labels else []
         self._counts = dict(zip(inputs, map(len, (self._features, *labels)), strict=True))
@@ -76,32 +85,34 @@ class TopicSource:
 
     def spans(self) -> Spans:
         rows = [self._blocks(extent, self._decoder.features) for extent in self._features]
-        rows = windowed_streams(self._topology, rows)
+        topology, partitions = self._topology, self.partitions
+        rows = windowed_streams(topology, rows, partitions)
         labels = [self._blocks(extent, self._decoder.labels) for extent in self._labels]
         lost = [extent.source.partition for extent in self._labels if extent.trimmed]
-        rekey, wait_ms = self._topology.rekey, self._topology.labels.wait_ms
         if lost:
             # Rows whose labels may have been deleted must not get the default one.
-            yield [(n, Events.signal(LABELS_LOST)) for n in (range(self.partitions) if rekey else lost)]
-        if rekey:
-            if lost and self._topology.labels.default is not None:
-                labels = _once_all_are_whole(labels, lost)
-            yield from rerouted(
-                rows, labels, self.partitions, wait_ms, not any(side.held_back for side in self._labels)
-            )
+            losers = range(partitions) if topology.rekey else sorted({n % partitions for n in lost})
+            yield [(n, Events.signal(LABELS_LOST)) for n in losers]
+
+        def merged(number: int, modulus: int) -> Iterator[Events]:
+            own_rows = {n: rows[n] for n in range(number, len(rows), modulus)}
+            own_labels = {n: labels[n] for n in range(number, len(labels), modulus)}
+            if topology.labels.default is not None:
+                own_labels = _once_all_are_whole(own_labels, lost)
+            queues = Queues(topology.labels.wait_ms, own_rows, own_labels)
+            return queues.runs(own_rows, own_labels, self._is_complete)
+
+        if topology.rekey:
+            yield from rerouted(merged(0, 1), partitions)
             return
-        streams = [
-            _merged(rows[n], labels[n], wait_ms, complete=not self._labels[n].held_back)
-            if labels
-            else _merged(rows[n], iter(()), wait_ms, complete=True)
-            for n in range(self.partitions)
-        ]
-        if self._topology.retrain:
-            yield from (
-                [(piece.stream, piece.run) for piece in stretch] for stretch in aligned(streams, wait_ms)
-            )
+        streams = [merged(n, partitions) for n in range(partitions)]
+        if topology.retrain:
+            yield from aligned(streams)
         else:
             yield from ([(n, run) for n, run in enumerate(runs) if run] for runs in zip_longest(*streams))
+
+    def _is_complete(self, queue: Queue) -> bool:
+        return not (queue.is_label and self._labels[queue.partition].held_back)
 
     def _blocks(self, extent: Extent, decode: Callable[[RawRecords, int], Records]) -> Iterator[Records]:
         """Up to the first record that is well past the range and its wait."""
@@ -136,27 +147,27 @@ class TopicSource:
         return NO_TIME
 
 
-def _merged(
-    rows: Iterator[FeatureBlock], labels: Iterator[LabelBlock], wait_ms: int, *, complete: bool
-) -> Iterator[Events]:
-    merge = Merge(wait_ms)
-    while True:
-        merge.features.fill(rows)
-        merge.labels.fill(labels)
-        events = merge.peek(RECORDS_A_RUN, drained_is_complete=complete)
-        if events is None:
-            return
-        merge.drop(events)
-        yield events
+def _stored_partitions(topics: Topics) -> int | None:
+    """A backtest needs no right to the job's own topics."""
+    try:
+        return topics.stored_partitions()
+    except Denied:
+        return None
 
 
 def _once_all_are_whole(
-    streams: list[Iterator[LabelBlock]], trimmed: list[int]
-) -> list[Iterator[LabelBlock]]:
-    """Routed together, one partition's early labels would hide that another's are gone."""
-    firsts = [next(stream, None) for stream in streams]
+    streams: dict[int, Iterator[LabelBlock]], trimmed: list[int]
+) -> dict[int, Iterator[LabelBlock]]:
+    """Merged, one partition's early labels would hide that another's are gone."""
+    if len(streams) == 1 or streams.keys().isdisjoint(trimmed):
+        return streams
+    firsts = {n: next(stream, None) for n, stream in streams.items()}
     whole_from_ms = max(
-        (int(first.times_ms[np.argmax(first.times_ms > NO_TIME)]) for n in trimmed if (first := firsts[n])),
+        (
+            int(first.times_ms[np.argmax(first.times_ms > NO_TIME)])
+            for n in trimmed
+            if (first := firsts.get(n))
+        ),
         default=NO_TIME,
     )
 
@@ -165,4 +176,4 @@ def _once_all_are_whole(
             yield block[int(np.argmax(block.times_ms >= whole_from_ms)) :]
             yield from blocks
 
-    return [later(chain([first] if first else [], rest)) for first, rest in zip(firsts, streams, strict=True)]
+    return {n: later(chain([first] if first else [], streams[n])) for n, first in firsts.items()}

@@ -20,13 +20,13 @@ SPANS_CHECKED = 4
 
 
 def windowed_streams(
-    topology: Topology, streams: list[Iterator[FeatureBlock]]
+    topology: Topology, streams: list[Iterator[FeatureBlock]], partitions: int
 ) -> list[Iterator[FeatureBlock]]:
     """Takes a stream for each partition of the features."""
-    if not topology.features.windows:
+    if not topology.features.windows or (partitions == 1 and not topology.rekey):
         return streams
     firsts = {n: first for n, stream in enumerate(streams) if (first := next(stream, None))}
-    _require_together(topology, firsts, len(streams))
+    _require_together(topology, firsts, len(streams), None if topology.rekey else partitions)
     streams = [chain([firsts[n]] if n in firsts else [], rest) for n, rest in enumerate(streams)]
     return [map(Windows(topology.features).over, blocks) for blocks in streams] if topology.rekey else streams
 
@@ -58,6 +58,8 @@ def windowed_spans(topology: Topology, spans: Iterator[FileSpan], partitions: in
         yield span
 
 
-def _require_together(topology: Topology, sample: Mapping[int, FeatureBlock], partitions: int) -> None:
-    if verdict := spread(topology, sample, partitions):
+def _require_together(
+    topology: Topology, sample: Mapping[int, FeatureBlock], partitions: int, readers: int | None = None
+) -> None:
+    if verdict := spread(topology, sample, partitions, readers):
         raise DataError(verdict)

@@ -1,137 +1,130 @@
-"""Merges a partition's features and labels by time, labels first on a tie.
+"""The merge by time, whether its sources are input partitions, routed batches or a backtest's streams.
 
-A side is waited for only while it has unread records, so an empty topic delays nothing, and a
-worker that is catching up never learns a label before its time.
+It always takes the source whose next record has the lowest rank, and on a tie the source that is listed
+first. Labels are listed before features. A source is waited for only while it has unread records, so an
+empty one delays nothing, and a worker that is catching up never learns a label before its time.
 """
 
-from collections import deque
-from collections.abc import Iterator
-from typing import Generic, Self, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from tailrace.compiled import Ints
-from tailrace.engine.events import BOTH_READ, FEATURES_READ, LABEL, LABELS_READ, ROW, Events
-from tailrace.engine.partition import Partition
-from tailrace.records.blocks import NO_TIME, Block, FeatureBlock, LabelBlock
-from tailrace.records.ranks import LOOK_AHEAD, ranked, trusted_jump_ms
+from tailrace.engine.events import FEATURES_READ, LABEL, LABELS_READ, Events, Flags
+from tailrace.records.blocks import FOREVER, NO_TIME, Block, FeatureBlock, LabelBlock
 
+
+class Head(NamedTuple):
+    """What a source shows of its next records."""
+
+    ranks_ms: Ints
+    """They never go back."""
+    horizon_ms: int
+    """No record after these has a lower rank. `FOREVER` if the merge is not to wait for any."""
+    read_ms: int = FOREVER
+    """A wait may end up to here. Later records may still be on their way from a producer."""
+
+
+class MergeSource(Protocol):
+    is_label: bool
+    partition: int
+
+    def take(self, count: int) -> tuple[Block, Ints]:
+        """Return the first records of its head, and for each the latest time that may be believed of it."""
+
+    def applied(self, count: int, latest_ms: int) -> None:
+        """So many of the records that were taken have been applied, with times up to this one."""
+
+
+Own = TypeVar("Own", bound=MergeSource)
 Records = TypeVar("Records", bound=Block)
 
 
-class Queue(Generic[Records]):
-    """One topic's records that have been read and not yet applied."""
+def certain(heads: Sequence[Head]) -> tuple[list[int], int | None]:
+    """How many records of each head come before all that are unseen, and which source must show more.
 
-    def __init__(self, empty: Records, jump_ms: int, latest_ms: int) -> None:
-        self.drained = False
-        """True while the topic holds nothing beyond what was pushed."""
-        self._empty, self._jump_ms, self._latest_ms = empty, jump_ms, latest_ms
-        self._blocks: deque[Records] = deque()
-        self._dropped = 0
-        self._length = 0
+    >>> certain([Head(np.array([1, 5]), horizon_ms=5), Head(np.array([2, 5, 9]), horizon_ms=FOREVER)])
+    ([2, 1], 0)
+    """
+    limit_ms, blocker = min((head.horizon_ms, n) for n, head in enumerate(heads))
+    counts = [
+        int(head.ranks_ms.searchsorted(limit_ms, "right" if n <= blocker else "left"))
+        for n, head in enumerate(heads)
+    ]
+    return counts, None if limit_ms == FOREVER else blocker
 
-    def __len__(self) -> int:
-        return self._length
+
+class Merge(Generic[Own]):
+    """Lines up many records at once, and hands them out a run at a time."""
+
+    def __init__(self) -> None:
+        self.blocker: Own | None = None
+        """The source that the last line-up stopped for, if any."""
+        self._sources: Sequence[Own] = ()
+        self._events: Events | None = None
+        self._source_of = np.empty(0, np.int64)
+        self._done = 0
 
     @property
-    def needs_more(self) -> bool:
-        """Whether a merge may have to wait for more of this topic."""
-        return not self.drained and self._length <= LOOK_AHEAD
+    def is_empty(self) -> bool:
+        return self._events is None
 
-    def push(self, block: Records) -> None:
-        if len(block):
-            self._blocks.append(block)
-            self._length += len(block)
+    def line_up(self, sources: Sequence[Own], heads: Sequence[Head]) -> None:
+        """Take the records whose order is certain. Call it when the last have all been applied."""
+        counts, blocker = certain(heads)
+        self.blocker = None if blocker is None else sources[blocker]
+        giving = [n for n, count in enumerate(counts) if count]
+        if not giving:
+            return
 
-    def fill(self, blocks: Iterator[Records]) -> None:
-        """Take as many of a topic's blocks as the next merge needs."""
-        while self.needs_more:
-            block = next(blocks, None)
-            self.drained = block is None
-            if block is not None:
-                self.push(block)
+        blocks, limits_ms = zip(*(sources[n].take(counts[n]) for n in giving), strict=True)
+        ranks_ms = np.concatenate([heads[n].ranks_ms[: counts[n]] for n in giving])
+        order = np.argsort(ranks_ms, kind="stable")
+        source_of = np.repeat(np.arange(len(sources)), counts)[order]
+        is_label = np.array([source.is_label for source in sources])[source_of]
+        first_row = np.count_nonzero(is_label)
+        labels = _in_order(LabelBlock, blocks, order[is_label])
+        rows = _in_order(FeatureBlock, blocks, order[~is_label] - first_row)
 
-    def next_offset(self, read_to: int) -> int:
-        """Of the next record to apply, given how far the topic has been read."""
-        return int(self.head(1).offsets[0]) if self._length else read_to
+        read = _read_flags(sources, heads, ranks_ms[order])
+        events = Events.interleave(is_label, rows, labels, read)
+        events = events.no_later_than(np.concatenate(limits_ms)[order])
+        partitions = np.array([source.partition for source in sources])[source_of]
+        self._events = replace(events, partitions=partitions)
+        self._sources = sources
+        self._source_of = source_of
+        self._done = 0
 
-    def head(self, count: int) -> Records:
-        parts, start = [], self._dropped
-        for block in self._blocks:
-            parts.append(block if start == 0 and count >= len(block) else block[start : start + count])
-            count, start = count - len(parts[-1]), 0
-            if count == 0:
-                break
-        return self._empty.joined(parts) if parts else self._empty
-
-    def ranked_head(self, count: int) -> tuple[Records, Ints]:
-        """Up to so many records, and their ranks. It stops at a jump that cannot be judged yet."""
-        records = self.head(count + LOOK_AHEAD)
-        is_whole = self.drained and len(records) == self._length
-        are_labels = isinstance(records, LabelBlock)
-        ranks_ms = ranked(np.array(records.times_ms), self._latest_ms, self._jump_ms, are_labels, is_whole)[
-            :count
-        ]
-        return records if len(ranks_ms) == len(records) else records[: len(ranks_ms)], ranks_ms
-
-    def drop(self, believed_ms: Ints) -> None:
-        """Forget the records that were applied with these times."""
-        self._latest_ms = int(believed_ms.max(initial=self._latest_ms))
-        self._length -= len(believed_ms)
-        self._dropped += len(believed_ms)
-        while self._blocks and self._dropped >= len(self._blocks[0]):
-            self._dropped -= len(self._blocks.popleft())
-
-
-class Merge:
-    def __init__(self, wait_ms: int, latest_row_ms: int = NO_TIME, latest_label_ms: int = NO_TIME) -> None:
-        """The latest times are those of the records that were applied before."""
-        self.features = Queue(FeatureBlock.empty(), trusted_jump_ms(wait_ms), latest_row_ms)
-        self.labels = Queue(LabelBlock.empty(), trusted_jump_ms(wait_ms), latest_label_ms)
-
-    @classmethod
-    def after(cls, partition: Partition) -> Self:
-        """One that goes on from what a partition has applied."""
-        return cls(
-            partition.topology.labels.wait_ms, partition.join.latest_row_ms, partition.join.latest_label_ms
-        )
-
-    def peek(self, count: int, *, drained_is_complete: bool, to_the_end: bool = True) -> Events | None:
-        """Return the next events whose order is certain: up to `count` records of each side.
-
-        In a backlog, a drained topic has nothing more for the times still to be applied. On live
-        topics its producer may just be a moment behind, so only a later record shows that. Without
-        `to_the_end`, such records are held back too.
-        """
-        if any(not len(side) and not side.drained for side in (self.features, self.labels)):
-            return None
-        features, rows_ms = self.features.ranked_head(count)
-        labels, labels_ms = self.labels.ranked_head(count)
-        if not len(features) and not len(labels):
-            return None
-
-        # Always taking the earlier of two heads is the same as sorting each side's running maximum.
-        ranks = np.concatenate([np.maximum.accumulate(side_ms) for side_ms in (labels_ms, rows_ms)])
-        order = np.argsort(ranks, kind="stable")
-        is_label = order < len(labels)
-        features_end = int(np.flatnonzero(~is_label)[-1]) + 1 if len(features) else 0
-        labels_end = int(np.flatnonzero(is_label)[-1]) + 1 if len(labels) else 0
-
-        end = len(is_label)
-        if len(self.features) > len(features) or not (self.features.drained and to_the_end):
-            end = min(end, features_end)
-        if len(self.labels) > len(labels) or not (self.labels.drained and to_the_end):
-            end = min(end, labels_end)
-
-        if end == 0:
-            return None
-        read = np.full(end, BOTH_READ, dtype=np.uint8)
-        if not drained_is_complete:
-            read[features_end:], read[labels_end:] = LABELS_READ, FEATURES_READ
-        n_labels = int(np.count_nonzero(is_label[:end]))
-        events = Events.interleave(is_label[:end], features[: end - n_labels], labels[:n_labels], read)
-        return events.no_later_than(np.concatenate([labels_ms, rows_ms])[order[:end]])
+    def peek(self, count: int) -> Events | None:
+        return self._events and self._events[self._done : self._done + count]
 
     def drop(self, applied: Events) -> None:
-        self.features.drop(applied.times_ms[applied.kinds == ROW])
-        self.labels.drop(applied.times_ms[applied.kinds == LABEL])
+        """Forget the records among these events, which `peek` gave."""
+        times_ms = applied.times_ms[applied.kinds <= LABEL]
+        source_of = self._source_of[self._done : self._done + len(times_ms)]
+        counts = np.bincount(source_of)
+        latest_ms = np.full(len(counts), NO_TIME)
+        np.maximum.at(latest_ms, source_of, times_ms)
+        for n in np.flatnonzero(counts).tolist():
+            self._sources[n].applied(int(counts[n]), int(latest_ms[n]))
+        self._done += len(times_ms)
+        if self._done == len(self._source_of):
+            self._events = None
+
+
+def _in_order(kind: type[Records], blocks: Sequence[Block], order: Ints) -> Records:
+    own = [block for block in blocks if isinstance(block, kind)]
+    if len(own) > 1:
+        return kind.joined(own).taken(order)
+    return own[0] if own else kind.empty()
+
+
+def _read_flags(sources: Sequence[MergeSource], heads: Sequence[Head], ranks_ms: Ints) -> Flags:
+    """A topic is read only as far as the slowest of its partitions."""
+    read_ms = [FOREVER, FOREVER]
+    for source, head in zip(sources, heads, strict=True):
+        read_ms[source.is_label] = min(read_ms[source.is_label], head.read_ms)
+    flags = FEATURES_READ * (ranks_ms <= read_ms[0]) | LABELS_READ * (ranks_ms <= read_ms[1])
+    return flags.astype(np.uint8)

@@ -1,13 +1,16 @@
 """What one source partition has sent to one routed partition, and has yet to be applied there."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.records.blocks import FOREVER, NO_TIME
+from tailrace.compiled import Ints
+from tailrace.engine.join.merge import Head
+from tailrace.records.blocks import FOREVER, NO_TIME, Block
 from tailrace.records.routed_batches import Ranked, RoutedBatch, unpacked
 
 UNSEEN = -1
@@ -35,10 +38,17 @@ class _Held:
 
 
 class SourceBuffer:
-    def __init__(self, is_label: bool, source: int, position: int) -> None:
-        self.is_label, self.source = is_label, source
-        self.applied = self.received = position
-        """Offsets in the source partition."""
+    def __init__(
+        self, is_label: bool, partition: int, position: int, decode: Callable[[bool, Ranked], Block]
+    ) -> None:
+        self.is_label = is_label
+        self.partition = partition
+        self.next_offset = self.received = position
+        """In the source partition: of the next record to apply, and of the next to come."""
+        self.applied_stamps_ms: list[Ints] = []
+        """The Kafka timestamps of the records that were applied, until someone takes them."""
+        self._decode = decode
+        self._lined_up = _NONE
         self.missed_at: int | None = None
         """The routed offset of the first batch that it had no room for."""
         self.held_bytes = self.newest_timestamp_ms = 0
@@ -85,7 +95,7 @@ class SourceBuffer:
         elif self._held:
             self._held[-1].end, self._held[-1].last_rank_ms = routed.end, self._received_ms
         else:
-            self.applied = routed.end
+            self.next_offset = routed.end
         self.received = routed.end
 
     def unpack(self) -> None:
@@ -131,16 +141,37 @@ class SourceBuffer:
         """No record that is still to be taken has a lower rank."""
         return int(self.open.ranks_ms[0]) if self.open.keys else self.unopened_from_ms
 
-    def take(self, count: int) -> Ranked:
-        taken, self.open = self.open.span(0, count), self.open.span(count)
-        return taken
+    def head(self, end: int, *, is_complete: bool, to_the_end: bool) -> Head:
+        """Of the open records before this source offset."""
+        count = int(self.open.offsets.searchsorted(end))
+        if not self.is_open_to(end):
+            horizon_ms = max(self.unopened_from_ms, self.gap.until_ms if self.gap else NO_TIME)
+        else:
+            horizon_ms = FOREVER if to_the_end or is_complete else self.unopened_from_ms
+        if count < len(self.open.keys):
+            read_ms = int(self.open.ranks_ms[count])
+        else:
+            read_ms = FOREVER if is_complete and not self.gap else self.unopened_from_ms
+        return Head(self.open.ranks_ms[:count], horizon_ms, read_ms)
 
-    def applied_through(self, offset: int) -> None:
-        self.applied = offset + 1
-        while self._opened and self._held[0].last_offset <= offset:
+    def take(self, count: int) -> tuple[Block, Ints]:
+        self._lined_up = taken = self.open.span(0, count)
+        self.open = self.open.span(count)
+        # A time that is past its rank is one that the rekeyer did not believe.
+        return self._decode(self.is_label, taken), np.where(
+            taken.ranks_ms == NO_TIME, FOREVER, taken.ranks_ms
+        )
+
+    def applied(self, count: int, latest_ms: int) -> None:
+        last_offset = int(self._lined_up.offsets[count - 1])
+        self.applied_stamps_ms.append(self._lined_up.raw.timestamps_ms[:count])
+        self._lined_up = self._lined_up.span(count)
+        self.next_offset = last_offset + 1
+        while self._opened and self._held[0].last_offset <= last_offset:
             done = self._held.popleft()
-            self.applied = max(self.applied, done.end)
-            self._opened, self.held_bytes = self._opened - 1, self.held_bytes - len(done.packed)
+            self.next_offset = max(self.next_offset, done.end)
+            self._opened -= 1
+            self.held_bytes -= len(done.packed)
 
     def pass_gap(self) -> None:
-        self.applied = self._held.popleft().end
+        self.next_offset = self._held.popleft().end

@@ -105,7 +105,7 @@ class OutputWriter:
     def written(self, records: Iterable[tuple[str, Encoded]]) -> list[tuple[str, Encoded]]:
         """Takes records by topic. Those of internal topics stay as they are."""
         return [
-            (topic, Encoded(run.keys, self._as_avro(topic, run.values)) if topic in self._outputs else run)
+            (topic, run._replace(values=self._as_avro(topic, run.values)) if topic in self._outputs else run)
             for topic, run in records
         ]
 

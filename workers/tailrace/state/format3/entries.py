@@ -1,10 +1,13 @@
 """Brings entries of format 3 into the current layout, as plain data."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tailrace.parts import Data
 from tailrace.state.format3.partition import current_partition, renamed
 from tailrace.state.format3.pickles import with_libraries
+from tailrace.state.segments import StoredOffsets
 from tailrace.topology import Topology
 from tailrace.topology.non_finite import with_non_finite
 
@@ -12,7 +15,9 @@ _BLOCK_COLUMNS = ("offsets", "times_ms", "keys", "ids", "rejects", "numbers", "c
 _HISTORY_PROGRESS = ("before_ms", "rows", "learned", "too_recent", "is_done")
 
 
-def current_snapshot(data: Data, topology: Topology) -> Data:
+def current_snapshot(data: Data, topology: Topology, number: int) -> Data:
+    data["offsets"] = _at(number, zip(topology.joined_topics, data["offsets"], strict=False))
+    data["published"] = _at(number, data["published"].items())
     river = _mend_origin(data["origin"], topology)
     partition = with_libraries(data["partition"], river)
     partition["history"] = dict(zip(_HISTORY_PROGRESS, partition["history"], strict=True))
@@ -24,12 +29,16 @@ def current_snapshot(data: Data, topology: Topology) -> Data:
     return data | {"spilled": renamed(spilled, pages="stored_pages")}
 
 
-def current_segment(data: Data, topology: Topology) -> Data:
+def current_segment(data: Data, topology: Topology, number: int) -> Data:
+    data["offsets"] = _at(number, zip(topology.joined_topics, data["offsets"], strict=False))
     for run in data["runs"]:
         if "origin" in run:  # A redeploy has no records.
             _mend_origin(run["origin"], topology)
+            run["published"] = _at(number, run["published"].items())
             run["lost"] = ["(retraining)" if name == "(retrained)" else name for name in run["lost"]]
             continue
+        run["partitions"] = None
+        run["prediction_partitions"] = 0
         run["max_expirations"] = run.pop("most_ended")
         run["ahead_ms"] = np.zeros_like(run["times_ms"])  # Every record's own time was believed.
         for side in ("rejected_rows", "rejected_labels"):
@@ -37,6 +46,11 @@ def current_segment(data: Data, topology: Topology) -> Data:
         run["by_stage"] = {} if run["retrained"] is None else {"retraining": run["retrained"]}
         run["commands"] = list(map(current_command, run["commands"]))
     return data
+
+
+def _at(number: int, by_topic: Iterable[tuple[str, int]]) -> StoredOffsets:
+    """A partition read and wrote only the partition of its own number."""
+    return {topic: [(number, offset)] for topic, offset in by_topic}
 
 
 def current_command(old: Data) -> Data:
@@ -77,4 +91,5 @@ def _mend_origin(origin: Data, topology: Topology) -> str:
     """Return the version of River, which pickles now carry themselves."""
     # A setting such as `.inf` was stored as null. If the topology has one there, that is no edit.
     origin["design"] = with_non_finite(origin["design"], topology.design())
+    origin["input_counts"] = [origin["partitions"]] * len(topology.input_topics)
     return str(origin.pop("river"))

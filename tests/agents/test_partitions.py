@@ -1,0 +1,155 @@
+"""By default a job has one set of models, whatever the layout of its topics."""
+
+import random
+from collections import Counter
+
+import orjson
+import pytest
+
+from tailrace.errors import ClusterError
+from tests.kafka.test_audit import audit
+from tests.memory_log import MemoryTopics
+from tests.streams import Driver, examples, label, row, stream
+
+COUNTING = {"models": {"model": "tests.models.Counting"}}
+
+
+def scattered(job, records, base_ms=None, seed=0):
+    """Each record goes to any partition, whatever its key. Return the partition of each row."""
+    rng, homes = random.Random(seed), {}
+    for record in records:
+        partitions = job.cluster.topics[job.topic("labels" if record.is_label else "features")]
+        n = rng.randrange(len(partitions))
+        partitions[n].append(
+            record.key, record.value, job.now_ms() if base_ms is None else base_ms + record.time_ms
+        )
+        homes |= {} if record.is_label else {record.key: n}
+    return homes
+
+
+def laid_out(job, features, labels):
+    return job.create(features, ["features"]).create(labels, ["labels"])
+
+
+def by_id(documents):
+    return {document["id"]: document for document in documents}
+
+
+@pytest.mark.parametrize("default", [None, False])
+def test_a_backlog_on_any_layout_gives_what_one_partition_gives(job, default):
+    fields = {"a": "number", "b": "number", "seen": {"type": "count", "per": "shop", "over": "200ms"}}
+    pairs = [(x | {"shop": i % 3}, y) for i, (x, y) in enumerate(examples(600))]
+    records = [r for r in stream(pairs, delay=7) if default is None or b"false" not in r.value]
+    base_ms = job.now_ms() - 3_600_000
+    settings = {"features": {"fields": fields}, "labels": {"default": default}}
+    laid_out(job.define(partitions=None, **settings), 24, 7)
+    homes = scattered(job, records, base_ms)
+    job.start()
+
+    alone = Driver(**settings).send(*(r._replace(time_ms=base_ms + r.time_ms) for r in records))
+    assert by_id(job.read("predictions", 600)) == by_id(alone.predictions)
+    assert job.read("examples", 600)[: len(alone.examples)] == alone.examples
+    assert {message.key(): message.partition() for message in job.messages("predictions")} == homes
+    assert len(job.cluster.topics[job.topic("journal")]) == 1
+    assert audit(job, 0).differences == 0
+
+
+def test_the_inputs_may_grow_and_the_predictions_grow_with_them(job):
+    laid_out(job.define(partitions=None, labels={"wait": "1h"}, **COUNTING), 4, 4)
+    homes = scattered(job, [row(i, 0) for i in range(100)])
+    job.start()
+    job.read("predictions", 100)
+    laid_out(job, 6, 9)
+    homes |= scattered(job, [row(i, 0) for i in range(100, 200)] + [label(i, 0) for i in range(200)], seed=1)
+    assert len(by_id(job.read("examples", 200))) == 200
+    job.read("predictions", 200)
+    assert {message.key(): message.partition() for message in job.messages("predictions")} == homes
+    assert set(homes.values()) == set(range(6))
+    assert audit(job, 0).differences == 0
+
+
+def test_without_the_right_to_grow_them_predictions_wrap_around_and_the_worker_says_so(job, monkeypatch):
+    laid_out(job.define(partitions=None, **COUNTING), 4, 1)
+    job.start().wait_for("Serving")
+
+    def refuse(topics, names, partitions):
+        raise ClusterError("Kafka denies this user Alter.")
+
+    monkeypatch.setattr(MemoryTopics, "_grow", refuse)
+    homes = scattered(laid_out(job, 6, 1), [row(i, 0) for i in range(60)])
+    job.read("predictions", 60)
+    assert {m.key(): m.partition() for m in job.messages("predictions")} == {
+        k: n % 4 for k, n in homes.items()
+    }
+    assert "partition number modulo 4" in job.workers[0].log
+    assert audit(job, 0).differences == 0
+
+
+def test_a_reject_names_the_partition_that_its_record_lies_in(job):
+    laid_out(job.define(partitions=None), 3, 2)
+    job.stored("features", 2).append(b"k", b"{", job.now_ms())
+    job.stored("labels", 1).append(b"k", b"{", job.now_ms())
+    job.start()
+    assert {(r["topic"], r["partition"], r["offset"]) for r in job.read("rejects", 2)} == {
+        (job.topic("features"), 2, 0),
+        (job.topic("labels"), 1, 0),
+    }
+
+
+def test_an_empty_label_partition_holds_up_no_default_and_a_lagging_one_does(job):
+    laid_out(job.define(partitions=None, labels={"default": False, "silence": "off"}, **COUNTING), 1, 3)
+    job.start().wait_for("Serving")
+    job.send([row("first", 0), row("slow", 0), row("never", 0)])
+    began_ms = job.now_ms()
+    job.stored("labels", 0).append(b"first", b"true", began_ms + 1)
+    job.sleep(1.2)
+    # Partition 0 is now past every deadline, while the producer of partition 1 is a moment behind.
+    job.send([row("later", 0)])
+    job.stored("labels", 0).append(b"later", b"true", job.now_ms())
+    job.sleep(0.5)
+    job.stored("labels", 1).append(b"slow", b"true", began_ms + 900)
+    learned = by_id(job.read("examples", 4))
+    assert {row_id: own["label"] for row_id, own in learned.items()} == {
+        "first": True,
+        "slow": True,
+        "never": False,
+        "later": True,
+    }
+
+
+def test_two_workers_share_the_partitions_that_are_asked_for(job):
+    laid_out(job.define(partitions=2, labels={"wait": "1h"}, **COUNTING), 8, 4)
+    job.start(), job.start()
+    job.send([row(i, 0) for i in range(200)] + [label(i, 0) for i in range(200)])
+    job.read("examples", 200)
+    assert Counter(len(worker.handlers[0].partitions) for worker in job.workers) == {1: 2}
+    homes = {message.key(): message.partition() for message in job.messages("predictions")}
+    assert set(homes.values()) == set(range(8))
+    assert all(message.partition() == homes[message.key()] % 2 for message in job.messages("examples"))
+    assert [audit(job, n).differences for n in (0, 1)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("partitions", "counts", "words"),
+    [
+        (4, (6, 8), "would miss its row"),
+        (4, (2, 2), "some would read nothing"),
+        ("inputs", (4, 2), "would miss"),
+    ],
+)
+def test_a_layout_that_the_count_cannot_serve_is_refused(job, partitions, counts, words):
+    assert words in laid_out(job.define(partitions=partitions), *counts).start().refusal()
+
+
+def test_a_stored_job_keeps_its_count_until_its_keys_move(job):
+    job.define(labels={"wait": "1h"}, **COUNTING).create(4).send([row(i, 0) for i in range(100)])
+    worker = job.start()
+    job.read("predictions", 100)
+    worker.stop()
+    assert "its state has 4" in job.define(partitions=2, labels={"wait": "1h"}, **COUNTING).start().refusal()
+
+    worker = job.define(partitions=None, labels={"wait": "1h"}, **COUNTING).create(8).start()
+    job.send([label(i, 0) for i in range(100)]).read("examples", 100)
+    assert {orjson.loads(m.key()) for m in job.messages("status")} == {0, 1, 2, 3}
+    job.create(10)
+    assert "keys have moved" in worker.refusal()
