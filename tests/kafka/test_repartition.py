@@ -1,4 +1,4 @@
-"""More partitions and then fewer, on real Kafka: every waiting row still meets its label, and the models stay warm."""
+"""More partitions and then fewer, on real Kafka: each waiting row meets its label, and models stay warm."""
 
 import orjson
 import pytest

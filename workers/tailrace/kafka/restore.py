@@ -124,9 +124,10 @@ class Restorer:
         keys_matter = not topology.rekey and (topology.has_labels or topology.features.windows)
         if keys_matter and have_keys_moved(stored.input_counts, now.input_counts, now.partitions):
             raise ClusterError(
-                f"The inputs have grown from {max(stored.input_counts)} partitions to {max(now.input_counts)}, "
-                f"so keys have moved between the job's {now.partitions} partitions, away from their waiting "
-                f"rows. {REPARTITION} --partitions N` to move the rows too. With 1, the inputs may grow freely."
+                f"The inputs have grown from {max(stored.input_counts)} partitions to "
+                f"{max(now.input_counts)}, so keys have moved between the job's {now.partitions} partitions, "
+                f"away from their waiting rows. {REPARTITION} --partitions N` to move the rows too. "
+                "With 1, the inputs may grow freely."
             )
 
     def _adopt_input_ids(self, number: int, state: Journalled, ids: list[str]) -> None:

@@ -66,8 +66,8 @@ class Topics(Admin):
         with suppress(Denied):  # Then nobody of ours can have made it either.
             if self.partition_counts(topology.staging_topic):
                 raise ClusterError(
-                    f"{topology.name} is being repartitioned. If that was cut short, run `tailrace repartition` "
-                    "again."
+                    f"{topology.name} is being repartitioned. If that was cut short, "
+                    "run `tailrace repartition` again."
                 )
         return self.partition_counts(topology.journal_topic).get(topology.journal_topic)
 

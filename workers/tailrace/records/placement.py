@@ -83,9 +83,10 @@ def mismatch(
         or _only_one_by_id(outcomes, rows, partitions)
     )
     return evidence and (
-        f"{evidence}, so labels miss their rows. Use `partitions: 1`, which needs no agreement, or `rekey: true`, "
-        "which routes both by id. A job that has state gets there with `tailrace repartition --partitions 1` "
-        "or `tailrace rekey`. Or give both producers the same key and partitioner. "
+        f"{evidence}, so labels miss their rows. Use `partitions: 1`, which needs no agreement, or "
+        "`rekey: true`, which routes both by id. A job that has state gets there with "
+        "`tailrace repartition --partitions 1` or `tailrace rekey`. "
+        "Or give both producers the same key and partitioner. "
         "To go on as it is, set `check_placement: false`."
     )
 
@@ -202,8 +203,9 @@ def spread(
             return (
                 f"The rows of one {per} are spread over the partitions of {features.topic}: of {repeats:,} "
                 f"sampled rows whose {per} has others, {astray:,} lie apart from most of them. Its windows "
-                f"would miss those rows. Use `partitions: 1`, or key the rows by {per} and set features.id_field; add `rekey: true` "
-                "unless the labels have that key too. To go on as it is, set `check_placement: false`."
+                f"would miss those rows. Use `partitions: 1`, or key the rows by {per} and set "
+                "features.id_field; add `rekey: true` unless the labels have that key too. "
+                "To go on as it is, set `check_placement: false`."
             )
     return None
 

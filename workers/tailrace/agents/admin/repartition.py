@@ -104,7 +104,7 @@ class Repartition(StoppedJob):
         in_file = wanted_partitions(self.topology, counts)
         if wanted and in_file not in (None, wanted):
             raise ConfigError(
-                f"--partitions asks for {wanted}, and the topology has `partitions: {self.topology.partitions}`. "
+                f"--partitions asks for {wanted}, and the topology's `partitions` for {in_file}. "
                 "Change that key first, or workers would refuse the result."
             )
         follows_inputs = not self.topology.rekey and stored.partitions == max(stored.input_counts)

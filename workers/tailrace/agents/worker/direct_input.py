@@ -1,4 +1,4 @@
-"""The partitions of one input topic that a job partition reads: how far each is read, and whether there is more."""
+"""The partitions of one input topic that a job partition reads, and how far each has been read."""
 
 from collections.abc import Callable, Iterable
 
@@ -90,7 +90,7 @@ class DirectInput:
         return sum(own.offset for own in self.partitions.values())
 
     def take(self, batch: Batch, group: Group, reader: PartitionReader) -> None:
-        # A call of the decoder has a fixed cost, and a poll may bring a few records of each of many partitions.
+        # A call of the decoder has a fixed cost, and a poll may bring a few records of many partitions.
         gathered: list[tuple[InputPartition, RawRecords]] = []
         count = 0
         for own in self.partitions.values():

@@ -1,4 +1,4 @@
-"""The events that a partition applies next: its input partitions merged by time, and ticks when they are quiet."""
+"""The events that a partition applies next: its inputs merged by time, and ticks when they are quiet."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -20,7 +20,7 @@ from tailrace.state.segments import Offsets, partitions_in
 from tailrace.topology import Topology
 
 SAVE_OFFSETS_EVERY_S = 3_600
-"""Kafka forgets old offsets of topics that a group does not subscribe to, and lag tools would then mislead."""
+"""Kafka forgets old offsets of topics that a group does not subscribe to, which misleads lag tools."""
 
 
 class DirectIntake:
@@ -97,7 +97,7 @@ class DirectIntake:
         self._placement.applied(len(applied.labels), self._unfound - before)
 
     def _records(self, count: int) -> Events | None:
-        """A drained partition counts as complete only in a backlog, and only if its producers have left it."""
+        """A drained partition counts as complete only in a backlog that its producers have left."""
         self._is_in_backlog = self._is_in_backlog and any(own.is_in_backlog for own in self._partitions)
         if not self._is_in_backlog:
             return self._queues.peek(count, lambda queue: False)

@@ -23,7 +23,7 @@ from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.topics import Topics
 from tailrace.records.blocks import Block
-from tailrace.records.decode import Decoder
+from tailrace.records.decode import Decoder, Source
 from tailrace.records.outputs import Notice
 from tailrace.records.routed_batches import Ranked
 from tailrace.state.segments import Offsets
@@ -184,7 +184,7 @@ class RoutedIntake:
         accepted = buffer.partition < len(firsts) and gap.end <= firsts[buffer.partition]
         if not (gap.start == UNSEEN or accepted or self._routed_records_lost):
             raise ClusterError(
-                f"{self._sources[buffer.is_label]} partition {buffer.partition} has a gap: offsets {gap.start} "
+                f"{Source(self._sources[buffer.is_label], buffer.partition)} has a gap: offsets {gap.start} "
                 f"to {gap.end - 1} were deleted before they were read. Lengthen its retention. To go on "
                 "without them, start once with --accept-gap: rows whose labels may be among them are "
                 "censored, and never get the default label."

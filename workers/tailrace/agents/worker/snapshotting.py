@@ -15,7 +15,7 @@ PAGE_BYTES_PER_TRANSACTION = 8 * 2**20
 PAGE_BYTES_PER_SEGMENT_BYTE = 8
 """More than new rows can add, so that the pages are caught up with however wide the rows."""
 
-# A snapshot is due once replaying a worker's journals would be slow or long, and it would cost little beside that.
+# A snapshot is due once replaying a worker's journals would be slow or long, and it costs little beside that.
 REPLAY_S = 5.0
 TIMES_ITS_SECONDS, FEWEST_TIMES_ITS_SECONDS = 50, 10
 REPLAY_BYTES = 16 * 2**20
