@@ -1,9 +1,10 @@
 """Three brokers and three workers under a stream of faults. Nothing may be lost, repeated or changed.
 
-    python -m benchmarks.chaos --minutes 15 --faults 100
+    python -m benchmarks.chaos --minutes 20 --faults 300 --partitions 1
 
-Faults overlap, but only one at a time strikes the brokers. River alone judges the outputs, and then
-`tailrace audit` does. The exit status is 1 if either objects, or if a worker exits by itself.
+Faults overlap, but only one at a time strikes the brokers, and one the link to them. River alone
+judges the outputs, and then `tailrace audit` does. The exit status is 1 if either objects, or if a worker
+exits by itself.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +26,14 @@ from tests.kafka.cluster import Job, eventually
 from tests.kafka.oracle import Verdict, judge
 from tests.kafka.traffic import steady_traffic
 from tests.on_cluster.brokers import SIZE, three_brokers
+from tests.on_cluster.link import Link
 
-WORKERS, PARTITIONS = 3, 6
+WORKERS, INPUT_PARTITIONS = 3, 6
 CATCH_UP_S = 300
 ON_WORKERS = ["kill_worker"] * 3 + ["freeze_worker"] * 3 + ["scale_down", "scale_up"]
 ON_BROKERS = ["kill_broker", "full_outage", "freeze_broker", "restart_broker", "kill_broker", "freeze_broker"]
+ON_LINK = ["slow_link", "dark_link", "forgotten_connections"]
+FORCED_STOP = "Stopping without leaving the group"
 
 
 class Outcome(NamedTuple):
@@ -61,9 +66,10 @@ def until(condition):
 class Faults:
     """Each is a generator that strikes, waits by yielding, and repairs."""
 
-    def __init__(self, brokers, job, seed):
-        self._brokers, self._job, self._random = brokers, job, random.Random(seed)
-        self._outage = False
+    def __init__(self, brokers, link, job, seed):
+        self._brokers, self._link, self._job = brokers, link, job
+        self._random = random.Random(seed)
+        self._outages = 0
         self._workers = []
         """Those that no fault holds."""
         self._ends = {}
@@ -84,7 +90,7 @@ class Faults:
 
     def _start_worker(self):
         # A worker that has never had an answer from Kafka takes its address for wrong, and says so.
-        yield from until(lambda: not self._outage)
+        yield from until(lambda: not self._outages)
         self._workers.append(self._job.start())
 
     def _take_worker(self, name):
@@ -102,6 +108,8 @@ class Faults:
             self._ends[worker] = status
             worker.process.send_signal(number)
         yield from until(lambda: worker.process.poll() is not None)
+        if number == signal.SIGTERM and FORCED_STOP in worker.log:
+            self._ends[worker] = 1  # It could not reach Kafka in time, and says so.
 
     def kill_worker(self):
         worker = yield from self._take_worker("worker killed")
@@ -146,11 +154,31 @@ class Faults:
         yield from until(self._brokers.are_whole)
 
     def full_outage(self):
-        self._outage = True
+        self._outages += 1
         yield from until(self.all_started)
         self._strike("all brokers killed")
         yield from self._take_down(self._brokers.nodes, signal.SIGKILL)
-        self._outage = False
+        self._outages -= 1
+
+    def slow_link(self):
+        self._strike("link slowed")
+        self._link.bytes_per_s = 100_000
+        yield from pause(self._random.uniform(5, 15))
+        self._link.bytes_per_s = None
+
+    def dark_link(self):
+        self._outages += 1
+        yield from until(self.all_started)
+        self._strike("link cut")
+        self._link.is_dark = True
+        yield from pause(self._random.uniform(1, 12))
+        self._link.is_dark = False
+        self._outages -= 1
+
+    def forgotten_connections(self):
+        yield from until(self.all_started)
+        self._strike("connections forgotten")
+        self._link.forget_connections()
 
     def _take_down(self, nodes, number):
         for node in nodes:
@@ -171,14 +199,15 @@ class Faults:
         def goes_on():
             return not self.exits_by_itself() and (time.monotonic() < end or self.struck.total() < count)
 
-        def on_brokers():
-            for name in itertools.takewhile(lambda _: goes_on(), itertools.cycle(ON_BROKERS)):
+        def one_at_a_time(names, gaps):
+            for name in itertools.takewhile(lambda _: goes_on(), itertools.cycle(names)):
                 yield from getattr(self, name)()
-                yield from pause(3 * gap_s)
+                yield from pause(gaps * gap_s)
 
-        active, next_s = [on_brokers()], time.monotonic()
+        active = [one_at_a_time(ON_BROKERS, gaps=3), one_at_a_time(ON_LINK, gaps=8)]
+        next_s = time.monotonic()
         while active or goes_on():
-            if goes_on() and time.monotonic() >= next_s and not self._outage:
+            if goes_on() and time.monotonic() >= next_s and not self._outages:
                 active.append(getattr(self, next(deck))())
                 next_s = time.monotonic() + gap_s * self._random.uniform(0.5, 1.5)
             active = [fault for fault in active if next(fault, "done") != "done"]
@@ -188,14 +217,20 @@ class Faults:
         return any(w.process.poll() is not None and w not in self._ends for w in self._job.workers)
 
 
-def run(brokers, job, seconds, count, seed):
+def run(brokers, job, seconds, count, seed, partitions):
+    with closing(Link(brokers.address)) as link:
+        return _run(brokers, link, job, seconds, count, seed, partitions)
+
+
+def _run(brokers, link, job, seconds, count, seed, partitions):
     """Sessions and transactions are short, so that the job recovers between faults."""
     job.define(
+        partitions=partitions,
         labels={"wait": "1d"},
-        kafka={"session.timeout.ms": 4_000},
+        kafka={"bootstrap.servers": link.address, "session.timeout.ms": 4_000},
         state={"transaction_timeout": "5s", "snapshot_every": 1_000},
-    ).create(PARTITIONS, replication_factor=SIZE, config={"min.insync.replicas": "2"})
-    faults = Faults(brokers, job, seed)
+    ).create(INPUT_PARTITIONS, replication_factor=SIZE, config={"min.insync.replicas": "2"})
+    faults = Faults(brokers, link, job, seed)
     with steady_traffic(job) as pairs:
         eventually(lambda: faults.all_started() and job.messages("examples"), "a start", seconds=CATCH_UP_S)
         eventually(lambda: job.messages("predictions"), "a reader of the predictions")
@@ -222,6 +257,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__.split("\n")[0])
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--faults", type=int, default=100, help="at least; default: %(default)s")
+    parser.add_argument("--partitions", type=int, default=1, help="of the job; default: %(default)s")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     exit_on_signals()
@@ -231,7 +267,9 @@ def main():
     with three_brokers() as brokers:
         job = Job(brokers.address, folder, forked=False)
         try:
-            outcome = run(brokers, job, 60 * options.minutes, options.faults, options.seed)
+            outcome = run(
+                brokers, job, 60 * options.minutes, options.faults, options.seed, options.partitions
+            )
         finally:
             job.close()
     print(*outcome.exits, f"audit: {outcome.audit}", sep="\n", file=sys.stderr)

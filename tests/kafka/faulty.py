@@ -93,7 +93,7 @@ def install():
     Restorer._wait_for_last_owner = announced(Restorer._wait_for_last_owner)
 
     def begins_with_chunk(first):
-        def test(snapshotter, whole):
+        def test(snapshotter, most_bytes, whole):
             return snapshotter.is_writing and (snapshotter._unwritten[0][27:31] == bytes(4)) == first
 
         return test

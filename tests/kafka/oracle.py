@@ -20,11 +20,13 @@ def judge(job, pairs):
     published = {output: job.committed(output) for output in ("predictions", "examples")}
     seen = Counter((output, int(m.key())) for output, messages in published.items() for m in messages)
     wrong = 0
-    for partition in range(job.partitions):
-        own = (
-            [orjson.loads(m.value()) for m in ms if m.partition() == partition] for ms in published.values()
-        )
-        wrong += _unexplained_predictions(*own, pairs)
+    models = job.document["partitions"] or 1
+    for n in range(job.partitions):
+        # Examples lie in the partition of the model that learned them.
+        of_model = n if models == "inputs" else n % models
+        predictions = [orjson.loads(m.value()) for m in published["predictions"] if m.partition() == n]
+        examples = [orjson.loads(m.value()) for m in published["examples"] if m.partition() == of_model]
+        wrong += _unexplained_predictions(predictions, examples, pairs)
     return Verdict(2 * len(pairs) - len(seen), seen.total() - len(seen), wrong)
 
 
@@ -32,15 +34,15 @@ def _unexplained_predictions(predictions, examples, pairs):
     """Live labels race their rows, so the two topics' order is not known. But each prediction must be
     River's, bit for bit, after some further examples of rows that were already predicted."""
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
-    predicted, lessons = set(), iter(examples)
+    unpredicted, unlearned = {prediction["id"] for prediction in predictions}, iter(examples)
     for n, prediction in enumerate(predictions):
         x = pairs[int(prediction["id"])][0]
         while model.predict_proba_one(x)[True] != prediction["probability"]:
-            example = next(lessons, None)
-            if example is None or example["id"] not in predicted:
+            example = next(unlearned, None)
+            if example is None or example["id"] in unpredicted:
                 return len(predictions) - n
             model.learn_one(*pairs[int(example["id"])])
-        predicted.add(prediction["id"])
+        unpredicted.discard(prediction["id"])
     return 0
 
 

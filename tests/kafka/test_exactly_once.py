@@ -61,10 +61,12 @@ class Supervisor:
 
 
 @pytest.mark.timeout(540)
+@pytest.mark.parametrize("partitions", [1, 4])
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
-def test_three_workers_under_a_fault_at_each_step(job, fault):
+def test_three_workers_under_a_fault_at_each_step(job, fault, partitions):
     session_ms = shortest_session_ms(job)
     job.define(
+        partitions=partitions,
         labels={"wait": "1h"},
         kafka={"session.timeout.ms": session_ms},
         state={"transaction_timeout": "4s", "snapshot_every": 200},
@@ -80,16 +82,17 @@ def test_three_workers_under_a_fault_at_each_step(job, fault):
     logs = "".join(worker.log for worker in job.workers)
     assert logs.count("fault: ") == len(COMMIT_STEPS + SNAPSHOT_STEPS + RESTORE_STEPS)
     assert supervisor.all_running()
-    assert any(job.bounds("journal", n)[0] > 0 for n in range(4))
+    assert any(job.bounds("journal", n)[0] > 0 for n in range(partitions))
 
 
-def run_with_a_zombie(job, **successor_env):
+def run_with_a_zombie(job, partitions, **successor_env):
     """The owner freezes after it has sent its offsets, with its records still in its own memory."""
     job.define(
+        partitions=partitions,
         labels={"wait": "1h"},
         kafka={"session.timeout.ms": shortest_session_ms(job), "linger.ms": 100_000},
         state={"transaction_timeout": "120s"},
-    ).create()
+    ).create(4)
     pairs = list(examples(300))
     records = sorted(stream(pairs, delay=10), key=lambda record: record.time_ms)
     zombie = start_faulty(job, HOLD_RECORDS="1")
@@ -114,9 +117,10 @@ def run_with_a_zombie(job, **successor_env):
     return judge(job, pairs)
 
 
-def test_a_zombie_that_commits_late_repeats_nothing(job):
-    assert run_with_a_zombie(job) == Verdict(lost=0, repeated=0, wrong=0)
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_a_zombie_that_commits_late_repeats_nothing(job, partitions):
+    assert run_with_a_zombie(job, partitions) == Verdict(lost=0, repeated=0, wrong=0)
 
 
 def test_that_zombie_does_repeat_rows_if_a_restore_does_not_wait_for_it(job):
-    assert run_with_a_zombie(job, UNSAFE="1").repeated > 0
+    assert run_with_a_zombie(job, 1, UNSAFE="1").repeated > 0

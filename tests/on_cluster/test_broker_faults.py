@@ -142,5 +142,5 @@ def test_a_worker_and_a_trainer_outlast_each_loss(job, brokers):
 
 
 def test_a_short_chaos(job, brokers):
-    outcome = chaos.run(brokers, job, seconds=25, count=8, seed=1)
+    outcome = chaos.run(brokers, job, seconds=25, count=8, seed=1, partitions=3)
     assert outcome.is_clean, outcome
