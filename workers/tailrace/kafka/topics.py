@@ -91,7 +91,7 @@ class Topics(Admin):
         if "windows" in counts:
             counts["windows"] = max(self.input_counts()[0], partitions)
         for role, topic in topology.own_topics.items():
-            if existing.get(topic, partitions) < counts[role]:
+            if topic in existing and existing[topic] < counts[role]:
                 raise ClusterError(
                     f"The topic {topic} has {existing[topic]} partitions and needs {counts[role]}. "
                     "Add partitions to it."
