@@ -1,13 +1,16 @@
 """Any other number of partitions: up and down, after a gap and an edit, or under `rekey`."""
 
 import itertools
+import zlib
 
 import pytest
 
+from tailrace.agents.admin.repartition import Repartition
 from tailrace.agents.admin.staging import Staging
 from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.worker.live import LivePartition
 from tailrace.errors import ClusterError, ConfigError
+from tailrace.kafka.restore import Restorer
 from tests.kafka.test_audit import audit
 from tests.kafka.test_repartition import SETTINGS, split
 from tests.streams import label, row, stream
@@ -135,3 +138,36 @@ def test_a_merge_that_is_cut_short_keeps_workers_out_until_it_is_run_again(job, 
     job.send([label(i, 0) for i in range(100)]).start()
     job.read("examples", 100)
     job.read("predictions", 100)
+
+
+def test_a_worker_that_starts_during_the_catch_up_calls_the_repartition_off(job, monkeypatch):
+    job.define(partitions=None, **SETTINGS).create(2).send([row(i, 0) for i in range(20)])
+    serve_and_stop(job, 20)
+    whole = Repartition._catch_up
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Repartition, "_catch_up", lambda *given: whole(*given) or job.start().wait_for("Serving")
+        )
+        with pytest.raises(ClusterError, match="Stop them first"):
+            split(job, 2, "CRC32")
+    job.send([row(i, 0) for i in range(20, 40)]).read("predictions", 40)
+    job.workers[-1].stop()
+    split(job, 2, "CRC32")
+    job.send([label(i, 0) for i in range(40)]).start()
+    job.read("examples", 40)
+    job.read("predictions", 40)
+
+
+def test_keys_have_moved_though_the_first_partition_started_only_afterwards(job, monkeypatch):
+    job.define(partitions=2, **SETTINGS).create(2)
+    job.send([record for i in range(40) if zlib.crc32((record := row(i, 0)).key) % 2])
+    serve_and_stop(job, waiting := job.stored("features", 1).end)
+    job.create(3).stored("features", 0).append(b"", b"{", job.now_ms())
+    with monkeypatch.context() as patch:  # As when another worker was given partition 1, and refused it.
+        patch.setattr(Restorer, "_require_keys_in_place", lambda *given: None)
+        worker = job.start()
+        job.read("rejects", 1)
+        worker.stop()
+    assert "already" not in split(job, 2, "CRC32")
+    job.send([label(i, 0) for i in range(40)]).start()
+    job.read("examples", waiting)

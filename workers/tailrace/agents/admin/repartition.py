@@ -82,7 +82,9 @@ class Repartition(StoppedJob):
         origins = list(filter(None, map(self.stored_origin, range(journalled))))
         if len({origin.partitions for origin in origins}) > 1:
             raise StateError("A repartition by release 0.3 was cut short. Finish it with that release first.")
-        stored = origins[0] if origins else Origin.of(topology, [], journalled, counts)
+        # A partition that first started after the inputs had grown knows only their new counts.
+        unstarted = Origin.of(topology, [], journalled, counts)
+        stored = min(origins, key=lambda origin: origin.input_counts, default=unstarted)
         old = stored.partitions
         new = self._new_count(wanted, stored, counts)
         has_moved_keys = not topology.rekey and have_keys_moved(stored.input_counts, counts, old)

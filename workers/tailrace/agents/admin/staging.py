@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.rekey.rekeyer import rewind
-from tailrace.errors import ConfigError
+from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.topics import JOURNAL_SETTINGS
 from tailrace.records.decode import Source
@@ -48,6 +48,12 @@ class Staging:
     def writing(self, partitions: int) -> Iterator[None]:
         self._job.kafka.topics.create({self._topic: (partitions, JOURNAL_SETTINGS)})
         self._job.reconnect()
+        try:
+            # From now on no worker starts. One that already has would leave these partitions out of date.
+            self._job.require_stopped()
+        except ClusterError:
+            self.discard()
+            raise
         try:
             yield
         except ConfigError:
