@@ -8,6 +8,7 @@ import pytest
 
 from tailrace.errors import ClusterError
 from tests.kafka.test_audit import audit
+from tests.kafka.test_repartition import split
 from tests.memory_log import MemoryTopics
 from tests.streams import Driver, examples, label, row, stream
 
@@ -153,3 +154,33 @@ def test_a_stored_job_keeps_its_count_until_its_keys_move(job):
     assert {orjson.loads(m.key()) for m in job.messages("status")} == {0, 1, 2, 3}
     job.create(10)
     assert "keys have moved" in worker.refusal()
+
+
+@pytest.mark.parametrize("start", ["first", "after a gap", "repartitioned"])
+def test_labels_deleted_from_one_partition_give_no_row_the_default(job, start):
+    settings = {"labels": {"default": False}, **COUNTING}
+    laid_out(job.define(partitions=None, **settings), 2, 2)
+    if start != "first":
+        worker = job.start().wait_for("Serving")
+        if start == "after a gap":
+            job.stored("features", 0).append(b"k", b"{", job.now_ms() - 7_200_000)
+            job.read("rejects", 1)
+        worker.stop()
+    job.send(stream([({"a": i}, True) for i in range(1_000)], delay=20), job.now_ms() - 3_600_000)
+    job.stored("labels", 1).first = job.stored("labels", 1).end // 2
+    if start == "repartitioned":
+        split(job, 2, "CRC32")
+        split(job, 1)
+    job.start("--accept-gap")
+    job.read("predictions", 1_000)
+    job.sleep(5)
+    outcomes = Counter(orjson.loads(message.value())["outcome"] for message in job.messages("examples"))
+    assert outcomes.keys() == {"joined"} and outcomes["joined"] > 450
+    assert audit(job, 0).differences == 0
+
+
+def test_rekeyed_windows_over_more_input_partitions_than_the_job_has(job):
+    fields = {"seen": {"type": "count", "per": "shop", "over": "1h"}}
+    job.define(partitions=None, rekey=True, features={"fields": fields}, **COUNTING).create(4)
+    job.send([row(i, 0, {"shop": i}) for i in range(20)]).start()
+    job.read("predictions", 20)

@@ -19,6 +19,8 @@ UNRECORDED_MODELS = {"neural", "continual", "cand"}
 """They need PyTorch, which `make test` does not install. Their recordings are in `tests/on_neural`."""
 UNRECORDED_STAGES = {"label_shifts", "bounds"}
 """The first is newer than the release, and the second has no state."""
+UNRECORDED_COMMANDS = {"set_aside", "labels_lost_until"}
+"""They are newer than the release."""
 
 
 @cache
@@ -93,7 +95,7 @@ def test_every_command_is_in_some_recording():
             recorded |= {
                 current_command(command)["action"] for run in runs for command in run.get("commands", [])
             }
-    assert recorded == command_types().keys()
+    assert command_types().keys() - recorded == UNRECORDED_COMMANDS
 
 
 def test_the_comparison_notices_each_part_that_a_snapshot_loses():

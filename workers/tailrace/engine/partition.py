@@ -11,6 +11,7 @@ from tailrace.engine.classes import Classes
 from tailrace.engine.commands import Command, Refused, SetAside
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.join import Join, Plan
+from tailrace.engine.join.commands import LabelsLostUntil
 from tailrace.engine.join.omitted import OmittedLabels
 from tailrace.engine.outputs import label_delays_ms, outputs_of
 from tailrace.engine.pending.rows import PendingRows
@@ -127,6 +128,8 @@ class Partition(Part, kind="partition"):
             elif isinstance(command, SetAside):
                 notices = self.models.set_aside(command.member, command.cause)
                 alerts += [notice.at(self.join.steps, self.join.clock_ms) for notice in notices]
+            elif isinstance(command, LabelsLostUntil):
+                self.join.lose_labels_until(command.time_ms)
             alerts += self.stages.handle(command)
         return alerts
 

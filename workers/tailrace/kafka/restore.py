@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
 
+from tailrace.engine.events import Events
 from tailrace.errors import ClusterError, StateError
 from tailrace.kafka.failures import Doubts
 from tailrace.kafka.group import Group
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.journal_pages import JournalPages
+from tailrace.kafka.lost_labels import lost_labels
 from tailrace.kafka.partitioning import REPARTITION, have_keys_moved, sources_of
 from tailrace.kafka.reader import PartitionReader
 from tailrace.records.decode import Source
@@ -38,7 +40,8 @@ class Restored(NamedTuple):
     start: Offsets
     """Where to read from: the journal's offsets, unless a gap was accepted."""
     ends: Offsets
-    labels_lost: bool
+    labels_lost: Events | None
+    """What tells the join so, if `start` skips labels."""
 
 
 @dataclass
@@ -97,7 +100,7 @@ class Restorer:
         firsts, ends = self.reader.firsts(inputs), self.reader.ends(inputs)
         if state is None:
             state = Journalled(self.topology, journal.framing, origin, firsts, page_store)
-            labels_lost = skips_labels(dict.fromkeys(inputs, 0), firsts)
+            labels_lost = yield from lost_labels(self.topology, self.reader, {}, firsts)
             start = firsts
         else:
             self._require_keys_in_place(state.origin, origin)
@@ -106,7 +109,7 @@ class Restorer:
             for source, offset in state.offsets.items():
                 self._require_in_topic(number, source, offset, ends[source])
             start = past_gaps(state.offsets, firsts, self.accept_gap and number not in self.served)
-            labels_lost = skips_labels(state.offsets, start)
+            labels_lost = yield from lost_labels(self.topology, self.reader, state.offsets, start)
             self._doubts.clear(number)
             if state is not kept:
                 self._adopt_input_ids(number, state, origin.input_ids)
@@ -182,11 +185,6 @@ def past_gaps(offsets: Offsets, firsts: Offsets, accepted: bool) -> Offsets:
                 "default."
             )
     return {source: max(offset, firsts[source]) for source, offset in offsets.items()}
-
-
-def skips_labels(offsets: Offsets, start: Offsets) -> bool:
-    features = next(iter(offsets)).topic
-    return any(start[source] > offset for source, offset in offsets.items() if source.topic != features)
 
 
 def _agree(committed: list[TopicPartition], state: Journalled | None) -> bool:

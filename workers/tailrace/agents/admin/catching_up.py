@@ -68,6 +68,7 @@ def apply_inputs(
             queue.fill(stream, RUN)
         events = queues.peek(RUN, lambda queue: False)
         if events:
+            events = events.no_later_than(clock.now_ms())
             events = events[: int(np.maximum.accumulate(events.times_ms).searchsorted(until_ms, "right"))]
         if not events:
             return
@@ -98,7 +99,7 @@ def apply_routed(state: Journalled, journal: Journal, kafka: Log, target: Cursor
     ends = kafka.reader.ends(list(state.offsets))
     routing = Routing(kafka.topics, kafka.reader, _FixedEnds(target), state.origin.partitions, [[], []])
     intake = RoutedIntake(
-        state.partition.topology, Restored(journal, state, state.offsets, ends, labels_lost=False), routing
+        state.partition.topology, Restored(journal, state, state.offsets, ends, labels_lost=None), routing
     )
     for side in intake.inputs:
         side.read_by_hand(ends[side.source])

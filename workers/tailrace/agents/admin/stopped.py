@@ -13,12 +13,12 @@ from confluent_kafka import KafkaException
 
 from tailrace.agents.worker.backfill import BACKFILL_S, BackfillReader
 from tailrace.agents.worker.snapshotting import Snapshotter
-from tailrace.engine.events import LABELS_LOST, Events
 from tailrace.errors import ClusterError
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.log import Log, open_log
+from tailrace.kafka.lost_labels import lost_labels
 from tailrace.kafka.partitioning import sources_of
-from tailrace.kafka.restore import past_gaps, skips_labels
+from tailrace.kafka.restore import past_gaps
 from tailrace.kafka.transaction_size import FIRST_BYTES
 from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded, Encoder
@@ -126,8 +126,13 @@ class StoppedJob:
         return state
 
     def restored(self, number: int) -> Journalled:
-        state = self.loaded(self.journal(number))
-        return state or self.fresh(number, self.origin, self.kafka.reader.firsts(self._sources(number)))
+        return self.loaded(self.journal(number)) or self._unstarted(number)
+
+    def _unstarted(self, number: int) -> Journalled:
+        state = self.fresh(number, self.origin, self.kafka.reader.firsts(self._sources(number)))
+        if lost := finished(lost_labels(self.topology, self.kafka.reader, {}, state.offsets)):
+            state.partition.apply(lost)  # No segment need hold it: the first snapshot will.
+        return state
 
     def settle(self, number: int) -> Journalled:
         """Bring a partition to this release's format and this topology, and finish any backfill."""
@@ -155,8 +160,8 @@ class StoppedJob:
 
     def pass_gaps(self, number: int, state: Journalled, accepted: bool) -> None:
         start = past_gaps(state.offsets, self.kafka.reader.firsts(list(state.offsets)), accepted)
-        if skips_labels(state.offsets, start):
-            state.apply(Events.signal(LABELS_LOST), max_expirations=0)
+        if lost := finished(lost_labels(self.topology, self.kafka.reader, state.offsets, start)):
+            state.apply(lost, max_expirations=0)
         if start != state.offsets:
             self._commit_alerts(number, state, [], start)
 

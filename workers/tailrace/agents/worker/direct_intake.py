@@ -7,7 +7,7 @@ from tailrace import clock
 from tailrace.agents.worker.direct_input import DirectInput, InputPartition
 from tailrace.agents.worker.placement import PlacementCheck, labels_unfound
 from tailrace.agents.worker.ticks import Ticker
-from tailrace.engine.events import FEATURES_READ, LABELS_LOST, LABELS_READ, Events
+from tailrace.engine.events import FEATURES_READ, LABELS_READ, Events
 from tailrace.engine.join.queues import Queue, Queues
 from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.reader import PartitionReader
@@ -85,9 +85,9 @@ class DirectIntake:
             side.take(batch, group, self._reader)
 
     def next_events(self, count: int) -> Events | None:
-        if self._labels_lost:
-            self._labels_lost = False
-            return Events.signal(LABELS_LOST)
+        if lost := self._labels_lost:
+            self._labels_lost = None
+            return lost
         return self._tick() or self._queues.merge.peek(count) or self._records(count)
 
     def drop(self, applied: Events) -> None:

@@ -28,7 +28,7 @@ from tailrace.engine.join.ledger import (
     with_older,
     with_room,
 )
-from tailrace.engine.join.losses import LOSSES
+from tailrace.engine.join.losses import LOSSES, add_loss, end_open_loss
 from tailrace.engine.join.outcomes import CONCERNS, DEFAULTED, JOINED, OUTCOMES, TALLY
 from tailrace.engine.join.repeats import REPEATS
 from tailrace.engine.join.schedule import SCHEDULE
@@ -396,6 +396,11 @@ class Join(Part, kind="join"):
     def doubt_rows_before(self, time_ms: int) -> None:
         """Such a row may lie in another partition than its label, so it must not get the default."""
         self._records["losses"]["apart_before_ms"] = time_ms
+
+    def lose_labels_until(self, time_ms: int) -> None:
+        losses = self._records["losses"].view(np.recarray)[0]
+        end_open_loss(losses, time_ms)
+        add_loss(losses, NO_TIME, time_ms)
 
     def carry_over(self, old: "Join") -> None:
         """Every wait that is under way gets the new length."""

@@ -10,6 +10,7 @@ import msgspec
 
 from tailrace.engine.commands import Command, Refused, SetAside
 from tailrace.engine.edit import Edit
+from tailrace.engine.join.commands import LabelsLostUntil
 from tailrace.engine.run import Run, StepSpan
 from tailrace.engine.stages.stage import Context, Stage
 from tailrace.parts import Part, State, Stored
@@ -59,6 +60,7 @@ def command_types() -> dict[object, type[Command]]:
     types: list[type[Command]] = [
         Refused,
         SetAside,
+        LabelsLostUntil,
         *(command for name in STAGES for command in stage_class(name).commands),
     ]
     return {command.__struct_config__.tag: command for command in types}
