@@ -18,7 +18,7 @@ from confluent_kafka.admin import (
 from tailrace.errors import ClusterError
 from tailrace.kafka.admin import TIMEOUT_S, Admin
 from tailrace.kafka.failures import Denied, Unreachable
-from tailrace.kafka.partitioning import partitions_of_job
+from tailrace.kafka.partitioning import REPARTITION, partitions_of_job, wanted_partitions
 from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.state.framing import START_AGAIN
@@ -78,6 +78,12 @@ class Topics(Admin):
     def prepare(self) -> int:
         """Check the inputs, create what is missing of our own, and return the job's number of partitions."""
         topology, partitions = self._topology, self.job_partitions()
+        if (wanted := wanted_partitions(topology, self.input_counts())) not in (None, partitions):
+            log.warning(
+                "`partitions: inputs` asks for %d, which a backtest uses, and the job goes on with the %d of "
+                "its state. %s` to change that.",
+                *(wanted, partitions, REPARTITION),
+            )
         self.create(self.missing(partitions))
         if topology.retrain:
             self._retain(topology.output_topics["examples"], topology.retrain.window_ms)
