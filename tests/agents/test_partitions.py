@@ -5,11 +5,13 @@ from collections import Counter
 
 import orjson
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import ClusterError
+from tailrace.kafka.restore import Restorer
 from tests.kafka.test_audit import audit
 from tests.kafka.test_repartition import split
-from tests.memory_log import MemoryTopics
+from tests.memory_log import MemoryLog, MemoryTopics
 from tests.streams import Driver, examples, label, row, stream
 
 COUNTING = {"models": {"model": "tests.models.Counting"}}
@@ -184,3 +186,41 @@ def test_rekeyed_windows_over_more_input_partitions_than_the_job_has(job):
     job.define(partitions=None, rekey=True, features={"fields": fields}, **COUNTING).create(4)
     job.send([row(i, 0, {"shop": i}) for i in range(20)]).start()
     job.read("predictions", 20)
+
+
+def test_a_job_that_has_fewer_partitions_than_its_key_asks_for_says_so(job):
+    job.define(partitions=2, **COUNTING).create(4).start().wait_for("Serving").stop()
+    job.define(partitions="inputs", **COUNTING).start().wait_for("asks for 4")
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_faults_while_some_partitions_are_served_and_others_restore_lose_nothing(job, monkeypatch, rekey):
+    rng = random.Random(0)
+    restore, commit = Restorer.restore, MemoryLog.commit
+
+    def slow_restore(*given):
+        for _ in range(3):
+            job.clock.sleep(0.1)
+            yield
+        return (yield from restore(*given))
+
+    def unsure_commit(*given):
+        luck = rng.random()
+        if luck > 0.05:
+            commit(*given)
+        if luck < 0.1:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+    monkeypatch.setattr(Restorer, "restore", slow_restore)
+    monkeypatch.setattr(MemoryLog, "commit", unsure_commit)
+    job.define(partitions=4, rekey=rekey, labels={"wait": "1h"}, **COUNTING).create(8).start()
+    for step in range(60):
+        job.send([make(5 * step + i, 0) for make in (row, label) for i in range(5)]).sleep(0.2)
+        if step % 10 == 3:
+            job.start()
+        elif step % 10 == 8:
+            job.workers[-2].kill()
+        elif step == 30:
+            job.create(16)
+    assert len(by_id(job.read("predictions", 300))) == len(by_id(job.read("examples", 300))) == 300
+    assert [audit(job, n).differences for n in range(4)] == [0] * 4

@@ -91,7 +91,7 @@ class Worker:
                 return
             if self.partitions:
                 self._watchdog.run(lambda: self._learn(batch))
-            if not self._restoring and self._have_inputs_grown():
+            if self._have_inputs_grown():
                 self._start_restoring(keep_memory=True)
             if restoring := self._restoring:
                 self._watchdog.run(lambda: self._go_on_restoring(restoring))
