@@ -1,6 +1,6 @@
 """Three brokers and three workers under a stream of faults. Nothing may be lost, repeated or changed.
 
-    python -m benchmarks.chaos --minutes 20 --faults 300 --partitions 1
+    python -m benchmarks.chaos --minutes 15 --faults 300 --partitions 1
 
 Faults overlap, but only one at a time strikes the brokers, and one the link to them. River alone
 judges the outputs, and then `tailrace audit` does. The exit status is 1 if either objects, or if a worker
@@ -82,7 +82,8 @@ class Faults:
         return all("Joining group" in w.log or w.process.poll() is not None for w in self._job.workers)
 
     def exits(self):
-        return [w.log for w in self._job.workers if w.process.poll() != self._ends.get(w)]
+        odd = [w for w in self._job.workers if w.process.poll() != self._ends.get(w)]
+        return [f"{worker.log}Exit status {worker.process.returncode}" for worker in odd]
 
     def _strike(self, name):
         self.struck[name] += 1
@@ -262,10 +263,11 @@ def main():
     options = parser.parse_args()
     exit_on_signals()
     os.environ["TAILRACE_STATE_KEYS"] = secrets.token_hex(32)
+    os.environ["PYTHONFAULTHANDLER"] = "1"  # A crash in a library then leaves a trace.
     folder = Path(tempfile.mkdtemp(prefix="tailrace-chaos-"))
     print(f"The workers' logs are kept in {folder}", file=sys.stderr)
     with three_brokers() as brokers:
-        job = Job(brokers.address, folder, forked=False)
+        job = Job(brokers.address, folder)
         try:
             outcome = run(
                 brokers, job, 60 * options.minutes, options.faults, options.seed, options.partitions

@@ -110,7 +110,7 @@ def test_routing_that_goes_back_behind_its_windows_does_not_lose_them(job):  # n
     rows = payments(400)
     of_rows, of_labels = records(rows)
     saving = {"module": "tests.fields.saving", "env": {"SAVE_EVERY_S": "0"}}
-    worker = run_over(define(job, rekey=True).create(1), of_rows[:200], 200, **saving)
+    worker = run_over(define(job, partitions=None, rekey=True).create(1), of_rows[:200], 200, **saving)
     eventually(lambda: job.messages("windows"), "a snapshot")
     worker.stop()
     job.delete_before("features", 190)

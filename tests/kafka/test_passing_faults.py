@@ -49,7 +49,7 @@ def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypat
         worker.leave()
 
     serve(1)
-    stale, bounds = {job.topic("journal"), job.topic("features")}, KafkaReader.bounds
+    stale, bounds, ends = {job.topic("journal"), job.topic("features")}, KafkaReader.bounds, KafkaReader.ends
 
     def old_once(reader, source):
         if source.topic in stale:
@@ -57,6 +57,10 @@ def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypat
             return 0, 0
         return bounds(reader, source)
 
+    def old_ends_once(reader, sources):
+        return {own: min(end, old_once(reader, own)[1]) for own, end in ends(reader, sources).items()}
+
     monkeypatch.setattr(KafkaReader, "bounds", old_once)
+    monkeypatch.setattr(KafkaReader, "ends", old_ends_once)
     serve(2)
     assert not stale

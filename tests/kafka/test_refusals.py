@@ -55,21 +55,20 @@ def test_a_journal_that_kafka_would_delete_from(job):
 
 def test_an_output_with_too_few_partitions(job):
     job.define().create(2).create(1, ["predictions"])
-    with pytest.raises(ClusterError, match="predictions has 1 partitions and the inputs have 2"):
+    with pytest.raises(ClusterError, match="predictions has 1 partitions and needs 2"):
         prepare(job)
 
 
 def test_a_partition_added_while_running_and_then_to_both_inputs(job):
-    job.define().create(2)
-    worker = job.start().wait_for("Serving")
+    worker = job.define().create(2).send([row(i, 0) for i in range(10)]).start()
+    job.read("predictions", 10)
     job.admin.create_partitions([NewPartitions(job.topic("features"), 3)])[job.topic("features")].result()
     assert "has 3 partitions and" in worker.refusal()
     assert "labels has 2" in worker.refusal()
 
     job.admin.create_partitions([NewPartitions(job.topic("labels"), 3)])[job.topic("labels")].result()
     eventually(lambda: len(job.admin.list_topics().topics[job.topic("labels")].partitions) == 3, "metadata")
-    with pytest.raises(ClusterError, match="inputs have 3 partitions and the journal has 2"):
-        prepare(job)
+    assert "grown from 2 partitions to 3, so keys have moved" in job.start().refusal()
 
 
 def test_a_moved_group_offset_and_the_way_back(stopped):
@@ -77,7 +76,7 @@ def test_a_moved_group_offset_and_the_way_back(stopped):
     stopped.admin.alter_consumer_group_offsets([moved])[stopped.name].result()
     message = stopped.start().refusal()
     assert "were moved" in message
-    assert "features at 2 (the group has 0)" in message
+    assert "features partition 0 at 2 (the group has 0)" in message
 
     stopped.admin.delete_consumer_groups([stopped.name])[stopped.name].result()
     stopped.send([label(2, 0)]).start()

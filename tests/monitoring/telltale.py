@@ -12,7 +12,7 @@ class Model(Counting):
         raise ValueError(f"cannot take {x}")
 
 
-def crash(encoder, outputs):
+def crash(encoder, outputs, prediction_partitions):
     try:
         raise KeyError(outputs.predictions.ids)
     except KeyError as error:

@@ -9,6 +9,8 @@ import pytest
 
 from tailrace.agents.worker.placement import PlacementCheck
 from tailrace.kafka.log import open_log
+from tailrace.kafka.sampling import Sampler
+from tailrace.kafka.topics import Topics
 from tailrace.records.decode import Decoder
 from tailrace.records.placement import _fnv1a, mismatch
 from tailrace.records.routing import partitions_of
@@ -136,7 +138,8 @@ def test_a_few_records_or_a_few_strays_show_nothing():
 @pytest.mark.parametrize(("unfound", "looks"), [(0, range(1)), (5, range(1)), (50, range(8, 16))])
 def test_the_topics_are_sampled_rarely_where_orphans_are_normal(monkeypatch, unfound, looks):
     watch, looked = PlacementCheck(open_log(topology(), "127.0.0.1:1"), 6), []
-    monkeypatch.setattr(watch._sampler, "latest", lambda topic: looked.append(topic) or {})
+    monkeypatch.setattr(Topics, "input_counts", lambda topics: (6, 6))
+    monkeypatch.setattr(Sampler, "latest", lambda sampler, topic: looked.append(topic) or {})
     for _ in range(5_000):
         watch.applied(100, unfound)
     assert len(looked) in looks
