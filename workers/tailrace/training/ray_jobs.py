@@ -1,5 +1,6 @@
 """A job as Ray tasks: one to read each partition's examples, one for each trial, one to train the winner."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ import msgspec
 
 from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
+from tailrace.kafka.topics import Topics
 from tailrace.learners.neural.device import on_gpu
 from tailrace.models.examples import ExampleSet
 from tailrace.records.decode import Source
@@ -69,6 +71,23 @@ def _as_set(topology: Topology, rows: list[_Example]) -> ExampleSet:
     return ExampleSet.of(topology, times_ms, label_times_ms, features, [row.label for row in rows])
 
 
+def reads_of_examples(
+    topology: Topology, settings: Retrain, kafka: KafkaSettings, job_partitions: int
+) -> list[tuple[Topology, KafkaSettings, int, int]]:
+    """The arguments of `read_examples`, for every partition of the examples topic.
+
+    After a merge the topic has more partitions than the job, and the others hold the earlier examples.
+    """
+    topic = topology.output_topics["examples"]
+    count = Topics(topology, kafka).partition_counts(topic).get(topic, job_partitions)
+
+    def most(number: int) -> int:
+        sharers = job_partitions if number < job_partitions else count
+        return min(settings.max_rows, SKEW * math.ceil(settings.max_rows / sharers))
+
+    return [(topology, kafka, number, most(number)) for number in range(count)]
+
+
 def run_on_ray(
     job: Job,
     topology: Topology,
@@ -78,8 +97,7 @@ def run_on_ray(
     previous: bytes | None,
 ) -> Trained:
     until, runner = time.monotonic() + settings.budget.time_ms / 1000, RayRunner()
-    most = min(settings.max_rows, SKEW * -(-settings.max_rows // partitions))
-    parts = results_of(runner, read_examples, [(topology, kafka, n, most) for n in range(partitions)])
+    parts = results_of(runner, read_examples, reads_of_examples(topology, settings, kafka, partitions))
     examples = ExampleSet.latest(parts, job.clock_ms - settings.window_ms, settings.max_rows)
     trainer = _GpuRunner(num_gpus=1) if settings.gpu else runner
     return run_job(job, topology, settings, examples, trainer, previous, until)
