@@ -149,6 +149,12 @@ class MemoryReader(PartitionReader):
 
     sure_ends = ends
 
+    def offset_at(self, source, time_ms):
+        for records in self.read(source, *self.bounds(source)):
+            for offset in records.offsets[records.timestamps_ms >= time_ms]:
+                return int(offset)
+        return None
+
     def read(self, source, start, end):
         self._reading = this_read = object()
         while start < end:

@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tailrace.kafka import sampling
+from tailrace.kafka.inspection import Inspector
 from tailrace.kafka.log import KafkaLog
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.preflight.run import preflight
@@ -198,3 +199,43 @@ def test_a_running_worker_and_trainer_are_not_disturbed(job):
 def test_with_rekey_neither_partitioners_nor_counts_need_agree(job):
     job.define(rekey=True).create(4, ["features"]).create(3, ["labels"])
     assert troubles(with_two_partitioners(job)) == []
+
+
+def test_with_one_partition_nothing_need_agree(job):
+    job.define(partitions=None).create(4, ["features"]).create(3, ["labels"])
+    assert troubles(with_two_partitioners(job)) == []
+
+
+def test_rekey_with_one_partition_is_advised_against(job):
+    (trouble,) = troubles(healthy(job).define(partitions=1, rekey=True))
+    assert trouble.startswith("warn partitioning") and "Drop it" in trouble
+
+
+def test_counts_that_are_multiples_of_the_jobs_are_compared(job):
+    job.define(partitions=2).create(4, ["features"]).create(6, ["labels"])
+    (trouble,) = troubles(with_two_partitioners(job))
+    assert trouble.startswith("fail partitioning")
+
+
+@pytest.mark.parametrize(("partitions", "failures"), [(None, []), (2, ["windows"])])
+def test_an_entity_may_be_spread_only_over_what_one_partition_reads(job, partitions, failures):
+    features = {"fields": {"a": "number", "uses": {"type": "count", "per": "card", "over": "1h"}}}
+    job.define(partitions=partitions, features=features).create(4)
+    job.send([row(i, 10 * i, {"a": i, "card": f"c{i % 7}"}) for i in range(200)], an_hour_ago_ms())
+    assert [found.check for found in findings(job) if found.status == "fail"] == failures
+
+
+def test_an_input_that_outruns_the_models_gets_a_count(job, monkeypatch):
+    monkeypatch.setattr("tailrace.preflight.speed.measure_speed", lambda *_: 0.4)
+    job.define(partitions=None).create(4).send(stream(examples(300), delay=50), an_hour_ago_ms() + 3_500_000)
+    (trouble,) = troubles(job)
+    assert trouble.startswith("warn speed: In the last 10 minutes 0.5 rows came a second")
+    assert "`partitions: 4`" in trouble
+
+
+def test_predictions_that_cannot_be_grown_are_flagged(job, monkeypatch):
+    healthy(job, partitions=4).define(partitions=None).create(2, ["predictions"])
+    assert troubles(job) == []
+    monkeypatch.setattr(Inspector, "lacking", lambda _, rights: [r for r in rights if r.operation == "Alter"])
+    (trouble,) = troubles(job)
+    assert trouble.startswith("warn rights") and "grant Alter on the topic" in trouble

@@ -17,7 +17,7 @@ def status(
     brokers: Brokers = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each partition's owner, lag, waiting rows, versions and recent scores."""
+    """Show each partition's owner, lag, waiting rows, versions and scores, and whether the job keeps up."""
     import orjson
     from rich.console import Console
 
@@ -67,6 +67,8 @@ def _shown(found: dict[str, Any]) -> "RenderableType":
         for part in found["partitions"]
         if (budget := part.get("budget"))
     ]
+    if message := found["capacity"]["message"]:
+        lines.append(message)
     if retraining:
         job = f"Job {retraining['jobs']} is under way." if retraining["running"] else "No job is under way."
         lines += [f"Trainer: {retraining['trainer'] or 'none'}. {job}"]

@@ -58,6 +58,10 @@ class PartitionReader(ABC):
     def ends(self, sources: Sequence[Source]) -> dict[Source, int]: ...
 
     @abstractmethod
+    def offset_at(self, source: Source, time_ms: int) -> int | None:
+        """Of the first record that is stamped with this time or a later one."""
+
+    @abstractmethod
     def sure_ends(self, sources: Sequence[Source]) -> dict[Source, int]:
         """It leaves out a partition that cannot be read, or whose records an outage may still hold back."""
 
@@ -217,7 +221,6 @@ class KafkaReader(PartitionReader):
         return {source: end for source, end in ends.items() if now_s >= steady_from_s.get(source, 0)}
 
     def offset_at(self, source: Source, time_ms: int) -> int | None:
-        """Of the first record that is stamped with this time or a later one."""
         (found,) = self._records.offsets_for_times([TopicPartition(*source, time_ms)], TIMEOUT_S)
         if found.error:
             raise KafkaException(found.error)

@@ -6,7 +6,7 @@ from tailrace.errors import ClusterError
 from tailrace.kafka.admin import LeftOut, NewTopics, without_settings
 from tailrace.kafka.failures import Denied
 from tailrace.kafka.inspection import Inspector, try_transactions
-from tailrace.kafka.rights import trainer_rights, worker_rights
+from tailrace.kafka.rights import Right, trainer_rights, worker_rights
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.versions import DELETE_RECORDS, raise_unless_fencing
 from tailrace.preflight.findings import Finding, counted
@@ -20,6 +20,8 @@ class ClusterCheck:
         self._inputs = topology.input_topics
         self.partitions: dict[str, int] = {}
         """Of the topics that exist."""
+        self.job_partitions: int | None = None
+        """Known once `topics` has found that the inputs fit it."""
         self._missing: NewTopics = {}
         """As a worker would ask for them. Known once `topics` has passed."""
         self._hidden: dict[str, Denied] = {}
@@ -43,15 +45,16 @@ class ClusterCheck:
             yield Finding("warn", "brokers", message)
 
     def topics(self) -> Iterator[Finding]:
-        partitions = self._inspector.job_partitions()
+        partitions = self.job_partitions = self._inspector.job_partitions()
         counts = ", ".join(f"{t} ({counted(self.partitions[t], 'partition')})" for t in self._inputs)
         yield Finding("pass", "topics", f"The inputs exist: {counts}.")
+        yield Finding("pass", "topics", f"The job has {counted(partitions, 'partition')}.")
         if self._topology.task == "clustering" and partitions > 1:
             yield Finding(
                 "warn",
                 "topics",
                 f"Each of the {partitions} partitions finds clusters of its own, under numbers of its own. "
-                "For one clustering of all rows, use a topic with one partition.",
+                "For one clustering of all rows, use `partitions: 1`.",
             )
         missing = self._inspector.missing(partitions)
         self._missing = missing
@@ -129,9 +132,31 @@ class ClusterCheck:
         for right in lacking:
             if right.without_it:
                 yield Finding("warn", "rights", f"{Denied(str(right))} {right.without_it}")
+        yield from self._growing_predictions()
         if topology.retrain and (for_trainer := inspector.lacking(trainer_rights(topology))):
             needs = ", ".join(map(str, for_trainer))
             yield Finding("warn", "rights", f"A trainer that runs as this user would lack {needs}.")
+
+    def _growing_predictions(self) -> Iterator[Finding]:
+        """A worker gives the predictions as many partitions as the features have, if it may."""
+        topology = self._topology
+        topic, features = topology.output_topics["predictions"], topology.features.topic
+        if topology.rekey or not {topic, features} <= self.partitions.keys():
+            return
+        right = Right("Alter", "topic", topic)
+        if not self._inspector.lacking([right]):
+            return
+        if self.partitions[topic] < self.partitions[features]:
+            yield Finding(
+                "warn",
+                "rights",
+                f"{topic} has {counted(self.partitions[topic], 'partition')} and {features} has "
+                f"{self.partitions[features]}, so some predictions cannot keep their input's partition "
+                f"number. Add partitions to it, or grant {right}.",
+            )
+        else:
+            message = f"A worker lacks {right}. If you add partitions to {features}, add them there too."
+            yield Finding("pass", "rights", message)
 
     def _try_creating(self, topics: list[str]) -> Generator[Finding, None, list[Denied]]:
         """Say what the brokers' rules have against the topics, and return the rights that are missing."""

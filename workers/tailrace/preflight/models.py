@@ -1,5 +1,6 @@
 """Puts each member through the engine by itself: does it learn, and does it come back from a snapshot?"""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from tailrace.engine.partition import Partition
 from tailrace.engine.warmup import warm_up
 from tailrace.errors import TailraceError
 from tailrace.models.building import DEFAULT_MODELS
+from tailrace.monitoring.capacity import rows_per_second
 from tailrace.packing import pack, unpack
 from tailrace.preflight.findings import Finding
 from tailrace.preflight.records import Labelled
@@ -30,12 +32,7 @@ FEWEST_SAMPLED = 200
 def check_models(
     topology: Topology, sampled: Labelled | None, on_compile: Callable[[str], object]
 ) -> Iterator[Finding]:
-    most, fewest = (UNSUPERVISED_ROWS,) * 2 if topology.is_unsupervised else (ROWS, FEWEST_SAMPLED)
-    # A model learns nothing from one label for all rows.
-    if sampled and len(sampled.labels) >= fewest and len(set(sampled.labels[-most:])) > 1:
-        data, origin = Labelled(sampled.rows, sampled.positions[-most:], sampled.labels[-most:]), "sampled"
-    else:
-        data, origin = _made_up(topology, most), "made-up"
+    data, origin = _trial_rows(topology, sampled)
     all_built = True
     for name in topology.models or DEFAULT_MODELS:
         alone = _alone(topology, name)
@@ -48,6 +45,29 @@ def check_models(
             yield _trial(alone, name, data, f"{len(data.labels)} {origin} rows")
     if all_built:
         warm_up(topology, on_compile)  # It raises for the ensemble and the drift detector.
+
+
+def measure_speed(topology: Topology, sampled: Labelled | None) -> float:
+    """The rows a second that all members together predict and learn, on one core of this machine."""
+    data, _ = _trial_rows(topology, sampled)
+    count = len(data.labels)
+    partition = Partition(_learning_at_once(topology).model_copy(update={"budget": None}))
+    # The first rows pay for building the models, and find some of them idle.
+    partition.apply(_events(data, range(count // 2)))
+    timed = range(count // 2, count)
+    events = _events(data, timed)
+    began = time.process_time()
+    partition.apply(events)
+    return rows_per_second(len(timed), time.process_time() - began)
+
+
+def _trial_rows(topology: Topology, sampled: Labelled | None) -> tuple[Labelled, str]:
+    """With a word for where they are from."""
+    most, fewest = (UNSUPERVISED_ROWS,) * 2 if topology.is_unsupervised else (ROWS, FEWEST_SAMPLED)
+    # A model learns nothing from one label for all rows.
+    if sampled and len(sampled.labels) >= fewest and len(set(sampled.labels[-most:])) > 1:
+        return Labelled(sampled.rows, sampled.positions[-most:], sampled.labels[-most:]), "sampled"
+    return _made_up(topology, most), "made-up"
 
 
 def _trial(topology: Topology, name: str, data: Labelled, rows: str) -> Finding:
@@ -91,13 +111,16 @@ def _votes(outputs: Outputs) -> Floats:
 
 
 def _alone(topology: Topology, name: str) -> Topology:
-    """One member, which learns each label as it comes and which no drift resets."""
+    models = topology.models and {name: topology.models[name]}
+    return _learning_at_once(topology).model_copy(update={"models": models, "ensemble": None})
+
+
+def _learning_at_once(topology: Topology) -> Topology:
+    """Its members learn each label as it comes, and no drift resets them."""
     kept = {"max_classes": topology.labels.max_classes}
     return topology.model_copy(
         update={
-            "models": topology.models and {name: topology.models[name]},
             "labels": Labels.model_validate({"topic": "labels", "wait": "1s", **kept}),
-            "ensemble": None,
             "drift": Drift(use="off"),
             "retrain": None,
         }

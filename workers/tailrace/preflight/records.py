@@ -17,7 +17,7 @@ from tailrace.records.blocks import Block, FeatureBlock, LabelBlock, Omitted
 from tailrace.records.decode import Decoder
 from tailrace.records.inputs import without_values
 from tailrace.records.pairs import paired
-from tailrace.records.placement import mismatch, spread
+from tailrace.records.placement import folded, mismatch, spread
 from tailrace.text import shortened
 from tailrace.topology import Topology
 
@@ -33,7 +33,9 @@ class Labelled(NamedTuple):
     labels: list[Any]
 
 
-def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapping[str, int]) -> "Records":
+def sample_records(
+    topology: Topology, settings: KafkaSettings, partitions: Mapping[str, int], job_partitions: int | None
+) -> "Records":
     decoder = Decoder(topology)
 
     def now_ms() -> int:
@@ -55,6 +57,7 @@ def sample_records(topology: Topology, settings: KafkaSettings, partitions: Mapp
         {n: decoder.labels(raw, now_ms()) for n, raw in sample.labels.items()},
         sample,
         (partitions[topology.features.topic], partitions.get(topology.labels.topic, 0)),
+        job_partitions,
     )
 
 
@@ -65,6 +68,8 @@ class Records:
     labels_by_partition: dict[int, LabelBlock]
     sample: Sample
     partitions: tuple[int, int]
+    job_partitions: int | None
+    """None if the inputs do not fit the job, which the topics' own check has said."""
 
     @cached_property
     def _rows(self) -> FeatureBlock:
@@ -110,11 +115,10 @@ class Records:
         if len(self._rows):
             yield from self._fields()
             yield from self._repeats()
-            if problem := spread(self.topology, self.rows_by_partition, self.partitions[0]):
-                yield Finding("fail", "windows", problem)
+            yield from self._windows()
         if len(self._rows) and len(self._labels):
             yield self._join()
-            yield from self._partitioning()
+        yield from self._partitioning()
         if self._pairs:
             yield self._delays()
 
@@ -168,16 +172,37 @@ class Records:
                 "events, give each its own id: see features.id_field.",
             )
 
+    def _windows(self) -> Iterator[Finding]:
+        # The rekeyer fills in windows for each input partition by itself, whatever the job's count.
+        readers = None if self.topology.rekey else self.job_partitions
+        if problem := spread(self.topology, self.rows_by_partition, self.partitions[0], readers):
+            yield Finding("fail", "windows", problem)
+
     def _partitioning(self) -> Iterator[Finding]:
-        topology, (of_rows, of_labels) = self.topology, self.partitions
-        if topology.rekey:
+        topology = self.topology
+        if topology.rekey and self.job_partitions == 1:
+            yield Finding(
+                "warn",
+                "partitioning",
+                "A job with one partition reads every input partition, so `rekey: true` only adds cost and "
+                "latency. Drop it, unless you plan more partitions. A job that has state needs a new name.",
+            )
+        elif topology.rekey:
             yield Finding("pass", "partitioning", "Rows and labels are routed by id (rekey).")
-        elif of_rows != of_labels or not topology.check_placement:
-            return  # The topics' own check has said so, or the user has.
-        elif problem := mismatch(topology, self.rows_by_partition, self.labels_by_partition, of_rows):
-            yield Finding("fail", "partitioning", problem)
-        else:
-            yield Finding("pass", "partitioning", "The sample shows no mismatch of keys or partitioners.")
+        elif self.job_partitions == 1:
+            message = "One partition reads all of the inputs, so their keys and counts need not agree."
+            yield Finding("pass", "partitioning", message)
+        elif self.job_partitions and topology.check_placement and len(self._rows) and len(self._labels):
+            yield self._placement(self.job_partitions)
+
+    def _placement(self, job_partitions: int) -> Finding:
+        of_rows, of_labels = self.partitions
+        # Counts that differ are multiples of the job's, so a partitioner's choice modulo that must agree.
+        modulus = of_rows if of_rows == of_labels else job_partitions
+        rows, labels = folded(self.rows_by_partition, modulus), folded(self.labels_by_partition, modulus)
+        if problem := mismatch(self.topology, rows, labels, modulus):
+            return Finding("fail", "partitioning", problem)
+        return Finding("pass", "partitioning", "The sample shows no mismatch of keys or partitioners.")
 
     def _delays(self) -> Finding:
         rows, labels = samples_of(self._rows), samples_of(self._labels)

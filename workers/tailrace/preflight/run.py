@@ -9,6 +9,7 @@ from tailrace.preflight.cluster import ClusterCheck
 from tailrace.preflight.findings import Finding, counted
 from tailrace.preflight.models import check_models
 from tailrace.preflight.records import Records, sample_records
+from tailrace.preflight.speed import check_speed
 from tailrace.records.registry import check_registry
 from tailrace.state.keys import state_keys
 from tailrace.topology import Topology
@@ -19,6 +20,7 @@ def preflight(
     topology: Topology, brokers: str | None, on_compile: Callable[[str], object]
 ) -> Iterator[Finding]:
     records: Records | None = None
+    cluster: ClusterCheck | None = None
     yield from _contained("registry", _registry(topology))
     try:
         settings = KafkaSettings(topology, brokers)
@@ -34,14 +36,21 @@ def preflight(
         yield from _state_key(settings)
         if cluster.has_inputs:
             try:
-                records = sample_records(topology, settings, cluster.partitions)
+                records = sample_records(topology, settings, cluster.partitions, cluster.job_partitions)
             except TailraceError as error:
                 yield Finding("fail", "records", str(error))
             else:
                 yield from _contained("records", records.findings())
     yield from _history(topology)
     sampled = records.labelled() if records else None
-    yield from _contained("models", check_models(topology, sampled, on_compile))
+    models_work = True
+    for finding in _contained("models", check_models(topology, sampled, on_compile)):
+        models_work = models_work and finding.status != "fail"
+        yield finding
+    if models_work and records and cluster and cluster.job_partitions:
+        yield from _contained(
+            "speed", check_speed(settings, cluster.partitions, cluster.job_partitions, sampled)
+        )
 
 
 def _contained(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:

@@ -35,9 +35,11 @@ class PartitionStatus(Struct):
     """Of the state keys that its worker accepts."""
     budget: dict[str, Any] | None = None
     """The figures of its `Throughput` since the budget was set, and the `share` that it allows now."""
+    speed: float | None = None
+    """The rows a second that it can take. Known once it has worked off a backlog since it was restored."""
 
     @classmethod
-    def of(cls, partition: Partition, key_prints: list[str]) -> Self:
+    def of(cls, partition: Partition, key_prints: list[str], speed: float | None = None) -> Self:
         recent = partition.scores.recent
         members = {name: recent.metrics(name) for name in recent.names}
         served, baseline = members.pop(SERVED), members.pop(BASELINE)
@@ -52,6 +54,7 @@ class PartitionStatus(Struct):
             report_of(partition),
             key_prints,
             budget.throughput.figures() | {"share": budget.share} if budget else None,
+            speed,
         )
 
     def require_key(self, key: bytes, name: str) -> None:

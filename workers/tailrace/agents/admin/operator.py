@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from statistics import harmonic_mean
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from tailrace.kafka.log import Log, open_log
 from tailrace.kafka.partitioning import sources_of
 from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.transactions import Writes
+from tailrace.monitoring.capacity import Capacity, input_rate
 from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded
 from tailrace.records.routed_batches import Unpacker
@@ -61,7 +63,23 @@ class Operator:
             "name": topology.name,
             "task": topology.task,
             "partitions": partitions,
+            "capacity": self._capacity([status.speed for status in statuses.values() if status.speed]),
             "retraining": retraining,
+        }
+
+    def _capacity(self, speeds: list[float]) -> dict[str, Any]:
+        counts = self.kafka.topics.input_counts()
+        rate = input_rate(self.kafka.reader, self.topology.features.topic, counts[0])
+        if not speeds:
+            return {"rate": rate, "speed": None, "advised_partitions": None, "message": None}
+        capacity = Capacity(
+            self.partitions, [] if self.topology.rekey else counts, rate, harmonic_mean(speeds)
+        )
+        return {
+            "rate": rate,
+            "speed": capacity.speed,
+            "advised_partitions": capacity.advised,
+            "message": str(capacity),
         }
 
     def _lags(self) -> list[int]:

@@ -23,6 +23,7 @@ from tailrace.kafka.reader import PartitionReader
 from tailrace.kafka.restore import Restored
 from tailrace.kafka.transactions import Writes
 from tailrace.learners.foreign import described
+from tailrace.monitoring.capacity import Speedometer
 from tailrace.monitoring.work import Uncommitted
 from tailrace.records.decode import Source
 from tailrace.records.encode import Encoded, Encoder
@@ -61,6 +62,7 @@ class LivePartition:
         self._topology = topology
         self._intake, self._encoder = intake, Encoder(topology, number)
         self._pace = Pace()
+        self._speed = Speedometer()
         self._outputs: list[tuple[str, Encoded]] = []
         self.inputs: Sequence[DirectInput | RoutedInput] = intake.inputs
         self.uncommitted = Uncommitted(self.state, list(restored.start))
@@ -154,7 +156,10 @@ class LivePartition:
             self._bytes_per_event = size / max(applied.steps, len(applied.events))
         for alert in applied.outputs.alerts:
             log.warning("Partition %d: %s: %s", self.number, alert.kind, alert.message)
-        self._pace.took(clock.monotonic() - began, applied.steps)
+        seconds = clock.monotonic() - began
+        if applied.steps >= self._pace.size:
+            self._speed.took(seconds, len(applied.events.features))
+        self._pace.took(seconds, applied.steps)
 
     def _advance_backfill(self, backfill: BackfillReader) -> None:
         self._backfill_is_due = False
@@ -205,9 +210,8 @@ class LivePartition:
             self._next_status_s = clock.monotonic() + (
                 REPORT_EVERY_S if self._topology.retrain else STATUS_EVERY_S
             )
-            record = Encoded(
-                [b"%d" % self.number], [PartitionStatus.of(self.state.partition, self._key_prints).to_bytes()]
-            )
+            status = PartitionStatus.of(self.state.partition, self._key_prints, self._speed.rows_per_second)
+            record = Encoded([b"%d" % self.number], [status.to_bytes()])
             self._outputs.append((self._topology.own_topics["status"], record))
 
     def writes(self, snapshot_bytes: int) -> Writes | None:
