@@ -63,12 +63,13 @@ def test_an_id_and_times_in_the_values_under_other_keys(job, drafted):
     features, labels = topology.features, topology.labels
     assert (topology.task, features.fields, labels.field) == ("regression", HONEST, "fare")
     assert (features.id_field, features.time_field, labels.time_field) == ("trip", "at", "done")
-    assert (topology.rekey, labels.wait_ms) == (True, 60_000)
+    assert (topology.rekey, labels.wait_ms) == (False, 60_000)
 
 
-def test_unequal_partition_counts_turn_rekey_on(job, drafted):
+def test_unequal_partition_counts_need_no_rekey(job, drafted):
     job.create(3, ["features"]).create(2, ["labels"])
-    assert drafted(stream(examples(100), delay=50)).rekey
+    topology = drafted(stream(examples(100), delay=50))
+    assert (topology.rekey, topology.partitions) == (False, None)
 
 
 @pytest.mark.parametrize(

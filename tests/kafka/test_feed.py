@@ -125,3 +125,13 @@ def test_with_rekey_the_inputs_may_differ_in_their_partitions(job):
     job.define(rekey=True).create(2, ["features"]).create(3, ["labels"])
     chosen = load_topology(job.path)
     assert prepare_topics(chosen, KafkaSettings(chosen)) == 2
+
+
+def test_one_partition_is_fed_through_inputs_that_differ(job):
+    chosen = load_topology(job.define(partitions=None).create(2, ["features"]).create(3, ["labels"]).path)
+    assert prepare_topics(chosen, KafkaSettings(chosen)) == 2
+
+
+def test_new_inputs_get_a_multiple_of_the_jobs_partitions(job):
+    chosen = load_topology(job.define(partitions=3).path)
+    assert prepare_topics(chosen, KafkaSettings(chosen)) == 6

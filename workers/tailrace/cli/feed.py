@@ -24,7 +24,12 @@ def feed(
     delay: Delay = None,
     partitions: Annotated[
         int | None,
-        option("N", "For topics that it creates. Default: 4, or 1 to cluster.", min=1, max=MOST_PARTITIONS),
+        option(
+            "N",
+            "For topics that it creates. Default: 4, rounded up to a multiple of the job's.",
+            min=1,
+            max=MOST_PARTITIONS,
+        ),
     ] = None,
     rate: Annotated[float | None, option("ROWS_PER_S", "Default: as fast as Kafka takes them.")] = None,
     date_order: DateOrder = None,

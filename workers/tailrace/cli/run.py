@@ -67,7 +67,7 @@ def run(
     metrics: Metrics = None,
     log_format: Logs = LogFormat.text,
 ) -> None:
-    """Predict, join labels and learn, exactly once. Start more workers to share the partitions."""
+    """Predict, join labels and learn, exactly once. More workers share the job's partitions, or stand by."""
     with monitored(path, "worker", metrics, log_format) as (topology, monitor):
         from tailrace.agents.worker.app import build_app
         from tailrace.agents.worker.service import serve, start_worker

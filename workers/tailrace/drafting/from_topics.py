@@ -1,6 +1,5 @@
 """Drafts a topology from the latest labels of a topic, and their rows in another."""
 
-import time
 from functools import partial
 
 import numpy as np
@@ -13,12 +12,10 @@ from tailrace.drafting.label import choose_label, guess_target, unlabelled_draft
 from tailrace.drafting.sampled import Sampled, TopicReader
 from tailrace.drafting.timing import event_time, guess_wait, latest_time
 from tailrace.kafka.log import KafkaLog
-from tailrace.kafka.sampling import Sample, Sampler
+from tailrace.kafka.sampling import Sampler
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
-from tailrace.records.decode import Decoder
 from tailrace.records.pairs import own_id_doubt, paired
-from tailrace.records.placement import mismatch
 from tailrace.topology import Topology, parse_topology
 
 MOST_ID_FIELDS_TRIED = 2
@@ -73,8 +70,6 @@ def draft_from_topics(features: str, labels: str, choices: Choices) -> Draft:
         of_rows.append(DraftKey("time_field", at.name, "when the row became known"))
         of_labels.append(DraftKey("time_field", known.name, "when the label became known"))
     entries = [DraftKey("name", name), target.task]
-    if counts[0] != counts[1] or _placed_apart(bare, sample, [of_rows, of_labels], counts[0]):
-        entries.append(DraftKey("rekey", True, "labels are not in their rows' partitions"))
     clients, client_doubts = client_blocks(choices)
     entries += [
         DraftKey("features", [*of_rows, DraftKey("fields", fields)]),
@@ -143,13 +138,3 @@ def _timing(
         if not pairs or np.mean(delays_ms > 0) >= 0.5:
             return at, known, pairs, delays_ms
     return None, None, *joined(rows.stamps_ms, labels.stamps_ms)
-
-
-def _placed_apart(bare: Topology, sample: Sample, sides: list[list[DraftKey]], count: int) -> bool:
-    of_rows, of_labels = ({entry.key: entry.value for entry in side} for side in sides)
-    features, labels = bare.features.model_copy(update=of_rows), bare.labels.model_copy(update=of_labels)
-    topology = bare.model_copy(update={"features": features, "labels": labels})
-    decoder, now_ms = Decoder(topology), time.time_ns() // 1_000_000
-    rows = {n: decoder.features(raw, now_ms) for n, raw in sample.rows.items()}
-    outcomes = {n: decoder.labels(raw, now_ms) for n, raw in sample.labels.items()}
-    return bool(mismatch(topology, rows, outcomes, count))

@@ -112,7 +112,7 @@ class DataSet(Section):
     label_share: float = Field(default=1.0, gt=0, le=1)
     """The share of the labels that arrives. The rest are neither learned nor scored."""
     partitions: int | None = Field(default=None, ge=1, le=1_024)
-    """Split the rows as `feed` does. Each partition learns alone. Default: 1."""
+    """Split the rows as `feed` does. Each partition learns alone. Default: as the job would have."""
     date_order: str | None = None
     """`dmy`, `mdy` or `ymd`, for a file whose dates could be read in two ways."""
     start: Moment | None = Field(default=None, alias="from")

@@ -106,7 +106,7 @@ class Supply:
     def recording(self, topology: Topology, seed: int, joint: bool) -> Recording:
         """Read once for each way of reading: topologies that differ only in their models share it."""
         reading = topology.model_dump_json(
-            include={"task", "features", "labels", "rekey", "kafka", "registry"}
+            include={"task", "features", "labels", "partitions", "rekey", "kafka", "registry"}
         )
         seeded = joint or self.data.shuffle or self.data.is_generated
         key = f"{reading} {bool(topology.retrain)} {seed if seeded else None} {joint}"

@@ -1,5 +1,6 @@
 """Publishes a file as features and delayed labels, so that a worker sees what a backtest sees."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -49,8 +50,9 @@ def prepare_topics(topology: Topology, settings: KafkaSettings, partitions: int 
                 f"{topic} exists with {count} partitions, and --partitions asks for {partitions}. "
                 "Leave the option out, or name other topics."
             )
-    # Each partition would find clusters of its own.
-    default = 1 if topology.task == "clustering" else DEFAULT_PARTITIONS
+    # A multiple of the job's count gives each of its partitions an equal share.
+    of_job = topology.partitions if isinstance(topology.partitions, int) else 1
+    default = math.ceil(DEFAULT_PARTITIONS / of_job) * of_job
     count = partitions or next(iter(existing.values()), default)
     topics.create({topic: (count, {}) for topic in inputs if topic not in existing})
     topics.job_partitions()  # It raises if a worker could not join them.

@@ -15,7 +15,7 @@ class Labels(InputFormat):
     """The topic of outcomes, and how they are joined to rows."""
 
     topic: TopicName
-    """It must exist. Without `rekey`, a label must lie in the same partition number as its row."""
+    """It must exist. With several `partitions` and no `rekey`, a label needs the key of its row."""
     wait_ms: DurationMs = Field(alias="wait")
     """How long a row waits for its label. Slower labels are counted and not learned."""
     field: FieldPath = "label"
