@@ -31,7 +31,8 @@ stateKey:
   key: keys
 
 worker:
-  replicas: 2 # Those beyond the number of partitions stand by. With KEDA only 0 counts: it stops them all.
+  replicas: 2 # Those beyond the job's partitions stand by. With KEDA only 0 counts: it stops them all.
+  maxStandbys: 1 # Where the topology's `partitions` is a number, no more workers than this are started beyond it.
   # A pod that is back within a minute keeps its partitions, with no rebalance. They wait while it is away.
   staticMembership: false
   acceptGap: false # For one start, after input records were deleted unread.
@@ -112,7 +113,7 @@ networkPolicy:
   # Egress rules for Kafka, a schema registry and Ray. DNS is added. Empty leaves egress open.
   egress: []
 
-# Scales the workers on the lag of the features topic, up to its number of partitions.
+# Scales the workers on the lag of the features topic, up to the topology's `partitions`.
 keda:
   enabled: false
   minReplicas: 1

@@ -13,7 +13,7 @@ FLIGHTS = (ROOT / "topologies" / "flights.yaml").read_text()
 RETRAINED = FLIGHTS + "retrain: {}\n"
 
 EVERYTHING = {
-    "topology": RETRAINED,
+    "topology": RETRAINED + "partitions: 4\n",
     "code": {"my_models": "SIZE = 1\n"},
     "image": {"repository": "example/tailrace", "tag": "1", "pullSecrets": ["pull"]},
     "kafka": {"brokers": "kafka.streams.svc:9093"},

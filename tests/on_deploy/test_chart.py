@@ -137,7 +137,9 @@ def test_keda_owns_the_replicas_and_stops_at_one_topics_partitions(helm):
         "lagThreshold": 2_000_000,
         "metadata": {"allowIdleConsumers": "true", "tls": "enable"},
     }
-    manifests = helm.render({"keda": asked, "kafka": {"brokers": "a:1,b:1"}})
+    manifests = helm.render(
+        {"topology": FLIGHTS + "partitions: inputs\n", "keda": asked, "kafka": {"brokers": "a:1,b:1"}}
+    )
     workers, scaled = manifests.one("StatefulSet"), manifests.one("ScaledObject")["spec"]
     assert "replicas" not in workers["spec"]
     assert (scaled["scaleTargetRef"]["name"], scaled["minReplicaCount"]) == (workers["metadata"]["name"], 1)
@@ -152,6 +154,23 @@ def test_keda_owns_the_replicas_and_stops_at_one_topics_partitions(helm):
             "tls": "enable",
         }
     ]
+
+
+@pytest.mark.parametrize(
+    ("partitions", "fewest", "expected"),
+    [(1, 1, (1, 1)), (1, 5, (2, 2)), (4, 1, (1, 4)), (16, 2, (2, 8)), ("inputs", 1, (1, 8))],
+)
+def test_lag_never_adds_a_worker_that_would_have_no_partition(helm, partitions, fewest, expected):
+    keda = {"enabled": True, "minReplicas": fewest}
+    manifests = helm.render({"topology": f"{FLIGHTS}partitions: {partitions}\n", "keda": keda})
+    scaled = manifests.one("ScaledObject")["spec"]
+    assert (scaled["minReplicaCount"], scaled["maxReplicaCount"]) == expected
+
+
+@pytest.mark.parametrize(("key", "replicas"), [("partitions: 2", 3), ("partitions: inputs", 6), ("", 6)])
+def test_one_worker_stands_by_where_the_count_is_known(helm, key, replicas):
+    manifests = helm.render({"topology": f"{FLIGHTS}{key}\n", "worker": {"replicas": 6}})
+    assert manifests.one("StatefulSet")["spec"]["replicas"] == replicas
 
 
 @pytest.mark.parametrize(("lag", "workers"), [(0, 0), (25_000, 1), (10**9, 2)])
@@ -231,6 +250,7 @@ def test_long_release_names_never_share_a_state_key(helm):
         ({"kafka": {"brokers": "$(TAILRACE_STATE_KEYS)"}}, "brokers"),
         ({"code": {"my-models": ""}}, "my-models"),
         ({"trainer": {"rayAddress": "head:6379"}}, "rayAddress"),
+        ({"keda": {"enabled": True}}, "needs `partitions`"),
         ({"keda": {"minReplicas": 0}}, "minReplicas"),
         ({"keda": {"lagThreshold": 5}}, "lagThreshold"),
         ({"keda": {"enabled": True, "minReplicas": 9}}, "above keda.maxReplicas"),

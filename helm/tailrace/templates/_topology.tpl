@@ -19,6 +19,21 @@
 {{- end -}}
 {{- end }}
 
+{{/* The topology's `partitions`, if it is a number. Otherwise only the cluster knows the count. */}}
+{{- define "tailrace.partitions" -}}
+{{- $partitions := toString (include "tailrace.topology" . | fromYaml).partitions -}}
+{{- if regexMatch "^[1-9][0-9]*$" $partitions }}{{ $partitions }}{{ end -}}
+{{- end }}
+
+{{/* Takes root and wanted. Leaves out the workers that would have no partition, beyond the standbys. */}}
+{{- define "tailrace.workers" -}}
+{{- with include "tailrace.partitions" .root -}}
+{{ min (int $.wanted) (add (int .) (int $.root.Values.worker.maxStandbys)) }}
+{{- else -}}
+{{ int .wanted }}
+{{- end -}}
+{{- end }}
+
 {{- define "tailrace.brokers" -}}
 {{- $kafka := (include "tailrace.topology" . | fromYaml).kafka | default dict -}}
 {{ .Values.kafka.brokers | default (get $kafka "bootstrap.servers") }}

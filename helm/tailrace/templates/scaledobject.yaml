@@ -7,6 +7,10 @@
 {{- if gt (int .minReplicas) (int .maxReplicas) }}
 {{- fail "keda.minReplicas: is above keda.maxReplicas." }}
 {{- end }}
+{{- $partitions := include "tailrace.partitions" $ }}
+{{- $fewest := include "tailrace.workers" (dict "root" $ "wanted" .minReplicas) | int }}
+{{- /* Lag never adds a standby, which could not work it off. */}}
+{{- $most := min (int .maxReplicas) (int ($partitions | default .maxReplicas)) | max $fewest }}
 {{- $threshold := int .lagThreshold | toString }}
 {{- $trigger := dict }}
 {{- if .prometheusAddress }}
@@ -23,8 +27,12 @@
 {{- if contains "${" $brokers }}
 {{- fail "kafka.brokers: is required with keda.enabled, since KEDA cannot read the topology's ${NAME}." }}
 {{- end }}
+{{- if not (or $partitions (eq (toString $topology.partitions) "inputs")) }}
+{{- fail "topology: needs `partitions` with keda.enabled, since Kafka's lag does not show how many workers can work. `tailrace status` lists the job's partitions. Or set keda.prometheusAddress." }}
+{{- end }}
+{{- /* With a topic named, KEDA reads the group's committed offsets, and never asks what the group subscribes to. */}}
 {{- $trigger = dict "bootstrapServers" $brokers "consumerGroup" $topology.name "topic" $topology.features.topic "lagThreshold" $threshold }}
-{{- /* No more workers than partitions, and a group that has never committed lags by the whole topic. */}}
+{{- /* No more workers than the topic has partitions, and a group that has never committed lags by the whole topic. */}}
 {{- $_ := merge $trigger (dict "allowIdleConsumers" "false" "offsetResetPolicy" "earliest") }}
 {{- end }}
 {{- $stopped := eq (int $.Values.worker.replicas) 0 | ternary (dict "autoscaling.keda.sh/paused-replicas" "0") dict }}
@@ -36,8 +44,8 @@ spec:
     apiVersion: apps/v1
     kind: StatefulSet
     name: {{ include "tailrace.fullname" $ }}-worker
-  minReplicaCount: {{ int .minReplicas }}
-  maxReplicaCount: {{ int .maxReplicas }}
+  minReplicaCount: {{ $fewest }}
+  maxReplicaCount: {{ $most }}
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:

@@ -14,7 +14,7 @@ kind: StatefulSet
 {{ include "tailrace.metadata" (dict "root" . "suffix" "worker") }}
 spec:
   {{- if not .Values.keda.enabled }}
-  replicas: {{ int $worker.replicas }}
+  replicas: {{ include "tailrace.workers" (dict "root" . "wanted" $worker.replicas) }}
   {{- end }}
   serviceName: {{ include "tailrace.fullname" . }}-worker
   podManagementPolicy: Parallel
