@@ -31,7 +31,8 @@ def wind(folder: Path) -> None:
     """The shipped topology as it is. A row holds only readings up to the hour of its issue."""
     hours = pd.read_csv(folder / "wind.csv.gz", parse_dates=["timestamp"]).drop_duplicates("timestamp")
     readings = list(map(Reading, hours.timestamp, hours.target, hours.windSpeed, hours.pressure))
-    result = tailrace.backtest(TOPOLOGIES / "wind.yaml", pd.DataFrame(forecast_rows("farm", readings)))
+    rows = pd.DataFrame(forecast_rows("farm", readings))
+    result = tailrace.backtest(TOPOLOGIES / "wind.yaml", rows, partitions=1)  # There is only one site.
     show("Wind, all horizons", result.scored, result.metrics)
     for segment in result.segments:
         if segment.field == "horizon":

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 HORIZONS_H = (1, 3, 6, 12, 24)
 START, HOUR = datetime(2025, 1, 1, tzinfo=UTC), timedelta(hours=1)
-SITES = {"coast": (8.5, 100.0, 15), "ridge": (7.5, 60.0, 2), "plain": (6.5, 40.0, 13)}
+SITES = {"coast": (8.5, 100.0, 15), "ridge": (7.5, 60.0, 2), "prairie": (6.5, 40.0, 13)}
 """Each has a mean wind in m/s, a capacity in MW, and its windiest hour."""
 
 

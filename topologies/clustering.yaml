@@ -3,7 +3,7 @@ name: orders
 task: clustering
 
 features:
-  topic: orders.features # each partition finds clusters of its own, so give it one
+  topic: orders.features
   fields:
     channel: category
     amount: number

@@ -3,7 +3,7 @@ name: fraud
 task: binary
 
 features:
-  topic: fraud.payments # keyed by card, so that a card's payments share a partition
+  topic: fraud.payments
   id_field: payment
   time_field: time
   fields:
@@ -19,7 +19,7 @@ features:
     idle: {type: since_last, per: card, over: 30d}
 
 labels:
-  topic: fraud.chargebacks # keyed by card too
+  topic: fraud.chargebacks
   field: fraud
   time_field: reported
   wait: 30d

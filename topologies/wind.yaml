@@ -1,6 +1,7 @@
 # How much power will a site make in 1, 3, 6, 12 and 24 hours? One meter reading labels five forecasts.
 name: wind
 task: regression
+partitions: 2 # sites learn apart anyway, so two workers can share them; key both topics by site
 
 features:
   topic: wind.forecasts
