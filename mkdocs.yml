@@ -33,6 +33,7 @@ nav:
       - warm-start.md
       - outputs.md
       - formats.md
+      - partitions.md
       - rekey.md
   - Choose models:
       - catalogue.md
