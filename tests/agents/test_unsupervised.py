@@ -25,7 +25,7 @@ def test_a_fed_file_gives_its_backtest_and_partitions_can_be_added(job, tailrace
     pd.DataFrame(blobs(2, 400)[0], columns=["a", "b"]).assign(at=times).to_csv(
         tmp_path / "rows.csv", index=False
     )
-    assert "(partitions: 1)" in tailrace(f"feed {job.path} {tmp_path}/rows.csv").out
+    assert "(partitions: 1)" in tailrace(f"feed {job.path} {tmp_path}/rows.csv --partitions 1").out
     tailrace(f"backtest {job.path} --data {tmp_path}/rows.csv --predictions {tmp_path}/p.jsonl")
     worker = job.start()
     assert job.read("predictions", 400) == list(

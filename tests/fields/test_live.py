@@ -131,5 +131,5 @@ def test_rows_that_are_keyed_by_id_stop_a_worker_before_anything_is_published(jo
     assert job.committed("predictions") == []
 
     defined = load_topology(job.path)
-    sample = sample_records(defined, KafkaSettings(defined), dict.fromkeys(defined.input_topics, 3))
+    sample = sample_records(defined, KafkaSettings(defined), dict.fromkeys(defined.input_topics, 3), 3)
     assert [finding.check for finding in sample.findings() if finding.status == "fail"] == ["windows"]

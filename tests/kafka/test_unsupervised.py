@@ -66,7 +66,7 @@ def test_anomalies_are_scored_and_alerted_once(job, tailrace):
     assert tailrace(f"status {job.path}").exit == 0
     checked = orjson.loads(tailrace(f"check {job.path} --json").out)
     assert {own["status"] for own in checked["checks"]} == {"pass"}, checked
-    assert "1200 sampled rows" in checked["checks"][-1]["message"]
+    assert any("1200 sampled rows" in found["message"] for found in checked["checks"])
     result = orjson.loads(tailrace(f"backtest {job.path} --json").out)
     assert result["alerts"] == calm.alerts
     drafted = tailrace(

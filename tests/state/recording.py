@@ -95,6 +95,7 @@ def go_on(run):
 def figures(partition):
     """Scores and counts show in no output topic, but users see them in `tailrace status` and in metrics."""
     status = msgspec.to_builtins(PartitionStatus.of(partition, []))
+    del status["speed"]  # A worker measures it, so it is no part of the state.
     status["counts"] = {outcome: count for outcome, count in status["counts"].items() if count}
     totals = {
         " ".join([metric.name, *labels]): float(total)
