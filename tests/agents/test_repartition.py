@@ -11,6 +11,7 @@ from tailrace.agents.admin.stopped import StoppedJob
 from tailrace.agents.worker.live import LivePartition
 from tailrace.errors import ClusterError, ConfigError
 from tailrace.kafka.restore import Restorer
+from tests.agents import released_job
 from tests.kafka.test_audit import audit
 from tests.kafka.test_repartition import SETTINGS, split
 from tests.streams import label, row, stream
@@ -171,3 +172,19 @@ def test_keys_have_moved_though_the_first_partition_started_only_afterwards(job,
     assert "already" not in split(job, 2, "CRC32")
     job.send([label(i, 0) for i in range(40)]).start()
     job.read("examples", waiting)
+
+
+def test_a_job_of_the_first_release_goes_on_with_its_16_partitions_and_then_merges_to_one(job):
+    released_job.put_into(job).define(partitions=None, **released_job.SETTINGS)
+    worker = job.send(released_job.rows(1_600, 2_000) + released_job.labels(800, 1_000)).start()
+    assert not any(one["cold"] for one in job.read("predictions", 2_000) if int(one["id"]) >= 1_600)
+    job.read("examples", 1_000)
+    assert len(worker.handlers[0].partitions) == 16
+    worker.stop()
+
+    assert "Partition 0 has 1,000 waiting rows" in split(job, 1)
+    job.send(released_job.rows(2_000, 2_200) + released_job.labels(1_000, 2_200)).start()
+    learned = {int(one["id"]): (one["features"], one["label"]) for one in job.read("examples", 2_200)}
+    assert learned == dict(enumerate(released_job.PAIRS[:2_200]))
+    later = [one for one in job.read("predictions", 2_200) if int(one["id"]) >= 2_000]
+    assert sum(one["prediction"] == released_job.PAIRS[int(one["id"])][1] for one in later) > 180

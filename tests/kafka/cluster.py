@@ -96,7 +96,7 @@ class BaseJob:
 
     def define(self, kafka=None, partitions="inputs", **settings):
         """`partitions=None` is the product's default."""
-        settings["partitions"] = partitions
+        settings |= {"partitions": partitions} if partitions else {}
         kafka = {"bootstrap.servers": self.brokers} | QUICK_GROUP | (kafka or {})
         self.document = topology_document(self.name, kafka=kafka, **settings)
         self.path.write_bytes(orjson.dumps(self.document))

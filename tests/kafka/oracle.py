@@ -20,7 +20,7 @@ def judge(job, pairs):
     published = {output: job.committed(output) for output in ("predictions", "examples")}
     seen = Counter((output, int(m.key())) for output, messages in published.items() for m in messages)
     wrong = 0
-    models = job.document["partitions"] or 1
+    models = job.document.get("partitions", 1)
     for n in range(job.partitions):
         # Examples lie in the partition of the model that learned them.
         of_model = n if models == "inputs" else n % models

@@ -17,8 +17,8 @@ Homes = Callable[[list[Any]], Ints]
 """From keys, or ids, to their partitions."""
 
 
-def homes_in(topic: str, reader: PartitionReader, before: int, count: int, named: str | None) -> Homes:
-    """By the partitioner that explains the topic's latest keys, under its count of `before` or of now."""
+def homes_in(topic: str, reader: PartitionReader, count: int, named: str | None) -> Homes:
+    """By the partitioner that explains the topic's latest keys, each under some count that the topic may have had."""
     keys: list[bytes] = []
     found: list[int] = []
     has_keyless = False
@@ -31,11 +31,7 @@ def homes_in(topic: str, reader: PartitionReader, before: int, count: int, named
             found += [source.partition] * (len(keys) - len(found))
 
     hashes = {_plain(name.split()[0]): hashed for name, hashed in HASHES.items()}
-    fitting = [
-        name
-        for name, hashed in hashes.items()
-        if np.all((hashed(keys) % before == found) | (hashed(keys) % count == found))
-    ]
+    fitting = [name for name, hashed in hashes.items() if _explains(hashed(keys), np.array(found), count)]
     chosen = [name for name in fitting if named is None or name == _plain(named)]
     if not fitting or (has_keyless and not keys):
         raise ConfigError(
@@ -47,6 +43,13 @@ def homes_in(topic: str, reader: PartitionReader, before: int, count: int, named
             f"Name the producers' partitioner with --partitioner. The keys fit: {', '.join(fitting)}."
         )
     return lambda keys: hashes[chosen[0]]([key or b"" for key in keys]) % count
+
+
+def _explains(hashes: Ints, partitions: Ints, count: int) -> bool:
+    for earlier_count in range(count, 0, -1):
+        is_unexplained = hashes % earlier_count != partitions
+        hashes, partitions = hashes[is_unexplained], partitions[is_unexplained]
+    return not len(hashes)
 
 
 def _plain(name: str) -> str:

@@ -97,9 +97,7 @@ class Repartition(StoppedJob):
             homes = _by_id(new)
         elif topology.has_labels and new > 1 and (has_moved_keys or old % new):
             PlacementCheck(self.kafka, new).look()
-            homes = homes_in(
-                topology.features.topic, self.kafka.reader, stored.input_counts[0], counts[0], partitioner
-            )
+            homes = homes_in(topology.features.topic, self.kafka.reader, counts[0], partitioner)
         return Move(old, new, has_moved_keys, homes)
 
     def _new_count(self, wanted: int | None, stored: Origin, counts: Sequence[int]) -> int:
