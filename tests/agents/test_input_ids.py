@@ -2,8 +2,8 @@
 
 import pytest
 
+from tailrace.state.disk import FOLDER_VARIABLE
 from tailrace.state.origin import UNKNOWN_ID
-from tailrace.state.page_store import VARIABLE
 from tests.streams import label, row
 
 WAITING = 6_000
@@ -22,7 +22,7 @@ def learn_one(job, n, *options):
 @pytest.fixture
 def pages(tmp_path, monkeypatch):
     """Lists the folders that hold pages of waiting rows."""
-    monkeypatch.setenv(VARIABLE, str(tmp_path / "pages"))
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "pages"))
     return lambda: {path.parent for path in tmp_path.glob("pages/*/0/*")}
 
 

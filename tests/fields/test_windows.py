@@ -171,7 +171,7 @@ class Echo:
 )
 def test_a_backtest_stops_where_an_entity_is_spread(tmp_path, features):
     path = write_jsonl(tmp_path / "rows.jsonl", payments(200))
-    with pytest.raises(DataError, match=r"rows of one (card|city) are spread .* Key the rows by"):
+    with pytest.raises(DataError, match=r"rows of one (card|city) are spread .* key the rows by"):
         backtest(path, defined(features), partitions=3)
     assert len(backtest(path, defined(features, check_placement=False), partitions=3)[1]) == 200
 

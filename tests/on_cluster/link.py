@@ -44,11 +44,11 @@ class Link:
                     continue
                 self._open |= {client, broker}
                 for ends in ((client, broker), (broker, client)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
 
     def _pass_on(self, source, sink):
         with contextlib.suppress(OSError), source.makefile("rb") as stream:
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while len(head := stream.read(4)) == 4:
                 frame = head + stream.read(int.from_bytes(head))
                 if rate := self.bytes_per_s:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tailrace.compiled import Ints
 from tailrace.engine.join.ledger import CONTENT
+from tailrace.engine.join.merge import Head, certain
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import PAGE_ROWS, SpilledRows
 from tailrace.engine.regroup.adoption import Adoption
@@ -104,20 +105,17 @@ def _by_deadline(sources: Sequence[Iterator[Entries]]) -> Iterator[tuple[Entries
         number: head for number, source in enumerate(sources) if (head := next(source, None)) is not None
     }
     while heads:
-        # No source has an earlier row still to come.
-        until_ms = min(head["deadline_ms"][-1] for head in heads.values())
-        parts, origins = [], []
-        for number, head in list(heads.items()):
-            is_all = head["deadline_ms"][-1] == until_ms
-            count = len(head) if is_all else int(np.searchsorted(head["deadline_ms"], until_ms, side="right"))
-            parts.append(head[:count])
-            origins.append(np.full(count, number))
-            rest = head[count:] if count < len(head) else next(sources[number], None)
+        deadlines_ms = {number: np.maximum.accumulate(head["deadline_ms"]) for number, head in heads.items()}
+        counts, _ = certain([Head(own, int(own[-1])) for own in deadlines_ms.values()])
+        taken = dict(zip(heads, counts, strict=True))
+        entries = np.concatenate([heads[number][:count] for number, count in taken.items()])
+        ranks_ms = np.concatenate([deadlines_ms[number][:count] for number, count in taken.items()])
+        order = np.argsort(ranks_ms, kind="stable")
+        yield entries[order], np.repeat(list(taken), counts)[order]
+
+        for number, count in taken.items():
+            rest = heads[number][count:] if count < len(heads[number]) else next(sources[number], None)
             if rest is None:
                 del heads[number]
             else:
                 heads[number] = rest
-        entries = np.concatenate(parts)
-        deadlines_ms = np.concatenate([np.maximum.accumulate(part["deadline_ms"]) for part in parts])
-        order = np.argsort(deadlines_ms, kind="stable")
-        yield entries[order], np.concatenate(origins)[order]
