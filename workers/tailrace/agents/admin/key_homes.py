@@ -18,7 +18,7 @@ Homes = Callable[[list[Any]], Ints]
 
 
 def homes_in(topic: str, reader: PartitionReader, count: int, named: str | None) -> Homes:
-    """By the partitioner that explains the topic's latest keys, each under some count that it may have had."""
+    """By the partitioner that explains the topic's latest keys, each under some count that it once had."""
     keys: list[bytes] = []
     found: list[int] = []
     has_keyless = False

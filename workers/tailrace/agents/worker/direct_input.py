@@ -9,9 +9,9 @@ from tailrace.kafka.reader import PartitionReader
 from tailrace.records.blocks import Block
 from tailrace.records.decode import RawRecords, Source
 
-HELD_RECORDS = 60_000
+HELD_RECORDS = 240_000
 """Shared out among the partitions. One that holds more than its share is paused."""
-SMALLEST_SHARE = 4_000
+SMALLEST_SHARE, LARGEST_SHARE = 4_000, 60_000
 
 
 class InputPartition:
@@ -79,7 +79,7 @@ class DirectInput:
         self.partitions = {own.source.partition: own for own in partitions}
         self.newest_timestamp_ms = 0
         self._decode = decode
-        self._share = max(HELD_RECORDS // len(self.partitions), SMALLEST_SHARE)
+        self._share = min(max(HELD_RECORDS // len(self.partitions), SMALLEST_SHARE), LARGEST_SHARE)
 
     @property
     def lag(self) -> int:
