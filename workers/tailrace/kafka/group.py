@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -24,6 +25,7 @@ MOST_RECORDS = 30_000
 RECORDS_AT_ONCE = 1_000
 """So few that they stay in the processor's cache while they are taken apart."""
 IDLE_WAIT_S = 0.1
+LOOK_UP_S = 1
 
 
 @dataclass(slots=True)
@@ -72,6 +74,7 @@ class Group:
         """That in which the assignment was made. Sent with offsets, it fences a zombie."""
         self._positions: dict[Source, int] = {}
         self._paused: set[Source] = set()
+        self._looked_up: set[Source] = set()
         self._appetite = MOST_RECORDS
         self._wait_s = IDLE_WAIT_S
         self._needs = Right("Read", "group", settings["group.id"])
@@ -187,6 +190,11 @@ class Group:
         self._consumer.assign([TopicPartition(*source, offset) for source, offset in self._positions.items()])
         # A pause outlives its assignment.
         self._consumer.resume([TopicPartition(*source) for source in self._positions.keys() - self._paused])
+        # Left to itself, it finds the leaders of a topic that it does not subscribe to a second late.
+        for topic in {source.topic for source in offsets.keys() - self._looked_up}:
+            with suppress(KafkaException):
+                self._consumer.list_topics(topic, LOOK_UP_S)
+        self._looked_up.update(offsets)
 
     def set_paused(self, source: Source, paused: bool) -> None:
         (self._paused.add if paused else self._paused.discard)(source)
