@@ -15,7 +15,7 @@ from confluent_kafka import Producer, TopicPartition
 from tailrace.__main__ import main
 from tailrace.agents.worker import snapshotting
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.retraining.commands import Promote
+from tailrace.engine.stages.retraining.commands import ModelChunk, Promote
 from tailrace.kafka import transactions
 from tailrace.kafka.journal import Journal
 from tailrace.kafka.restore import Restorer
@@ -121,7 +121,7 @@ def install():
 def note_decisions(trainer, coordinator, decisions):
     DECIDED.clear()
     DECIDED.update(
-        ["job"] * bool(decisions.job), ["model"] * any(command.data for command in decisions.commands)
+        ["job"] * bool(decisions.job), ["model"] * any(isinstance(c, ModelChunk) for c in decisions.commands)
     )
     return False
 
