@@ -88,8 +88,8 @@ def test_labels_that_cannot_be_read_never_become_defaults(job, brokers, monkeypa
         job.post([row(rows, 0), *[label(rows, 0)] * (rows % 2)])
         rows += 1
         time.sleep(0.2)
+    worker.wait_for("labels partition 0 cannot be read")
     assert len(job.messages("examples")) == 1
-    assert "labels partition 0 cannot be read" in worker.log
 
     monkeypatch.setattr("tailrace.kafka.reader.GIVE_UP_AFTER_S", 1)
     with pytest.raises(KafkaException, match="labels partition 0 cannot be read"):
