@@ -89,7 +89,11 @@ def main():
         job = Job(address, Path(folder), forked=False).create(PARTITIONS)
         kafka = {"bootstrap.servers": address}
         job.path.write_bytes(
-            orjson.dumps(topology_document(job.name, labels={"wait": "1h"}, models=None, kafka=kafka))
+            orjson.dumps(
+                topology_document(
+                    job.name, partitions=PARTITIONS, labels={"wait": "1h"}, models=None, kafka=kafka
+                )
+            )
         )
         print("| Ending | Median, s | Longest, s | Target, s |\n|---|--:|--:|--:|")
         try:

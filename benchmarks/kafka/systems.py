@@ -58,6 +58,7 @@ class Tailrace(System):
         topology = {
             "name": name,
             "task": "binary",
+            "partitions": PARTITIONS,  # As the peers have.
             "rekey": self.rekey,
             "features": {"topic": inputs.features, "fields": dict.fromkeys(FIELDS, "number")},
             "labels": {"topic": inputs.labels, "wait": "1m"},

@@ -70,7 +70,7 @@ class Worker:
 class Deployment(AbstractContextManager):
     """Row i has the time 2i ms. `linear` writes predictions alone, and the portfolio all outputs."""
 
-    def __init__(self, brokers, data, model, partitions=4, **settings):
+    def __init__(self, brokers, data, model, partitions=4, job_partitions="inputs", **settings):
         self.name, self.data, self.partitions, self.workers = unique_name("scale"), data, partitions, []
         self._temporary = tempfile.TemporaryDirectory(prefix="tailrace-benchmark-")
         self.folder, self._start_ms, self._sent = (
@@ -85,6 +85,7 @@ class Deployment(AbstractContextManager):
         topology = {
             "name": self.name,
             "task": "binary",
+            "partitions": job_partitions,
             "features": {"topic": f"{self.name}.features", "fields": dict.fromkeys(FIELDS, "number")},
             "labels": {"topic": f"{self.name}.labels", "wait": settings.pop("wait", "90d")},
             "models": {model: model},

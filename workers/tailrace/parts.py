@@ -142,6 +142,8 @@ def _copied(declared: type, value: Any) -> Any:
 
 
 def _plain(value: object) -> Any:
+    if isinstance(value, Part):  # msgspec would take one that is also a dataclass for its fields.
+        return value.state()
     return msgspec.to_builtins(value, builtin_types=(np.ndarray, bytes, memoryview), enc_hook=_plain_leaf)
 
 
