@@ -9,7 +9,7 @@ from river import base, linear_model, preprocessing
 from scipy.stats import poisson
 from sklearn.metrics import brier_score_loss
 
-from tailrace.backtesting.schemes.copies import draw_lessons
+from tailrace.backtesting.schemes.copies import draw_repeats
 from tailrace.errors import ConfigError
 from tailrace.records.files import spool
 from tests.backtest.running import on_rows
@@ -77,7 +77,7 @@ def test_a_bootstrap_copy_learns_a_row_a_poisson_number_of_times(tmp_path, monke
     ("folding", "mean", "variance"), [("cross", 0.9, 0.09), ("split", 0.1, 0.09), ("bootstrap", 1, 1)]
 )
 def test_the_draws_favour_no_copy(folding, mean, variance):
-    times = draw_lessons(folding, 20_000, 10, np.random.default_rng([0, 1]))
+    times = draw_repeats(folding, 20_000, 10, np.random.default_rng([0, 1]))
     assert times.mean(axis=0) == pytest.approx([mean] * 10, abs=0.02)
     assert times.var() == pytest.approx(variance, rel=0.02)
 

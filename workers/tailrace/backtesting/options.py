@@ -99,7 +99,7 @@ class Options:
             raise ConfigError(f"--active starts cold. Take `warm_start` out of {name}.")
         if self.budget and (topology.is_unsupervised or topology.labels.early):
             raise ConfigError(
-                f"--budget sheds the lessons that labels bring, and {name} learns without waiting."
+                f"--budget sheds the training that labels bring, and {name} learns without waiting."
             )
         if copied and limits and (limits.rows_per_second or limits.share < 1):
             raise ConfigError(

@@ -50,7 +50,7 @@ class Budget(Section):
 
     def require_fit(self, task: str, members: list[str], learns_early: bool) -> None:
         if learns_early:
-            raise ValueError("budget: cannot go with labels.early, whose lessons come before the labels")
+            raise ValueError("budget: cannot go with labels.early, which trains before the labels come")
         if self.sample == "balanced" and task == "regression":
             raise ValueError("budget.sample: balanced needs classes, and this task is a regression")
         for name in self.threads.importance:

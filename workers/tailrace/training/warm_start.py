@@ -1,4 +1,4 @@
-"""When a partition gets the lessons of its `warm_start`: once, just before its first row.
+"""When a partition learns the history of its `warm_start`: once, just before its first row.
 
 That row's time is where history must end, so nothing can be taught sooner. Workers and backtests share this.
 """
@@ -42,7 +42,7 @@ class Warmer:
         return cls(topology, progress_of(partition)) if is_due else None
 
     def history_before(self, events: Events) -> Events | None:
-        """The next lesson, if these events must wait for one."""
+        """The next batch of history, if these events must wait for one."""
         if self._batches is None:
             if not len(rows := events.features.accepted()):
                 return None
@@ -51,7 +51,7 @@ class Warmer:
 
 
 def with_history(topology: Topology, spans: Spans) -> Spans:
-    """A backtest's runs, with each partition's lessons in their place."""
+    """A backtest's runs, with each partition's history in its place."""
     warmers: dict[int, Warmer] = {}
     for runs in spans:
         for number, events in runs if topology.warm_start else ():

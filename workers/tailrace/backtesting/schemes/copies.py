@@ -57,11 +57,11 @@ class Copy:
             self.table[column][slots] = source[column][rows]
         return slots
 
-    def follow(self, played: Run, lessons: Ints) -> Floats:
+    def follow(self, played: Run, times_learned: Ints) -> Floats:
         """Learn each label so many times. Return what was answered when those rows came."""
         steps, (slots, dropped) = played.steps, self.take_rows(played)
         repeats = np.ones(len(slots), dtype=np.int64)
-        repeats[steps.learned] = lessons
+        repeats[steps.learned] = times_learned
         self.models.play(slots.repeat(repeats), steps.labels.repeat(repeats))
         answers = widened(self.table["served"][slots[steps.learned]], self._partition.models.width)
         self.table.release(np.append(slots[steps.learned], dropped))
@@ -80,18 +80,20 @@ class CrossValidation:
         self._folding, self._random = folding, np.random.default_rng([number, 1])
 
     def follow(self, played: Run) -> Tested:
-        lessons = draw_lessons(self._folding, len(played.steps.learned), len(self._copies), self._random)
-        answers = [copy.follow(played, own) for copy, own in zip(self._copies, lessons.T, strict=True)]
+        times_learned = draw_repeats(
+            self._folding, len(played.steps.learned), len(self._copies), self._random
+        )
+        answers = [copy.follow(played, own) for copy, own in zip(self._copies, times_learned.T, strict=True)]
         return Tested(np.stack(answers, axis=1))
 
 
-def draw_lessons(folding: Folding, rows: int, folds: int, random: np.random.Generator) -> Ints:
+def draw_repeats(folding: Folding, rows: int, folds: int, random: np.random.Generator) -> Ints:
     """[row, copy]: how many times it is learned."""
     if folding == "bootstrap":
         return random.poisson(1, (rows, folds))
     chosen = (random.random((rows, 1)) * folds).astype(np.int64) == np.arange(folds)
-    lessons: Ints = (chosen if folding == "split" else ~chosen).astype(np.int64)
-    return lessons
+    times_learned: Ints = (chosen if folding == "split" else ~chosen).astype(np.int64)
+    return times_learned
 
 
 class Holdout:
