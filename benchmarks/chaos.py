@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from tests.broker import exit_on_signals
 from tests.kafka.cluster import Job, eventually
-from tests.kafka.oracle import Verdict, judge
+from tests.kafka.oracle import Verdict, judge, sent_twice
 from tests.kafka.traffic import steady_traffic
 from tests.on_cluster.brokers import SIZE, three_brokers
 from tests.on_cluster.link import Link
@@ -248,6 +248,8 @@ def _run(brokers, link, job, seconds, count, seed, partitions):
         time.sleep(1)
     time.sleep(2)  # A repeat may come after the last row.
     verdict, exits = judge(job, pairs), faults.exits()
+    if verdict.repeated:
+        print(f"The input itself repeats {sent_twice(job)} rows.", file=sys.stderr)
     audit = job.spawn(["-m", "tailrace", "audit", str(job.path), "--json"])
     status = audit.process.wait()
     after_progress = sum(a < b for a, b in itertools.pairwise([0, *progress.values()][:-1]))

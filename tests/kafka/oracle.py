@@ -30,6 +30,12 @@ def judge(job, pairs):
     return Verdict(2 * len(pairs) - len(seen), seen.total() - len(seen), wrong)
 
 
+def sent_twice(job):
+    """How many rows the test's own producer has repeated. Each is a record, and rightly gets a prediction."""
+    keys = [message.key() for message in job.committed("features")]
+    return len(keys) - len(set(keys))
+
+
 def _unexplained_predictions(predictions, examples, pairs):
     """Live labels race their rows, so the two topics' order is not known. But each prediction must be
     River's, bit for bit, after some further examples of rows that were already predicted."""

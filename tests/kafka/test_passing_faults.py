@@ -1,15 +1,17 @@
 """Answers that a cluster gives only for a moment, too briefly to be caused on demand."""
 
 import pytest
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, TopicPartition
 
 from tailrace.agents.worker.service import start_worker
 from tailrace.errors import ClusterError
 from tailrace.kafka import admin
 from tailrace.kafka.failures import Unreachable
+from tailrace.kafka.log import open_log
 from tailrace.kafka.reader import KafkaReader
 from tailrace.kafka.settings import KafkaSettings
 from tailrace.kafka.topics import Topics
+from tailrace.records.decode import Source
 from tailrace.topology import parse_topology
 from tests.kafka.cluster import eventually
 from tests.streams import row
@@ -64,3 +66,22 @@ def test_a_restore_outlasts_a_former_leader_that_gives_an_old_end(job, monkeypat
     monkeypatch.setattr(KafkaReader, "ends", old_ends_once)
     serve(2)
     assert not stale
+
+
+def test_records_that_the_client_delivers_again_are_passed_over(job):
+    job.define().create().send([row(i, 0) for i in range(10)])
+    group, source = open_log(parse_topology(job.document)).group, Source(job.topic("features"), 0)
+    offsets = []
+
+    def has_read(count):
+        for raw in group.poll().records.get(source, ()):
+            offsets.extend(raw.offsets.tolist())
+        return len(offsets) >= count
+
+    group.read_from({source: 0})
+    eventually(lambda: has_read(10), "the first records")
+    group._consumer.seek(TopicPartition(*source, 7))
+    job.send([row(i, 0) for i in range(10, 15)])
+    eventually(lambda: has_read(15), "the later records")
+    group.leave()
+    assert offsets == list(range(15))

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import compress, groupby
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from numpy.typing import NDArray
 
+from tailrace.compiled import Ints
 from tailrace.kafka.failures import OneLineAWhile, raise_if_denied, raise_if_permanent
 from tailrace.kafka.rights import Right, on_topics
 from tailrace.kafka.settings import connect
@@ -138,8 +140,13 @@ class Group:
             start = end
         for source, own in by_source.items():
             raw = raw_records(own)
-            batch.records.setdefault(Source(*source), []).append(raw)
-            self._positions[source] = int(raw.offsets[-1]) + 1
+            is_new = unseen(raw.offsets, self._positions.get(source, 0))
+            if not is_new.all():
+                log.warning("Kafka delivered records of %s again. They are passed over.", Source(*source))
+                raw = raw_records(list(compress(own, is_new)))
+            if raw.keys:
+                batch.records.setdefault(Source(*source), []).append(raw)
+                self._positions[source] = int(raw.offsets[-1]) + 1
 
     def _note(self, batch: Batch, message: Any, error: KafkaError) -> None:
         if error.code() == KafkaError._PARTITION_EOF:
@@ -206,6 +213,15 @@ class Group:
 
     def leave(self) -> None:
         self._consumer.close()
+
+
+def unseen(offsets: Ints, position: int) -> NDArray[np.bool_]:
+    """Exactly-once must not rest on the client never going back, as it might when a leader changes.
+
+    >>> unseen(np.array([4, 5, 6, 5, 6, 7]), position=5).tolist()
+    [False, True, True, False, False, True]
+    """
+    return offsets > np.maximum.accumulate(np.append(position - 1, offsets[:-1]))
 
 
 def raw_records(messages: list[Message]) -> RawRecords:
