@@ -11,6 +11,7 @@ import argparse
 import itertools
 import os
 import random
+import re
 import secrets
 import signal
 import sys
@@ -33,7 +34,7 @@ CATCH_UP_S = 300
 ON_WORKERS = ["kill_worker"] * 3 + ["freeze_worker"] * 3 + ["scale_down", "scale_up"]
 ON_BROKERS = ["kill_broker", "full_outage", "freeze_broker", "restart_broker", "kill_broker", "freeze_broker"]
 ON_LINK = ["slow_link", "dark_link", "forgotten_connections"]
-FORCED_STOP = "Stopping without leaving the group"
+FORCED_STOP = re.compile(r"Stopping without leaving the group|^Timeout \(", re.MULTILINE)
 
 
 class Outcome(NamedTuple):
@@ -109,7 +110,7 @@ class Faults:
             self._ends[worker] = status
             worker.process.send_signal(number)
         yield from until(lambda: worker.process.poll() is not None)
-        if number == signal.SIGTERM and FORCED_STOP in worker.log:
+        if number == signal.SIGTERM and FORCED_STOP.search(worker.log):
             self._ends[worker] = 1  # It could not reach Kafka in time, and says so.
 
     def kill_worker(self):

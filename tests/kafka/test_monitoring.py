@@ -188,3 +188,17 @@ def test_a_refusal_is_one_json_line(job):
     assert worker.process.wait(120) == 1
     line = json.loads(worker.log)
     assert line["level"] == "error" and "'9464' is not HOST:PORT" in line["message"]
+
+
+def test_a_client_that_hangs_with_the_interpreters_lock_cannot_keep_a_worker_from_stopping(job):
+    patch = (
+        "import ctypes\n"
+        "from tailrace.agents.worker import service\n"
+        "from tailrace.kafka.group import Group\n"
+        "service.STOP_S = service.STUCK_STOP_S = 1\n"
+        "Group.leave = lambda group: ctypes.PyDLL(None).sleep(600)\n"
+    )
+    worker = start_with(job.define().create(), patch, "--metrics", "off", forked=True).wait_for("Serving")
+    worker.process.terminate()
+    assert worker.process.wait(60) == 1
+    assert "in leave" in worker.log

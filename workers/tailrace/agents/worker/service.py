@@ -1,6 +1,7 @@
 """Starts a worker, and runs its app until a signal or a failure."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import os
@@ -24,6 +25,8 @@ from tailrace.topology import Topology
 log = logging.getLogger(__name__)
 
 STOP_S = 15
+STUCK_STOP_S = 3
+STDERR = 2
 
 
 def start_worker(
@@ -98,7 +101,10 @@ async def _serve(make_app: Callable[[], App], stop_when: Callable[[], bool]) -> 
         limit = threading.Timer(STOP_S, _stop_without_kafka, [app])
         limit.daemon = True
         limit.start()
+        # Closing a consumer can hang with the interpreter's lock, which that timer needs and this does not.
+        faulthandler.dump_traceback_later(STOP_S + STUCK_STOP_S, exit=True, file=STDERR)
         await app.stop()
+        faulthandler.cancel_dump_traceback_later()
         limit.cancel()
         starting.cancel()
     if app.crash_reason:
