@@ -9,7 +9,7 @@ from river import linear_model, preprocessing
 from tailrace.agents.worker.pace import LagControl
 from tailrace.engine.events import Events
 from tailrace.engine.pending import spilled
-from tailrace.engine.stages.budget.stage import Allow, Budget
+from tailrace.engine.stages.budget.stage import Allow, BudgetStage
 from tailrace.errors import ConfigError
 from tests.state.simulation import FIELDS, Simulation, messy_stream
 from tests.state.test_redeploy import Deployment, stages
@@ -28,7 +28,7 @@ def lessons(driver):
 
 
 def throughput(run):
-    return run.partition.stages.get(Budget).throughput
+    return run.partition.stages.get(BudgetStage).throughput
 
 
 def test_a_budget_that_suffices_changes_no_output():

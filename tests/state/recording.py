@@ -9,7 +9,7 @@ import msgspec
 import orjson
 
 from tailrace.engine.stages.backfill import Backfill
-from tailrace.engine.stages.warm_start import WarmStart
+from tailrace.engine.stages.warm_start import WarmStartStage
 from tailrace.monitoring import catalog
 from tailrace.monitoring.totals import totals_of
 from tailrace.packing import unpack
@@ -110,7 +110,7 @@ def figures(partition):
         "control offset": partition.control_offset,
         "examples offset": backfill.next_offset,
         "examples taught": backfill.learned,
-        "warm start": msgspec.to_builtins(stages.get("warm_start", WarmStart).progress),
+        "warm start": msgspec.to_builtins(stages.get("warm_start", WarmStartStage).progress),
         "redeploys": partition.redeploys,
     }
     return {"status": status, "metrics": totals, "input drift windows": windows, "progress": progress}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tailrace.compiled import Floats
-from tailrace.engine.stages.threshold import Threshold
+from tailrace.engine.stages.threshold import ThresholdStage
 from tailrace.errors import StateError
 from tailrace.models.guard import OutputGuard
 from tailrace.packing import pack, unpack
@@ -85,8 +85,8 @@ def test_the_schema_of_the_state_is_not_stale():
 
 def test_the_schema_cannot_be_regenerated_for_a_change_with_no_new_version(monkeypatch):
     published = published_schema()
-    monkeypatch.setattr(Threshold, "_stored", {"latest_scores": Threshold._stored["recent_scores"]})
+    monkeypatch.setattr(ThresholdStage, "_stored", {"latest_scores": ThresholdStage._stored["recent_scores"]})
     (fault,) = state_schema.faults(published, state_schema.current(published))
     assert "threshold" in fault
-    monkeypatch.setattr(Threshold, "part_version", Threshold.part_version + 1)
+    monkeypatch.setattr(ThresholdStage, "part_version", ThresholdStage.part_version + 1)
     assert state_schema.faults(published, state_schema.current(published)) == []

@@ -9,7 +9,7 @@ from tailrace.engine.events import Events
 from tailrace.engine.join.outcomes import OUTCOMES
 from tailrace.engine.partition import Partition
 from tailrace.engine.run import Run
-from tailrace.engine.stages.retraining.stage import Retraining
+from tailrace.engine.stages.retraining.stage import RetrainingStage
 from tailrace.records.blocks import NO_TIME
 from tailrace.records.outputs import weights_by_name
 from tailrace.topology.values import class_name
@@ -77,7 +77,7 @@ class Story:
         partition, table = self._partition, self._partition.table
         features, sub_models = partition.pending.features(np.array([slot])), partition.models.sub_models
         votes = dict(zip(sub_models, map(self._answer, table["votes"][slot]), strict=False))
-        retraining = partition.stages.get(Retraining)
+        retraining = partition.stages.get(RetrainingStage)
         added = retraining.added_votes(np.array([slot])) if retraining else {}
         votes |= {name: self._answer(vote.answers[0]) for name, vote in added.items()}
         by_name = weights_by_name(sub_models, table["weights"][[slot]], added)

@@ -13,7 +13,7 @@ from tailrace.backtesting.result import Anomaly, Figures, Shares, UnsupervisedFi
 from tailrace.compiled import Ints
 from tailrace.engine.partition import Partition
 from tailrace.engine.run import Run, RunSteps
-from tailrace.engine.stages.clusters import Clusters
+from tailrace.engine.stages.clusters import ClustersStage
 from tailrace.evaluation.bins import Distribution
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, Scoreboard, pooled
 from tailrace.evaluation.scores import Scores
@@ -90,7 +90,7 @@ class Census:
         self._counted.highest = _highest([*self._counted.highest, *new])
 
     def finish(self) -> Counted:
-        clusters = self._partition.stages.get(Clusters)
+        clusters = self._partition.stages.get(ClustersStage)
         for cluster in clusters.described() if clusters else ():
             (number,) = published_numbers([cluster["cluster"]], self._number)
             self._counted.clusters.append({"partition": self._number} | cluster | {"cluster": number})

@@ -24,7 +24,7 @@ from tailrace.engine.events import LABEL, Events
 from tailrace.engine.partition import Partition
 from tailrace.engine.pending.spilled import SpilledRows
 from tailrace.engine.run import Run
-from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.budget.stage import BudgetStage
 from tailrace.engine.stages.budget.threads import Throughput
 from tailrace.evaluation.prequential import Cohorts, PrequentialFigures
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
@@ -259,7 +259,7 @@ class PartitionRun:
             task_hits,
             segments_of(partition),
             self._census.finish() if self._census else None,
-            budget.throughput if (budget := partition.stages.get(Budget)) else None,
+            budget.throughput if (budget := partition.stages.get(BudgetStage)) else None,
             getattr(self._schemes.get("active"), "labels", None),
         )
 

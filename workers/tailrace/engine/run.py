@@ -44,7 +44,7 @@ class RunSteps(NamedTuple):
         return self.slots[self.learned]
 
 
-class Drift(NamedTuple):
+class DetectedDrift(NamedTuple):
     """A rise of the served loss."""
 
     step: int
@@ -75,7 +75,7 @@ class Run:
     """Further positions before which a span must end."""
     scored: int = 0
     """How many of the learned rows are in the scores already."""
-    drifts: list[Drift] = field(default_factory=list)
+    drifts: list[DetectedDrift] = field(default_factory=list)
 
     # What stages add to the outputs.
     alerts: list[Alert] = field(default_factory=list)
@@ -131,7 +131,7 @@ class StepSpan:
         return self.run.steps.labels[self.learned]
 
     @property
-    def drifts(self) -> list[Drift]:
+    def drifts(self) -> list[DetectedDrift]:
         return [drift for drift in self.run.drifts if drift.step >= self.start]
 
     def alert(self, notices: Iterable[Notice]) -> None:

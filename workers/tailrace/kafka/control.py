@@ -38,7 +38,7 @@ def to_every_partition(
     return writes
 
 
-class Answers:
+class ClusterAnswers:
     """To one request for the clusters. Make it before sending that: it reads from where the topic ends."""
 
     def __init__(self, topology: Topology, reader: PartitionReader, partitions: int) -> None:

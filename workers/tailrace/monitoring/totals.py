@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tailrace.engine.join.outcomes import OUTCOMES
 from tailrace.engine.partition import Partition
 from tailrace.engine.stages.active import Queries
-from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.budget.stage import BudgetStage
 from tailrace.engine.stages.segments import Segments
 from tailrace.evaluation.segments import WHOLE
 from tailrace.monitoring import catalog
@@ -29,7 +29,7 @@ def totals_of(partition: Partition) -> dict[Series, float]:
 
 
 def _of_stages(partition: Partition) -> Iterator[tuple[Series, float]]:
-    if budget := partition.stages.get(Budget):
+    if budget := partition.stages.get(BudgetStage):
         yield (catalog.BUDGET_RECEIVED,), budget.throughput.received
         yield (catalog.BUDGET_LEARNED,), budget.throughput.learned
     if queries := partition.stages.get(Queries):

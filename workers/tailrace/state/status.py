@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.budget.stage import BudgetStage
 from tailrace.engine.stages.retraining.reports import Report
-from tailrace.engine.stages.retraining.stage import Retraining
+from tailrace.engine.stages.retraining.stage import RetrainingStage
 from tailrace.errors import StateError
 from tailrace.evaluation.scoreboard import BASELINE, SERVED
 from tailrace.state.keys import VARIABLE, key_print
@@ -17,7 +17,7 @@ Metrics = dict[str, float | None]
 
 
 def report_of(partition: Partition) -> Report | None:
-    retraining = partition.stages.get(Retraining)
+    retraining = partition.stages.get(RetrainingStage)
     return retraining.report() if retraining else None
 
 
@@ -43,7 +43,7 @@ class PartitionStatus(Struct):
         recent = partition.scores.recent
         members = {name: recent.metrics(name) for name in recent.names}
         served, baseline = members.pop(SERVED), members.pop(BASELINE)
-        budget = partition.stages.get(Budget)
+        budget = partition.stages.get(BudgetStage)
         return cls(
             partition.join.rows,
             partition.counts,

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from tailrace.engine.events import Events
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.warm_start import HistoryProgress, WarmStart
+from tailrace.engine.stages.warm_start import HistoryProgress, WarmStartStage
 from tailrace.topology import Topology
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _open: "WeakValueDictionary[int, HistoryFile]" = WeakValueDictionary()
 
 
 def progress_of(partition: Partition) -> HistoryProgress:
-    stage = partition.stages.get(WarmStart)
+    stage = partition.stages.get(WarmStartStage)
     assert stage
     return stage.progress
 

@@ -18,7 +18,7 @@ from tailrace.engine.stages.clusters import PublishClusters
 from tailrace.engine.stages.retraining.commands import Promote, Retire
 from tailrace.engine.stages.retraining.reports import ContestReport
 from tailrace.errors import ClusterError, ConfigError
-from tailrace.kafka.control import Answers, latest_statuses, to_every_partition
+from tailrace.kafka.control import ClusterAnswers, latest_statuses, to_every_partition
 from tailrace.kafka.log import Log, open_log
 from tailrace.kafka.partitioning import sources_of
 from tailrace.kafka.reader import PartitionReader
@@ -90,7 +90,7 @@ class Operator:
 
     def clusters(self, timeout_s: float) -> dict[int, list[dict[str, Any]]]:
         """Ask every partition for its macro-clusters. Return the records of those that answer in time."""
-        answers, request = Answers(self.topology, self.kafka.reader, self.partitions), uuid.uuid4().hex
+        answers, request = ClusterAnswers(self.topology, self.kafka.reader, self.partitions), uuid.uuid4().hex
         self._send(PublishClusters(request))
         return answers.to(request, timeout_s)
 

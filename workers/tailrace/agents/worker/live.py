@@ -16,7 +16,7 @@ from tailrace.agents.worker.routed_input import RoutedInput
 from tailrace.agents.worker.snapshotting import Snapshotter
 from tailrace.engine.events import TICK, Events
 from tailrace.engine.pending.pages import PageLost
-from tailrace.engine.stages.budget.stage import Allow, Budget
+from tailrace.engine.stages.budget.stage import Allow, BudgetStage
 from tailrace.errors import TailraceError
 from tailrace.kafka.group import Batch, Group
 from tailrace.kafka.reader import PartitionReader
@@ -110,7 +110,7 @@ class LivePartition:
 
     def _within_budget(self, events: Events) -> Events:
         """A new share travels with the events, so the journal holds it."""
-        if self._lag and (budget := self.state.partition.stages.get(Budget)):
+        if self._lag and (budget := self.state.partition.stages.get(BudgetStage)):
             share = self._lag.share(budget.allowed, clock.monotonic())
             if share != budget.allowed:
                 return replace(events, commands=[*events.commands, Allow(share)])

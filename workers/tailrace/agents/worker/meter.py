@@ -7,8 +7,8 @@ import numpy as np
 from tailrace.agents.worker.live import LivePartition
 from tailrace.agents.worker.worker import Worker
 from tailrace.engine.partition import Partition
-from tailrace.engine.stages.budget.stage import Budget
-from tailrace.engine.stages.clusters import Clusters
+from tailrace.engine.stages.budget.stage import BudgetStage
+from tailrace.engine.stages.clusters import ClustersStage
 from tailrace.engine.stages.input_drift.stage import InputDrift
 from tailrace.monitoring import catalog
 from tailrace.monitoring.counts import MetricSample
@@ -51,7 +51,7 @@ def _progress(live: LivePartition) -> Iterator[MetricSample]:
         yield MetricSample(catalog.LAG, (name,), side.lag)
         yield MetricSample(catalog.LAG_TIME, (name,), arrivals.lag_s(side.lag))
     yield MetricSample(catalog.OVERFLOW_BYTES, (), sum(live.state.page_store.overflow.sizes.values()))
-    if clusters := live.state.partition.stages.get(Clusters):
+    if clusters := live.state.partition.stages.get(ClustersStage):
         for cluster, size in clusters.sizes(live.number).items():
             yield MetricSample(catalog.CLUSTER_SIZE, (str(cluster),), size)
     if outputs := live.uncommitted.last_outputs:
@@ -80,7 +80,7 @@ def state_samples(partition: Partition) -> Iterator[MetricSample]:
         yield MetricSample(catalog.PREDICTION_DRIFT, (), input_drift.prediction_drift)
         for kind, count in input_drift.holding.items():
             yield MetricSample(catalog.DRIFTING, (kind,), count)
-    if budget := partition.stages.get(Budget):
+    if budget := partition.stages.get(BudgetStage):
         now = budget.throughput
         gauges = {catalog.ETA: now.eta, catalog.KAPPA: now.kappa, catalog.THREADS: now.threads_live}
         yield from (MetricSample(metric, (), value) for metric, value in gauges.items() if value is not None)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tailrace.agents.worker.worker import Worker
-from tailrace.engine.stages.budget.stage import Budget
+from tailrace.engine.stages.budget.stage import BudgetStage
 from tailrace.engine.stages.budget.threads import Throughput
 from tailrace.evaluation.scoreboard import BASELINE, SERVED, pooled
 from tailrace.evaluation.scores import HEADLINE, Scores
@@ -38,7 +38,7 @@ def status_of(worker: Worker) -> Status | None:
     counts: Counter[str] = Counter()
     for partition in partitions:
         counts.update(partition.counts)
-    budgets = [budget for partition in partitions if (budget := partition.stages.get(Budget))]
+    budgets = [budget for partition in partitions if (budget := partition.stages.get(BudgetStage))]
     return Status(
         sum(partition.join.rows for partition in partitions),
         counts,

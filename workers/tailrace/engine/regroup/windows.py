@@ -23,7 +23,7 @@ ROWS_AT_ONCE = 65_536
 _FORGET_NOTHING_MS = 2**59
 
 
-class History(NamedTuple):
+class WindowRows(NamedTuple):
     rows: NDArray[Any]
     """In order of time."""
     times_ms: Ints
@@ -65,7 +65,7 @@ def _united(states: Sequence[State], most_rows: int) -> State:
     return united.state()
 
 
-def _history(rows: NDArray[Any]) -> History:
+def _history(rows: NDArray[Any]) -> WindowRows:
     rows = rows[np.lexsort((rows["amount"], rows["entity"], rows["time_ms"]))]
     prints = np.zeros(len(rows), np.uint64)
     for field in ("entity", "time_ms", "amount"):
@@ -73,7 +73,7 @@ def _history(rows: NDArray[Any]) -> History:
     positions = np.arange(len(rows), dtype=np.uint64)
     is_first = np.append(True, prints[1:] != prints[:-1])[: len(rows)]
     equals_before = positions - np.maximum.accumulate(positions * is_first)
-    return History(rows, rows["time_ms"].copy(), prints + equals_before)
+    return WindowRows(rows, rows["time_ms"].copy(), prints + equals_before)
 
 
 def _mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -83,7 +83,7 @@ def _mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return bits ^ (bits >> np.uint64(31))
 
 
-def _copies(own: History, other: History) -> NDArray[np.bool_]:
+def _copies(own: WindowRows, other: WindowRows) -> NDArray[np.bool_]:
     """Which of our rows the other has too, from before a split."""
     is_copy = np.zeros(len(own.rows), np.bool_)
     if not len(own.rows) or not len(other.rows):
@@ -96,7 +96,7 @@ def _copies(own: History, other: History) -> NDArray[np.bool_]:
     return np.isin(own.prints, other.prints) & (own.times_ms <= until_ms)
 
 
-def _agree_until_ms(own: History, other: History, from_ms: int, most_rows: int) -> int:
+def _agree_until_ms(own: WindowRows, other: WindowRows, from_ms: int, most_rows: int) -> int:
     """Where the times at which both have just the same rows lead the other times by most, or `NO_TIME`.
 
     A common past may have some other times, from rows that came late.

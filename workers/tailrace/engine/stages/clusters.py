@@ -22,7 +22,7 @@ class PublishClusters(Command, frozen=True, tag="publish_clusters"):
     """An id, by which the operator knows the answer."""
 
 
-class Clusters(Stage, kind="clusters"):
+class ClustersStage(Stage, kind="clusters"):
     commands = (PublishClusters,)
 
     last_row_ms: Stored[int] = NO_TIME

@@ -18,14 +18,14 @@ from tailrace.records.outputs import Alert, Notice
 from tailrace.topology import Topology
 
 STAGES: dict[str, tuple[str, Callable[[Topology], object]]] = {
-    "warm_start": ("warm_start.WarmStart", lambda t: not t.is_unsupervised),
-    "retraining": ("retraining.stage.Retraining", lambda t: t.retrain),
+    "warm_start": ("warm_start.WarmStartStage", lambda t: not t.is_unsupervised),
+    "retraining": ("retraining.stage.RetrainingStage", lambda t: t.retrain),
     "bounds": ("bounds.Bounds", lambda t: t.bounds),
-    "threshold": ("threshold.Threshold", lambda t: t.threshold),
+    "threshold": ("threshold.ThresholdStage", lambda t: t.threshold),
     "backfill": ("backfill.Backfill", lambda t: not t.is_unsupervised),
     "drift": ("drift.stage.ConceptDrift", lambda t: not t.is_unsupervised),
-    "budget": ("budget.stage.Budget", lambda t: t.budget),
-    "clusters": ("clusters.Clusters", lambda t: t.task == "clustering"),
+    "budget": ("budget.stage.BudgetStage", lambda t: t.budget),
+    "clusters": ("clusters.ClustersStage", lambda t: t.task == "clustering"),
     "input_drift": ("input_drift.stage.InputDrift", lambda t: t.watch.enabled),
     "quantiles": ("quantiles.Quantiles", lambda t: t.quantiles),
     "segments": (
@@ -35,7 +35,7 @@ STAGES: dict[str, tuple[str, Callable[[Topology], object]]] = {
     "model_cap": ("model_cap.ModelCap", lambda t: t.model_per),
     "anomalies": ("anomalies.AnomalyAlerts", lambda t: t.anomalies and t.anomalies.pause_ms),
     "active": ("active.Queries", lambda t: t.active),
-    "new_classes": ("new_classes.stage.NewClasses", lambda t: t.new_classes),
+    "new_classes": ("new_classes.stage.NewClassesStage", lambda t: t.new_classes),
     "label_shifts": (
         "label_shifts.stage.LabelShifts",
         lambda t: t.drift.label_shifts and not t.is_unsupervised,

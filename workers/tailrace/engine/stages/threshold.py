@@ -17,7 +17,7 @@ ALERTS_IN_A_WINDOW = 25
 SHORTEST_WINDOW = 1_000
 
 
-class Threshold(Stage, kind="threshold"):
+class ThresholdStage(Stage, kind="threshold"):
     rests_on = ("threshold",)
     pretrains = True
 

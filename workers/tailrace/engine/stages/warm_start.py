@@ -43,7 +43,7 @@ class Pretrain(Command, frozen=True, tag="pretrain"):
     """Once these have been learned."""
 
 
-class WarmStart(Stage, kind="warm_start"):
+class WarmStartStage(Stage, kind="warm_start"):
     """The journal does not name the file, so this stage is always there to replay its commands."""
 
     commands = (Pretrain,)

@@ -53,7 +53,7 @@ class Allow(Command, frozen=True, tag="allow"):
     """Of the labelled rows, which its lag lets it learn."""
 
 
-class Budget(Stage, kind="budget"):
+class BudgetStage(Stage, kind="budget"):
     commands = (Allow,)
     holds_totals = True
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Self
 
 from tailrace.engine.edit import Edit
-from tailrace.engine.run import Drift, StepSpan
+from tailrace.engine.run import DetectedDrift, StepSpan
 from tailrace.engine.stages.drift.detector import LossDetector
 from tailrace.engine.stages.drift.recall import Recall
 from tailrace.engine.stages.stage import Context, Stage
@@ -71,7 +71,9 @@ class ConceptDrift(Stage, kind="concept_drift"):
         for change in detector.update(served_losses.tolist()):
             step = int(learned[change.position])
             alert = run.alert(change.notice(self._settings, self._regression), step)
-            run.drifts.append(Drift(step, change.loss_before, change.loss_after, change.rows_after, alert))
+            run.drifts.append(
+                DetectedDrift(step, change.loss_before, change.loss_after, change.rows_after, alert)
+            )
             self.reset_due |= self._settings.action == "reset"
             if self.recall:
                 self.recall.drifted(change, labels_since=int((span.learned > step).sum()))

@@ -34,7 +34,7 @@ STEPS_AT_ONCE = 512
 MOST_SHOWN = 5
 
 
-class NewClasses(Stage, kind="new_classes"):
+class NewClassesStage(Stage, kind="new_classes"):
     rests_on = ("new_classes", *FIELDS)
 
     _clusters: Stored[MicroClusters]

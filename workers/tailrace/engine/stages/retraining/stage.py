@@ -39,7 +39,7 @@ HARM_TO_WITHDRAW = 30.0
 FAILURES_TO_WITHDRAW = 16
 
 
-class Retraining(Stage, kind="retraining"):
+class RetrainingStage(Stage, kind="retraining"):
     commands = (ModelChunk, StartTrial, Promote, Retire, ShareErrors)
     is_permanent = True
     """A version's number must never come twice."""
